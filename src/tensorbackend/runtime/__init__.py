@@ -1,0 +1,1 @@
+"""Backends, contexts, and the two ways to run a program: interpreted and compiled."""

@@ -1,0 +1,103 @@
+"""What the core needs from an array library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
+
+import numpy as np
+
+from tensorbackend.errors import UnsupportedError
+from tensorbackend.loops.form import Kernel
+from tensorbackend.loops.launch import Launch, Product
+
+
+class Backend(ABC):
+    """An array library that programs can run on.
+
+    Subclass it and name the subclass in the entry-point group `tensorbackend.backends`. Making an instance must be
+    cheap and must work where the library is missing: `check` is where that is reported.
+    """
+
+    name: str
+
+    @property
+    @abstractmethod
+    def namespace(self) -> Any:
+        """The library's array API namespace, corrected wherever its answers are not NumPy's."""
+
+    @abstractmethod
+    def owns(self, array: object) -> bool:
+        """Whether `array` is one of this library's arrays."""
+
+    @abstractmethod
+    def from_host(self, array: np.ndarray, device: Any) -> Any:
+        """The same dtype, shape and bits on `device`. May share memory with `array`, which is in native byte order."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> np.ndarray:
+        """The same dtype, shape and bits as a NumPy array. May share memory with `array`."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `BackendUnavailableError`, saying what to install, if the backend cannot run here."""
+
+    def device(self, requested: Any) -> Any:
+        """The hashable device that `Context(device=requested)` means; None asks for the default."""
+        return requested
+
+    def device_of(self, array: Any) -> Any:
+        """Where `array` lives, as `device` would name it."""
+        return self.device(None)
+
+    def on_device(self, device: Any) -> AbstractContextManager[Any]:
+        """Entered around all work on `device`."""
+        return nullcontext()
+
+    def call(self, function: Callable[..., Any], device: Any, *arrays: Any, **options: Any) -> Any:
+        """Do what the standard cannot express. `function` does it on NumPy arrays and gives one or a tuple of them.
+
+        By default the arrays visit the host. Override this to use the library's own routines, by `function.__name__`.
+        """
+        results = function(*map(self.to_host, arrays), **options)
+        if isinstance(results, tuple):
+            return tuple(self.from_host(np.asarray(result), device) for result in results)
+        return self.from_host(np.asarray(results), device)
+
+    # Generated kernels are not public: the loop form may change. Without them, compiled graphs are interpreted.
+
+    def _engine(self, threads: int | None, device: Any) -> Engine | None:
+        return None
+
+    def _kernel_source(self, kernel: Kernel) -> str:
+        """Self-contained source text for `kernel`. Needs neither the library nor its device."""
+        raise UnsupportedError(f"the {self.name} backend generates no kernels", phase="compile")
+
+
+class Engine(Protocol):
+    """A context's fast path: its kernels, buffers and threads. Any thread may call any method at any time.
+
+    Its arrays are the backend's own, and have `shape`, `dtype` and byte `strides` as NumPy's do.
+    """
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """An uninitialised C-contiguous array. Its memory is reused only when its last view has died."""
+
+    def view(
+        self, array: Any, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> Any:
+        """An array over the memory of `array`, from `offset` bytes past its first element. Keeps `array` alive."""
+
+    def prepare(self, steps: Sequence[Launch | Product], on_build: Callable[[], None]) -> Callable[..., None]:
+        """A function that takes the buffers (aligned arrays in native byte order) and does `steps` in order.
+
+        It is called for every new size, so it must be cheap, and must build nothing for a kernel that it has seen.
+        `on_build` is called for each kernel that is compiled, now or later.
+        """
+
+    def stats(self) -> dict[str, int]:
+        """Counts for `Context.stats`: at least `threads`, `kernels` (held), `compiles` and `pooled_bytes`."""
+
+    def clear(self) -> None:
+        """Drop kernels and idle buffers. Functions that `prepare` gave out keep working."""
