@@ -1,0 +1,34 @@
+"""NumPy behind the backend protocol. LLVM is loaded only when a kernel is needed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import ArgumentError
+from tensorbackend.runtime.backend import Backend
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+
+    @property
+    def namespace(self) -> Any:
+        import array_api_compat.numpy
+
+        return array_api_compat.numpy
+
+    def owns(self, array: object) -> bool:
+        return isinstance(array, np.ndarray | np.generic)
+
+    def from_host(self, array: np.ndarray, device: Any) -> np.ndarray:
+        return array
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return np.asarray(array)
+
+    def device(self, requested: Any) -> str:
+        if requested is not None and requested != "cpu":
+            raise ArgumentError(f'the numpy backend has one device, "cpu", but got {requested!r}', phase="run")
+        return "cpu"
