@@ -1,0 +1,66 @@
+"""CuPy behind the backend protocol."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import AbstractContextManager
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import ArgumentError
+from tensorbackend.runtime.backend import Backend
+from tensorbackend_cupy.library import Library
+
+
+class CupyBackend(Backend):
+    """Devices are CUDA's device numbers. All work goes to the caller's current stream and CuPy's memory pool."""
+
+    name = "cupy"
+
+    def __init__(self) -> None:
+        self._library = Library()
+
+    @cached_property
+    def namespace(self) -> Any:
+        self.check()
+        return self._library.module("array_api_compat.cupy")
+
+    def owns(self, array: object) -> bool:
+        # No CuPy array exists before its class does; another thread may be halfway through the import.
+        return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+    def from_host(self, array: np.ndarray, device: Any) -> Any:
+        with self.on_device(device):
+            if array.ndim == 0:
+                # CuPy sends a 0-d array as a number, which need not keep every bit.
+                return self._library.cupy.asarray(array.reshape(1)).reshape(())
+            return self._library.cupy.asarray(array)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return array.get(order="A")
+
+    def check(self) -> None:
+        _ = self._library.device_count
+
+    def device(self, requested: Any) -> int:
+        count = self._library.device_count
+        cuda = self._library.cupy.cuda
+        if requested is None:
+            return cuda.runtime.getDevice()
+        number = requested.id if isinstance(requested, cuda.Device) else requested
+        if isinstance(number, bool) or not isinstance(number, Integral) or not 0 <= int(number) < count:
+            raise ArgumentError(
+                f"a device of the cupy backend is a cupy.cuda.Device or a number from 0 to {count - 1}, "
+                f"but got {requested!r}",
+                phase="run",
+            )
+        return int(number)
+
+    def device_of(self, array: Any) -> int:
+        return array.data.device_id
+
+    def on_device(self, device: Any) -> AbstractContextManager[Any]:
+        return self._library.cupy.cuda.Device(device)
