@@ -1,0 +1,90 @@
+"""Ops that combine elements along axes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from tensorbackend.loops.form import Combine
+from tensorbackend.ops.base import require_axes, require_kind
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import Op
+from tensorbackend.program.spec import Spec
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Combines along `axes`, which ascend and are dropped. The dtype stays: the namespace widens first."""
+
+    combine: ClassVar[Combine]
+    kinds: ClassVar[str] = "iufc"
+    axes: tuple[int, ...]
+
+    def infer(self, guards: Guards, x: Spec) -> Spec:
+        require_kind(x, self.kinds)
+        require_axes(x, self.axes)
+        return Spec(x.dtype, [extent for axis, extent in enumerate(x.shape) if axis not in self.axes])
+
+    def spread(self, xp: Any, reduced: Any, x: Any) -> Any:
+        """`reduced` repeated to the shape of `x`."""
+        return xp.broadcast_to(reduced[tuple(None if a in self.axes else slice(None) for a in range(x.ndim))], x.shape)
+
+
+@dataclass(frozen=True)
+class Sum(Reduce):
+    family = "tensorbackend.sum.v1"
+    combine = "sum"
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.sum(x, axis=self.axes, dtype=x.dtype)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (self.spread(xp, cotangent, x),)
+
+
+@dataclass(frozen=True)
+class Prod(Reduce):
+    family = "tensorbackend.prod.v1"
+    combine = "prod"
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.prod(x, axis=self.axes, dtype=x.dtype)
+
+
+@dataclass(frozen=True)
+class _Extreme(Reduce):
+    kinds = "biufc"
+
+    def infer(self, guards: Guards, x: Spec) -> Spec:
+        result = super().infer(guards, x)
+        for axis in self.axes if x.dtype.kind != "b" else ():
+            guards.require(x.shape[axis] >= 1, f"zero-size array to reduction operation {self.combine}imum")
+        return result
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        # Ties share the cotangent equally, which is what central differences give for two.
+        chosen = (x == self.spread(xp, result, x)) | xp.isnan(x)
+        count = xp.sum(chosen, axis=self.axes, dtype=x.dtype)
+        return (xp.where(chosen, self.spread(xp, cotangent / count, x), 0),)
+
+
+@dataclass(frozen=True)
+class Max(_Extreme):
+    """On bool this is "any", and may be empty."""
+
+    family = "tensorbackend.max.v1"
+    combine = "max"
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return (xp.any if x.dtype == xp.bool else xp.max)(x, axis=self.axes)
+
+
+@dataclass(frozen=True)
+class Min(_Extreme):
+    """On bool this is "all", and may be empty."""
+
+    family = "tensorbackend.min.v1"
+    combine = "min"
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return (xp.all if x.dtype == xp.bool else xp.min)(x, axis=self.axes)

@@ -1,0 +1,197 @@
+"""Ops that move elements without changing them. In a kernel they are index arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tensorbackend.errors import ArgumentError, ShapeError
+from tensorbackend.ops.base import require_axes, require_lengths, require_same_dtype, require_shape
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import Op
+from tensorbackend.program.sizes import Shape, minimum, product
+from tensorbackend.program.spec import Spec
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """The operand again. Evaluated, it is in memory of its own, in C order; a plan needs no step for it."""
+
+    family = "tensorbackend.copy.v1"
+
+    def infer(self, guards: Guards, x: Spec) -> Spec:
+        return x
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return copy_of(xp, x)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (cotangent,)
+
+
+@dataclass(frozen=True)
+class Broadcast(Op):
+    """Repeats the operand along those of its axes that are the constant 1. The rank stays."""
+
+    family = "tensorbackend.broadcast.v1"
+    aliases = {0: 0}  # noqa: RUF012
+    shape: Shape
+
+    def infer(self, guards: Guards, x: Spec) -> Spec:
+        if x.ndim != len(self.shape):
+            raise ShapeError(f"needs {len(self.shape)} axes, but got {x.ndim}")
+        for extent, wanted in zip(x.shape, self.shape, strict=True):
+            guards.require(wanted >= 0 if extent == 1 else extent == wanted)
+        return Spec(x.dtype, self.shape)
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.broadcast_to(x, self.shape)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        axes = tuple(axis for axis, extent in enumerate(x._spec.shape) if extent == 1 and self.shape[axis] != 1)
+        return (xp.sum(cotangent, axis=axes, keepdims=True),)
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    """The same elements in row-major order."""
+
+    family = "tensorbackend.reshape.v1"
+    aliases = {0: 0}  # noqa: RUF012
+    shape: Shape
+
+    def infer(self, guards: Guards, x: Spec) -> Spec:
+        require_lengths(guards, self.shape)
+        guards.require(product(x.shape) == product(self.shape), "the number of elements cannot change")
+        return Spec(x.dtype, self.shape)
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.reshape(x, self.shape)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (Reshape(x._spec.shape)(cotangent),)
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    """Axis i of the result is axis `axes[i]` of the operand."""
+
+    family = "tensorbackend.transpose.v1"
+    aliases = {0: 0}  # noqa: RUF012
+    axes: tuple[int, ...]
+
+    def infer(self, guards: Guards, x: Spec) -> Spec:
+        require_axes(x, self.axes)
+        if len(self.axes) != x.ndim:
+            raise ShapeError(f"axes {self.axes} don't match an array of dimension {x.ndim}")
+        return Spec(x.dtype, [x.shape[axis] for axis in self.axes])
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.permute_dims(x, self.axes)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (Transpose(inverse(self.axes))(cotangent),)
+
+
+@dataclass(frozen=True)
+class Slice(Op):
+    """Along each axis, `shape` elements from `starts`, `steps` apart. All lie in the operand, unless there are none."""
+
+    family = "tensorbackend.slice.v1"
+    aliases = {0: 0}  # noqa: RUF012
+    starts: Shape
+    steps: tuple[int, ...]
+    shape: Shape
+
+    def infer(self, guards: Guards, x: Spec) -> Spec:
+        _require_inside(guards, x, self.starts, self.steps, self.shape)
+        return Spec(x.dtype, self.shape)
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return x[python_slices(self.starts, self.steps, self.shape)]
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (Update(self.starts, self.steps)(xp.zeros_like(x), cotangent),)
+
+
+@dataclass(frozen=True)
+class Update(Op):
+    """The first operand with a slice replaced by the second. The planner does it in place where it can."""
+
+    family = "tensorbackend.update.v1"
+    starts: Shape
+    steps: tuple[int, ...]
+
+    def infer(self, guards: Guards, base: Spec, new: Spec) -> Spec:
+        require_same_dtype(base, new)
+        _require_inside(guards, base, self.starts, self.steps, new.shape)
+        return base
+
+    def evaluate(self, xp: Any, base: Any, new: Any) -> Any:
+        return self.evaluate_in_place(xp, copy_of(xp, base), new)
+
+    def evaluate_in_place(self, xp: Any, base: Any, new: Any) -> Any:
+        base[python_slices(self.starts, self.steps, new.shape)] = new
+        return base
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, base: Any, new: Any) -> tuple[Any, ...]:
+        return self(cotangent, xp.zeros_like(new)), Slice(self.starts, self.steps, new._spec.shape)(cotangent)
+
+
+@dataclass(frozen=True)
+class Concatenate(Op):
+    family = "tensorbackend.concatenate.v1"
+    axis: int
+
+    def infer(self, guards: Guards, first: Spec, *others: Spec) -> Spec:
+        require_axes(first, [self.axis])
+        require_same_dtype(first, *others)
+        before, after = first.shape[: self.axis], first.shape[self.axis + 1 :]
+        for other in others:
+            require_shape(guards, other.shape, before + other.shape[self.axis : self.axis + 1] + after)
+        return Spec(first.dtype, (*before, sum(x.shape[self.axis] for x in (first, *others)), *after))
+
+    def evaluate(self, xp: Any, *arrays: Any) -> Any:
+        return xp.concat(arrays, axis=self.axis)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, *arrays: Any) -> tuple[Any, ...]:
+        starts: list[Any] = [0] * result.ndim
+        pieces = []
+        for array in arrays:
+            pieces.append(Slice(tuple(starts), (1,) * result.ndim, array._spec.shape)(cotangent))
+            starts[self.axis] += array._spec.shape[self.axis]
+        return tuple(pieces)
+
+
+def inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def copy_of(xp: Any, x: Any) -> Any:
+    """A writable copy in C order."""
+    copy = xp.empty(x.shape, dtype=x.dtype, device=xp.device)
+    copy[...] = x
+    return copy
+
+
+def python_slices(starts: Any, steps: tuple[int, ...], shape: Any) -> tuple[Any, ...]:
+    """The index that picks a `Slice` whose sizes are ints. No bound overshoots, which the standard leaves undefined."""
+    index = []
+    for start, step, length in zip(starts, steps, shape, strict=True):
+        stop = start + (length - 1) * step + (1 if step > 0 else -1)
+        index.append(slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0))
+    return (*index, ...)
+
+
+def _require_inside(guards: Guards, x: Spec, starts: Shape, steps: tuple[int, ...], shape: Shape) -> None:
+    if not len(starts) == len(steps) == len(shape) == x.ndim or 0 in steps:
+        raise ArgumentError(f"needs a start, a length and a step other than 0 for each of {x.ndim} axes")
+    for start, step, length, extent in zip(starts, steps, shape, x.shape, strict=True):
+        if length is extent and step == 1 and start == 0:
+            continue
+        guards.require(length >= 0)
+        low, high = (start, start + (length - 1) * step)[:: 1 if step > 0 else -1]
+        for slack in (low, extent - 1 - high):
+            # Kernels trust this. The product lets an empty slice start anywhere.
+            if not guards._prove(slack >= 0):
+                guards.require(minimum(length, 1) * slack >= 0, "a slice must lie inside its array")

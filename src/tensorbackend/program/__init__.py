@@ -1,0 +1,1 @@
+"""Immutable, purely functional programs with symbolic sizes."""

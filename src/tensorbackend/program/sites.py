@@ -1,0 +1,42 @@
+"""The line of the user's code that is being traced."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from types import FrameType, TracebackType
+from typing import NamedTuple
+
+_LIBRARIES = frozenset({"tensorbackend", "numpy", "array_api_compat", "opt_einsum", "optree", "contextlib"})
+
+
+class Site(NamedTuple):
+    filename: str
+    line: int
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.filename, self.line).strip()
+        return f"{self.filename}:{self.line}" + (f": {source}" if source else "")
+
+
+def user_site() -> Site | None:
+    """The innermost line on the stack that is not ours or an array library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not _is_users(frame):
+        frame = frame.f_back
+    return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def site_of(error: BaseException) -> Site | None:
+    """The innermost such line that `error` passed through."""
+    site = None
+    entry: TracebackType | None = error.__traceback__
+    while entry is not None:
+        if _is_users(entry.tb_frame):
+            site = Site(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+        entry = entry.tb_next
+    return site
+
+
+def _is_users(frame: FrameType) -> bool:
+    return dict.get(frame.f_globals, "__name__", "").partition(".")[0] not in _LIBRARIES

@@ -1,0 +1,374 @@
+"""Symbolic sizes: integer polynomials, kept in one canonical form so that equal sizes look equal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal
+
+from tensorbackend.errors import ShapeError
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """An integer that is known only when the program runs."""
+
+    name: str
+    signed: bool = False
+    """An integer argument may be negative; the length of an axis may not."""
+    from_data: bool = False
+    """Known only once the node that produces it has run."""
+    bound: Extent | None = field(default=None, hash=False)
+    """An upper bound. It is never the size."""
+
+    @property
+    def text(self) -> str:
+        return self.name
+
+    @property
+    def size(self) -> Size:
+        return Size((((self,), 1),))
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a polynomial cannot say; it stands in one as a symbol does."""
+
+    function: Literal["min", "max", "floordiv"]
+    arguments: tuple[Extent, ...]
+    text: str
+
+
+Atom = Symbol | Call
+Monomial = tuple[Atom, ...]
+Terms = tuple[tuple[Monomial, int], ...]
+
+
+class Size:
+    """An extent that is not a constant. Arithmetic that cancels every symbol gives a plain int.
+
+    Comparing gives a `Relation`, to hand to `Guards.require`.
+    """
+
+    __slots__ = ("_hash", "symbols", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+        self.symbols: frozenset[Symbol] = frozenset().union(
+            *({atom} if isinstance(atom, Symbol) else symbols_of(atom.arguments) for m, _ in terms for atom in m)
+        )
+
+    @property
+    def atom(self) -> Atom | None:
+        """The symbol or call that this size is, if it is nothing more."""
+        (monomial, coefficient), *rest = self.terms
+        return monomial[0] if not rest and coefficient == 1 and len(monomial) == 1 else None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # String hashes differ between processes.
+        return Size, (self.terms,)
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in self.terms:
+            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + [a.text for a in monomial]
+            text += (" - " if coefficient < 0 else " + ") + "*".join(factors)
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+    def __add__(self, other: Extent) -> Extent:
+        return _add(self, other, 1) if isinstance(other, int | Size) else NotImplemented
+
+    def __sub__(self, other: Extent) -> Extent:
+        return _add(self, other, -1) if isinstance(other, int | Size) else NotImplemented
+
+    def __rsub__(self, other: int) -> Extent:
+        return _add(other, self, -1)
+
+    def __mul__(self, other: Extent) -> Extent:
+        return _multiply(self, other) if isinstance(other, int | Size) else NotImplemented
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Extent:
+        return self * -1
+
+    def __floordiv__(self, other: Extent) -> Extent:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: int) -> Extent:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Extent) -> Extent:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: int) -> Extent:
+        return other - self * (other // self)
+
+    def __eq__(self, other: object) -> Relation:  # type: ignore[override]
+        return Relation(self, "==", other) if isinstance(other, int | Size) else NotImplemented
+
+    def __ne__(self, other: object) -> Relation:  # type: ignore[override]
+        return Relation(self, "!=", other) if isinstance(other, int | Size) else NotImplemented
+
+    def __ge__(self, other: Extent) -> Relation:
+        return Relation(self, ">=", other)
+
+    def __le__(self, other: Extent) -> Relation:
+        return Relation(self, "<=", other)
+
+    def __gt__(self, other: Extent) -> Relation:
+        return Relation(self, ">=", other + 1)
+
+    def __lt__(self, other: Extent) -> Relation:
+        return Relation(self, "<=", other - 1)
+
+
+Extent = int | Size
+Shape = tuple[Extent, ...]
+Range = tuple[float, float]
+Ranges = Mapping[Symbol, Range]
+
+
+class Relation:
+    """A claim about sizes.
+
+    As a bool, `==` and `!=` compare the expressions themselves, so that shapes work as tuples and keys; `<=` and `>=`
+    raise unless they hold, or fail, for all sizes.
+    """
+
+    __slots__ = ("left", "operator", "right")
+
+    def __init__(self, left: Extent, operator: str, right: Extent) -> None:
+        self.left, self.operator, self.right = left, operator, right
+
+    def __repr__(self) -> str:
+        return f"{self.left} {self.operator} {self.right}"
+
+    def __bool__(self) -> bool:
+        if self.operator in ("==", "!="):
+            return (terms_of(self.left) == terms_of(self.right)) == (self.operator == "==")
+        verdict = self.verdict({})
+        if verdict is None:
+            raise ShapeError(f"whether {self} depends on the sizes. To demand it, pass it to guards.require.")
+        return verdict
+
+    def negated(self) -> Relation:
+        operator, shift = {"==": ("!=", 0), "!=": ("==", 0), ">=": ("<=", -1), "<=": (">=", 1)}[self.operator]
+        return Relation(self.left, operator, self.right + shift)
+
+    def map(self, change: Callable[[Extent], Extent]) -> Relation:
+        return Relation(change(self.left), self.operator, change(self.right))
+
+    @property
+    def slack(self) -> Extent:
+        """What the relation compares with zero; an inequality holds when it is not negative."""
+        return self.right - self.left if self.operator == "<=" else self.left - self.right
+
+    def verdict(self, ranges: Ranges) -> bool | None:
+        """True or False if that is so for all sizes within `ranges`; None if that cannot be shown."""
+        slack = self.slack
+        if self.operator in (">=", "<="):
+            return True if never_negative(slack, ranges) else False if never_negative(-slack - 1, ranges) else None
+        if never_negative(slack - 1, ranges) or never_negative(-slack - 1, ranges):
+            return self.operator == "!="
+        if never_negative(slack, ranges) and never_negative(-slack, ranges):
+            return self.operator == "=="
+        return None
+
+    def holds(self, values: Mapping[Symbol, int]) -> bool:
+        slack = evaluate(self.slack, values)
+        return slack == 0 if self.operator == "==" else slack != 0 if self.operator == "!=" else slack >= 0
+
+
+def terms_of(extent: Extent) -> Terms:
+    return extent.terms if isinstance(extent, Size) else (((), extent),) if extent else ()
+
+
+def symbols_of(extents: Iterable[Extent]) -> frozenset[Symbol]:
+    return frozenset().union(*(extent.symbols for extent in extents if isinstance(extent, Size)))
+
+
+def product(extents: Iterable[Extent]) -> Extent:
+    total: Extent = 1
+    for extent in extents:
+        total = total * extent
+    return total
+
+
+def minimum(*extents: Extent) -> Extent:
+    return _extreme("min", extents)
+
+
+def maximum(*extents: Extent) -> Extent:
+    return _extreme("max", extents)
+
+
+def divide_exactly(dividend: Extent, divisor: Extent) -> Extent | None:
+    """The polynomial `q` with `q * divisor == dividend`, if there is one."""
+    if not terms_of(divisor):
+        return None
+    leading, scale = terms_of(divisor)[0]
+    quotient: Extent = 0
+    while terms := terms_of(dividend):
+        monomial, coefficient = terms[0]
+        if coefficient % scale or any(monomial.count(atom) < leading.count(atom) for atom in leading):
+            return None
+        rest = list(monomial)
+        for atom in leading:
+            rest.remove(atom)
+        step = _collect([(tuple(rest), coefficient // scale)])
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient
+
+
+def substitute(extent: Extent, values: Mapping[Symbol, Extent]) -> Extent:
+    """`extent` with those symbols replaced that `values` has."""
+    if not isinstance(extent, Size) or not any(symbol in values for symbol in extent.symbols):
+        return extent
+
+    def replaced(atom: Atom) -> Extent:
+        if isinstance(atom, Symbol):
+            return values.get(atom, atom.size)
+        return _FUNCTIONS[atom.function](*(substitute(argument, values) for argument in atom.arguments))
+
+    return sum(coefficient * product(map(replaced, monomial)) for monomial, coefficient in extent.terms)
+
+
+def evaluate(extent: Extent, values: Mapping[Symbol, int]) -> int:
+    """The value of `extent`. Dividing by zero gives 0, so that guards can be checked in any order."""
+    if not isinstance(extent, Size):
+        return extent
+    total = 0
+    for monomial, term in extent.terms:
+        for atom in monomial:
+            if isinstance(atom, Symbol):
+                term *= values[atom]
+            else:
+                term *= ON_INTEGERS[atom.function](*[evaluate(argument, values) for argument in atom.arguments])
+        total += term
+    return total
+
+
+def never_negative(extent: Extent, ranges: Ranges, depth: int = 3) -> bool:
+    """Whether `extent >= 0` can be shown for all sizes within `ranges`."""
+    if not isinstance(extent, Size):
+        return extent >= 0
+    if _interval(extent, ranges)[0] >= 0:
+        return True
+    # Intervals forget that min(n, 5) moves with n. Put in its place what limits it, one atom at a time.
+    for monomial, coefficient in extent.terms if depth else ():
+        for position, atom in enumerate(monomial):
+            factor = _collect([(monomial[:position] + monomial[position + 1 :], coefficient)])
+            low, high = _interval(factor, ranges)
+            if low < 0 < high:
+                continue
+            rest = extent - factor * _as_size(atom)
+            if isinstance(atom, Call) and atom.function != "floordiv":
+                quantifier = all if (atom.function == "min") == (low >= 0) else any
+                return quantifier(never_negative(rest + factor * a, ranges, depth - 1) for a in atom.arguments)
+            if high <= 0 and (limit := _upper_limit(atom, ranges)) is not None:
+                return never_negative(rest + factor * limit, ranges, depth - 1)
+    return False
+
+
+def range_of(symbol: Symbol, ranges: Ranges) -> Range:
+    return ranges.get(symbol) or (-math.inf if symbol.signed else 0, math.inf)
+
+
+def _upper_limit(atom: Atom, ranges: Ranges) -> Extent | None:
+    if isinstance(atom, Symbol):
+        return atom.bound
+    dividend, divisor = atom.arguments
+    return dividend if _interval(dividend, ranges)[0] >= 0 and _interval(divisor, ranges)[0] >= 0 else None
+
+
+def _interval(extent: Extent, ranges: Ranges) -> Range:
+    low: float = 0
+    high: float = 0
+    for monomial, coefficient in terms_of(extent):
+        term: Range = (coefficient, coefficient)
+        for atom in monomial:
+            corners = [a * b if a and b else 0 for a in term for b in _atom_interval(atom, ranges)]
+            term = min(corners), max(corners)
+        low, high = low + term[0], high + term[1]
+    return low, high
+
+
+def _atom_interval(atom: Atom, ranges: Ranges) -> Range:
+    if isinstance(atom, Symbol):
+        return range_of(atom, ranges)
+    lows, highs = zip(*(_interval(argument, ranges) for argument in atom.arguments), strict=True)
+    if atom.function != "floordiv":
+        pick = ON_INTEGERS[atom.function]
+        return pick(lows), pick(highs)
+    if lows[1] == highs[1] > 0:
+        low, high = (end if abs(end) == math.inf else end // lows[1] for end in (lows[0], highs[0]))
+        return low, high
+    return (0, highs[0]) if min(lows) >= 0 else (-math.inf, math.inf)
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Extent:
+    sums: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    # Highest degree first, then by name: an order that multiplication respects, which division relies on.
+    kept = sorted((term for term in sums.items() if term[1]), key=lambda t: (-len(t[0]), [a.text for a in t[0]]))
+    return Size(tuple(kept)) if kept and kept[0][0] else sums.get((), 0)
+
+
+def _as_size(atom: Atom) -> Size:
+    return Size((((atom,), 1),))
+
+
+@lru_cache(maxsize=8192)
+def _add(left: Extent, right: Extent, sign: int) -> Extent:
+    return _collect([*terms_of(left), *((monomial, sign * c) for monomial, c in terms_of(right))])
+
+
+@lru_cache(maxsize=8192)
+def _multiply(left: Extent, right: Extent) -> Extent:
+    return _collect(
+        (tuple(sorted(a + b, key=lambda atom: atom.text)), c * d) for a, c in terms_of(left) for b, d in terms_of(right)
+    )
+
+
+def _floordiv(dividend: Extent, divisor: Extent) -> Extent:
+    if not terms_of(divisor):
+        return 0
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor
+    if (quotient := divide_exactly(dividend, divisor)) is not None:
+        return quotient
+    whole: Extent = 0
+    if isinstance(divisor, int):
+        whole = _collect((monomial, c // divisor) for monomial, c in terms_of(dividend) if not c % divisor)
+        dividend = dividend - whole * divisor
+        if isinstance(dividend, int):
+            return whole + dividend // divisor
+    sides = [str(e) if isinstance(e, int) or e.atom else f"({e})" for e in (dividend, divisor)]
+    return whole + _as_size(Call("floordiv", (dividend, divisor), f"({sides[0]} // {sides[1]})"))
+
+
+@lru_cache(maxsize=8192)
+def _extreme(function: Literal["min", "max"], extents: Shape) -> Extent:
+    sign = 1 if function == "min" else -1
+    kept: list[Extent] = []
+    for extent in extents:
+        atom = extent.atom if isinstance(extent, Size) else None
+        for candidate in atom.arguments if isinstance(atom, Call) and atom.function == function else (extent,):
+            if not any(never_negative(sign * (candidate - other), {}) for other in kept):
+                kept = [other for other in kept if not never_negative(sign * (other - candidate), {})] + [candidate]
+    if len(kept) == 1:
+        return kept[0]
+    kept.sort(key=str)
+    return _as_size(Call(function, tuple(kept), f"{function}({', '.join(map(str, kept))})"))
+
+
+_FUNCTIONS: dict[str, Callable[..., Extent]] = {"min": minimum, "max": maximum, "floordiv": _floordiv}
+ON_INTEGERS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "floordiv": lambda a, b: a // b if b else 0}
