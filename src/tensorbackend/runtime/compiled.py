@@ -1,0 +1,63 @@
+"""The public face of a compiled program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import DTypeError
+from tensorbackend.program.program import Program
+from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.calls import check_well_formed, gather_inputs, nest_outputs
+from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.executable import Executable
+
+
+def compile(program: Program) -> CompiledGraph:
+    """Make `program` ready to run as fused kernels, on any backend and at any sizes."""
+    return CompiledGraph(program)
+
+
+class CompiledGraph:
+    """A compiled program. Call it with the program's inputs; those with a default may be left out."""
+
+    def __init__(self, program: Program) -> None:
+        if not isinstance(program, Program):
+            raise DTypeError(
+                f"compile takes a Program, not {type(program).__name__}. Use trace to make one, or jit for a function.",
+                phase="compile",
+            )
+        check_well_formed(program)
+        self._executable = Executable(program)
+
+    @property
+    def program(self) -> Program:
+        """The program that was compiled."""
+        return self._executable.program
+
+    @property
+    def bindings(self) -> Mapping[int, np.ndarray]:
+        """The program's bindings. The plan itself holds none."""
+        return self.program.bindings
+
+    @property
+    def input_count(self) -> int:
+        """The number of inputs, with or without a default."""
+        return len(self.program._inputs)
+
+    @property
+    def output_count(self) -> int:
+        """The number of arrays returned."""
+        return len(self.program._outputs)
+
+    def __call__(self, *args: Any, backend: str | Backend | Context | None = None) -> Any:
+        context, inputs = gather_inputs(self.program, args, backend)
+        return nest_outputs(self.program, self._executable.run(context, inputs, lambda: None))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledGraph, (self.program,)
+
+    def __repr__(self) -> str:
+        return f"<CompiledGraph {self.program.inputs} -> {self.program.outputs}>"
