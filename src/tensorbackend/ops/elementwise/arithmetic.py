@@ -1,0 +1,154 @@
+"""The four operations, signs and magnitudes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorbackend.loops.scalars import Complex, Scalar
+from tensorbackend.ops.elementwise import complex_math
+from tensorbackend.ops.elementwise.base import Ufunc
+from tensorbackend.ops.elementwise.chain import chain
+from tensorbackend.ops.elementwise.conversions import Cast
+from tensorbackend.ops.elementwise.scalar_math import is_signed
+from tensorbackend.program.dtypes import DType, real_of
+
+
+class Add(Ufunc):
+    family = "tensorbackend.add.v1"
+    arity = 2
+
+    def on_bool(self, x: Scalar, y: Scalar) -> Scalar:
+        return x | y
+
+    def on_real(self, x: Scalar, y: Scalar) -> Scalar:
+        return x + y
+
+    on_integer = on_real
+
+    def on_complex(self, z: Complex, w: Complex) -> Complex:
+        return Complex(z.real + w.real, z.imag + w.imag)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, y: Any) -> tuple[Any, ...]:
+        return cotangent, cotangent
+
+
+class Subtract(Ufunc):
+    family = "tensorbackend.subtract.v1"
+    arity, kinds = 2, "iufc"
+
+    def on_real(self, x: Scalar, y: Scalar) -> Scalar:
+        return x - y
+
+    on_integer = on_real
+
+    def on_complex(self, z: Complex, w: Complex) -> Complex:
+        return Complex(z.real - w.real, z.imag - w.imag)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, y: Any) -> tuple[Any, ...]:
+        return cotangent, -cotangent
+
+
+class Multiply(Ufunc):
+    family = "tensorbackend.multiply.v1"
+    arity = 2
+
+    def on_bool(self, x: Scalar, y: Scalar) -> Scalar:
+        return x & y
+
+    def on_real(self, x: Scalar, y: Scalar) -> Scalar:
+        return x * y
+
+    on_integer = on_real
+    on_complex = staticmethod(complex_math.multiply)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, y: Any) -> tuple[Any, ...]:
+        return chain(xp, cotangent, y), chain(xp, cotangent, x)
+
+
+class Divide(Ufunc):
+    family = "tensorbackend.divide.v1"
+    arity, kinds, work = 2, "fc", 8
+
+    def on_real(self, x: Scalar, y: Scalar) -> Scalar:
+        return x / y
+
+    on_complex = staticmethod(complex_math.divide)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, y: Any) -> tuple[Any, ...]:
+        over_y = chain(xp, cotangent, 1 / y)
+        return over_y, -chain(xp, over_y, result)
+
+
+class Reciprocal(Ufunc):
+    family = "tensorbackend.reciprocal.v1"
+    kinds, standard_kinds, work = "iufc", "fc", 8
+
+    def on_real(self, x: Scalar) -> Scalar:
+        return 1 / x
+
+    def on_complex(self, z: Complex) -> Complex:
+        wide = abs(z.imag) <= abs(z.real)
+        large, small = wide.select(z.real, z.imag), wide.select(z.imag, z.real)
+        ratio = small / large
+        divisor = large + small * ratio
+        return Complex(wide.select(1, ratio) / divisor, -wide.select(ratio, 1) / divisor)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (-chain(xp, chain(xp, cotangent, result), result),)
+
+
+class Negative(Ufunc):
+    family = "tensorbackend.negative.v1"
+    kinds = "iufc"
+
+    def on_real(self, x: Scalar) -> Scalar:
+        return -x
+
+    on_integer = on_real
+
+    def on_complex(self, z: Complex) -> Complex:
+        return Complex(-z.real, -z.imag)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (-cotangent,)
+
+
+class Conjugate(Ufunc):
+    family = "tensorbackend.conjugate.v1"
+    kinds, standard = "iufc", "conj"
+
+    def on_real(self, x: Scalar) -> Scalar:
+        return x
+
+    on_integer = on_real
+
+    def on_complex(self, z: Complex) -> Complex:
+        return Complex(z.real, -z.imag)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (self(cotangent),)
+
+
+class Absolute(Ufunc):
+    family = "tensorbackend.absolute.v1"
+    standard = "abs"
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return real_of(dtypes[0])
+
+    def on_bool(self, x: Scalar) -> Scalar:
+        return x
+
+    def on_integer(self, x: Scalar) -> Scalar:
+        return (x < 0).select(-x, x) if is_signed(x) else x
+
+    def on_real(self, x: Scalar) -> Scalar:
+        return abs(x)
+
+    on_complex = staticmethod(complex_math.absolute)
+
+    def cost(self, *dtypes: DType) -> int:
+        return 24 if dtypes[0].kind == "c" else super().cost(*dtypes)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (chain(xp, Cast(x.dtype)(cotangent), xp.conj(xp.sign(x))),)
