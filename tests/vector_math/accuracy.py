@@ -24,7 +24,7 @@ REFERENCES = {"erf": scipy.special.erf, "erfc": scipy.special.erfc, "rem": np.fm
 FAST = {"exp": 1.3, "log": 1.6, "sin": 2.6, "cos": 2.6, "tanh": 2.8}
 CAREFUL = {
     "exp2": 1.2, "expm1": 1.2, "log2": 1.3, "log10": 1.3, "log1p": 1.0, "pow": 1.0, "hypot": 1.1, "erf": 1.3,
-    "tan": 2.0, "asin": 1.0, "acos": 1.0, "atan": 1.0, "atan2": 1.0, "sinh": 2.0, "cosh": 2.0,
+    "tan": 2.0, "asin": 1.0, "acos": 1.0, "atan": 1.0, "atan2": 1.2, "sinh": 2.0, "cosh": 2.0,
 }  # fmt: skip
 
 

@@ -132,3 +132,17 @@ def test_all_definitions_merge_into_one_module(dtype):
 def test_other_processors_get_vector_code(name, dtype, triple, cpu, instruction):
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu=cpu)
     assert instruction in machine.emit_assembly(optimised(kernel_text(name, dtype, 16, True), machine))
+
+
+def test_sin_and_cos_of_one_argument_share_their_arithmetic(dtype):
+    (sin, for_sin), (cos, for_cos) = (math_function(name, dtype, 4, True) for name in ("sin", "cos"))
+    vector = f"<4 x {'float' if dtype == 'float32' else 'double'}>"
+    both = f"""define {vector} @both({vector} %x) {{
+      %sin = call {vector} @{sin}({vector} %x)
+      %cos = call {vector} @{cos}({vector} %x)
+      %sum = fadd {vector} %sin, %cos
+      ret {vector} %sum
+    }}"""
+    machine = llvm.Target.from_default_triple().create_target_machine()
+    module = optimised("\n".join([both, *(for_sin | for_cos).values()]), machine)
+    assert 0 < str(module.get_function("both")).count("@llvm.fma") <= for_sin[sin].count("@llvm.fma")

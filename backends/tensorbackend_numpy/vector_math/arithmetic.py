@@ -18,15 +18,6 @@ def mul_add(a: Float, b: Float | float, c: Float | float) -> Float:
 def polynomial(name: str, x: Float) -> Float:
     """The fitted polynomial `name`, at the degree that the function's dtype needs."""
     coefficients = POLYNOMIALS[name, x.function.dtype]
-    if len(coefficients) < 6:
-        return _horner(coefficients, x)
-    # Two chains of half the length keep the processor busier. The constant term goes last, to round only once.
-    square = x * x
-    rest = mul_add(_horner(coefficients[2::2], square), x, _horner(coefficients[1::2], square))
-    return mul_add(rest, x, coefficients[0])
-
-
-def _horner(coefficients: tuple[float, ...], x: Float) -> Float:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = mul_add(total, x, coefficient)

@@ -58,7 +58,7 @@ class Function:
 
     def rarely(self, mask: Mask, usual: Sequence[Float], mend: Callable[[], Sequence[Float]]) -> list[Float]:
         """`mend()` if any lane of `mask` is set, else `usual`. Mending must leave the other lanes as they were."""
-        taken = self.emit(f"icmp ne i{self.lanes} {mask.packed()}, 0")
+        taken = self.emit(f"icmp ne i32 {mask.packed()}, 0")
         taken = self.intrinsic("llvm.expect.i1", "i1", taken, "false")
         before, rare, after = self._block, f"rare{len(self._lines)}", f"after{len(self._lines)}"
         self._lines.append(f"  br i1 {taken}, label %{rare}, label %{after}")
@@ -127,8 +127,10 @@ class Mask(Vector):
         return self.new(f"xor {self}, splat (i1 true)")
 
     def packed(self) -> str:
-        """An integer with a bit for each lane."""
-        return self.function.emit(f"bitcast {self} to i{self.function.lanes}")
+        """An i32 with a bit for each lane."""
+        lanes = self.function.lanes
+        word = self.function.emit(f"bitcast {self} to i{lanes}")
+        return word if lanes == 32 else self.function.emit(f"zext i{lanes} {word} to i32")
 
     def select(self, if_true: Float | float, if_false: Float | float) -> Float:
         """Between two numbers, the result has the format of what was compared."""

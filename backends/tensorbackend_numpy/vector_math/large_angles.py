@@ -1,4 +1,4 @@
-"""Scalar float64 sin, cos and tan for arguments that the vector versions cannot reduce.
+"""float64 sin, cos and tan for arguments that the vector versions cannot reduce.
 
 The C library is good except very near to a multiple of pi/2, where glibc loses bits. A result that is tiny there is,
 up to its sign, the distance to that multiple, and a huge one is its reciprocal. Integer arithmetic gives it in full.
@@ -15,16 +15,15 @@ from tensorbackend_numpy.vector_math.coefficients import TWO_OVER_PI
 # 192 bits of 2/pi that start at byte 255 - j of this table: higher ones add whole numbers, and lower ones nothing.
 _TABLE = f"@tb.two_over_pi = internal constant i1216 {int(TWO_OVER_PI * 2 ** (8 * 255 - 1075 + 192))}\n"
 
-_SCALAR = """\
-define internal double @tb.large.{name}(double %x) nounwind optsize {{
-  %plain = call double @{name}(double %x) nobuiltin
+_REFINER = f"""\
+define internal double @tb.large_angle(double %plain, double %x) noinline nounwind optnone {{
   %bits = bitcast double %x to i64
   %field = lshr i64 %bits, 52
   %k = and i64 %field, 7
   %signed_j = lshr i64 %field, 3
   %j = and i64 %signed_j, 255
-  %stored = and i64 %bits, {fraction_mask}
-  %mantissa = or i64 %stored, {leading_bit}
+  %stored = and i64 %bits, {2**52 - 1}
+  %mantissa = or i64 %stored, {2**52}
   %shifted = shl i64 %mantissa, %k
   %factor = zext i64 %shifted to i192
   %byte = sub i64 255, %j
@@ -39,9 +38,9 @@ define internal double @tb.large.{name}(double %x) nounwind optsize {{
   %middle_word = trunc i192 %middle to i64
   %high = sitofp i64 %top_word to double
   %unscaled_low = uitofp i64 %middle_word to double
-  %low = fmul double %unscaled_low, 0x{word_scale:016X}
+  %low = fmul double %unscaled_low, 0x{DOUBLE.bits(2.0**-64):016X}
   %sum = fadd double %high, %low
-  %distance = fmul double %sum, 0x{angle_scale:016X}
+  %distance = fmul double %sum, 0x{DOUBLE.bits(math.pi / 2 * 2.0**-64):016X}
   %precise = call double @llvm.copysign.f64(double %distance, double %plain)
   %square = fmul double %plain, %plain
   %near_zero = fcmp olt double %square, 1.0e-20
@@ -54,17 +53,9 @@ define internal double @tb.large.{name}(double %x) nounwind optsize {{
 """
 
 
-def scalar_version(function: Function) -> str:
-    """Define the scalar version of the function being written, for |x| of at least 2^20, and give its symbol."""
-    name = function.name
-    function.needs[name] = f"declare double @{name}(double)\n"
+def refiner(function: Function) -> str:
+    """Define the function that improves the C library's answer at |x| of 2^20 or more, and give its symbol."""
     function.needs["llvm.copysign.f64"] = "declare double @llvm.copysign.f64(double, double)\n"
     function.needs["tb.two_over_pi"] = _TABLE
-    function.needs[f"tb.large.{name}"] = _SCALAR.format(
-        name=name,
-        fraction_mask=2**52 - 1,
-        leading_bit=2**52,
-        word_scale=DOUBLE.bits(2.0**-64),
-        angle_scale=DOUBLE.bits(math.pi / 2 * 2.0**-64),
-    )
-    return f"tb.large.{name}"
+    function.needs["tb.large_angle"] = _REFINER
+    return "tb.large_angle"

@@ -29,7 +29,7 @@ def _unless_too_large(x: Float, result: Float) -> Float:
     if x.format == SINGLE:
         return c_library.unless(abs(x) > 2.0**_SINGLE_BITS, result)
     bits = _DOUBLE_BITS if x.function.has_fma else _DOUBLE_BITS_WITHOUT_FMA
-    return c_library.unless(abs(x) > 2.0**bits, result, large_angles.scalar_version(x.function))
+    return c_library.unless(abs(x) > 2.0**bits, result, large_angles.refiner(x.function))
 
 
 def _remainder(size: Float, n: Float) -> Float:
