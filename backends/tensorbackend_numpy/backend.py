@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import ArgumentError
-from tensorbackend.runtime.backend import Backend
+from tensorbackend.loops.form import Kernel
+from tensorbackend.runtime.backend import Backend, Engine
 
 
 class NumpyBackend(Backend):
@@ -32,3 +33,13 @@ class NumpyBackend(Backend):
         if requested is not None and requested != "cpu":
             raise ArgumentError(f'the numpy backend has one device, "cpu", but got {requested!r}', phase="run")
         return "cpu"
+
+    def _engine(self, threads: int | None, device: Any) -> Engine:
+        from tensorbackend_numpy.engine import NumpyEngine
+
+        return NumpyEngine(threads)
+
+    def _kernel_source(self, kernel: Kernel) -> str:
+        from tensorbackend_numpy.kernels import general_source
+
+        return general_source(kernel)

@@ -1,0 +1,85 @@
+"""Find a BLAS: the one that NumPy has loaded if possible, so that the process has one set of BLAS threads."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from array import array
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorbackend_numpy.native.driver import BlasThreads, function_address
+from tensorbackend_numpy.native.table import address_of
+
+_ROUTINES = [letter + name for letter in "sdcz" for name in ("gemm", "gemv")]
+
+# How builds of BLAS spell a Fortran routine and OpenBLAS's own functions, and the bits in their integers.
+_SPELLINGS = (
+    ("scipy_{}_64_", "scipy_openblas_{}64_", 64),
+    ("{}_64_", "openblas_{}64_", 64),
+    ("scipy_{}_", "scipy_openblas_{}", 32),
+    ("{}_", "openblas_{}", 32),
+)
+
+
+class Blas(NamedTuple):
+    routines: dict[str, int]
+    """Addresses. Fortran takes integers by address, so a little-endian int64 serves for either width."""
+    largest: int
+    """The largest extent or stride that it takes."""
+    threads: array[int] | None = None
+    """A `BlasThreads`, if its threads can be held back. Otherwise they do the sharing out, and ours stay away."""
+
+    @property
+    def threads_address(self) -> int:
+        return 0 if self.threads is None else address_of(self.threads)
+
+
+def numpy_blas() -> Blas | None:
+    with suppress(OSError, AttributeError):
+        # A symbol is looked for in a library's dependencies too.
+        library = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
+        for routine, control, bits in _SPELLINGS:
+            if all(hasattr(library, routine.format(name)) for name in _ROUTINES):
+                routines = {name: function_address(library[routine.format(name)]) for name in _ROUTINES}
+                return Blas(routines, (1 << bits - 1) - 1, _thread_control(library, control))
+    return None
+
+
+def _thread_control(library: ctypes.CDLL, spelling: str) -> array[int] | None:
+    try:
+        get, set_, kind = (
+            library[spelling.format(name)] for name in ("get_num_threads", "set_num_threads", "get_parallel")
+        )
+    except AttributeError:
+        return None
+    if kind() != 1:  # Only with its own threads, rather than OpenMP's or none, is the count that of the whole process.
+        return None
+    state = array("q", [function_address(get), function_address(set_), 0, 0])
+
+    def release_in_child() -> None:
+        if state[BlasThreads.HOLDERS]:
+            state[BlasThreads.HOLDERS] = 0
+            set_(state[BlasThreads.SAVED])
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=release_in_child)
+    return state
+
+
+def scipy_blas() -> Blas:
+    from scipy.linalg import cython_blas
+
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer_of = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))
+    capsules = cython_blas.__pyx_capi__
+    return Blas({name: pointer_of(capsules[name], name_of(capsules[name])) for name in _ROUTINES}, (1 << 31) - 1)
+
+
+@cache
+def blas() -> Blas:
+    return numpy_blas() or scipy_blas()

@@ -1,0 +1,1 @@
+"""From a kernel in the loop form to LLVM IR."""

@@ -1,0 +1,248 @@
+"""Write a scheduled kernel as a function that runs one tile.
+
+Its `frame` holds a pointer for each access, one to saved totals for each top loop, and the tile's origin on each axis.
+Its `numbers` are, in order: each axis's extent; each axis's block, which is the most that a tile spans; each access's
+strides; the kernel's parameters; and, if it has loops, a `Phase` for each top loop, the bytes in a plane of saved
+totals, and the saved totals' stride along each row.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tensorbackend.loops.form import FLOATS, Let, Load, Loop, Statement, Store
+from tensorbackend_numpy.codegen import arithmetic, memory
+from tensorbackend_numpy.codegen.memory import Lanes, Place
+from tensorbackend_numpy.codegen.nests import Nest, Schedule, Walk, levels, rows_of
+from tensorbackend_numpy.codegen.totals import RUN, Total, across_lanes, is_float_sum, plane_count
+from tensorbackend_numpy.codegen.widths import vector_widths
+from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
+from tensorbackend_numpy.native.machine import Processor
+
+# NumPy adds fewer numbers than this from left to right.
+_SHORT_SUM = 8
+
+
+class Phase(NamedTuple):
+    """What a step does at one top loop. Saving totals lets a loop be cut into parts, which later steps join."""
+
+    runs: bool
+    joins: int
+    """How many saved totals to add to the loop's own."""
+    saves: bool
+    """Save the totals and go on to the next row."""
+
+
+def kernel_module(schedule: Schedule, processor: Processor) -> Module:
+    module = Module()
+    with module.function("kernel", "ptr", "ptr") as code:
+        _Writer(code, schedule, processor).write()
+    return module
+
+
+class _Span(NamedTuple):
+    """Positions along one axis that run at one vector width, or as scalars if that is 0."""
+
+    start: Value
+    stop: Value
+    step: Value
+    width: int
+    is_masked: bool = False
+
+
+class _Writer:
+    def __init__(self, code: Function, schedule: Schedule, processor: Processor) -> None:
+        self.code, self.schedule, self.processor = code, schedule, processor
+        self.kernel = kernel = schedule.kernel
+        self.rows = rows_of(kernel)
+        self.walks = dict(zip(self.rows.all(), schedule.walks, strict=True))
+
+        frame, self.numbers = code.arguments
+        self.saved = frame.word(len(kernel.accesses))
+        origins = self.saved.word(len(self.rows.children))
+        words = (self.numbers[index] for index in itertools.count())
+        extents = [next(words) for _ in range(kernel.axis_count)]
+        self.origins = [origins[axis] for axis in range(kernel.axis_count)]
+        self.counts = [(extent - self.origins[axis]).at_most(next(words)) for axis, extent in enumerate(extents)]
+        self.strides = [{axis: next(words) for axis in access.axes} for access in kernel.accesses]
+        self.params = [next(words) for _ in range(kernel.param_count)]
+        self.phases = self.numbers.word(2 * kernel.axis_count + sum(map(len, self.strides)) + kernel.param_count)
+
+        # The point being written. `_at` changes these and puts them back.
+        self.places = [Place(frame.pointer(index)) for index in range(len(kernel.accesses))]
+        self.positions = list(self.origins)
+        self.lanes: Lanes | None = None
+        self.values: dict[int, Value] = {}
+
+    def write(self) -> None:
+        self._nest(self.rows, [])
+
+    def _nest(self, nest: Nest, totals: list[Total]) -> None:
+        walk = self.walks[nest]
+        statements = levels(nest, walk.order)
+
+        def run(depth: int) -> None:
+            """Everything inside the first `depth` axes."""
+            self._statements(nest, statements[depth])
+            if depth == len(walk.order):
+                return
+            axis = walk.order[depth]
+            for span in self._spans(nest, walk, axis):
+                if totals and depth + 1 == len(walk.order):
+                    self._reduce(walk, span, totals, lambda: run(depth + 1))
+                else:
+                    with self.code.range(span.start, span.stop, span.step) as position, self._at(axis, position, span):
+                        run(depth + 1)
+
+        run(0)
+        if not walk.order:
+            for total in totals:
+                total.add(self.values[total.reduction.value])
+
+    def _spans(self, nest: Nest, walk: Walk, axis: int) -> list[_Span]:
+        """Wide vectors as far as they go, then narrow masked ones."""
+        code, count = self.code, self.counts[axis]
+        if axis != walk.vector:
+            return [_Span(code.constant(0), count, code.constant(1), 0)]
+        wide, narrow = vector_widths(nest, axis, self.schedule, self.processor)
+        split = count & -wide if wide else code.constant(0)
+        step = code.constant(narrow)
+        if axis == walk.order[-1] and any(map(is_float_sum, nest.reductions)):
+            is_short = count < _SHORT_SUM
+            split, step = is_short.select(code.constant(0), split), is_short.select(code.constant(1), step)
+        tail = _Span(split, count, step, narrow, is_masked=True)
+        return [_Span(code.constant(0), split, code.constant(wide), wide), tail] if wide else [tail]
+
+    def _reduce(self, walk: Walk, span: _Span, totals: list[Total], body: Callable[[], None]) -> None:
+        """The innermost axis of a loop with reductions, in runs that are each added to the totals."""
+        code, reductions = self.code, [total.reduction for total in totals]
+        width = span.width or (self.lanes.width if self.lanes else 0)
+        length = span.step * (RUN if any(map(is_float_sum, reductions)) else 1 << 40)
+        with code.range(span.start, span.stop, length) as start:
+            identities = [arithmetic.identity(code, each.combine, each.dtype) for each in reductions]
+            runs = [Variable(identity.spread(width)) for identity in identities]
+            stop = (start + length).at_most(span.stop)
+            with code.range(start, stop, span.step) as position, self._at(walk.order[-1], position, span):
+                body()
+                for reduction, run, identity in zip(reductions, runs, identities, strict=True):
+                    value = self.values[reduction.value]
+                    if walk.vector is not None and self.lanes is not None and self.lanes.live is not None:
+                        value = self.lanes.live.select(value, identity)
+                    run.set(arithmetic.combine(reduction.combine, reduction.dtype, run.get(), value))
+            for total, run in zip(totals, runs, strict=True):
+                total.add(run.get() if walk.vector is None else across_lanes(total.reduction, run.get()))
+
+    @contextmanager
+    def _at(self, axis: int, position: Value, span: _Span) -> Iterator[None]:
+        """Move the point to `position` along `axis`."""
+        outside = self.places, self.positions, self.lanes
+        self.positions = [*self.positions[:axis], self.origins[axis] + position, *self.positions[axis + 1 :]]
+        lanes = [self.code.constant(lane) for lane in range(span.width)]
+        if span.is_masked:
+            left = (span.stop - position).at_most(span.step)
+            lanes = [(left - 1).at_most(lane) for lane in lanes]
+            self.lanes = Lanes(axis, span.width, self.code.iota(span.width, "i32") < left.convert("trunc", "i32"))
+        elif span.width:
+            self.lanes = Lanes(axis, span.width)
+        self.places = [self._moved(index, axis, position, lanes) for index in range(len(self.places))]
+        yield
+        self.places, self.positions, self.lanes = outside
+
+    def _moved(self, index: int, axis: int, position: Value, lanes: list[Value]) -> Place:
+        access, place = self.kernel.accesses[index], self.places[index]
+        if axis not in access.axes:
+            return place
+        stride = self.strides[index][axis]
+        if (index, axis) in self.schedule.tabled:
+            table = stride.convert("inttoptr", "ptr").word(position)
+            if lanes:
+                return place._replace(offsets=[table[lane] for lane in lanes])
+            return place._replace(base=place.base + table[0])
+        if axis == access.contiguous:
+            base = place.base + position * memory.element_bytes(access)
+            return place._replace(base=base, adjacent=place.adjacent or bool(lanes))
+        offsets = [stride * lane for lane in lanes] or place.offsets
+        return place._replace(base=place.base + position * stride, offsets=offsets)
+
+    def _statements(self, nest: Nest, statements: list[Statement]) -> None:
+        loops = iter(nest.children)
+        finished = self.code.name()
+        for statement in statements:
+            if isinstance(statement, Let):
+                self.values[statement.result] = self._let(statement)
+            elif isinstance(statement, Loop):
+                self._loop(next(loops), finished if nest is self.rows else None)
+            else:
+                self._transfer(statement)
+        self.code.place(finished)
+
+    def _let(self, let: Let) -> Value:
+        if let.op == "const":
+            return arithmetic.constant(self.code, let.dtype, let.literal)
+        if let.op == "param":
+            return self.params[let.literal]
+        if let.op == "index":
+            position = self.positions[let.literal]
+            is_across = self.lanes is not None and self.lanes.axis == let.literal
+            return position + self.code.iota(self.lanes.width) if self.lanes and is_across else position
+        operands = [self.values[operand] for operand in let.operands]
+        is_division = let.op in ("div", "rem") and let.dtype not in FLOATS
+        if is_division and operands[1].lanes and self.lanes is not None and self.lanes.live is not None:
+            operands[1] = self.lanes.live.select(operands[1], operands[1].like(1))
+        return arithmetic.apply(let.op, let.dtype, self.kernel.dtypes[let.operands[-1]], operands, self.processor)
+
+    def _transfer(self, transfer: Load | Store) -> None:
+        access, place = self.kernel.accesses[transfer.access], self.places[transfer.access]
+        mask = None if transfer.mask is None else self.values[transfer.mask]
+        if transfer.offset is not None:
+            offset = self.values[transfer.offset] * memory.element_bytes(access)
+            place = place._replace(indices=offset) if offset.lanes else place._replace(base=place.base + offset)
+        if isinstance(transfer, Load):
+            self.values.update(zip(transfer.results, memory.load(access, place, self.lanes, mask), strict=True))
+            return
+        parts = [self.values[value] for value in transfer.values]
+        if transfer.combine is not None:
+            assert access.parts == 1 or transfer.combine == "sum"
+            old = memory.load(access, place, self.lanes, mask)
+            parts = [arithmetic.combine(transfer.combine, access.dtype, *pair) for pair in zip(old, parts, strict=True)]
+        memory.store(access, place, self.lanes, mask, parts)
+
+    def _loop(self, nest: Nest, next_row: str | None) -> None:
+        """`next_row` is given for a top loop, which has a `Phase`."""
+        code = self.code
+        totals = [Total(code, reduction, self.lanes.width if self.lanes else 0) for reduction in nest.reductions]
+        runs = code.constant(1, "i1") if next_row is None else self._phase(nest)[0].ne(0)
+        for axis in nest.axes:
+            runs &= self.counts[axis] > 0
+        with code.when(runs):
+            self._nest(nest, totals)
+        if next_row is not None:
+            self._join_and_save(nest, totals, next_row)
+        self.values.update({total.reduction.result: total.result() for total in totals})
+
+    def _phase(self, nest: Nest) -> Value:
+        return self.phases.word(len(Phase._fields) * self.rows.children.index(nest))
+
+    def _join_and_save(self, nest: Nest, totals: list[Total], next_row: str) -> None:
+        code, phase = self.code, self._phase(nest)
+        layout = self.phases.word(len(Phase._fields) * len(self.rows.children))
+
+        def each_total(part: Value | int, act: Callable[[Total, list[Value], Value], None]) -> None:
+            counts = [plane_count(total.reduction) for total in totals]
+            first = self.saved.pointer(self.rows.children.index(nest)) + layout[0] * part * sum(counts)
+            planes = (first + layout[0] * plane for plane in itertools.count())
+            row = code.constant(0)
+            for index, axis in enumerate(self.kernel.rows):
+                row += self.positions[axis] * layout[1 + index]
+            for total, count in zip(totals, counts, strict=True):
+                act(total, list(itertools.islice(planes, count)), row)
+
+        if totals:
+            with code.range(0, phase[1]) as part:
+                each_total(part, Total.add_saved)
+        with code.when(phase[2].ne(0)):
+            each_total(0, Total.save)
+            code.jump(next_row)

@@ -1,0 +1,131 @@
+"""Loads and stores of one element in each lane. None touches memory for a lane that is masked or past the end."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensorbackend.loops.form import Access
+from tensorbackend_numpy.codegen.arithmetic import BYTES, TYPES
+from tensorbackend_numpy.native.ir import Function, Value
+
+
+class Lanes(NamedTuple):
+    """The points that run side by side."""
+
+    axis: int
+    width: int
+    live: Value | None = None
+    """In the last vector along the axis, which lanes are points."""
+
+
+class Place(NamedTuple):
+    """Where each lane's element is."""
+
+    base: Value
+    adjacent: bool = False
+    """The lanes' elements follow one another from `base`."""
+    offsets: list[Value] | None = None
+    """Bytes from `base` for each lane. Lanes past the end repeat the last point's."""
+    indices: Value | None = None
+    """A vector of further bytes, which may be wild in lanes that are masked or past the end."""
+
+
+def element_bytes(access: Access) -> int:
+    return BYTES[access.dtype] * access.parts
+
+
+def load(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) -> list[Value]:
+    """One value for each part of the element."""
+    scalar = "i8" if access.dtype == "bool" else TYPES[access.dtype]
+    starts = range(0, element_bytes(access), BYTES[access.dtype])
+    if lanes is None or _is_uniform(place, mask):
+        address = place.base if mask is None else mask.select(place.base, _zeros(place.base.code))
+        parts = [(address + start).load(scalar) for start in starts]
+    elif place.adjacent and place.indices is None:
+        whole = _load_adjacent(place.base, scalar, lanes.width * access.parts, _element_mask(access, lanes, mask))
+        parts = [whole.shuffle(range(part, whole.lanes, access.parts)) for part in range(access.parts)]
+    else:
+        addresses = _addresses(access, place, lanes, mask, _zeros(place.base.code))
+        parts = [place.base.code.vector([(address + start).load(scalar) for address in addresses]) for start in starts]
+    return [part.ne(0) for part in parts] if access.dtype == "bool" else parts
+
+
+def store(access: Access, place: Place, lanes: Lanes | None, mask: Value | None, parts: list[Value]) -> None:
+    code = place.base.code
+    if access.dtype == "bool":
+        parts = [part.convert("zext", "i8") for part in parts]
+    if mask is not None and not mask.lanes:
+        with code.when(mask):
+            _store(access, place, lanes, None, parts)
+    else:
+        _store(access, place, lanes, mask, parts)
+
+
+def _store(access: Access, place: Place, lanes: Lanes | None, mask: Value | None, parts: list[Value]) -> None:
+    if lanes is not None and place.adjacent and place.indices is None:
+        whole = parts[0].spread(lanes.width)
+        if access.parts == 2:
+            order = [lane + part * lanes.width for lane in range(lanes.width) for part in range(2)]
+            whole = whole.shuffle(order, parts[1].spread(lanes.width))
+        _store_adjacent(place.base, whole, _element_mask(access, lanes, mask))
+        return
+    if lanes is None or _is_uniform(place, mask):
+        addresses = [place.base]
+    else:
+        addresses = _addresses(access, place, lanes, mask, place.base.code.reserve("[2 x i64]"))
+    # Backwards, so that the last point overwrites the lanes past the end, which share its address.
+    for lane in reversed(range(len(addresses))):
+        for index, part in enumerate(parts):
+            (addresses[lane] + index * BYTES[access.dtype]).store(part.lane(lane))
+
+
+def _is_uniform(place: Place, mask: Value | None) -> bool:
+    return not place.adjacent and place.offsets is None and place.indices is None and (mask is None or not mask.lanes)
+
+
+def _zeros(code: Function) -> Value:
+    code.module.definitions["zeros"] = "@zeros = private constant [2 x i64] zeroinitializer"
+    return code.constant("@zeros", "ptr")
+
+
+def _lane_mask(lanes: Lanes, mask: Value | None) -> Value | None:
+    if mask is None:
+        return lanes.live
+    return mask.spread(lanes.width) if lanes.live is None else lanes.live & mask
+
+
+def _element_mask(access: Access, lanes: Lanes, mask: Value | None) -> Value | None:
+    active = _lane_mask(lanes, mask)
+    return None if active is None else active.shuffle(i // access.parts for i in range(lanes.width * access.parts))
+
+
+def _addresses(access: Access, place: Place, lanes: Lanes, mask: Value | None, spare: Value) -> list[Value]:
+    """An address for each lane. Lanes that must not touch the operand get `spare`, which needs no branch."""
+    code = place.base.code
+    if place.offsets is not None and place.indices is None and mask is None:
+        return [place.base + offset for offset in place.offsets]
+    addresses = place.base
+    if place.adjacent:
+        addresses += code.iota(lanes.width) * element_bytes(access)
+    if place.offsets is not None:
+        addresses += code.vector(place.offsets)
+    if place.indices is not None:
+        addresses += place.indices
+    active = _lane_mask(lanes, mask)
+    if active is not None:
+        addresses = active.select(addresses, spare)
+    return [addresses.lane(lane) for lane in range(lanes.width)]
+
+
+def _load_adjacent(address: Value, scalar: str, count: int, mask: Value | None) -> Value:
+    if mask is None:
+        return address.load(scalar, count)
+    zeros = Value(address.code, scalar, count, "zeroinitializer")
+    return address.code.call(f"llvm.masked.load.{zeros.mangled}.p0", address, mask, zeros, returns=scalar, lanes=count)
+
+
+def _store_adjacent(address: Value, vector: Value, mask: Value | None) -> None:
+    if mask is None:
+        address.store(vector)
+    else:
+        address.code.call(f"llvm.masked.store.{vector.mangled}.p0", vector, address, mask)

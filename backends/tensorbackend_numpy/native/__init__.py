@@ -1,0 +1,1 @@
+"""The native runtime: LLVM, the driver that runs steps, and its worker threads."""

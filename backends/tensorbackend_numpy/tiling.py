@@ -1,0 +1,228 @@
+"""Cut a launch into tiles. The cuts depend on the sizes alone, so no result depends on the number of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from tensorbackend.loops.launch import Launch
+from tensorbackend_numpy.codegen.choice import scatter_of
+from tensorbackend_numpy.codegen.emit import Phase
+from tensorbackend_numpy.codegen.nests import Nest, Schedule, rows_of
+from tensorbackend_numpy.codegen.totals import RUN, plane_count
+from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
+from tensorbackend_numpy.native.ir import WORD
+from tensorbackend_numpy.native.machine import Processor
+from tensorbackend_numpy.native.table import PARALLEL_NS, POLL_NS, SCRATCH, Cut, Step
+
+_WHOLE, _SKIPPED = Phase(runs=True, joins=0, saves=False), Phase(runs=False, joins=0, saves=False)
+_VECTOR_INSTRUCTION_NS = 0.25
+# With fewer tiles of rows than this, long loops are cut into parts too.
+_FEW_TILES = 16
+_MOST_SAVED_TOTALS = 1 << 15
+# A reduction down the columns of a large array reads bands of so many rows and columns, which prefetch well.
+_BAND_ROWS, _BAND_COLUMNS = RUN, 1024
+
+
+def chunk_nanoseconds(nanoseconds: float) -> float:
+    """Enough chunks to keep many threads level, each long enough to hide the cost of claiming it."""
+    return min(max(nanoseconds / 128, PARALLEL_NS / 4), 250_000)
+
+
+class Tiler:
+    """Makes the steps that run a scheduled kernel, whose code is at `function`."""
+
+    def __init__(self, schedule: Schedule, function: int, processor: Processor) -> None:
+        self.kernel, self.function = schedule.kernel, function
+        self.rows = rows_of(self.kernel)
+        self.loops = self.rows.children
+        self.walks = dict(zip(self.rows.all(), schedule.walks, strict=True))
+        self.widths = {
+            nest: max(vector_widths(nest, walk.vector, schedule, processor))
+            for nest, walk in self.walks.items()
+            if walk.vector is not None
+        }
+        self.ordered = scatter_of(self.kernel) is not None
+        self.instruction_ns = _VECTOR_INSTRUCTION_NS / (register_lanes(self.rows, processor) if self.widths else 1)
+        self.outer_rows = [axis for axis in self.kernel.rows if axis not in self.walks[self.rows].order]
+        self._whole = [word for _ in self.loops for word in _WHOLE]
+
+    def steps(self, launch: Launch) -> list[Step]:
+        extents = launch.extents
+        nanoseconds = self.rows.work(extents) * self.instruction_ns
+        blocks = list(extents)
+        if nanoseconds >= PARALLEL_NS or self.outer_rows:
+            row_ns = nanoseconds / prod([extents[axis] for axis in self.kernel.rows])
+            self._block(self.rows, blocks, chunk_nanoseconds(nanoseconds) / row_ns)
+            if self.loops and self._should_split(launch, blocks, nanoseconds):
+                return self._split_steps(launch)
+        cuts = self._cuts(launch, self.rows, extents, blocks)
+        step = self._step(launch, blocks, self._whole, [0] * len(self.loops), nanoseconds, cuts)
+        return [step._replace(chunk_tiles=_chunk_tiles(cuts, nanoseconds)) if cuts else step]
+
+    def _block(self, nest: Nest, blocks: list[int], points: float) -> None:
+        """Shrink `blocks` along the axes of `nest`, outermost first, until a tile has about so many points."""
+        walk = self.walks[nest]
+        width = self.widths.get(nest, 1)
+        if nest is self.rows:
+            for axis in self.outer_rows:
+                blocks[axis] = 1
+        if walk.vector is not None:
+            points /= width
+        for axis in reversed(walk.order):
+            unit = width if axis == walk.vector else 1
+            units = -(-blocks[axis] // unit)
+            if units > points:
+                # Equal blocks, rather than full ones and a sliver.
+                units = -(-units // -(-units // max(int(points), 1)))
+                blocks[axis] = min(units * unit, blocks[axis])
+            points /= max(units, 1)
+
+    def _should_split(self, launch: Launch, blocks: list[int], nanoseconds: float) -> bool:
+        tiles = prod([-(-launch.extents[axis] // blocks[axis]) for axis in self.kernel.rows])
+        tile_ns = nanoseconds / tiles
+        if tile_ns > POLL_NS or (tiles < _FEW_TILES and tile_ns >= PARALLEL_NS * len(self.loops)):
+            return True
+        return any(self._reads_columns(launch, loop) for loop in self.loops)
+
+    def _reads_columns(self, launch: Launch, loop: Nest) -> bool:
+        """Whether the loop walks down the columns of an array too large for that to go well."""
+        across = self.walks[self.rows].vector
+        if across is None or launch.extents[across] <= 2 * self.widths[self.rows]:
+            return False
+        for transfer in loop.transfers:
+            access = self.kernel.accesses[transfer.access]
+            if access.contiguous == across:
+                length = prod([launch.extents[axis] for axis in loop.axes if axis in access.axes])
+                if length > 2 * _BAND_ROWS and length * launch.extents[across] > 1 << 15:
+                    return True
+        return False
+
+    def _cuts(self, launch: Launch, nest: Nest, extents: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
+        """Cut `extents` into `blocks` along the axes of `nest`."""
+        cuts = []
+        for axis in reversed(
+            (*self.outer_rows, *self.walks[nest].order) if nest is self.rows else self.walks[nest].order
+        ):
+            block = blocks[axis]
+            if block < extents[axis]:
+                steps = [
+                    block * window.strides[access.axes.index(axis)] if axis in access.axes else 0
+                    for access, window in zip(self.kernel.accesses, launch.windows, strict=True)
+                ]
+                cuts.append(Cut(-(-extents[axis] // block), axis, block, steps + [0] * len(self.loops)))
+        return cuts
+
+    def _step(
+        self,
+        launch: Launch,
+        blocks: list[int],
+        phases: list[int],
+        saved: list[int],
+        nanoseconds: float,
+        cuts: list[Cut],
+    ) -> Step:
+        """`phases` may end with the layout of the saved totals, which start `saved` bytes into the scratch buffer."""
+        pointers = [window[:2] for window in launch.windows] + [(SCRATCH, offset) for offset in saved]
+        numbers = [*launch.extents, *blocks]
+        for window in launch.windows:
+            numbers += window.strides
+        numbers += launch.params
+        numbers += phases
+        return Step(self.function, pointers, len(blocks), numbers, nanoseconds, cuts, 1, self.ordered)
+
+    def _split_steps(self, launch: Launch) -> list[Step]:
+        """Each top loop in steps of its own, and then the rest of the rows."""
+        split = _Split(self, launch)
+        for loop in self.loops:
+            split.run_loop(loop)
+        split.finish()
+        return [step._replace(scratch_bytes=split.scratch_bytes) for step in split.steps]
+
+
+def _chunk_tiles(cuts: list[Cut], nanoseconds: float) -> int:
+    return max(int(chunk_nanoseconds(nanoseconds) / nanoseconds * prod([cut.tiles for cut in cuts])), 1)
+
+
+class _Split:
+    """The steps of a launch whose top loops are cut into parts, each of which saves its totals for every row."""
+
+    def __init__(self, tiler: Tiler, launch: Launch) -> None:
+        self.tiler, self.launch = tiler, launch
+        self.steps: list[Step] = []
+        self.phases = [_SKIPPED] * len(tiler.loops)
+        self.saved = [0] * len(tiler.loops)
+        self.scratch_bytes = 0
+        self.row_count = prod([launch.extents[axis] for axis in tiler.kernel.rows])
+
+        # Lanes are adjacent, with room for those past the end.
+        across = tiler.walks[tiler.rows].vector
+        strides, size = {}, 1
+        for axis in sorted(tiler.kernel.rows, key=lambda axis: axis != across):
+            strides[axis] = size
+            size *= launch.extents[axis] + (-launch.extents[axis] % tiler.widths[tiler.rows] if axis == across else 0)
+        self.plane_bytes = size * WORD
+        self.layout = [self.plane_bytes, *(strides[axis] for axis in tiler.kernel.rows)]
+
+    def _add(self, blocks: list[int], nanoseconds: float, inner: list[Cut], parts: list[Cut]) -> None:
+        """A step over every row and part. The `inner` tiles of each run in order on one thread."""
+        tiler = self.tiler
+        rows = tiler._cuts(self.launch, tiler.rows, self.launch.extents, blocks)
+        phases = [*(word for phase in self.phases for word in phase), *self.layout]
+        step = tiler._step(self.launch, blocks, phases, self.saved, nanoseconds, inner + rows + parts)
+        chunk_tiles = prod([cut.tiles for cut in inner]) * _chunk_tiles(rows + parts, nanoseconds)
+        self.steps.append(step._replace(chunk_tiles=chunk_tiles))
+
+    def _add_rows(self, parts: list[Cut], joins: int) -> None:
+        """A step that runs no loop."""
+        row_ns = (self.tiler.rows.instructions + 12 * joins) * self.tiler.instruction_ns
+        blocks = list(self.launch.extents)
+        self.tiler._block(self.tiler.rows, blocks, chunk_nanoseconds(row_ns * self.row_count) / row_ns)
+        self._add(blocks, row_ns * self.row_count * prod([cut.tiles for cut in parts]), [], parts)
+
+    def run_loop(self, loop: Nest) -> None:
+        tiler, launch, extents = self.tiler, self.launch, self.launch.extents
+        index = tiler.loops.index(loop)
+        length = prod([extents[axis] for axis in loop.axes])
+        if length == 0:
+            return
+        point_ns = loop.work(extents) / length * tiler.instruction_ns
+        nanoseconds = point_ns * length * self.row_count
+        in_bands = tiler._reads_columns(launch, loop)
+
+        blocks = list(extents)
+        tiler._block(tiler.rows, blocks, _BAND_COLUMNS if in_bands else 1)
+        points = chunk_nanoseconds(nanoseconds) / point_ns / prod([blocks[axis] for axis in tiler.kernel.rows])
+        if loop.reductions:
+            points = max(points, length * self.row_count / _MOST_SAVED_TOTALS, 8 * _BAND_ROWS if in_bands else 1)
+        tiler._block(loop, blocks, points)
+        part_blocks = list(blocks)
+        if in_bands:
+            tiler._block(loop, blocks, _BAND_ROWS)
+            for axis in loop.axes:
+                part_blocks[axis] += -part_blocks[axis] % blocks[axis]
+        inner = tiler._cuts(launch, loop, part_blocks, blocks)
+
+        self.saved[index] = self.scratch_bytes
+        parts, part_bytes, part_count = [], self.plane_bytes * sum(map(plane_count, loop.reductions)), 1
+        for cut in tiler._cuts(launch, loop, extents, part_blocks):
+            steps = list(cut.steps)
+            steps[len(launch.windows) + index] = part_bytes * part_count
+            parts.append(cut._replace(steps=steps))
+            part_count *= cut.tiles
+        self.scratch_bytes += part_bytes * part_count
+
+        adds_up = bool(inner and loop.reductions)
+        if adds_up:
+            self.phases[index] = Phase(runs=False, joins=0, saves=True)
+            self._add_rows(parts, 1)
+        self.phases[index] = Phase(runs=True, joins=int(adds_up), saves=True)
+        self._add(blocks, nanoseconds, inner, parts)
+        if loop is not tiler.loops[-1] and loop.reductions and part_count > 1:
+            self.phases[index] = Phase(runs=False, joins=part_count, saves=True)
+            self._add_rows([], part_count)
+            part_count = 1
+        self.phases[index] = Phase(runs=False, joins=part_count, saves=False)
+
+    def finish(self) -> None:
+        self._add_rows([], self.phases[-1].joins)
