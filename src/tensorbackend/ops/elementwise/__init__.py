@@ -15,9 +15,10 @@ from tensorbackend.ops.elementwise import (  # noqa: F401 (importing them fills 
 from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
 from tensorbackend.ops.elementwise.chain import ChainMultiply
 from tensorbackend.ops.elementwise.conversions import Cast, Imag, MakeComplex, Real, Where
+from tensorbackend.ops.elementwise.powers import IntegerPower
 from tensorbackend.program.op import FAMILIES, name_of
 
 UFUNCS: dict[str, Elementwise] = {name_of(op()): op() for op in FAMILIES.values() if issubclass(op, Ufunc)}
 """The primitives that are ufuncs, by NumPy's names for them. The namespace composes the other ufuncs."""
 
-__all__ = ["UFUNCS", "Cast", "ChainMultiply", "Elementwise", "Imag", "MakeComplex", "Real", "Where"]
+__all__ = ["UFUNCS", "Cast", "ChainMultiply", "Elementwise", "Imag", "IntegerPower", "MakeComplex", "Real", "Where"]

@@ -8,7 +8,7 @@ from tensorbackend.loops.scalars import Complex, Scalar
 from tensorbackend.ops.elementwise import complex_math
 from tensorbackend.ops.elementwise.base import Ufunc
 from tensorbackend.ops.elementwise.chain import chain
-from tensorbackend.ops.elementwise.conversions import Cast
+from tensorbackend.ops.elementwise.conversions import Cast, MakeComplex
 from tensorbackend.ops.elementwise.scalar_math import is_signed
 from tensorbackend.program.dtypes import DType, real_of
 
@@ -86,12 +86,7 @@ class Reciprocal(Ufunc):
     def on_real(self, x: Scalar) -> Scalar:
         return 1 / x
 
-    def on_complex(self, z: Complex) -> Complex:
-        wide = abs(z.imag) <= abs(z.real)
-        large, small = wide.select(z.real, z.imag), wide.select(z.imag, z.real)
-        ratio = small / large
-        divisor = large + small * ratio
-        return Complex(wide.select(1, ratio) / divisor, -wide.select(ratio, 1) / divisor)
+    on_complex = staticmethod(complex_math.reciprocal)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (-chain(xp, chain(xp, cotangent, result), result),)
@@ -152,3 +147,25 @@ class Absolute(Ufunc):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (chain(xp, Cast(x.dtype)(cotangent), xp.conj(xp.sign(x))),)
+
+
+class Sign(Ufunc):
+    """Of a complex number, its direction."""
+
+    family = "tensorbackend.sign.v1"
+    kinds, work = "iufc", 4
+
+    def on_integer(self, x: Scalar) -> Scalar:
+        return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+    def on_real(self, x: Scalar) -> Scalar:
+        return (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x)))
+
+    on_complex = staticmethod(complex_math.sign)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        if x.dtype.kind != "c":
+            return (None,)
+        # Only a move across the direction changes it.
+        across = chain(xp, xp.imag(chain(xp, cotangent, result)), 1 / xp.abs(x))
+        return (chain(xp, MakeComplex()(xp.zeros_like(across), across), xp.conj(result)),)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tensorbackend.loops.scalars import Complex, Scalar
-from tensorbackend.ops.elementwise.base import Predicate, Stepwise, Ufunc
-from tensorbackend.ops.elementwise.scalar_math import copysign, is_finite, is_infinite, is_nan, sign_bit
+from tensorbackend.ops.elementwise.base import Elementwise, Predicate, Stepwise, Ufunc
+from tensorbackend.ops.elementwise.scalar_math import clamp, copysign, is_finite, is_infinite, is_nan, sign_bit
+from tensorbackend.program.dtypes import DTYPES, INT64, DType
 
 
 class _Classification(Predicate):
@@ -83,3 +86,54 @@ class Rint(_Rounding):
 
     def on_complex(self, z: Complex) -> Complex:
         return Complex(*map(self.on_real, z))
+
+
+class NextAfter(Ufunc):
+    family = "tensorbackend.nextafter.v1"
+    arity, kinds = 2, "f"
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, toward: Any) -> tuple[Any, ...]:
+        return cotangent, None
+
+
+class Spacing(Stepwise):
+    family = "tensorbackend.spacing.v1"
+    kinds, standard_kinds = "f", ""
+
+
+class Ldexp(Ufunc):
+    """A float times 2 to the power of an int32 or an int64, rounded once."""
+
+    family = "tensorbackend.ldexp.v1"
+    arity, kinds, standard_kinds, work = 2, "f", "", 20
+
+    def takes(self, *dtypes: DType) -> bool:
+        return dtypes[1] in (DTYPES["int32"], INT64)
+
+    def on_real(self, x: Scalar, exponent: Scalar) -> Scalar:
+        info = np.finfo(x.dtype)
+        highest, lowest = info.maxexp - 1, info.minexp
+        # A step down stops short by a whole mantissa, so only the last product can round to other than zero.
+        down = lowest + info.nmant + 1
+        for _ in range(2):
+            over, under = exponent > highest, exponent < lowest
+            x = x * over.select(2.0**highest, under.select(2.0**down, x.constant(1)))
+            exponent = exponent - over.select(highest, under.select(down, exponent.constant(0)))
+        biased = clamp(exponent, lowest, highest).cast(f"int{info.bits}") + highest
+        return x * (biased << info.nmant).bitcast(x.dtype)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, exponent: Any) -> tuple[Any, ...]:
+        return self(cotangent, exponent), None
+
+
+class BinaryExponent(Elementwise):
+    """The second result of `frexp`."""
+
+    family = "tensorbackend.binary_exponent.v1"
+    kinds = "f"
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return DTYPES["int32"]
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.call(np.frexp, x)[1]

@@ -2,24 +2,142 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from tensorbackend.loops.scalars import Scalar
-from tensorbackend.ops.elementwise.base import Ufunc
-from tensorbackend.ops.elementwise.chain import Smooth
+import numpy as np
+
+from tensorbackend.errors import ArgumentError
+from tensorbackend.loops.scalars import Complex, Scalar
+from tensorbackend.ops.elementwise import complex_math
+from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
+from tensorbackend.ops.elementwise.chain import ChainMultiply, Smooth, chain
+from tensorbackend.ops.elementwise.scalar_math import choose, fma, is_zero, two_product
+from tensorbackend.program.dtypes import DType
+
+T = TypeVar("T")
+_Pair = tuple[Scalar, Scalar | None]
+"""A rounded value and the small correction that it needs, if any."""
 
 
 class Sqrt(Smooth):
     family = "tensorbackend.sqrt.v1"
     function, work = "sqrt", 8
+    on_complex = staticmethod(complex_math.sqrt)
 
     def derivative(self, xp: Any, result: Any, x: Any) -> Any:
         return 0.5 / result
 
 
+class Cbrt(Smooth):
+    family = "tensorbackend.cbrt.v1"
+    function, kinds, standard_kinds = "cbrt", "f", ""
+
+    def derivative(self, xp: Any, result: Any, x: Any) -> Any:
+        return 1 / (3 * result * result)
+
+
+class Hypot(Ufunc):
+    family = "tensorbackend.hypot.v1"
+    arity, kinds, work = 2, "f", 20
+
+    def on_real(self, x: Scalar, y: Scalar) -> Scalar:
+        return x.call("hypot", y)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, y: Any) -> tuple[Any, ...]:
+        # Zero at the origin, as for `abs`.
+        radius = xp.where(result == 0, 1, result)
+        return chain(xp, cotangent, x / radius), chain(xp, cotangent, y / radius)
+
+
 class Power(Ufunc):
+    """Integers and complex numbers go to the library, whose loops stop at each exponent's last bit."""
+
     family = "tensorbackend.power.v1"
     arity, kinds, standard, work = 2, "iufc", "pow", 60
 
+    def evaluate(self, xp: Any, x: Any, y: Any) -> Any:
+        if xp.dtype_of(y).kind == "i":
+            # The namespace checks for negative exponents, but a plan may put that check off.
+            y = xp.maximum(y, 0)
+        return super().evaluate(xp, x, y)
+
     def on_real(self, x: Scalar, y: Scalar) -> Scalar:
         return x.call("pow", y)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, y: Any) -> tuple[Any, ...]:
+        # x**0 does not change with x, nor 0**y with y, though the other factor is then infinite.
+        by_base = ChainMultiply()(y, self(x, y - 1))
+        by_exponent = ChainMultiply()(result, xp.log(xp.where(x == 0, 1, x)))
+        return chain(xp, cotangent, by_base), chain(xp, cotangent, by_exponent)
+
+
+@dataclass(frozen=True)
+class IntegerPower(Elementwise):
+    """`x ** n` for a constant `n` other than 0. A kernel multiplies, yet is about as accurate as `pow`."""
+
+    family = "tensorbackend.integer_power.v1"
+    kinds = "iufc"
+    n: int
+
+    def __post_init__(self) -> None:
+        if type(self.n) is not int or self.n == 0:
+            raise ArgumentError(f"the exponent must be an int other than 0, but got {self.n!r}")
+
+    def takes(self, *dtypes: DType) -> bool:
+        # NumPy stops multiplying complex numbers at 100. Reals keep their accuracy well beyond.
+        return 0 < self.n <= np.iinfo(dtypes[0]).max if dtypes[0].kind in "iu" else abs(self.n) < 100
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.pow(x, xp.from_host(np.asarray(self.n, xp.dtype_of(x))))
+
+    def on_integer(self, x: Scalar) -> Scalar:
+        return _by_squaring(x, self.n, Scalar.__mul__)
+
+    def on_real(self, x: Scalar) -> Scalar:
+        base: _Pair = x, None
+        if self.n < 0:
+            # Inverting last would overflow on the way to a tiny result.
+            inverse = 1 / x
+            base = inverse, fma(-inverse, x, 1) * inverse
+        high, low = _by_squaring(base, abs(self.n), _multiply_pairs)
+        # Zeros, infinities and NaNs fail the comparison, and `high` is then what pow gives.
+        return high if low is None else (abs(low) < abs(high)).select(high + low, high)
+
+    def on_complex(self, z: Complex) -> Complex:
+        # NumPy's own order of products, which decides where infinities turn into NaN.
+        one = Complex(z.real.constant(1), z.real.constant(0))
+        power = _by_squaring(z, abs(self.n), _multiply_unfused, None if 0 < self.n <= 3 else one)
+        of_zero = z.real.constant(0 if self.n > 0 else math.nan)
+        return choose(is_zero(z), Complex(of_zero, of_zero), power if self.n > 0 else complex_math.divide(one, power))
+
+    def cost(self, *dtypes: DType) -> int:
+        return 5 * abs(self.n).bit_length() + 8 * (self.n < 0)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (chain(xp, cotangent, self.n * x ** (self.n - 1)),)
+
+
+def _by_squaring(base: T, n: int, multiply: Callable[[T, T], T], start: T | None = None) -> T:
+    """`start` times the `n`th power of `base`, for a positive `n`."""
+    total = start
+    for bit in range(n.bit_length()):
+        base = multiply(base, base) if bit else base
+        if n >> bit & 1:
+            total = base if total is None else multiply(total, base)
+    assert total is not None
+    return total
+
+
+def _multiply_pairs(x: _Pair, y: _Pair) -> _Pair:
+    high, low = two_product(x[0], y[0])
+    for value, correction in ((x[0], y[1]), (y[0], x[1])):
+        if correction is not None:
+            low = fma(value, correction, low)
+    return high, low
+
+
+def _multiply_unfused(z: Complex, w: Complex) -> Complex:
+    return Complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)

@@ -59,3 +59,16 @@ def choose(condition: Scalar, if_true: Complex, if_false: Complex) -> Complex:
 def clamp(x: Scalar, low: float, high: float) -> Scalar:
     """A NaN stays one."""
     return (x < low).select(low, (x > high).select(high, x))
+
+
+def two_product(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
+    """The rounded product, and what the rounding lost."""
+    product = x * y
+    return product, fma(x, y, -product)
+
+
+def two_sum(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
+    """The rounded sum, and what the rounding lost."""
+    total = x + y
+    from_y = total - x
+    return total, (x - (total - from_y)) + (y - from_y)
