@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import ArgumentError
-from tensorbackend.runtime.backend import Backend
+from tensorbackend.loops.form import Kernel
+from tensorbackend.runtime.backend import Backend, Engine
 from tensorbackend_cupy.library import Library
 
 
@@ -26,7 +27,7 @@ class CupyBackend(Backend):
     @cached_property
     def namespace(self) -> Any:
         self.check()
-        return self._library.module("array_api_compat.cupy")
+        return self._library.module("array_api_compat.cupy:")
 
     def owns(self, array: object) -> bool:
         # No CuPy array exists before its class does; another thread may be halfway through the import.
@@ -64,3 +65,13 @@ class CupyBackend(Backend):
 
     def on_device(self, device: Any) -> AbstractContextManager[Any]:
         return self._library.cupy.cuda.Device(device)
+
+    def _engine(self, threads: int | None, device: Any) -> Engine:
+        from tensorbackend_cupy.engine import CudaEngine
+
+        return CudaEngine(self._library, device)
+
+    def _kernel_source(self, kernel: Kernel) -> str:
+        from tensorbackend_cupy.kernels import source, strategy_for
+
+        return source(strategy_for(kernel))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import pkgutil
 from functools import cached_property
 from typing import Any
 
@@ -17,25 +17,27 @@ class Library:
     """CuPy's modules, each imported when it is first used."""
 
     def module(self, name: str) -> Any:
+        """As `pkgutil.resolve_name` spells it. What follows a colon is an attribute, which is how CuPy is told to
+        load a CUDA library first."""
         try:
-            return importlib.import_module(name)
+            return pkgutil.resolve_name(name)
         except ImportError as error:
             # CuPy raises this too for a CUDA library that it cannot find.
             raise BackendUnavailableError(
-                f"the cupy backend needs {name}, which could not be imported ({error}).\nRun {INSTALL}."
+                f"the cupy backend needs CuPy and CUDA's libraries, but an import failed ({error}).\nRun {INSTALL}."
             ) from error
 
     @cached_property
     def cupy(self) -> Any:
-        return self.module("cupy")
+        return self.module("cupy:")
 
     @cached_property
     def cublas(self) -> Any:
-        return self.module("cupy_backends.cuda.libs.cublas")
+        return self.module("cupy.cuda:cublas")
 
     @cached_property
     def nvrtc(self) -> Any:
-        return self.module("cupy_backends.cuda.libs.nvrtc")
+        return self.module("cupy.cuda:nvrtc")
 
     @cached_property
     def device_count(self) -> int:

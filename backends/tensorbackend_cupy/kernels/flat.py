@@ -1,0 +1,42 @@
+"""Kernels without loops: each thread takes one chunk of points."""
+
+from __future__ import annotations
+
+from tensorbackend.loops.form import Kernel, Loop
+from tensorbackend.loops.launch import Launch
+from tensorbackend_cupy.kernels import sizes
+from tensorbackend_cupy.kernels.sizes import BLOCK, Call, Schedule
+from tensorbackend_cupy.kernels.writer import Writer, lanes_for
+
+
+class Flat:
+    headers: tuple[str, ...] = ()
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.entries: tuple[str, ...] = ("flat32", "flat64") if kernel.rows else ("flat32",)
+        has_vectors = bool(kernel.rows) and any(access.contiguous == kernel.rows[-1] for access in kernel.accesses)
+        self._lanes = lanes_for(kernel, kernel.rows[-1], kernel.body) if has_vectors else 1
+
+    def text(self) -> str:
+        kernel, out = self.kernel, Writer(self.kernel)
+        out.structure("Sizes", [*sizes.launch_fields(kernel), sizes.nest_field("rows", kernel.rows)])
+        out.line("template <class I, int LANES>")
+        with out.block(f"DEVICE void flat({out.parameters('const Sizes& s')})"):
+            out.line("const I chunk = I(blockIdx.x) * BLOCK + I(threadIdx.x);", "if (chunk >= I(s.rows.count)) return;")
+            out.apply_offsets()
+            if kernel.rows:
+                out.chunk(Loop(kernel.rows, kernel.body), "rows")
+            else:
+                for statement in kernel.body:
+                    out.statement(statement)
+        out.entry("flat32", f"flat<i32, {self._lanes}>", "const Sizes s")
+        if kernel.rows:
+            out.entry("flat64", f"flat<i64, {self._lanes}>", "const Sizes s")
+        return out.text
+
+    def schedule(self, launch: Launch) -> Schedule:
+        wide = sizes.is_wide(launch, [self.kernel.rows])
+        rows = sizes.nest_words(launch, self.kernel.rows, self._lanes, wide)
+        words = sizes.structure([*sizes.launch_words(launch), *rows])
+        return Schedule((Call("flat64" if wide else "flat32", (sizes.ceil_divide(rows[0], BLOCK),), (words,)),))

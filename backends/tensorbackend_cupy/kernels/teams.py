@@ -1,0 +1,179 @@
+"""Kernels with loops: a team of threads shares each row's outer loops, and joins its results by shuffles.
+
+The team's shape is a run-time value, so one entry point serves for a thread, part of a warp, a warp or a block to a
+row, with neighbouring threads along the loop or, for column reductions, across the rows. When there are too few rows
+to fill the device, several blocks share each: a launch for each loop leaves their partial results in scratch memory,
+and later launches join those. Shapes follow from sizes alone, so the bits of a sum are the same on every device.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from tensorbackend.loops.form import Kernel, Load, Loop, Reduction, Store, walk
+from tensorbackend.loops.launch import Launch
+from tensorbackend_cupy.kernels import sizes
+from tensorbackend_cupy.kernels.scalars import TYPES, accumulator
+from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Call, Schedule, ceil_divide
+from tensorbackend_cupy.kernels.writer import Writer, lanes_for
+
+# Enough to fill a large device about twice.
+_BLOCKS_WANTED = 2048
+_CHUNKS_PER_THREAD = 4
+# Splitting costs a launch, which must save at least this many steps of each thread.
+_STEPS_WORTH_SPLITTING = 16
+_PARTIAL_BYTES = 8
+_WHOLE = -1  # The phase of a launch that is not split.
+
+
+class _Shape(NamedTuple):
+    """The `Teams` structure, but for its phase."""
+
+    members: int
+    member_shift: int
+    rows_per_block: int
+    row_shift: int
+    parts: int
+
+
+class Teams:
+    headers = ("teams",)
+    entries = ("teams32", "teams64")
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._loops = [statement for statement in kernel.body if isinstance(statement, Loop)]
+        self._inner = [
+            statement for loop in self._loops for statement in walk(loop.body) if isinstance(statement, Loop)
+        ]
+        self._row_stores = [statement for statement in kernel.body if isinstance(statement, Store)]
+        self._reductions = [reduction for loop in self._loops for reduction in loop.reductions]
+        self._nests = [kernel.rows, *(loop.axes for loop in (*self._loops, *self._inner))]
+        # One width for all loops, so that the thread that loads an element in one is the one that stores it in another.
+        self._lanes = 1 if self._inner else min(lanes_for(kernel, loop.axes[-1], loop.body) for loop in self._loops)
+
+    def text(self) -> str:
+        kernel, out = self.kernel, Writer(self.kernel)
+        loops = [sizes.nest_field(f"loop{number}", loop.axes) for number, loop in enumerate(self._loops)]
+        out.structure(
+            "Sizes", [*sizes.launch_fields(kernel), sizes.nest_field("rows", kernel.rows), *loops, "Teams teams;"]
+        )
+        out.line("template <class I, int LANES>")
+        with out.block(f"DEVICE void teams({out.parameters('i64* partials', 'const Sizes& s')})"):
+            self._write_body(out)
+        for bits in (32, 64):
+            out.entry(f"teams{bits}", f"teams<i{bits}, {self._lanes}>", "i64* partials", "const Sizes s")
+        return out.text
+
+    def _write_body(self, out: Writer) -> None:
+        out.line(
+            "const int members = s.teams.members, mask = (members - 1) << s.teams.member_shift;",
+            "const int member = (threadIdx.x & mask) >> s.teams.member_shift;",
+            "const int parts = s.teams.parts, part = blockIdx.y, phase = s.teams.phase;",
+            "const I rows = s.rows.count, rows_per_block = s.teams.rows_per_block;",
+            "const I team = I(threadIdx.x >> s.teams.row_shift) & (rows_per_block - 1);",
+            "const I row = I(blockIdx.x) * rows_per_block + team;",
+            "// Threads past the last row stay, for the barriers.",
+            "const bool live = row < rows;",
+        )
+        out.apply_offsets()
+        out.positions(self.kernel.rows, "rows", "least(row, rows - 1)")
+        number = 0
+        for statement in self.kernel.body:
+            if isinstance(statement, Loop):
+                self._write_loop(out, statement, number)
+                number += 1
+            elif not isinstance(statement, Store):
+                out.statement(statement, "live")
+        if self._row_stores:
+            out.line("// Another member may not yet have loaded what is replaced here.", "__syncthreads();")
+        for store in self._row_stores:
+            out.statement(store, "live && member == 0")
+
+    def _write_loop(self, out: Writer, loop: Loop, number: int) -> None:
+        out.line(*map(accumulator, loop.reductions))
+        with out.block(f"if (live && phase <= {number})"):
+            out.before_loop(loop)
+            count = f"I(s.loop{number}.count)"
+            with out.block(f"for (I chunk = part * members + member; chunk < {count}; chunk += parts * members)"):
+                out.chunk(loop, f"loop{number}")
+                out.settle(loop, every=4)
+        if loop.reductions:
+            with out.block("else if (live)"):
+                out.line("#pragma unroll 1")
+                with out.block("for (int other = member; other < parts; other += members)"):
+                    for r in loop.reductions:
+                        out.line(f"r{r.result}.take({self._partial(r, 'other')});", f"r{r.result}.settle();")
+        for r in loop.reductions:
+            out.line(
+                f"const {TYPES[r.dtype]} v{r.result} = across_team<{r.combine.title()}>(r{r.result}.result(), mask);"
+            )
+        with out.block(f"if (phase == {number})"):
+            out.line(*(f"if (live && member == 0) {self._partial(r, 'part')} = v{r.result};" for r in loop.reductions))
+            out.line("return;")
+
+    def _partial(self, reduction: Reduction, part: str) -> str:
+        number = self._reductions.index(reduction)
+        return f"*({TYPES[reduction.dtype]}*)&partials[({number} * rows + row) * parts + {part}]"
+
+    def schedule(self, launch: Launch) -> Schedule:
+        wide = sizes.is_wide(launch, self._nests)
+        rows = sizes.nest_words(launch, self.kernel.rows, 1, wide)
+        loops = [sizes.nest_words(launch, loop.axes, self._lanes, wide) for loop in self._loops]
+        chunks, longest = max((words[0], number) for number, words in enumerate(loops))
+        shape = self._shape(launch, rows[0], chunks, self._loops[longest])
+        words = [*sizes.launch_words(launch), *rows, *(word for loop in loops for word in loop), *shape]
+        blocks = ceil_divide(rows[0], shape.rows_per_block)
+
+        def call(phase: int, parts: int) -> Call:
+            return Call("teams64" if wide else "teams32", (blocks, parts), (sizes.structure([*words, phase]),))
+
+        if shape.parts == 1:
+            return Schedule((call(_WHOLE, 1),), 0)
+        calls = [call(phase, shape.parts) for phase in range(len(loops))]
+        if self._row_stores:
+            calls.append(call(len(loops), 1))
+        return Schedule(tuple(calls), len(self._reductions) * rows[0] * shape.parts * _PARTIAL_BYTES)
+
+    def _shape(self, launch: Launch, rows: int, chunks: int, loop: Loop) -> _Shape:
+        filling = _power_of_two(ceil_divide(_BLOCKS_WANTED * BLOCK, rows))
+        by_columns = self._rows_are_adjacent(launch, loop)
+        if by_columns:
+            members = max(BLOCK // _power_of_two(rows), min(filling, _power_of_two(chunks), BLOCK // WARP))
+        else:
+            # Fewer than eight neighbours would not use a whole cache line.
+            wanted = max(_power_of_two(chunks // _CHUNKS_PER_THREAD), 8, filling)
+            members = min(wanted, _power_of_two(chunks), BLOCK)
+        rows_per_block = BLOCK // members
+
+        steps = ceil_divide(chunks, members)
+        step_cost = max([1, *(prod(launch.extents[axis] for axis in inner.axes) for inner in self._inner)])
+        parts = _BLOCKS_WANTED // ceil_divide(rows, rows_per_block)
+        if parts < 4 or steps * step_cost < _STEPS_WORTH_SPLITTING * len(self._loops):
+            parts = 1
+        # One team joins all the parts, so they must not be too many for it.
+        parts = max(min(parts, steps, steps * step_cost // _CHUNKS_PER_THREAD, 64 * members), 1)
+        if by_columns:
+            return _Shape(members, rows_per_block.bit_length() - 1, rows_per_block, 0, parts)
+        return _Shape(members, 0, rows_per_block, members.bit_length() - 1, parts)
+
+    def _rows_are_adjacent(self, launch: Launch, loop: Loop) -> bool:
+        """Whether the loop's largest operand has a shorter step to the next row than along the loop."""
+        if not self.kernel.rows:
+            return False
+        across, along = self.kernel.rows[-1], loop.axes[-1]
+        best = (0, False)
+        for statement in walk(loop.body):
+            if isinstance(statement, Load | Store):
+                axes = self.kernel.accesses[statement.access].axes
+                strides = dict(zip(axes, map(abs, launch.windows[statement.access].strides), strict=True))
+                if strides.get(along):
+                    size = prod(launch.extents[axis] for axis, stride in strides.items() if stride)
+                    best = max(best, (size, 0 < strides.get(across, 0) < strides[along]))
+        return best[1]
+
+
+def _power_of_two(n: int) -> int:
+    """The least that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()

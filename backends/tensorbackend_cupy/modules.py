@@ -1,0 +1,39 @@
+"""Kernels that are built and loaded on a device."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorbackend.loops.form import Kernel
+from tensorbackend_cupy import nvrtc
+from tensorbackend_cupy.kernels import Strategy, source, strategy_for
+from tensorbackend_cupy.library import Library
+
+Entry = Callable[[tuple[int, ...], tuple[int, ...], list[Any]], None]
+"""Launches on the current stream, given the grid, the block and the arguments."""
+
+
+class Module(NamedTuple):
+    strategy: Strategy
+    entries: dict[str, Entry]
+
+
+def load(library: Library, device: int, kernel: Kernel) -> Module:
+    strategy = strategy_for(kernel)
+    return Module(strategy, _entries(library, device, source(strategy), strategy.entries))
+
+
+# CuPy keeps every module that it loads until the process ends, so each is loaded only once, whatever the context.
+@cache
+def _entries(library: Library, device: int, text: str, names: tuple[str, ...]) -> dict[str, Entry]:
+    with library.cupy.cuda.Device(device) as current, tempfile.TemporaryDirectory() as folder:
+        # RawModule takes machine code only from a file.
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(nvrtc.image(library, text, nvrtc.architecture(library, int(current.compute_capability))))
+        module = library.cupy.RawModule(path=str(path))
+        # A RawKernel's `kernel` is the same function, without the look-up of the device at each launch.
+        return {name: module.get_function(name).kernel for name in names}
