@@ -1,0 +1,57 @@
+"""Trace NumPy and CuPy code as it is, differentiate it, and run it as fused native kernels.
+
+What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is public; every other module is internal.
+"""
+
+from tensorbackend import array_api, numpy_api  # noqa: F401  (importing numpy_api registers NumPy's functions)
+from tensorbackend.errors import (
+    BackendUnavailableError,
+    DegenerateSpectrumWarning,
+    ElementCountError,
+    FallbackWarning,
+    FormatError,
+    ShapeError,
+    ShapeOverflowError,
+    TensorBackendError,
+    UnsupportedError,
+)
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import Op
+from tensorbackend.program.program import Program
+from tensorbackend.program.spec import AtMost, Spec
+from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.compiled import CompiledGraph, compile
+from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.interpreter import interpret
+from tensorbackend.runtime.registry import available_backends
+from tensorbackend.tracing.builder import ProgramBuilder, trace
+from tensorbackend.transfer.logical import LogicalTensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AtMost",
+    "Backend",
+    "BackendUnavailableError",
+    "CompiledGraph",
+    "Context",
+    "DegenerateSpectrumWarning",
+    "ElementCountError",
+    "FallbackWarning",
+    "FormatError",
+    "Guards",
+    "LogicalTensor",
+    "Op",
+    "Program",
+    "ProgramBuilder",
+    "ShapeError",
+    "ShapeOverflowError",
+    "Spec",
+    "TensorBackendError",
+    "UnsupportedError",
+    "array_api",
+    "available_backends",
+    "compile",
+    "interpret",
+    "trace",
+]

@@ -9,7 +9,7 @@ from tensorbackend.errors import ArgumentError, ShapeError
 from tensorbackend.ops.base import require_axes, require_lengths, require_same_dtype, require_shape
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
-from tensorbackend.program.sizes import Shape, minimum, product
+from tensorbackend.program.sizes import Call, Extent, Shape, Size, minimum, product
 from tensorbackend.program.spec import Spec
 
 
@@ -61,7 +61,8 @@ class Reshape(Op):
     shape: Shape
 
     def infer(self, guards: Guards, x: Spec) -> Spec:
-        require_lengths(guards, self.shape)
+        if self.shape != (product(x.shape),):
+            require_lengths(guards, self.shape)
         guards.require(product(x.shape) == product(self.shape), "the number of elements cannot change")
         return Spec(x.dtype, self.shape)
 
@@ -183,6 +184,13 @@ def python_slices(starts: Any, steps: tuple[int, ...], shape: Any) -> tuple[Any,
     return (*index, ...)
 
 
+def _if_not_empty(length: Extent) -> Extent:
+    """A simpler spelling of `length` that is right whenever it is not 0."""
+    atom = length.atom if isinstance(length, Size) else None
+    is_clipped = isinstance(atom, Call) and atom.function == "max" and len(atom.arguments) == 2 and 0 in atom.arguments
+    return sum(atom.arguments) if isinstance(atom, Call) and is_clipped else length
+
+
 def _require_inside(guards: Guards, x: Spec, starts: Shape, steps: tuple[int, ...], shape: Shape) -> None:
     if not len(starts) == len(steps) == len(shape) == x.ndim or 0 in steps:
         raise ArgumentError(f"needs a start, a length and a step other than 0 for each of {x.ndim} axes")
@@ -190,7 +198,7 @@ def _require_inside(guards: Guards, x: Spec, starts: Shape, steps: tuple[int, ..
         if length is extent and step == 1 and start == 0:
             continue
         guards.require(length >= 0)
-        low, high = (start, start + (length - 1) * step)[:: 1 if step > 0 else -1]
+        low, high = (start, start + (_if_not_empty(length) - 1) * step)[:: 1 if step > 0 else -1]
         for slack in (low, extent - 1 - high):
             # Kernels trust this. The product lets an empty slice start anywhere.
             if not guards._prove(slack >= 0):

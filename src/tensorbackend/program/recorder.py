@@ -37,7 +37,7 @@ class Recorder:
         return len(self.specs) - 1
 
     def input(self, spec: Spec) -> int:
-        axes = [Symbol(self._fresh_name("n")).size if axis is None else axis for axis in spec.shape]
+        axes = [Symbol(self._fresh_name("?")).size if axis is None else axis for axis in spec.shape]
         self.inputs.append(self.value(self._named(Spec(spec.dtype, axes), {})[0]))
         return self.inputs[-1]
 

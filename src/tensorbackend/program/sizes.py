@@ -272,6 +272,11 @@ def never_negative(extent: Extent, ranges: Ranges, depth: int = 3) -> bool:
             if isinstance(atom, Call) and atom.function != "floordiv":
                 quantifier = all if (atom.function == "min") == (low >= 0) else any
                 return quantifier(never_negative(rest + factor * a, ranges, depth - 1) for a in atom.arguments)
+            if isinstance(atom, Call) and isinstance(divisor := atom.arguments[1], int) and divisor > 0:
+                # divisor * (a // divisor) lies between a - divisor + 1 and a.
+                nearest = atom.arguments[0] - (divisor - 1 if low >= 0 else 0)
+                if never_negative(rest * divisor + factor * nearest + divisor - 1, ranges, depth - 1):
+                    return True
             if high <= 0 and (limit := _upper_limit(atom, ranges)) is not None:
                 return never_negative(rest + factor * limit, ranges, depth - 1)
     return False

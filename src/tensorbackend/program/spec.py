@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tensorbackend.errors import ShapeError, ShapeOverflowError
+from tensorbackend.errors import Phase, ShapeError, ShapeOverflowError
 from tensorbackend.program.dtypes import DType, as_dtype
 from tensorbackend.program.sizes import Extent, Shape, Size, Symbol, evaluate, maximum, minimum
 
@@ -69,15 +69,16 @@ def concrete_shape(spec: Spec, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:
     return tuple([evaluate(extent, sizes) for extent in spec.shape])
 
 
-def check_addressable(lengths: list[int], dtype: DType, shape: object) -> None:
+def check_addressable(lengths: list[int], dtype: DType, shape: object, phase: Phase = "trace") -> None:
     """Refuse a shape that no array can have. As in NumPy, an empty axis does not excuse the others."""
     if len(lengths) > MAX_RANK:
-        raise ShapeError(f"an array has at most {MAX_RANK} axes, but this shape has {len(lengths)}")
+        raise ShapeError(f"an array has at most {MAX_RANK} axes, but this shape has {len(lengths)}", phase=phase)
     count = math.prod(filter(None, lengths))
     if count * dtype.itemsize > sys.maxsize:
         raise ShapeOverflowError(
             f"shape {shape} overflows: {count} elements of {dtype} take {count * dtype.itemsize} bytes, "
-            f"and an array can address at most {sys.maxsize}"
+            f"and an array can address at most {sys.maxsize}",
+            phase=phase,
         )
 
 

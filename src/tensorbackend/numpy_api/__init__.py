@@ -1,0 +1,1 @@
+"""NumPy as people type it: our versions of its functions and methods, registered under its names."""

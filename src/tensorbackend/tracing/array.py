@@ -1,0 +1,236 @@
+"""The array that users' code holds: traced inside a trace, and eager outside one."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.program.dtypes import DType
+from tensorbackend.program.sizes import Extent, Shape, product
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.apply import unshared
+from tensorbackend.tracing.storage import Storage
+from tensorbackend.tracing.trace import Value, check_alive, refuse
+from tensorbackend.tracing.views import Step, extended
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""Our version of what NumPy calls "sum", "linalg.svd" or "ndarray.reshape". Higher layers fill it in."""
+
+
+def implements(*names: str) -> Callable[[_Function], _Function]:
+    """Register a function under NumPy's names for it. `x.name` is "ndarray.name" if there is one, else "name"."""
+
+    def register(function: _Function) -> _Function:
+        for name in names:
+            assert name not in FUNCTIONS, name
+            FUNCTIONS[name] = function
+        return function
+
+    return register
+
+
+class Kind(enum.Enum):
+    """What an `Array` stands for. They differ in promotion, in `+=`, and in the type that the caller gets back."""
+
+    ARRAY = "array"
+    SCALAR = "NumPy scalar"
+    NUMBER = "Python float or complex"
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
+        function = FUNCTIONS.get(f"ndarray.{name}") or FUNCTIONS.get(name)
+        if function is None:
+            raise refuse(f"ndarray.{name} is not supported")
+        return function(self, *args, **kwargs)
+
+    method.__name__, method.__qualname__ = name, f"Array.{name}"
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+    """The plain, reflected and in-place operators for a ufunc."""
+    return (
+        lambda self, other, /: FUNCTIONS["operator"](name, self, other),
+        lambda self, other, /: FUNCTIONS["operator"](name, other, self),
+        lambda self, other, /: FUNCTIONS["operator.in_place"](name, self, other),
+    )
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    return lambda self, /: FUNCTIONS["operator"](name, self)
+
+
+class Array:
+    """An array with NumPy's meaning, views and writes included. Make one with `tensorbackend.array_api`."""
+
+    __slots__ = ("__weakref__", "_cache", "_kind", "_spec", "_storage", "_view", "_writeable")
+    __array_priority__ = 1000
+
+    def __init__(
+        self,
+        storage: Storage,
+        view: tuple[Step, ...] = (),
+        spec: Spec | None = None,
+        kind: Kind = Kind.ARRAY,
+        writeable: bool = True,
+    ) -> None:
+        self._storage, self._view, self._kind, self._writeable = storage, view, kind, writeable
+        self._spec = spec or storage.value.spec
+        self._cache: tuple[Value, Value] | None = None
+
+    @property
+    def _value(self) -> Value:
+        """What the array holds now."""
+        held = self._storage.value
+        if not self._view:
+            return held
+        if self._cache is not None and self._cache[0] is held:
+            return self._cache[1]
+        value = self._storage.read(self._view)
+        if value.trace is not None and value.trace is held.trace:
+            self._cache = held, value
+        return value
+
+    def _write(self, new: Value) -> None:
+        """Replace every element. `new` has this array's dtype and shape."""
+        if self._kind is not Kind.ARRAY:
+            raise DTypeError(f"a {self._kind.value} does not support item assignment")
+        if not self._writeable:
+            raise ArgumentError("assignment destination is read-only")
+        self._storage.write(self._view, new)
+        if new.trace is not None and new.trace is self._storage.value.trace:
+            self._cache = self._storage.value, new
+
+    def _viewed(self, step: Step, spec: Spec, *, writeable: bool = True) -> Array:
+        # A scalar never changes, so what is made from it has memory of its own.
+        storage = self._storage if self._kind is Kind.ARRAY else Storage(unshared(self._storage.value))
+        return Array(storage, extended(self._view, step), spec, Kind.ARRAY, self._writeable and writeable)
+
+    def _strides(self) -> Shape:
+        """In elements, and true only as to order and to which axes merge."""
+        strides = self._storage.strides()
+        for step in self._view:
+            strides = step.strides_from(strides)
+        return strides
+
+    def _concrete(self) -> Any:
+        """The backend's own array behind an eager one."""
+        if (trace := self._storage.value.trace) is not None:
+            check_alive(trace)
+            raise refuse("a traced array has no data to hand over")
+        value = self._storage.value
+        if not self._view:
+            return value.data
+        if value.context is not None and hasattr(value.data, "strides"):
+            data = value.data
+            for step in self._view:
+                data = step.of_array(data, {})
+            return data
+        return self._value.data
+
+    def _public(self, extent: Extent) -> int:
+        return FUNCTIONS["size.public"](extent, self._storage.value.trace)
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._spec.shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """While tracing, these act as ints and stay symbolic until Python needs their values."""
+        return tuple([extent if type(extent) is int else self._public(extent) for extent in self._spec.shape])
+
+    @property
+    def size(self) -> int:
+        return self._public(product(self._spec.shape))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # Code that asks `isinstance(x, np.ndarray)` must take the branch that it takes for the real thing.
+        trace = self._storage.value.trace
+        if trace is None or not trace.open or trace.array_type is None:
+            return Array
+        if self._kind is Kind.NUMBER:
+            return complex if self.dtype.kind == "c" else float
+        return self.dtype.type if self._kind is Kind.SCALAR and trace.array_type is np.ndarray else trace.array_type
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not (hasattr(np.ndarray, name) or f"ndarray.{name}" in FUNCTIONS):
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
+        found = _forward(name)
+        return found.__get__(self) if callable(getattr(np.ndarray, name, found)) else found(self)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("len() of unsized object")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Array]:
+        if not self.ndim:
+            raise DTypeError("iteration over a 0-d array")
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        if self._storage.value.trace is not None:
+            return f"<traced {self._spec}>"
+        return "Array" + np.array_repr(np.asarray(self)).removeprefix("array")
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __divmod__, __rdivmod__ = _operators("divmod")[:2]
+    __lt__, __gt__ = _operators("less")[0], _operators("greater")[0]
+    __le__, __ge__ = _operators("less_equal")[0], _operators("greater_equal")[0]
+    __eq__, __ne__ = _operators("equal")[0], _operators("not_equal")[0]
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, ("negative", "positive", "absolute", "invert"))
+
+    __getitem__, __setitem__, __contains__ = map(_forward, ("__getitem__", "__setitem__", "__contains__"))
+    __bool__, __int__, __float__ = map(_forward, ("__bool__", "__int__", "__float__"))
+    __complex__, __index__, __hash__ = map(_forward, ("__complex__", "__index__", "__hash__"))
+    __round__, __floor__, __ceil__, __trunc__ = map(_forward, ("__round__", "__floor__", "__ceil__", "__trunc__"))
+    __str__, __format__ = map(_forward, ("__str__", "__format__"))
+    __copy__, __deepcopy__, __reduce_ex__ = map(_forward, ("__copy__", "__deepcopy__", "__reduce_ex__"))
+    __array__, __array_ufunc__ = map(_forward, ("__array__", "__array_ufunc__"))
+    __array_function__, __array_namespace__ = map(_forward, ("__array_function__", "__array_namespace__"))
+    __dlpack__, __dlpack_device__, to_device = map(_forward, ("__dlpack__", "__dlpack_device__", "to_device"))
+    T, mT, device = (property(_forward(name)) for name in ("T", "mT", "device"))
+    real, imag = (property(_forward(name), _forward(f"{name}.set")) for name in ("real", "imag"))
+
+
+def wrap(value: Value, kind: Kind = Kind.ARRAY) -> Array:
+    """A new array in C order. If `value` is eager, nothing else may hold its memory: see `unshared`."""
+    return Array(Storage(value), (), None, kind)
+
+
+def result(value: Value) -> Array:
+    """As `wrap`, but 0-d is a scalar, as from a ufunc or a reduction."""
+    return Array(Storage(value), (), None, Kind.ARRAY if value.spec.shape else Kind.SCALAR)

@@ -1,0 +1,174 @@
+"""From whatever users pass to arrays, and the application of ops to those."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import ShapeError
+from tensorbackend.ops.creation import Constant, Iota, SizeValue
+from tensorbackend.ops.elementwise import Cast
+from tensorbackend.ops.views import Broadcast, Concatenate, inverse
+from tensorbackend.program.dtypes import INT64, DType, as_dtype
+from tensorbackend.program.op import Op, is_builtin, name_of
+from tensorbackend.program.payload import map_fields
+from tensorbackend.program.sizes import Extent, Shape
+from tensorbackend.runtime.context import choose_context, current_context, owner_of_array
+from tensorbackend.tracing.apply import apply, eager, unshared
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.layout import arranged, failure, in_order, laid_out, memory_order
+from tensorbackend.tracing.storage import Layout, Storage, layout_of
+from tensorbackend.tracing.symint import SymInt, holds, trace_in
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
+from tensorbackend.tracing.views import reshaped
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+
+
+def as_array(obj: Any, dtype: Any = None) -> Array:
+    """`obj` as an `Array`: itself, if it is one of that dtype. A library's array is not copied while eager.
+
+    A Python number gets `dtype` or NumPy's default, and becomes a scalar.
+    """
+    dtype = None if dtype is None else as_dtype(dtype)
+    if type(obj) is SymInt:
+        return size_value(obj._extent, dtype or INT64, obj._trace)
+    if type(obj) is not Array:
+        if type(obj) in PYTHON_NUMBERS or (isinstance(obj, np.generic) and dtype is None):
+            return wrap(constant(np.array(obj, dtype)), Kind.SCALAR)
+        if isinstance(obj, list | tuple) and _holds_arrays(obj):
+            return _stacked(obj, dtype)
+        if isinstance(obj, np.generic) or owner_of_array(obj) is None:
+            _check_plain(obj)
+            return wrap(constant(np.array(obj, dtype)), Kind.SCALAR if isinstance(obj, np.generic) else Kind.ARRAY)
+        obj = _from_native(obj)
+    if obj._kind is Kind.NUMBER:
+        obj = wrap(obj._value, Kind.SCALAR)
+    return obj if dtype is None else cast(obj, dtype)
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    """`x` itself if it has that dtype; otherwise a new array, laid out alike and of the same kind."""
+    if x.dtype == dtype:
+        return x
+    order = memory_order(x)
+    new = laid_out(apply(Cast(dtype), in_order(x, order)), order)
+    new._kind = Kind.ARRAY if x._kind is Kind.ARRAY else Kind.SCALAR
+    return new
+
+
+def constant(array: np.ndarray) -> Value:
+    """A value for a host array that nobody else holds."""
+    array = array.astype(as_dtype(array.dtype), copy=False)
+    if array.ndim == 0:
+        return apply(Constant(array[()]))
+    if (trace := CURRENT.get()) is not None:
+        return trace.constant(array)
+    context = current_context()
+    return eager(context.asarray(array), context, varies=False)
+
+
+def filled(shape: Shape, element: Value, trace: Trace | None = None) -> Array:
+    """A new array with a 0-d value everywhere. `trace` is for when the shape alone is traced."""
+    if trace is not None and CURRENT.get() is None:
+        element = trace.adopt(element)
+    return wrap(unshared(apply(Broadcast(shape), reshaped(element, (1,) * len(shape))) if shape else element))
+
+
+def iota(length: Extent, trace: Trace | None = None) -> Array:
+    return wrap(apply(Iota(length), trace=trace))
+
+
+def size_value(extent: Extent, dtype: DType = INT64, trace: Trace | None = None) -> Array:
+    """A size as a scalar. Like a Python int, it must fit an integer dtype."""
+    if isinstance(extent, int):
+        return as_array(extent, dtype)
+    trace = CURRENT.get() or trace
+    if dtype.kind in "iu" and dtype != INT64:
+        limits = np.iinfo(dtype)
+        if not (holds(extent >= int(limits.min), trace) and holds(extent <= int(limits.max), trace)):
+            assert trace is not None
+            raise OverflowError(f"Python integer {trace.guards._hint(extent)} out of bounds for {dtype}")
+    return cast(wrap(apply(SizeValue(extent), trace=trace), Kind.SCALAR), dtype)
+
+
+def with_layout(value: Value, layout: Layout | None) -> Array:
+    """The array that a real one with `layout` is, given the value of its axes in memory order."""
+    if layout is None:
+        return wrap(value)
+    return arranged(Array(Storage(value, layout.packed)), inverse(layout.order))
+
+
+def call(op: Op, *operands: Any) -> Any:
+    """`op(*operands)`: arrays of ours, or the library's own if it was given nothing else and nothing is being traced."""
+    found: list[SymInt] = []
+
+    def unwrapped(item: Any) -> Any:
+        if type(item) is Array:
+            raise refuse(f"a traced array cannot be in the payload of {name_of(op)}: pass it as an operand")
+        if type(item) is SymInt:
+            found.append(item)
+            return item._extent
+        return item
+
+    op = map_fields(op, unwrapped)
+    arrays = [as_array(operand) for operand in operands]
+    values = apply(op, *(x._value for x in arrays), trace=trace_in(found))
+    results = [wrap(value) for value in (values if isinstance(values, tuple) else [values])]
+    if not is_builtin(op):
+        for position, operand in op.aliases.items():
+            if results[position]._value.trace is not None:
+                reason = f"may share memory through {name_of(op)}"
+                results[position]._storage.pinned = arrays[operand]._storage.pinned = reason
+    is_plain = CURRENT.get() is None and not found and not any(type(x) in (Array, SymInt) for x in operands)
+    given = [x._concrete() for x in results] if is_plain else results
+    return tuple(given) if isinstance(values, tuple) else given[0]
+
+
+Op._apply = staticmethod(call)
+
+
+def _from_native(array: Any) -> Array:
+    _check_plain(array)
+    layout = layout_of(array)
+    lying = array if layout is None else array.transpose(layout.order)
+    if (trace := CURRENT.get()) is not None:
+        x = with_layout(trace.capture(lying), layout)
+        x._storage.pinned = "the traced function did not create or receive"
+        return x
+    context = choose_context([array])
+    x = with_layout(eager(context.asarray(lying), context), layout)
+    x._writeable = getattr(getattr(array, "flags", None), "writeable", True)
+    return x
+
+
+def _check_plain(obj: Any) -> None:
+    """Refuse an array type with a meaning of its own, which would be lost."""
+    kind = type(obj)
+    if kind not in (np.ndarray, np.memmap) and isinstance(obj, np.ndarray):
+        raise refuse(f"{kind.__name__} is a subclass of ndarray with a meaning of its own")
+    if hasattr(kind, "__array_ufunc__") and not isinstance(obj, np.ndarray) and owner_of_array(obj) is None:
+        raise refuse(f"{kind.__name__} is not an array of any installed backend")
+
+
+def _holds_arrays(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether a nested sequence has anything but numbers that NumPy can be left to read."""
+    return any(
+        _holds_arrays(item) if isinstance(item, list | tuple) else type(item) is SymInt or _is_array(item)
+        for item in items
+    )
+
+
+def _is_array(item: Any) -> bool:
+    return type(item) is Array or (hasattr(item, "shape") and not isinstance(item, np.generic))
+
+
+def _stacked(items: list[Any] | tuple[Any, ...], dtype: DType | None) -> Array:
+    rows = [as_array(item, dtype) for item in items]
+    dtype = dtype or as_dtype(np.result_type(*{row.dtype for row in rows}))
+    if any(row.ndim != rows[0].ndim for row in rows):
+        raise failure(
+            ShapeError("setting an array element with a sequence: the shape is inhomogeneous"), "array", *rows
+        )
+    return wrap(apply(Concatenate(0), *(reshaped(cast(row, dtype)._value, (1, *row._spec.shape)) for row in rows)))

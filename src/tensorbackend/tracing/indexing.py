@@ -1,0 +1,234 @@
+"""`x[key]` and `x[key] = value`, with all of NumPy's kinds of key."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorbackend.errors import DTypeError, IndexingError, ShapeError
+from tensorbackend.loops.form import Combine
+from tensorbackend.ops.checks import CheckIndex
+from tensorbackend.ops.indexing import Gather, Nonzero, Scatter
+from tensorbackend.ops.reductions import Max, Min
+from tensorbackend.ops.views import Concatenate, inverse
+from tensorbackend.program.dtypes import BOOL, INT64
+from tensorbackend.program.sites import user_site
+from tensorbackend.program.sizes import Extent, Shape, product, symbols_of
+from tensorbackend.tracing.apply import apply, unshared
+from tensorbackend.tracing.array import Array, Kind, implements, result, wrap
+from tensorbackend.tracing.convert import as_array, cast, constant, size_value
+from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_shapes, laid_out, reshape, trace_for
+from tensorbackend.tracing.numbers import look_at
+from tensorbackend.tracing.slicing import basic_view, require_in_bounds
+from tensorbackend.tracing.symint import SymInt, holds
+from tensorbackend.tracing.trace import Value
+from tensorbackend.tracing.ufuncs import select, store, weak_type
+from tensorbackend.tracing.views import reshaped
+
+_EVERYTHING = slice(None)
+
+
+class _Selection(NamedTuple):
+    """A key taken apart: a view, and index arrays for its leading axes."""
+
+    view: Array
+    indices: list[Value]
+    order: tuple[int, ...]
+    """The axes of NumPy's result, in the order in which a gather gives them."""
+    is_element: bool
+    """An integer was given for every axis."""
+
+    @property
+    def shape(self) -> Shape:
+        gathered = self.indices[0].spec.shape + self.view._spec.shape[len(self.indices) :]
+        return tuple([gathered[axis] for axis in inverse(self.order)])
+
+
+@implements("ndarray.__getitem__")
+def get(x: Array, key: Any) -> Array:
+    items = _items(x, key)
+    if len(items) == 1 and _is_mask(mask := items[0]) and mask.ndim > 1:
+        # One flat index is cheaper than one for each axis.
+        _check_mask(x, mask, 0)
+        x, items = reshape(x, (product(mask._spec.shape), *x._spec.shape[mask.ndim :])), [reshape(mask, (-1,))]
+    chosen = _select(x, items, wants_view=True)
+    if chosen.indices:
+        return laid_out(apply(Gather(), chosen.view._value, *chosen.indices), chosen.order)
+    return result(unshared(chosen.view._value)) if chosen.is_element else chosen.view
+
+
+@implements("ndarray.__setitem__")
+def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
+    """`x[key] = new`; with `combine`, what `ufunc.at` does, in the dtype of `x`."""
+    if x._kind is not Kind.ARRAY:
+        raise DTypeError(f"a {x._kind.value} does not support item assignment")
+    items = _items(x, key)
+    if weak_type(new) is complex and x.dtype.kind in "iuf":
+        raise DTypeError(f"cannot store a Python complex in an array of {x.dtype}")
+    new = as_array(new, x.dtype)
+    if combine is None and len(items) == 1 and _is_mask(mask := items[0]) and new.ndim <= x.ndim - mask.ndim:
+        # No size from data is needed when every chosen place gets the same.
+        _check_mask(x, mask, 0)
+        mask = arranged(mask, [*range(mask.ndim), *[None] * (x.ndim - mask.ndim)])
+        return store(x, select(mask, broadcast_to(new, x._spec.shape, "assignment", trace_for(x)), x), "assignment")
+    chosen = _select(x, items, wants_view=False)
+    view = chosen.view
+    if not chosen.indices and combine is not None:
+        chosen = _Selection(
+            arranged(view, [None, *range(view.ndim)]), [constant(np.zeros((), INT64))], tuple(range(view.ndim)), False
+        )
+        view = chosen.view
+    if chosen.indices:
+        new = arranged(_fitted(new, chosen.shape, view), chosen.order)
+        view._write(apply(Scatter(combine), view._value, new._value, *chosen.indices))
+    elif chosen.is_element and new.ndim:
+        raise failure(ShapeError("setting an array element with a sequence"), "assignment", x, new)
+    # `x[key] += y` ends by assigning the view to itself.
+    elif not (new._storage is view._storage and new._view == view._view and view._writeable):
+        view._write(_fitted(new, view._spec.shape, view)._value)
+
+
+def _fitted(new: Array, shape: Shape, target: Array) -> Array:
+    extra = new.ndim - len(shape)
+    if extra > 0 and all(holds(extent == 1, trace_for(new)) for extent in new._spec.shape[:extra]):
+        new = arranged(new, range(extra, new.ndim))
+    return broadcast_to(new, shape, "assignment", trace_for(target))
+
+
+def _items(x: Array, key: Any) -> list[Any]:
+    """The parts of a key, each None, an ellipsis, a slice, an integer, or an `Array` of integers or bools."""
+    items = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if item is None or item is ... or type(item) in (slice, int, SymInt):
+            items.append(item)
+        elif type(item) is not Array and isinstance(item, np.integer | int) and not isinstance(item, bool):
+            items.append(int(item))
+        else:
+            is_empty_list = (
+                isinstance(item, list | tuple | range) and np.size(item) == 0 if not _nested(item) else False
+            )
+            index = (
+                None if isinstance(item, str | float | complex) else as_array(item, INT64 if is_empty_list else None)
+            )
+            if index is None or index.dtype.kind not in "iub":
+                problem = "only integers, slices, ellipsis, None and integer or boolean arrays are valid indices"
+                raise failure(IndexingError(problem), "indexing", x, *[index] * (index is not None))
+            items.append(index)
+    return items
+
+
+def _nested(item: Any) -> bool:
+    return isinstance(item, list | tuple) and any(type(part) in (Array, SymInt) or _nested(part) for part in item)
+
+
+def _is_mask(item: Any) -> bool:
+    return type(item) is Array and item.dtype == BOOL
+
+
+def _select(x: Array, items: list[Any], *, wants_view: bool) -> _Selection:
+    widths = [0 if item is None or item is ... else item.ndim if _is_mask(item) else 1 for item in items]
+    if sum(item is ... for item in items) > 1:
+        raise IndexingError("an index can only have a single ellipsis ('...')")
+    if sum(widths) > x.ndim:
+        problem = f"too many indices for array: array is {x.ndim}-dimensional, but {sum(widths)} were indexed"
+        raise IndexingError(f"{problem}\n  at {user_site()}")
+    picking = [i for i, item in enumerate(items) if not (item is None or item is ... or type(item) is slice)]
+    arrays = [items[i] for i in picking if type(items[i]) is Array]
+    all_integers = all(not item.ndim and item.dtype != BOOL for item in arrays)
+    is_element = all_integers and len(picking) == len(items) == x.ndim
+    # An integer scalar picks a view, so it has to become a size. Where no view is wanted it can stay on the device.
+    as_sizes = all_integers and wants_view and not is_element and all(item._kind is Kind.SCALAR for item in arrays)
+
+    basic: list[Any] = []
+    indices: dict[int, Array] = {}
+    axis = rank = place = 0
+    for position, item in enumerate(items):
+        place = rank if picking and position == picking[0] else place
+        if item is ...:
+            width = x.ndim - sum(widths)
+            basic += [_EVERYTHING] * width
+            axis, rank = axis + width, rank + width
+            continue
+        if type(item) is not Array or as_sizes:
+            basic.append(item)
+            rank += item is None or type(item) is slice
+        else:
+            found = _positions(x, item, axis) if item.dtype == BOOL else [_checked(item, axis, x)]
+            indices.update(enumerate(found, rank))
+            basic += [_EVERYTHING] * widths[position] or [None]
+            rank += len(found)
+        axis += widths[position]
+    view = basic_view(x, basic + [_EVERYTHING] * (x.ndim - axis))
+    if not indices:
+        return _Selection(view, [], (), is_element)
+
+    trace = trace_for(x, *indices.values())
+    shape = join_shapes([index._spec.shape for index in indices.values()], trace, "indexing")
+    if shape is None:
+        problem = "shape mismatch: indexing arrays could not be broadcast together"
+        raise failure(IndexingError(problem), "indexing", *indices.values())
+    others = [axis for axis in range(view.ndim) if axis not in indices]
+    # Index arrays that stand together put their axes where they stood; otherwise first.
+    place = place if picking[-1] - picking[0] + 1 == len(picking) else 0
+    order = (*range(place, place + len(shape)), *range(place), *range(place + len(shape), len(shape) + len(others)))
+    values = [broadcast_to(index, shape, "indexing", trace)._value for index in indices.values()]
+    return _Selection(arranged(view, [*indices, *others]), values, order, is_element)
+
+
+def _check_mask(x: Array, mask: Array, first: int) -> None:
+    if first + mask.ndim > x.ndim:
+        raise failure(IndexingError("too many indices for array"), "indexing", x, mask)
+    for axis, extent in enumerate(mask._spec.shape, first):
+        if not holds(extent == x._spec.shape[axis], trace_for(x, mask), "a boolean index"):
+            problem = f"boolean index did not match indexed array along axis {axis}"
+            raise failure(IndexingError(problem), "indexing", x, mask)
+
+
+def _positions(x: Array, mask: Array, first: int) -> list[Array]:
+    _check_mask(x, mask, first)
+    return nonzero(mask if mask.ndim else arranged(mask, [None]))
+
+
+def nonzero(mask: Array) -> list[Array]:
+    """For each axis of a bool array, the positions of its true elements."""
+    shape, trace = mask._spec.shape, trace_for(mask)
+    flat = wrap(apply(Nonzero(), reshaped(mask._value, (product(shape),))))
+    found = []
+    for extent in shape[:0:-1]:
+        length = size_value(extent, INT64, trace)
+        found.append(flat % length)
+        flat = flat // length
+    return [flat, *found[::-1]]
+
+
+def _checked(index: Array, axis: int, x: Array) -> Array:
+    """`index` as int64 counted from the front, once it is sure to raise if it is out of bounds."""
+    index, extent, trace = cast(index, INT64), x._spec.shape[axis], trace_for(x, index)
+    value = index._value
+    if value.trace is None and trace is not None:
+        index = wrap(value := trace.adopt(value))
+    if not value.varies or trace is None:
+        data = look_at(index)
+        for end in (data.max(), data.min()) if data.size else ():
+            require_in_bounds(int(end), axis, extent, trace)
+        if not (data < 0).any():
+            return index
+    else:
+        apply(CheckIndex(axis, extent), _extreme(Min, value, 0), _extreme(Max, value, -1))
+    return select(index < 0, index + size_value(extent, INT64, trace), index)
+
+
+def _extreme(kind: type[Min | Max], index: Value, harmless: int) -> Value:
+    """The least or greatest index, or `harmless` if there are none."""
+    count: Extent = product(index.spec.shape)
+    assert index.trace is not None
+    if not index.spec.shape:
+        return index
+    guards, from_data = index.trace.guards, any(symbol.from_data for symbol in symbols_of([count]))
+    if not from_data and all(
+        guards._decide(extent >= 1, "an index array that is not empty") for extent in index.spec.shape
+    ):
+        return apply(kind(tuple(range(index.spec.ndim))), index)
+    padding = reshaped(index.trace.adopt(constant(np.array(harmless, INT64))), (1,))
+    return apply(kind((0,)), apply(Concatenate(0), reshaped(index, (count,)), padding))

@@ -1,0 +1,224 @@
+"""Operators, and what happens when Python wants a number: traced Python numbers, and decisions on data."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.ops.checks import Require
+from tensorbackend.ops.reductions import Min
+from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64
+from tensorbackend.program.sizes import product
+from tensorbackend.runtime.context import owner_of_array, to_host
+from tensorbackend.tracing.apply import apply
+from tensorbackend.tracing.array import Array, Kind, implements, wrap
+from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast
+from tensorbackend.tracing.layout import failure, reshape, trace_for
+from tensorbackend.tracing.symint import SymInt, extent_of, holds, public
+from tensorbackend.tracing.trace import check_alive
+from tensorbackend.tracing.ufuncs import reduced, store, ufunc, weak_type
+
+_DIVISIONS = ("divide", "floor_divide", "remainder", "divmod")
+
+
+@implements("operator")
+def operate(name: str, *operands: Any) -> Any:
+    """A Python operator, by the name of its ufunc."""
+    if not all(map(_is_operand, operands)):
+        return NotImplemented
+    if all(weak_type(x) or type(x) is bool for x in operands):
+        return _between_numbers(name, *operands)
+    return ufunc(name, *operands)
+
+
+@implements("operator.in_place")
+def _operate_in_place(name: str, target: Array, other: Any) -> Any:
+    if target._kind is not Kind.ARRAY or not _is_operand(other):
+        return operate(name, target, other)
+    store(target, ufunc(name, target, other), name)
+    return target
+
+
+def _is_operand(x: Any) -> bool:
+    if type(x) in (Array, SymInt, *PYTHON_NUMBERS) or isinstance(
+        x, list | tuple | range | np.number | np.bool | float | int
+    ):
+        return True
+    return isinstance(x, np.ndarray) or owner_of_array(x) is not None
+
+
+def _between_numbers(name: str, *operands: Any) -> Any:
+    """Python's arithmetic, which raises where NumPy's gives an infinity or a NaN."""
+    if name in _DIVISIONS and not _nonzero(operands[1]):
+        raise ZeroDivisionError("division by zero")
+    dtype = DTYPES["complex128"] if complex in map(weak_type, operands) else FLOAT64
+    if dtype.kind == "c" and name in ("less", "less_equal", "greater", "greater_equal"):
+        return NotImplemented
+    arrays = [x if type(x) in PYTHON_NUMBERS else as_array(x, dtype) for x in operands]
+    answer = ufunc(name, *arrays)
+    if name == "power" and not expect(ufunc("isfinite", answer)):
+        # An overflow, a division by zero or a complex root: Python knows which.
+        return operator.pow(*(look_at(as_array(x)).item() for x in operands))
+    if isinstance(answer, tuple):
+        return tuple(map(as_number, answer))
+    return bool(answer) if answer.dtype == BOOL else as_number(answer)
+
+
+def _nonzero(x: Any) -> bool:
+    if type(x) is SymInt:
+        return holds(x._extent != 0, x._trace, "division")
+    return expect(ufunc("not_equal", x, 0)) if type(x) is Array else x != 0
+
+
+def expect(condition: Array) -> bool:
+    """As `bool`, for what is an error if false: where there are no data to look at, it is checked on each call."""
+    trace = trace_for(condition)
+    if trace is not None and (trace.context is None or trace.parent is not None) and condition._value.varies:
+        apply(Require("value", "a Python number was divided by zero, or left its range"), condition._value)
+        return True
+    return bool(condition)
+
+
+@implements("ndarray.item")
+def _item(x: Array, *index: Any) -> Any:
+    if not index:
+        return as_number(_only_element(x))
+    place = index[0] if len(index) == 1 else index
+    return as_number(x[place] if isinstance(place, tuple) else reshape(x, (-1,))[place])
+
+
+@implements("ndarray.tolist")
+def _tolist(x: Array) -> Any:
+    if not (x._value.varies and trace_for(x)):
+        return look_at(x).tolist()
+    return [_tolist(row) for row in x] if x.ndim else as_number(x)
+
+
+def as_number(x: Array) -> Any:
+    """A 0-d array as the Python number that `item` gives. A float, complex or int stays traced."""
+    value = x._value
+    if value.trace is None or not value.varies or x.dtype.kind == "b" or x.dtype == np.uint64:
+        return look_at(x).item()
+    if x.dtype.kind in "iu":
+        return public(extent_of(x), value.trace)
+    return wrap(cast(x, DTYPES["complex128"] if x.dtype.kind == "c" else FLOAT64)._value, Kind.NUMBER)
+
+
+def as_integer(x: Array) -> int:
+    """What `int(x)` gives, still traced."""
+    x = _scalar(x, "int", "biuf")
+    if x.dtype.kind == "f" and not expect(ufunc("less", ufunc("absolute", cast(x, FLOAT64)), 2.0**63)):
+        return int(look_at(x))
+    return as_number(x if x.dtype.kind in "iu" else cast(x, INT64))
+
+
+def as_float(x: Array) -> Any:
+    """What `float(x)` gives, still traced."""
+    return as_number(cast(_scalar(x, "float", "biuf"), FLOAT64))
+
+
+def look_at(x: Array) -> np.ndarray:
+    """The data of `x`, on the host. Every later call checks that they are the same, bit for bit but for NaNs."""
+    value = x._value
+    if value.trace is None:
+        return to_host(value.data)
+    check_alive(value.trace)
+    data = to_host(value.trace.example(value))
+    if value.varies:
+        same = _same(x, np.array(data))
+        apply(
+            Require("guard", "Python took a decision on data that have changed"),
+            reduced(Min, same, range(x.ndim))._value,
+        )
+        if x.dtype.kind in "fc":
+            value.trace.looked_at.append(value)
+    return data
+
+
+def _same(x: Array, data: np.ndarray) -> Array:
+    if x.dtype.kind == "c":
+        return _same(x.real, data.real.copy()) & _same(x.imag, data.imag.copy())
+    if x.dtype == BOOL and not x.ndim:
+        return x if data else ufunc("logical_not", x)
+    seen = as_array(data.tolist(), x.dtype) if data.size else x
+    if x.dtype.kind != "f":
+        return x == seen
+    return ((x == seen) & (ufunc("signbit", x) == ufunc("signbit", seen))) | ((x != x) & (seen != seen))
+
+
+def _only_element(x: Array) -> Array:
+    if not holds(product(x._spec.shape) == 1, trace_for(x)):
+        raise failure(ArgumentError("can only convert an array of size 1 to a Python scalar"), "item", x)
+    return reshape(x, ()) if x.ndim else x
+
+
+def _scalar(x: Array, wanted: str, kinds: str) -> Array:
+    if x.ndim:
+        raise failure(DTypeError("only 0-dimensional arrays can be converted to Python scalars"), wanted, x)
+    if x.dtype.kind not in kinds:
+        raise failure(DTypeError(f"cannot convert {x.dtype} to {wanted}"), wanted, x)
+    return x
+
+
+@implements("ndarray.__bool__")
+def _truth(x: Array) -> bool:
+    if not holds(product(x._spec.shape) == 1, trace_for(x)):
+        problem = "the truth value of an array without exactly one element is ambiguous. Use a.any() or a.all()"
+        raise failure(ArgumentError(problem), "bool", x)
+    return bool(look_at(cast(_only_element(x), BOOL)))
+
+
+@implements("ndarray.__int__")
+def _int(x: Array) -> int:
+    return int(as_integer(x))
+
+
+@implements("ndarray.__index__")
+def _index(x: Array) -> int:
+    return int(look_at(_scalar(x, "index", "iu")))
+
+
+@implements("ndarray.__float__")
+def _float(x: Array) -> float:
+    return float(look_at(_scalar(x, "float", "biuf")))
+
+
+@implements("ndarray.__complex__")
+def _complex(x: Array) -> complex:
+    return complex(look_at(_scalar(x, "complex", "biufc")))
+
+
+@implements("ndarray.__hash__")
+def _hash(x: Array) -> int:
+    if x._kind is Kind.ARRAY:
+        raise DTypeError("unhashable type: 'numpy.ndarray'")
+    return hash(look_at(x).item())
+
+
+def _rounding(name: str) -> Callable[[Array], int]:
+    return lambda x: as_integer(ufunc(name, x) if x.dtype.kind == "f" else x)
+
+
+for _method in ("floor", "ceil", "trunc"):
+    implements(f"ndarray.__{_method}__")(_rounding(_method))
+
+
+@implements("ndarray.__round__")
+def _round(x: Array, digits: int | None = None) -> Any:
+    if digits is None:
+        return _rounding("rint")(x)
+    return round(look_at(x).item(), digits) if x._kind is Kind.NUMBER else x.round(digits)
+
+
+@implements("ndarray.__format__", "ndarray.__str__")
+def _format(x: Array, specification: str = "") -> str:
+    trace = x._storage.value.trace
+    if trace is not None and (x.ndim or not trace.open or trace.context is None or trace.parent is not None):
+        return repr(x)
+    # The text of a number may be put to use, so it must be the real one.
+    data = look_at(x)
+    return format(data.item() if x._kind is Kind.NUMBER else data[()], specification)

@@ -1,0 +1,103 @@
+"""How NumPy's own functions reach ours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import optree
+
+from tensorbackend.errors import ArgumentError
+from tensorbackend.runtime.context import to_host
+from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, wrap
+from tensorbackend.tracing.convert import as_array, constant
+from tensorbackend.tracing.layout import copy
+from tensorbackend.tracing.numbers import look_at
+from tensorbackend.tracing.symint import SymInt
+from tensorbackend.tracing.trace import CURRENT, check_alive, refuse
+from tensorbackend.tracing.ufuncs import COMPOSED, UFUNCS, ufunc
+
+
+def numpy_name(function: Callable[..., Any]) -> str:
+    """The key in `FUNCTIONS` of one of NumPy's functions: "sum", "linalg.svd"."""
+    return f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+
+
+@implements("ndarray.__array_function__")
+def _array_function(x: Any, function: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = numpy_name(function)
+    return FUNCTIONS[name](*args, **kwargs) if name in FUNCTIONS else leave_to(function, f"np.{name}", args, kwargs)
+
+
+@implements("ndarray.__array_ufunc__")
+def _array_ufunc(x: Any, function: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    return call_ufunc(function, method, inputs, kwargs)
+
+
+def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A ufunc's method, with the arguments as `__array_ufunc__` receives them."""
+    name = function.__name__
+    is_numpys = getattr(np, name, None) is function
+    if is_numpys and (name in UFUNCS or name in COMPOSED):
+        if method == "__call__" and not kwargs:
+            return ufunc(name, *inputs)
+        if handler := FUNCTIONS.get(f"ufunc.{method}"):
+            return handler(function, *inputs, **kwargs)
+    elif not is_numpys and (handler := FUNCTIONS.get("ufunc.foreign")):
+        return handler(function, method, *inputs, **kwargs)
+    return leave_to(getattr(function, method), f"the ufunc {name}", inputs, kwargs)
+
+
+def leave_to(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Let a pure function that we lack do its own work, which it can if its arguments are the same on every call."""
+
+    def plain(leaf: Any) -> Any:
+        if type(leaf) is SymInt:
+            return int(leaf)
+        if type(leaf) is not Array:
+            return leaf
+        if leaf._storage.value.trace is None and CURRENT.get() is None:
+            return to_host(leaf)
+        if leaf._value.varies and (leaf._kind is not Kind.NUMBER):
+            raise refuse(f"{name} is not supported on traced arrays")
+        data = _lend(leaf, name)
+        return data if leaf._kind is Kind.ARRAY else data.item() if leaf._kind is Kind.NUMBER else data[()]
+
+    def ours(leaf: Any) -> Any:
+        is_numeric = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
+        return wrap(constant(leaf.copy())) if is_numeric else leaf
+
+    args, kwargs = optree.tree_map(plain, (args, kwargs))  # type: ignore[arg-type, misc]
+    return optree.tree_map(ours, function(*args, **kwargs))
+
+
+@implements("ndarray.__array__")
+def _to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if x._storage.value.trace is None:
+        return np.array(to_host(x), dtype, copy=copy)
+    check_alive(x._storage.value.trace)
+    if x._value.varies and x._kind is not Kind.NUMBER:
+        raise refuse("code that cannot be traced asks for the data of a traced array")
+    if copy is False:
+        raise ArgumentError("a traced array cannot be converted without a copy")
+    return np.array(look_at(x), dtype) if copy else np.asarray(_lend(x, "np.asarray"), dtype)
+
+
+def _lend(x: Array, name: str) -> np.ndarray:
+    """The data of `x` for code that may keep a view of them. Neither side would see the other's writes."""
+    data = look_at(x).view()
+    data.flags.writeable = False
+    if x._kind is Kind.ARRAY:
+        x._storage.pinned = f"was handed to {name}"
+    return data
+
+
+@implements("ndarray.__copy__", "ndarray.__deepcopy__")
+def _copy(x: Array, memo: Any = None) -> Array:
+    return copy(x) if x._kind is Kind.ARRAY else x
+
+
+@implements("ndarray.__reduce_ex__")
+def _reduce(x: Array, protocol: int) -> tuple[Any, ...]:
+    return as_array, (to_host(x),)

@@ -1,0 +1,263 @@
+"""Python ints that stay symbolic: the entries of a traced shape, and integer arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import DTypeError, ShapeError
+from tensorbackend.ops.checks import AsSize
+from tensorbackend.ops.elementwise import Cast
+from tensorbackend.program.dtypes import INT64
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.sites import user_site
+from tensorbackend.program.sizes import Extent, Relation, Size, maximum, minimum
+from tensorbackend.tracing.apply import apply
+from tensorbackend.tracing.array import FUNCTIONS, Array, implements
+from tensorbackend.tracing.trace import CURRENT, Trace, check_alive
+
+# Arithmetic in a Python loop can double an expression on each turn. Past this length, its value is taken instead.
+_LONGEST = 400
+
+
+def _arithmetic(name: str, function: Callable[[Any, Any], Any] | None) -> tuple[Callable[[Any, Any], Any], ...]:
+    """An operator and its reflection. `function` does it on extents; without one, Python does it on the values."""
+
+    def calculate(self: SymInt, left: Any, right: Any) -> Any:
+        if not all(type(operand) in (int, bool, SymInt) for operand in (left, right)):
+            if name == "multiply" and isinstance(left if right is self else right, list | tuple | str):
+                return NotImplemented  # Python repeats the sequence by `__index__`.
+            return FUNCTIONS["operator"](name, left, right)
+        if name == "divide":
+            return FUNCTIONS["operator"](name, left, right)
+        if name in ("floor_divide", "remainder") and not holds(extent_of(right) != 0, self._trace):
+            raise ZeroDivisionError("integer division or modulo by zero")
+        if name == "power" and type(right) is int and 0 <= right <= 4:
+            return public(_power(self._extent, right), self._trace)
+        if function is None:
+            return _ON_VALUES[name](int(left), int(right))
+        return public(function(extent_of(left), extent_of(right)), self._trace)
+
+    return lambda self, other: calculate(self, self, other), lambda self, other: calculate(self, other, self)
+
+
+def _comparison(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def compare(self: SymInt, other: Any) -> Any:
+        if type(other) in (int, bool, SymInt, Size) or (type(other) is not Array and isinstance(other, np.integer)):
+            return decide(function(self._extent, extent_of(other)), self._trace)
+        return FUNCTIONS["operator"](name, self, other)
+
+    return compare
+
+
+class SymInt:
+    """Acts as an int. Arithmetic stays symbolic; a comparison, or a use that needs the value, adds a guard."""
+
+    __slots__ = ("_extent", "_trace")
+    __array_priority__ = 1000
+
+    def __init__(self, extent: Size, trace: Trace) -> None:
+        self._extent, self._trace = extent, trace
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int
+
+    def __index__(self) -> int:
+        return fix(self._extent, self._trace)
+
+    __int__ = __index__
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __hash__(self) -> int:
+        return hash(int(self))
+
+    def __bool__(self) -> bool:
+        return decide(self._extent != 0, self._trace)
+
+    def __repr__(self) -> str:
+        # The text may be put to use, as a key for instance, so where there is a value it must be the value.
+        known = self._trace.open and self._trace.guards._hint(self._extent) is not None
+        return repr(int(self)) if known else repr(self._extent)
+
+    def __format__(self, specification: str) -> str:
+        return format(int(self), specification) if specification else repr(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(int, name):
+            raise AttributeError(f"'int' object has no attribute {name!r}")
+        return getattr(int(self), name)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+    def __neg__(self) -> int:
+        return public(-self._extent, self._trace)
+
+    def __invert__(self) -> int:
+        return public(-self._extent - 1, self._trace)
+
+    def __abs__(self) -> int:
+        return public(larger(self._extent, -self._extent, self._trace.guards), self._trace)
+
+    def __pos__(self) -> SymInt:
+        return self
+
+    __trunc__ = __floor__ = __ceil__ = __pos__
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self if digits is None else round(int(self), digits)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __array_ufunc__(self, *args: Any, **kwargs: Any) -> Any:
+        return FUNCTIONS["ndarray.__array_ufunc__"](self, *args, **kwargs)
+
+    def __array_function__(self, *args: Any) -> Any:
+        return FUNCTIONS["ndarray.__array_function__"](self, *args)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(int(self), dtype)
+
+    __add__, __radd__ = _arithmetic("add", operator.add)
+    __sub__, __rsub__ = _arithmetic("subtract", operator.sub)
+    __mul__, __rmul__ = _arithmetic("multiply", operator.mul)
+    __floordiv__, __rfloordiv__ = _arithmetic("floor_divide", operator.floordiv)
+    __mod__, __rmod__ = _arithmetic("remainder", operator.mod)
+    __truediv__, __rtruediv__ = _arithmetic("divide", None)
+    __pow__, __rpow__ = _arithmetic("power", None)
+    __and__, __rand__ = _arithmetic("bitwise_and", None)
+    __or__, __ror__ = _arithmetic("bitwise_or", None)
+    __xor__, __rxor__ = _arithmetic("bitwise_xor", None)
+    __lshift__, __rlshift__ = _arithmetic("left_shift", None)
+    __rshift__, __rrshift__ = _arithmetic("right_shift", None)
+    __eq__, __ne__ = _comparison("equal", operator.eq), _comparison("not_equal", operator.ne)
+    __lt__, __le__ = _comparison("less", operator.lt), _comparison("less_equal", operator.le)
+    __gt__, __ge__ = _comparison("greater", operator.gt), _comparison("greater_equal", operator.ge)
+
+
+_ON_VALUES: dict[str, Callable[[int, int], Any]] = {
+    "power": operator.pow,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+}
+
+
+def _power(base: Extent, exponent: int) -> Extent:
+    return 1 if exponent == 0 else base * _power(base, exponent - 1)
+
+
+@implements("size.public")
+def public(extent: Extent, trace: Trace | None = None) -> int:
+    """An extent as users' code holds it: an int, or a `SymInt` that passes for one."""
+    if not isinstance(extent, Size):
+        return extent
+    trace = trace or CURRENT.get()
+    assert trace is not None
+    extent = trace.guards._simplify(extent)
+    if not isinstance(extent, Size):
+        return extent
+    if len(repr(extent)) > _LONGEST and trace.guards._hint(extent) is not None:
+        return fix(extent, trace)
+    return SymInt(extent, trace)  # type: ignore[return-value]
+
+
+def extent_of(number: Any) -> Extent:
+    """Anything that can be a size, as one. A traced integer becomes a size that comes from data."""
+    if type(number) is SymInt:
+        check_alive(number._trace)
+        return number._extent
+    if type(number) is Size:
+        return number
+    if type(number) is Array and number._value.trace is not None and number._value.varies:
+        if number.ndim or number.dtype.kind not in "iu":
+            raise DTypeError(f"only an integer scalar can be a size or an index, not {number._spec}")
+        value = apply(AsSize(), number._value if number.dtype == INT64 else apply(Cast(INT64), number._value))
+        return value.source.node.binds[0][0].size
+    try:
+        return int(operator.index(number))
+    except TypeError as error:
+        raise DTypeError(str(error)) from None
+
+
+def shape_of(shape: Any) -> tuple[Extent, ...]:
+    """One length or a sequence of them, as extents."""
+    is_sequence = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) > 0
+    return tuple([extent_of(length) for length in (shape if is_sequence else [shape])])
+
+
+def trace_in(*numbers: Any) -> Trace | None:
+    """The trace of the first `SymInt` or traced array, in tuples and lists too. For ops that have no operand."""
+    for number in numbers:
+        if type(number) is SymInt:
+            return number._trace
+        if type(number) is Array and number._storage.value.trace is not None:
+            return number._storage.value.trace
+        if isinstance(number, tuple | list) and (trace := trace_in(*number)):
+            return trace
+    return None
+
+
+def decide(relation: Relation | bool, trace: Trace | None) -> bool:
+    """Whether `relation` holds; guarded, unless it can be proved."""
+    if not isinstance(relation, Relation):
+        return relation
+    assert trace is not None
+    check_alive(trace)
+    verdict = trace.guards._decide(relation, "a comparison of sizes")
+    if verdict is None:
+        raise ShapeError(
+            f"whether {relation} depends on the sizes, and there are no examples to go by. "
+            f"Declare that axis as an int, or trace with example arrays.\n  at {user_site()}"
+        )
+    return verdict
+
+
+def holds(relation: Relation | bool, trace: Trace | None, reason: str = "") -> bool:
+    """As `decide`, for what is an error if false: with no examples to go by, it is required."""
+    if isinstance(relation, Relation):
+        assert trace is not None
+        if (verdict := trace.guards._decide(relation, reason)) is not None:
+            return verdict
+        trace.guards.require(relation, reason)
+        return True
+    return relation
+
+
+def fix(extent: Extent, trace: Trace | None) -> int:
+    """The value of `extent`, which the program is from now on good for alone."""
+    if not isinstance(extent, Size):
+        return extent
+    assert trace is not None
+    check_alive(trace)
+    if isinstance(simple := trace.guards._simplify(extent), int):
+        return simple
+    value = trace.guards._hint(extent)
+    if value is None:
+        raise ShapeError(
+            f"Python needs the value of the size {extent}, and there is none. "
+            f"Declare that axis as an int, or trace with example arrays.\n  at {user_site()}"
+        )
+    trace.guards.require(extent == value, "Python's use of a size")
+    return value
+
+
+def smaller(a: Extent, b: Extent, guards: Guards) -> Extent:
+    """The minimum, with no new guard."""
+    return a if guards._prove(a <= b) else b if guards._prove(b <= a) else minimum(a, b)
+
+
+def larger(a: Extent, b: Extent, guards: Guards) -> Extent:
+    return a if guards._prove(a >= b) else b if guards._prove(b >= a) else maximum(a, b)

@@ -1,0 +1,262 @@
+"""A trace in progress, and the immutable values that it records."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import TensorBackendError, UnsupportedError
+from tensorbackend.ops.creation import Constant
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import Op, name_of
+from tensorbackend.program.payload import symbols_in
+from tensorbackend.program.program import Node, frozen
+from tensorbackend.program.recorder import Recorder
+from tensorbackend.program.sites import Site, user_site
+from tensorbackend.program.sizes import Relation, Symbol
+from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.context import Context, current_context, to_host
+from tensorbackend.runtime.interpreter import run_node
+
+CURRENT: ContextVar[Trace | None] = ContextVar("tensorbackend.trace", default=None)
+
+
+class Value:
+    """One immutable array: a value of a trace, or, with no trace, eager data on a context."""
+
+    __slots__ = ("context", "data", "number", "position", "source", "spec", "trace", "varies")
+
+    def __init__(self, spec: Spec, trace: Trace | None, number: int, varies: bool, data: Any = None) -> None:
+        self.spec = spec
+        self.trace = trace
+        self.number = number
+        self.varies = varies
+        """False if it follows from constants alone, and so is the same on every call and at home on any device."""
+        self.data = data
+        """A backend's array: the eager data, or the example of an input."""
+        self.context: Context | None = None
+        self.source: _Source | None = None
+        self.position = 0
+
+
+class _Source:
+    """How to compute a node's example results, should Python look at them.
+
+    It lets go of its operands once it has run, so examples live only as long as the user's own arrays would.
+    """
+
+    __slots__ = ("node", "operands", "results")
+
+    def __init__(self, node: Node, operands: Sequence[Value]) -> None:
+        self.node, self.operands = node, operands
+        self.results: list[Any] | None = None
+
+
+class Trace:
+    """Records ops. Where the inputs have examples, it can also say what any value is for those."""
+
+    array_type: type | None = None
+    """What its arrays tell `isinstance` they are, when they stand in for a library's."""
+
+    def __init__(self, context: Context | None = None, parent: Trace | None = None) -> None:
+        self.context = context
+        """Where the examples are."""
+        self.parent = parent
+        self.names: set[str] = parent.names if parent else set()
+        self._counter: Iterator[int] = parent._counter if parent else itertools.count()
+        self.sizes: dict[Symbol, int] = parent.sizes if parent else {}
+        """Example values of symbols."""
+        self.guards: Guards = parent.guards if parent else Guards(self._example_size)
+        self.recorder = Recorder(self.guards, self.fresh_name)
+        self.open = True
+        self.began = user_site()
+        self.refusal: UnsupportedError | None = None
+        """Kept because the user's own `except` may swallow it."""
+        self.closure: dict[tuple[Trace, int], tuple[Value, Value]] = {}
+        """For each value of an enclosing trace that this one uses: that value, and the input that stands for it."""
+        self.doubts: list[tuple[list[Relation | bool], Sequence[Any], Site | None]] = []
+        """Relations that decided between a view and a copy, and the storages concerned. See `settle_doubts`."""
+        self.looked_at: list[Value] = []
+        """Floats that Python took as plain numbers. No derivative can follow them."""
+        self.memo: dict[Any, Value] = {}
+        self._snapshots: dict[int, tuple[np.ndarray, Value]] = {}
+        self._size_sources: dict[Symbol, _Source] = {}
+        self._unrun_checks: list[_Source] = []
+
+    @contextmanager
+    def active(self) -> Iterator[Trace]:
+        """Record every op in this thread, even those without a traced operand; on leaving, the trace is over."""
+        token = CURRENT.set(self)
+        try:
+            yield self
+        finally:
+            CURRENT.reset(token)
+            self.open = False
+
+    def fresh_name(self, prefix: str) -> str:
+        while (name := f"{prefix}{next(self._counter)}") in self.names:
+            pass
+        return name
+
+    def input(self, spec: Spec, example: Any = None) -> Value:
+        number = self.recorder.input(spec)
+        return Value(self.recorder.specs[number], self, number, True, example)
+
+    def example_input(self, example: Any, *, symbolic: bool = True) -> Value:
+        """An input like one of the context's arrays, with a new symbol for each axis if `symbolic`."""
+        assert self.context is not None
+        shape = [self.new_symbol(length).size if symbolic else length for length in example.shape]
+        return self.input(Spec(self.context._xp.dtype_of(example), shape), example)
+
+    def size_input(self, example: int) -> Symbol:
+        """An input that is a Python int."""
+        symbol = self.new_symbol(example, signed=True)
+        self.recorder.size_inputs.append((self.input(Spec("int64")).number, symbol))
+        return symbol
+
+    def new_symbol(self, example: int, *, signed: bool = False) -> Symbol:
+        symbol = Symbol(self.fresh_name("i" if signed else "n"), signed=signed)
+        self.sizes[symbol] = example
+        return symbol
+
+    def constant(self, array: np.ndarray) -> Value:
+        """A binding that holds `array` as it is now."""
+        snapshot = frozen(array)
+        spec = Spec(snapshot.dtype, snapshot.shape)
+        known = self._snapshots.get(key := hash((spec, snapshot.tobytes())))
+        if known is not None and known[1].spec == spec and known[0].tobytes() == snapshot.tobytes():
+            return known[1]
+        value = Value(spec, self, self.recorder.value(spec), False, snapshot)
+        self.recorder.constants.append(value.number)
+        self.recorder.bindings[value.number] = snapshot
+        self._snapshots[key] = snapshot, value
+        return value
+
+    def capture(self, array: Any) -> Value:
+        """A value for a backend's array that the traced code reached by itself."""
+        return self.adopt(self.parent.capture(array)) if self.parent else self.constant(to_host(array))
+
+    def adopt(self, value: Value) -> Value:
+        """`value` as one of this trace's."""
+        if value.trace is self and self.open:
+            return value
+        check_alive(value.trace)
+        check_alive(self)
+        if value.trace is None:
+            if value.varies or value.spec.shape:
+                return self.capture(value.data)
+            return self.record(Constant(to_host(value.data)[()]), ())
+        if self.parent is None:
+            raise TensorBackendError(
+                f"this value belongs to another builder or trace (begun at {value.trace.began}). "
+                f"A program can use only its own values.\n  at {user_site()}"
+            )
+        outer = self.parent.adopt(value)
+        if (key := (self.parent, outer.number)) not in self.closure:
+            self.closure[key] = outer, self.input(outer.spec)
+        return self.closure[key][1]
+
+    def record(self, op: Op, operands: Sequence[Value], *, merge: bool = True) -> Any:
+        """The value, or tuple of them, that `op` gives."""
+        operands = [value if value.trace is self else self.adopt(value) for value in operands]
+        check_alive(self)
+        position, several = self.recorder.record(op, tuple([value.number for value in operands]), merge=merge)
+        node = self.recorder.nodes[position]
+        varies = any(value.varies for value in operands) or bool(op.effects or symbols_in(op))
+        source = _Source(node, operands)
+        for symbol, _, _ in node.binds:
+            self._size_sources.setdefault(symbol, source)
+        if op._checks:
+            self._unrun_checks.append(source)
+        results = []
+        for index, number in enumerate(node.results):
+            results.append(value := Value(self.recorder.specs[number], self, number, varies))
+            value.source, value.position = source, index
+        return tuple(results) if several else results[0]
+
+    def example(self, value: Value) -> Any:
+        """What `value` is for the example inputs, computed by the interpreter. Nothing is guarded."""
+        if value.varies and self.context is not None and self.parent is None:
+            self.run_checks()  # Past a failed check, the data mean nothing.
+        if value.source is not None:
+            self._run(value.source)
+        return self._known(value)
+
+    def run_checks(self) -> None:
+        """Raise whatever the checks so far raise for the example inputs."""
+        checks, self._unrun_checks = self._unrun_checks[::-1], []
+        while checks:
+            self._run(checks.pop())
+
+    def settle_doubts(self) -> None:
+        """Guard a choice between a view and a copy only where a write, or the caller, could tell the two apart."""
+        for relations, storages, site in self.doubts:
+            if any(storage.written or storage.external is not None for storage in storages):
+                for relation in relations:
+                    self.guards._decide(relation, f"whether the reshape at {site} is a view")
+        self.doubts.clear()
+
+    def _run(self, goal: _Source) -> None:
+        context = self.context or current_context()
+        stack = [goal]
+        while stack:
+            source = stack[-1]
+            if source.results is not None:
+                stack.pop()
+                continue
+            needed = [value.source for value in source.operands if value.source is not None]
+            needed += [self._size_sources[s] for s in symbols_in(source.node.op) if s in self._size_sources]
+            if waiting := [other for other in needed if other.results is None]:
+                stack += waiting
+                continue
+            if source.node.op.effects:
+                raise refuse(f"Python looks at data that needs {name_of(source.node.op)}, which has effects")
+            if not symbols_in(source.node.op) <= self.sizes.keys():
+                raise refuse(_NO_DATA)
+            operands = [self._known(value) for value in source.operands]
+            with context._backend.on_device(context._device), np.errstate(all="ignore"):
+                source.results = run_node(source.node, self.recorder.specs, context._xp, operands, self.sizes)
+            source.operands = ()
+
+    def _known(self, value: Value) -> Any:
+        if value.source is not None and value.source.results is not None:
+            return value.source.results[value.position]
+        if value.data is None:
+            raise refuse(_NO_DATA)
+        return (self.context or current_context()).asarray(value.data)
+
+    def _example_size(self, symbol: Symbol) -> int | None:
+        if symbol not in self.sizes and symbol in self._size_sources and self.context is not None:
+            self.run_checks()
+            self._run(self._size_sources[symbol])
+        return self.sizes.get(symbol)
+
+
+_NO_DATA = (
+    "Python needs the value of a traced array, and there is none here: a spec has no data, and the body of a loop "
+    "runs many times. Use where, cond or while_loop, or trace with example arrays"
+)
+
+
+def check_alive(trace: Trace | None) -> None:
+    if trace is not None and not trace.open:
+        raise TensorBackendError(
+            f"this traced value has outlived its trace (begun at {trace.began}). Return it from the traced function "
+            f"instead of keeping it.\n  at {user_site()}"
+        )
+
+
+def refuse(what: str) -> UnsupportedError:
+    """The error for something that cannot be traced. `jit` answers it by running the function itself."""
+    site = user_site()
+    error = UnsupportedError(what + (f"\n  at {site}" if site else ""))
+    trace = CURRENT.get()
+    while trace is not None:
+        trace.refusal = trace.refusal or error
+        trace = trace.parent
+    return error

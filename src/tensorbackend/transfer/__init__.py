@@ -1,0 +1,1 @@
+"""Arrays and programs outside any backend: snapshots and files."""
