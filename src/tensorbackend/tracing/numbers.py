@@ -23,6 +23,8 @@ from tensorbackend.tracing.trace import check_alive
 from tensorbackend.tracing.ufuncs import reduced, store, ufunc, weak_type
 
 _DIVISIONS = ("divide", "floor_divide", "remainder", "divmod")
+_OWN_OPERATORS = {"power": "operator.power"}
+"""Operators that are not quite their ufunc."""
 
 
 @implements("operator")
@@ -32,14 +34,14 @@ def operate(name: str, *operands: Any) -> Any:
         return NotImplemented
     if all(weak_type(x) or type(x) is bool for x in operands):
         return _between_numbers(name, *operands)
-    return ufunc(name, *operands)
+    return ufunc(_OWN_OPERATORS.get(name, name), *operands)
 
 
 @implements("operator.in_place")
 def _operate_in_place(name: str, target: Array, other: Any) -> Any:
     if target._kind is not Kind.ARRAY or not _is_operand(other):
         return operate(name, target, other)
-    store(target, ufunc(name, target, other), name)
+    store(target, ufunc(_OWN_OPERATORS.get(name, name), target, other), name)
     return target
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorbackend.loops.scalars import Complex, Scalar
 from tensorbackend.ops.elementwise import complex_math
-from tensorbackend.ops.elementwise.base import Ufunc
+from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
 from tensorbackend.ops.elementwise.chain import chain
 from tensorbackend.ops.elementwise.conversions import Cast, MakeComplex
 from tensorbackend.ops.elementwise.scalar_math import is_signed
@@ -147,6 +147,31 @@ class Absolute(Ufunc):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (chain(xp, Cast(x.dtype)(cotangent), xp.conj(xp.sign(x))),)
+
+
+class AbsoluteSquare(Elementwise):
+    """`abs(x) ** 2`, to the bit. It is smooth at zero, which the chain rule through `abs` cannot see."""
+
+    family = "tensorbackend.absolute_square.v1"
+    kinds = "fc"
+
+    def result_dtype(self, *dtypes: DType) -> DType:
+        return real_of(dtypes[0])
+
+    def cost(self, *dtypes: DType) -> int:
+        return Absolute().cost(*dtypes) + 1
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.square(xp.abs(x))
+
+    def on_real(self, x: Scalar) -> Scalar:
+        return x * x
+
+    def on_complex(self, z: Complex) -> Scalar:
+        return self.on_real(complex_math.absolute(z))
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (chain(xp, Cast(x.dtype)(cotangent), xp.conj(x + x)),)
 
 
 class Sign(Ufunc):

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorbackend.errors import ArgumentError
 from tensorbackend.loops.scalars import Complex, Scalar
 from tensorbackend.ops.elementwise import complex_math
 from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
@@ -52,20 +51,29 @@ class Hypot(Ufunc):
         return chain(xp, cotangent, x / radius), chain(xp, cotangent, y / radius)
 
 
+@dataclass(frozen=True)
 class Power(Ufunc):
     """Integers and complex numbers go to the library, whose loops stop at each exponent's last bit."""
 
     family = "tensorbackend.power.v1"
     arity, kinds, standard, work = 2, "iufc", "pow", 60
+    one_exponent: bool = False
+    """The exponent is one number, repeated. NumPy then treats 2, -1 and 0.5 as the exact operations."""
 
     def evaluate(self, xp: Any, x: Any, y: Any) -> Any:
+        if self.one_exponent and y.size:
+            # NumPy knows a repeated number by its stride, which a plan's own copy would not have.
+            y = y[(0,) * y.ndim]
         if xp.dtype_of(y).kind == "i":
             # The namespace checks for negative exponents, but a plan may put that check off.
             y = xp.maximum(y, 0)
         return super().evaluate(xp, x, y)
 
     def on_real(self, x: Scalar, y: Scalar) -> Scalar:
-        return x.call("pow", y)
+        power = x.call("pow", y)
+        if not self.one_exponent:
+            return power
+        return y.eq(2).select(x * x, y.eq(-1).select(1 / x, y.eq(0.5).select(x.call("sqrt"), power)))
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, y: Any) -> tuple[Any, ...]:
         # x**0 does not change with x, nor 0**y with y, though the other factor is then infinite.
@@ -76,39 +84,35 @@ class Power(Ufunc):
 
 @dataclass(frozen=True)
 class IntegerPower(Elementwise):
-    """`x ** n` for a constant `n` other than 0. A kernel multiplies, yet is about as accurate as `pow`."""
+    """`x ** n` for a constant `n`. A kernel multiplies, yet is about as accurate as `pow`."""
 
     family = "tensorbackend.integer_power.v1"
     kinds = "iufc"
     n: int
 
-    def __post_init__(self) -> None:
-        if type(self.n) is not int or self.n == 0:
-            raise ArgumentError(f"the exponent must be an int other than 0, but got {self.n!r}")
-
     def takes(self, *dtypes: DType) -> bool:
-        # NumPy stops multiplying complex numbers at 100. Reals keep their accuracy well beyond.
-        return 0 < self.n <= np.iinfo(dtypes[0]).max if dtypes[0].kind in "iu" else abs(self.n) < 100
+        if type(self.n) is not int:
+            return False
+        # NumPy stops multiplying complex numbers at 100.
+        return 0 <= self.n <= np.iinfo(dtypes[0]).max if dtypes[0].kind in "iu" else abs(self.n) < 100
 
     def evaluate(self, xp: Any, x: Any) -> Any:
         return xp.pow(x, xp.from_host(np.asarray(self.n, xp.dtype_of(x))))
 
     def on_integer(self, x: Scalar) -> Scalar:
-        return _by_squaring(x, self.n, Scalar.__mul__)
+        return _by_squaring(x, self.n, Scalar.__mul__) if self.n else x.constant(1)
 
     def on_real(self, x: Scalar) -> Scalar:
-        base: _Pair = x, None
-        if self.n < 0:
-            # Inverting last would overflow on the way to a tiny result.
-            inverse = 1 / x
-            base = inverse, fma(-inverse, x, 1) * inverse
-        high, low = _by_squaring(base, abs(self.n), _multiply_pairs)
-        # Zeros, infinities and NaNs fail the comparison, and `high` is then what pow gives.
-        return high if low is None else (abs(low) < abs(high)).select(high + low, high)
+        if self.n == 0:
+            return x.constant(1)
+        # Inverting last would overflow on the way to a tiny result.
+        return _rounded(_by_squaring((x, None) if self.n > 0 else _inverse(x), abs(self.n), _multiply_pairs))
 
     def on_complex(self, z: Complex) -> Complex:
-        # NumPy's own order of products, which decides where infinities turn into NaN.
         one = Complex(z.real.constant(1), z.real.constant(0))
+        if self.n == 0:
+            return one
+        # NumPy's own order of products, which decides where infinities turn into NaN.
         power = _by_squaring(z, abs(self.n), _multiply_unfused, None if 0 < self.n <= 3 else one)
         of_zero = z.real.constant(0 if self.n > 0 else math.nan)
         return choose(is_zero(z), Complex(of_zero, of_zero), power if self.n > 0 else complex_math.divide(one, power))
@@ -117,7 +121,38 @@ class IntegerPower(Elementwise):
         return 5 * abs(self.n).bit_length() + 8 * (self.n < 0)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
-        return (chain(xp, cotangent, self.n * x ** (self.n - 1)),)
+        return (chain(xp, cotangent, self.n * x ** (self.n - 1)) if self.n else None,)
+
+
+@dataclass(frozen=True)
+class HalfIntegerPower(Elementwise):
+    """`x ** (n / 2)` for a constant odd `n` other than 1, as in `r2 ** -1.5`. A kernel takes a root and multiplies."""
+
+    family = "tensorbackend.half_integer_power.v1"
+    kinds = "f"
+    n: int
+
+    def takes(self, *dtypes: DType) -> bool:
+        return type(self.n) is int and self.n % 2 == 1 and self.n != 1 and abs(self.n) < 100
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        return xp.pow(x, self.n / 2)
+
+    def on_real(self, x: Scalar) -> Scalar:
+        # Unlike sqrt, pow ignores the signs of zero and of infinity.
+        x = x.eq(-math.inf).select(math.inf, x + 0)
+        root = x.call("sqrt")
+        if self.n > 0:
+            return _rounded(_multiply_pairs(_by_squaring((x, None), self.n // 2, _multiply_pairs), (root, None)))
+        high, low = _inverse(root)
+        low = fma(fma(root, root, -x) * high * high, high * 0.5, low)
+        return _rounded(_by_squaring((high, low), -self.n, _multiply_pairs))
+
+    def cost(self, *dtypes: DType) -> int:
+        return 8 + 5 * abs(self.n).bit_length() + 12 * (self.n < 0)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        return (chain(xp, cotangent, self.n / 2 * x ** (self.n / 2 - 1)),)
 
 
 def _by_squaring(base: T, n: int, multiply: Callable[[T, T], T], start: T | None = None) -> T:
@@ -129,6 +164,17 @@ def _by_squaring(base: T, n: int, multiply: Callable[[T, T], T], start: T | None
             total = base if total is None else multiply(total, base)
     assert total is not None
     return total
+
+
+def _inverse(x: Scalar) -> tuple[Scalar, Scalar]:
+    high = 1 / x
+    return high, fma(-high, x, 1) * high
+
+
+def _rounded(pair: _Pair) -> Scalar:
+    high, low = pair
+    # Zeros, infinities and NaNs fail the comparison, and `high` is then what pow gives.
+    return high if low is None else (abs(low) < abs(high)).select(high + low, high)
 
 
 def _multiply_pairs(x: _Pair, y: _Pair) -> _Pair:

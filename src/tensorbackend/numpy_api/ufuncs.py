@@ -1,0 +1,169 @@
+"""NumPy's ufuncs that are not simply a primitive. Each is composed so as to give NumPy's bits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import ArgumentError
+from tensorbackend.ops.checks import Require
+from tensorbackend.ops.elementwise.arithmetic import Absolute, AbsoluteSquare
+from tensorbackend.ops.elementwise.floats import BinaryExponent
+from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower, Power
+from tensorbackend.ops.reductions import Min
+from tensorbackend.program.dtypes import BOOL, DTYPES
+from tensorbackend.program.sizes import product
+from tensorbackend.tracing.apply import apply
+from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.convert import PYTHON_NUMBERS, cast, size_value
+from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, trace_for
+from tensorbackend.tracing.symint import SymInt, holds
+from tensorbackend.tracing.ufuncs import composed, elementwise, promoted, reduced, select, ufunc
+
+_NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
+
+
+@composed("positive")
+def positive(x: Any) -> Array:
+    return _as_result(copy(promoted(np.positive, x)[0]))
+
+
+@composed("fabs")
+def fabs(x: Any) -> Array:
+    return ufunc("absolute", *promoted(np.fabs, x))
+
+
+@composed("square")
+def square(x: Any) -> Array:
+    (x,) = promoted(np.square, x)
+    order = memory_order(x)
+    source = in_order(x, order).source
+    if x.dtype.kind == "f" and source is not None and source.node.op == Absolute() and source.operands:
+        return laid_out(apply(AbsoluteSquare(), *source.operands), order)
+    return ufunc("multiply", x, x)
+
+
+@composed("power")
+def power(base: Any, exponent: Any) -> Array:
+    x, y = promoted(np.power, base, exponent)
+    constant = _constant(exponent, y)
+    has_shortcuts = y.ndim == 0 and x.dtype.name in ("float32", "float64")
+    if constant is not None and (special := _constant_power(x, constant, has_shortcuts)) is not None:
+        return special
+    result = elementwise(Power(has_shortcuts), x, y, name="power")
+    if y.dtype.kind == "i":
+        _refuse_negative(exponent if constant is None else constant, y, result)
+    return result
+
+
+@composed("operator.power")
+def power_operator(base: Any, exponent: Any) -> Array:
+    """An array's `**` has shortcuts of its own, which show in dtypes, in rounding and at infinity."""
+    if type(base) is Array and base._kind is Kind.ARRAY:
+        exponent = int(exponent) if type(exponent) is SymInt and base.dtype == BOOL else exponent
+        if type(exponent) is int and exponent == 2:
+            return square(base)
+        if base.dtype.kind in "fc" and type(exponent) is int and exponent == -1:
+            return ufunc("reciprocal", base)
+        if base.dtype.kind in "fc" and type(exponent) is float and exponent == 0.5:
+            return ufunc("sqrt", base)
+    return power(base, exponent)
+
+
+@composed("float_power")
+def float_power(base: Any, exponent: Any) -> Array:
+    x, y = promoted(np.float_power, base, exponent)
+    return elementwise(Power(), x, y, name="float_power")
+
+
+@composed("divmod")
+def divide_with_remainder(x: Any, y: Any) -> tuple[Array, Array]:
+    operands = promoted(np.divmod, x, y)
+    return ufunc("floor_divide", *operands), ufunc("remainder", *operands)
+
+
+@composed("modf")
+def modf(x: Any) -> tuple[Array, Array]:
+    (x,) = promoted(np.modf, x)
+    whole = ufunc("trunc", x)
+    # The fraction has the sign of x even when it is zero, and only zero has a derivative there.
+    fraction = select(x == 0, x, ufunc("copysign", select(ufunc("isinf", x), 0, x - whole), x))
+    return _as_result(fraction), whole
+
+
+@composed("frexp")
+def frexp(x: Any) -> tuple[Array, Array]:
+    (x,) = promoted(np.frexp, x)
+    exponent = elementwise(BinaryExponent(), x)
+    return ufunc("ldexp", x, -exponent), exponent
+
+
+@composed("heaviside")
+def heaviside(x: Any, at_zero: Any) -> Array:
+    x, at_zero = promoted(np.heaviside, x, at_zero)
+    return _as_result(select(x == 0, at_zero, select(x < 0, 0, ufunc("sign", x))))
+
+
+@composed("deg2rad", "radians")
+def deg2rad(x: Any) -> Array:
+    return _times_ratio(*promoted(np.deg2rad, x), numerator=np.pi, denominator=180)
+
+
+@composed("rad2deg", "degrees")
+def rad2deg(x: Any) -> Array:
+    return _times_ratio(*promoted(np.rad2deg, x), numerator=180, denominator=np.pi)
+
+
+@composed("clip")
+def clip(x: Any, low: Any, high: Any) -> Array:
+    """The ufunc behind `np.clip`, which needs both bounds."""
+    x, low, high = promoted(np._core.umath.clip, x, low, high)  # type: ignore[attr-defined]
+    if low.ndim or high.ndim or x.dtype.name not in ("float32", "float64"):
+        return ufunc("minimum", ufunc("maximum", x, low), high)
+    # Between plain numbers NumPy keeps an x that ties with one, which shows in the sign of a zero.
+    return ufunc("minimum", high, ufunc("maximum", low, x))
+
+
+def _constant(given: Any, converted: Array) -> float | None:
+    """The real number that an operand is on every call, once converted; otherwise None."""
+    if type(given) not in PYTHON_NUMBERS and not issubclass(type(given), np.generic):
+        return None
+    number = np.array(given, converted.dtype).item()
+    return None if number.imag else number.real
+
+
+def _constant_power(x: Array, exponent: float, has_shortcuts: bool) -> Array | None:
+    """`x ** exponent` by something quicker than `pow`, where there is such a thing."""
+    if exponent == 2 and x.dtype.kind != "c":
+        return square(x)
+    if has_shortcuts and exponent in (-1, 0.5):
+        return ufunc("reciprocal" if exponent == -1 else "sqrt", x)
+    if exponent % 1 == 0 and IntegerPower(int(exponent)).takes(x.dtype):
+        return elementwise(IntegerPower(int(exponent)), x)
+    if exponent % 1 == 0.5 and x.dtype.kind == "f" and HalfIntegerPower(int(2 * exponent)).takes(x.dtype):
+        return elementwise(HalfIntegerPower(int(2 * exponent)), x)
+    return None
+
+
+def _refuse_negative(given: Any, exponent: Array, result: Array) -> None:
+    """Raise as NumPy does for an integer to a negative power, which is only if there is an element to compute."""
+    trace, count = trace_for(result), product(result._spec.shape)
+    if type(given) is int or type(given) is SymInt:
+        number = given._extent if type(given) is SymInt else given
+        if not holds(number >= 0, trace, "power") and not holds(count == 0, trace, "power"):
+            raise failure(ArgumentError(_NEGATIVE_POWER), "power", result, exponent)
+    else:
+        allowed = reduced(Min, exponent >= 0, range(exponent.ndim)) | (size_value(count, trace=trace) == 0)
+        apply(Require("value", _NEGATIVE_POWER), allowed._value)
+
+
+def _times_ratio(x: Array, *, numerator: float, denominator: float) -> Array:
+    # NumPy works out the ratio, and the product, in float32 for float16 too.
+    wide = np.promote_types(x.dtype, DTYPES["float32"])
+    return cast(cast(x, wide) * (wide.type(numerator) / wide.type(denominator)), x.dtype)
+
+
+def _as_result(x: Array) -> Array:
+    """A new array as a ufunc gives it: a scalar if it is 0-d."""
+    return x if x.ndim else Array(x._storage, kind=Kind.SCALAR)
