@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.loops.launch import Launch, Product
-from tensorbackend_numpy.blas import blas
 from tensorbackend_numpy.buffers import BufferPool
 from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
 from tensorbackend_numpy.native.driver import driver
-from tensorbackend_numpy.native.machine import LOCK, Processor
+from tensorbackend_numpy.native.machine import LOCK, Processor, host
 from tensorbackend_numpy.native.table import Header, Step, address_of, encode
 from tensorbackend_numpy.native.workers import Workers, default_threads
-from tensorbackend_numpy.products import product_steps
+from tensorbackend_numpy.products.steps import product_steps
 
 # A run may get kernels that suit its sizes better once it has had so many calls and taken so long.
 _PATIENCE_CALLS, _PATIENCE_NS = 10, 50_000_000
@@ -92,16 +91,14 @@ class _Run:
 
     def _encode(self) -> array[int]:
         steps: list[Step] = []
-        blas_threads = 0
         for item, kernel in self._work:
             if isinstance(item, Product):
-                steps += product_steps(item, blas())
-                blas_threads = blas().threads_address
+                steps += product_steps(item, host())
             elif kernel is not None:
                 steps += kernel.steps(item, self._on_build)
         # A call takes a microsecond however little it does.
         patience = max(_PATIENCE_CALLS, int(_PATIENCE_NS / (1000 + sum([step.nanoseconds for step in steps]))))
-        table = encode(steps, patience, self._workers.address, blas_threads)
+        table = encode(steps, patience, self._workers.address)
         self._kept += [table, *(step.keep for step in steps if step.keep is not None)]
         return table
 

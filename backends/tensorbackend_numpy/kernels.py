@@ -13,12 +13,13 @@ from math import prod
 
 from tensorbackend.loops.form import Kernel, Loop, walk
 from tensorbackend.loops.launch import Launch
-from tensorbackend_numpy.codegen.choice import best_walks, instruction_count, scatter_of
+from tensorbackend_numpy.codegen.choice import MOST_ROWS, best_walks, instruction_count, scatter_of
 from tensorbackend_numpy.codegen.emit import kernel_module
 from tensorbackend_numpy.codegen.nests import Schedule, rows_of
 from tensorbackend_numpy.codegen.unroll import Unrolled, unroll
 from tensorbackend_numpy.native.machine import LOCK, Code, Processor, host
 from tensorbackend_numpy.native.table import Step
+from tensorbackend_numpy.tiled import Tiled, can_tile, dense_accesses, transposes
 from tensorbackend_numpy.tiling import Tiler
 
 # The sizes of a launch with fewer instructions than this say little about those to come.
@@ -39,23 +40,28 @@ class Nested:
         kernel = kernel if unrolled is None else unrolled.kernel
         self.schedule = Schedule(kernel, best_walks(kernel, extents, processor))
         self._rows, self._processor, self._unrolled = rows_of(kernel), processor, unrolled
+        # Without tiles, a transpose misses the cache at every element.
+        self._penalty = 4 if can_tile(kernel) and transposes(kernel) else 1
 
     def cost(self, launch: Launch) -> float:
         """Roughly how many instructions it takes: infinitely many if it cannot run the launch."""
         if self._unrolled is not None and not self._unrolled.fits(launch):
             return float("inf")
-        return instruction_count(self._rows, self.schedule.walks, launch.extents, self._processor)
+        count = instruction_count(self._rows, self.schedule.walks, launch.extents, self._processor)
+        return count * self._penalty
 
     def bind(self, function: int) -> Callable[[Launch], list[Step]]:
         steps, unrolled = Tiler(self.schedule, function, self._processor).steps, self._unrolled
         return steps if unrolled is None else lambda launch: steps(unrolled.launch(launch))
 
 
-Variant = Nested
+Variant = Nested | Tiled
 
 
 def general_variant(kernel: Kernel, processor: Processor) -> Variant:
     """The variant for sizes that are not known."""
+    if can_tile(kernel) and (transposes(kernel) or len(kernel.rows) > MOST_ROWS):
+        return Tiled(kernel, dense_accesses(kernel), processor)
     return Nested(kernel, [_TYPICAL_EXTENT] * kernel.axis_count, processor)
 
 
@@ -67,6 +73,10 @@ def general_source(kernel: Kernel) -> str:
 def _variants_for(kernel: Kernel, launch: Launch, processor: Processor) -> list[Variant]:
     """The best variant that takes any sizes, and then one for these tiny extents if that is much better."""
     variants: list[Variant] = [Nested(kernel, launch.extents, processor)]
+    if can_tile(kernel):
+        variants = [
+            min(*variants, Tiled(kernel, dense_accesses(kernel, launch), processor), key=lambda x: x.cost(launch))
+        ]
     tiny = _tiny_extents(kernel, launch.extents)
     if tiny and scatter_of(kernel) is None:
         special = Nested(kernel, launch.extents, processor, unroll(kernel, tiny))

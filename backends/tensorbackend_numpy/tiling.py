@@ -13,7 +13,8 @@ from tensorbackend_numpy.codegen.totals import RUN, plane_count
 from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.machine import Processor
-from tensorbackend_numpy.native.table import PARALLEL_NS, POLL_NS, SCRATCH, Cut, Step
+from tensorbackend_numpy.native.table import PARALLEL_NS, POLL_NS, SCRATCH, Cut, Step, chunk_nanoseconds, chunk_tiles
+from tensorbackend_numpy.streaming import streamable
 
 _WHOLE, _SKIPPED = Phase(runs=True, joins=0, saves=False), Phase(runs=False, joins=0, saves=False)
 _VECTOR_INSTRUCTION_NS = 0.25
@@ -22,11 +23,6 @@ _FEW_TILES = 16
 _MOST_SAVED_TOTALS = 1 << 15
 # A reduction down the columns of a large array reads bands of so many rows and columns, which prefetch well.
 _BAND_ROWS, _BAND_COLUMNS = RUN, 1024
-
-
-def chunk_nanoseconds(nanoseconds: float) -> float:
-    """Enough chunks to keep many threads level, each long enough to hide the cost of claiming it."""
-    return min(max(nanoseconds / 128, PARALLEL_NS / 4), 250_000)
 
 
 class Tiler:
@@ -58,7 +54,7 @@ class Tiler:
                 return self._split_steps(launch)
         cuts = self._cuts(launch, self.rows, extents, blocks)
         step = self._step(launch, blocks, self._whole, [0] * len(self.loops), nanoseconds, cuts)
-        return [step._replace(chunk_tiles=_chunk_tiles(cuts, nanoseconds)) if cuts else step]
+        return [step._replace(chunk_tiles=chunk_tiles(cuts, nanoseconds)) if cuts else step]
 
     def _block(self, nest: Nest, blocks: list[int], points: float) -> None:
         """Shrink `blocks` along the axes of `nest`, outermost first, until a tile has about so many points."""
@@ -128,8 +124,16 @@ class Tiler:
         for window in launch.windows:
             numbers += window.strides
         numbers += launch.params
+        numbers.append(nanoseconds > PARALLEL_NS and self._streams(launch, blocks))
         numbers += phases
-        return Step(self.function, pointers, len(blocks), numbers, nanoseconds, cuts, 1, self.ordered)
+        step = Step(self.function, pointers, len(blocks), numbers, nanoseconds, cuts)
+        return step._replace(most_threads=1) if self.ordered else step
+
+    def _streams(self, launch: Launch, blocks: list[int]) -> bool:
+        """Only long runs, because a cache line that is shared with ordinary stores is slow."""
+        innermost = {walk.vector for walk in self.walks.values() if walk.order and walk.order[-1] == walk.vector}
+        axes = {self.kernel.accesses[index].contiguous for index in streamable(launch)}
+        return bool(axes) and all(axis is not None and axis in innermost and blocks[axis] >= 512 for axis in axes)
 
     def _split_steps(self, launch: Launch) -> list[Step]:
         """Each top loop in steps of its own, and then the rest of the rows."""
@@ -138,10 +142,6 @@ class Tiler:
             split.run_loop(loop)
         split.finish()
         return [step._replace(scratch_bytes=split.scratch_bytes) for step in split.steps]
-
-
-def _chunk_tiles(cuts: list[Cut], nanoseconds: float) -> int:
-    return max(int(chunk_nanoseconds(nanoseconds) / nanoseconds * prod([cut.tiles for cut in cuts])), 1)
 
 
 class _Split:
@@ -170,8 +170,8 @@ class _Split:
         rows = tiler._cuts(self.launch, tiler.rows, self.launch.extents, blocks)
         phases = [*(word for phase in self.phases for word in phase), *self.layout]
         step = tiler._step(self.launch, blocks, phases, self.saved, nanoseconds, inner + rows + parts)
-        chunk_tiles = prod([cut.tiles for cut in inner]) * _chunk_tiles(rows + parts, nanoseconds)
-        self.steps.append(step._replace(chunk_tiles=chunk_tiles))
+        tiles = prod([cut.tiles for cut in inner]) * chunk_tiles(rows + parts, nanoseconds)
+        self.steps.append(step._replace(chunk_tiles=tiles))
 
     def _add_rows(self, parts: list[Cut], joins: int) -> None:
         """A step that runs no loop."""

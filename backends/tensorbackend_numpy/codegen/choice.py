@@ -13,8 +13,8 @@ from tensorbackend_numpy.native.machine import Processor
 MOST_ROWS = 4
 """Rows that a kernel loops over. The driver walks the others."""
 
-# In instructions: moving one lane by itself, entering a loop, and combining the lanes of a reduction.
-_LANE, _ENTRY, _ACROSS = 2.0, 8.0, 20.0
+# In instructions: moving one lane by itself, entering a loop, combining the lanes of a reduction, and starting a tile.
+_LANE, _ENTRY, _ACROSS, _TILE = 2.0, 8.0, 20.0, 200.0
 
 
 def scatter_of(kernel: Kernel) -> Store | None:
@@ -37,7 +37,8 @@ def best_walks(kernel: Kernel, extents: Sequence[int], processor: Processor) -> 
 
 
 def instruction_count(rows: Nest, walks: Sequence[Walk], extents: Sequence[int], processor: Processor) -> float:
-    return _cost(rows, iter(walks), extents, processor, None)
+    tiles = prod(extents[axis] for axis in rows.axes if axis not in walks[0].order)
+    return tiles * (_TILE + _cost(rows, iter(walks), extents, processor, None))
 
 
 def _best(nest: Nest, extents: Sequence[int], processor: Processor) -> list[Walk]:
@@ -56,7 +57,7 @@ def _cost(nest: Nest, walks: Iterator[Walk], extents: Sequence[int], processor: 
     lanes = register_lanes(nest, processor)
     vector = vector if walk.vector is None else walk.vector
     # A part of a vector costs as much as a whole one, and a little more for its mask.
-    trips = {axis: float(extents[axis]) for axis in nest.axes}
+    trips = {axis: float(extents[axis]) for axis in walk.order}
     if walk.vector is not None:
         trips[walk.vector] = extents[walk.vector] // lanes + 1.25 * bool(extents[walk.vector] % lanes)
     points = prod(trips.values())

@@ -2,8 +2,8 @@
 
 Its `frame` holds a pointer for each access, one to saved totals for each top loop, and the tile's origin on each axis.
 Its `numbers` are, in order: each axis's extent; each axis's block, which is the most that a tile spans; each access's
-strides; the kernel's parameters; and, if it has loops, a `Phase` for each top loop, the bytes in a plane of saved
-totals, and the saved totals' stride along each row.
+strides; the kernel's parameters; whether stores stream past the cache; a `Phase` for each top loop; and, if totals are
+saved, the bytes in a plane of them and their stride along each row.
 """
 
 from __future__ import annotations
@@ -69,7 +69,8 @@ class _Writer:
         self.counts = [(extent - self.origins[axis]).at_most(next(words)) for axis, extent in enumerate(extents)]
         self.strides = [{axis: next(words) for axis in access.axes} for access in kernel.accesses]
         self.params = [next(words) for _ in range(kernel.param_count)]
-        self.phases = self.numbers.word(2 * kernel.axis_count + sum(map(len, self.strides)) + kernel.param_count)
+        self.streams = next(words).ne(0) if processor.is_x86 else None
+        self.phases = self.numbers.word(2 * kernel.axis_count + sum(map(len, self.strides)) + kernel.param_count + 1)
 
         # The point being written. `_at` changes these and puts them back.
         self.places = [Place(frame.pointer(index)) for index in range(len(kernel.accesses))]
@@ -79,6 +80,9 @@ class _Writer:
 
     def write(self) -> None:
         self._nest(self.rows, [])
+        if self.streams is not None:
+            with self.code.when(self.streams):
+                self.code.call("llvm.x86.sse.sfence")
 
     def _nest(self, nest: Nest, totals: list[Total]) -> None:
         walk = self.walks[nest]
@@ -208,7 +212,7 @@ class _Writer:
             assert access.parts == 1 or transfer.combine == "sum"
             old = memory.load(access, place, self.lanes, mask)
             parts = [arithmetic.combine(transfer.combine, access.dtype, *pair) for pair in zip(old, parts, strict=True)]
-        memory.store(access, place, self.lanes, mask, parts)
+        memory.store(access, place, self.lanes, mask, parts, self.streams)
 
     def _loop(self, nest: Nest, next_row: str | None) -> None:
         """`next_row` is given for a top loop, which has a `Phase`."""

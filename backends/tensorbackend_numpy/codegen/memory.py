@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorbackend.loops.form import Access
 from tensorbackend_numpy.codegen.arithmetic import BYTES, TYPES
-from tensorbackend_numpy.native.ir import Function, Value
+from tensorbackend_numpy.native.ir import BITS, Function, Value
 
 
 class Lanes(NamedTuple):
@@ -50,24 +50,29 @@ def load(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) 
     return [part.ne(0) for part in parts] if access.dtype == "bool" else parts
 
 
-def store(access: Access, place: Place, lanes: Lanes | None, mask: Value | None, parts: list[Value]) -> None:
+def store(
+    access: Access, place: Place, lanes: Lanes | None, mask: Value | None, parts: list[Value], streams: Value | None
+) -> None:
+    """`streams` says at run time whether whole vectors should bypass the cache."""
     code = place.base.code
     if access.dtype == "bool":
         parts = [part.convert("zext", "i8") for part in parts]
     if mask is not None and not mask.lanes:
         with code.when(mask):
-            _store(access, place, lanes, None, parts)
+            _store(access, place, lanes, None, parts, None)
     else:
-        _store(access, place, lanes, mask, parts)
+        _store(access, place, lanes, mask, parts, streams)
 
 
-def _store(access: Access, place: Place, lanes: Lanes | None, mask: Value | None, parts: list[Value]) -> None:
+def _store(
+    access: Access, place: Place, lanes: Lanes | None, mask: Value | None, parts: list[Value], streams: Value | None
+) -> None:
     if lanes is not None and place.adjacent and place.indices is None:
         whole = parts[0].spread(lanes.width)
         if access.parts == 2:
             order = [lane + part * lanes.width for lane in range(lanes.width) for part in range(2)]
             whole = whole.shuffle(order, parts[1].spread(lanes.width))
-        _store_adjacent(place.base, whole, _element_mask(access, lanes, mask))
+        _store_adjacent(place.base, whole, _element_mask(access, lanes, mask), streams)
         return
     if lanes is None or _is_uniform(place, mask):
         addresses = [place.base]
@@ -124,8 +129,15 @@ def _load_adjacent(address: Value, scalar: str, count: int, mask: Value | None) 
     return address.code.call(f"llvm.masked.load.{zeros.mangled}.p0", address, mask, zeros, returns=scalar, lanes=count)
 
 
-def _store_adjacent(address: Value, vector: Value, mask: Value | None) -> None:
-    if mask is None:
-        address.store(vector)
-    else:
-        address.code.call(f"llvm.masked.store.{vector.mangled}.p0", vector, address, mask)
+def _store_adjacent(address: Value, vector: Value, mask: Value | None, streams: Value | None) -> None:
+    code = address.code
+    if mask is not None:
+        code.call(f"llvm.masked.store.{vector.mangled}.p0", vector, address, mask)
+        return
+    done = code.name()
+    if streams is not None and vector.lanes * BITS[vector.scalar] >= 128:
+        with code.when(streams), code.when((address.convert("ptrtoint", "i64") & 15).eq(0)):
+            code.do(f"store {vector}, {address}, align 16, !nontemporal !{{i32 1}}")
+            code.jump(done)
+    address.store(vector)
+    code.place(done)

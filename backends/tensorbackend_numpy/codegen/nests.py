@@ -28,7 +28,7 @@ class Schedule(NamedTuple):
     walks: tuple[Walk, ...]
     """One for each nest, in the order of `Nest.all`."""
     tabled: frozenset[tuple[int, int]] = frozenset()
-    """The accesses and axes whose stride is replaced by the address of a table, with a byte offset for each position."""
+    """The accesses and axes whose stride is replaced by the address of a table, with an offset for each position."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,6 +39,6 @@ def vector_widths(nest: Nest, axis: int, schedule: Schedule, processor: Processo
         return 0, 2 * narrow
     calls = sum(isinstance(statement, Let) and statement.op in FUNCTIONS for statement in statements)
     if any(is_scattered(nest, transfer, axis) for transfer in nest.transfers):
-        return max(narrow, 8), narrow
+        return max(narrow, min(64 // nest.widest, 16)), narrow
     registers = 4 if calls <= 1 and len(statements) <= 300 else 2
     return min(registers * narrow, MOST_LANES), narrow

@@ -32,6 +32,7 @@ class Shared(IntEnum):
     JOB = 16  # Odd while a job is open; negative tells the workers to end.
     STEP = 17
     DATA = 18
+    TEAM = 19  # How many threads the job is for.
     ACTIVE = 32  # Workers inside the job.
     SEATS = 48  # One seat for each thread, the caller's first.
 
@@ -108,8 +109,8 @@ def _define_take_chunks(module: Module) -> None:
     """A thread does its own share first, so that it meets the same data in each step, and then helps the others."""
     with module.function("take_chunks", "ptr", "i64") as code:
         shared, own = code.arguments
-        threads = shared[Shared.THREADS]
-        with code.range(0, threads) as turn:
+        threads = shared[Shared.TEAM]
+        with code.when(own < threads), code.range(0, threads) as turn:
             seat = _seat(shared, (own + turn) % threads)
             with code.forever() as done:
                 chunk = _update(seat.word(Seat.NEXT), "add", 1)
@@ -139,12 +140,12 @@ def _define_work(module: Module, processor: Processor) -> None:
             code.jump_if(job < 0, dismissed)
             with code.when(job.ne(seen.get())):
                 seen.set(job)
-                spins.set(code.constant(0))
                 with code.when((job & 1).ne(0)):
                     # The caller closes the job and then waits for ACTIVE to be 0, so one of the two sees the other.
                     _update(shared.word(Shared.ACTIVE), "add", 1)
                     with code.when(_read(shared.word(Shared.JOB)).eq(job)):
                         code.call("take_chunks", shared, seat[Seat.INDEX])
+                        spins.set((seat[Seat.INDEX] < shared[Shared.TEAM]).select(code.constant(0), spins.get()))
                     _update(shared.word(Shared.ACTIVE), "sub", 1)
             _pause(code, processor)
             spins.set(spins.get() + 1)
@@ -170,14 +171,14 @@ def _define_share(module: Module, processor: Processor) -> None:
         shared, step, data, first, count = code.arguments
         with code.when(_update(shared.word(Shared.OWNED), "xchg", 1).ne(0)):
             code.give(code.constant(0, "i1"))
-        threads = shared[Shared.THREADS]
-        shared[Shared.STEP], shared[Shared.DATA] = step, data
+        threads = shared[Shared.THREADS].at_most(step[Record.THREADS])
+        shared[Shared.STEP], shared[Shared.DATA], shared[Shared.TEAM] = step, data, threads
         with code.range(0, threads) as index:
             seat = _seat(shared, index)
             seat[Seat.NEXT] = first + count * index // threads
             seat[Seat.STOP] = first + count * (index + 1) // threads
         _update(shared.word(Shared.JOB), "add", 1)
-        code.call("wake", shared, threads.at_most(count))
+        code.call("wake", shared, threads)
         code.call("take_chunks", shared, 0)
         _update(shared.word(Shared.JOB), "add", 1)
         spins = Variable(code.constant(0))
@@ -202,8 +203,10 @@ def _define_run_steps(module: Module) -> None:
             cursor.set(step.word(step[Record.LENGTH]))
             chunks, chunk_ns = step[Record.CHUNKS], step[Record.CHUNK_NS]
             batch, threads = Variable(chunks), Variable(code.constant(1))
-            with code.when(step[Record.PARALLEL].ne(0)):
-                threads.set(table.pointer(Header.WORKERS)[Shared.THREADS])
+            with code.when(step[Record.THREADS] > 1):
+                started = table.pointer(Header.WORKERS)[Shared.THREADS]
+                # There are none if a signal handler has just forked.
+                threads.set(started.eq(0).select(threads.get(), started.at_most(step[Record.THREADS])))
             with code.when(chunks > 1):
                 batch.set((code.constant(POLL_NS) // chunk_ns + 1) * threads.get())
             with code.range(0, chunks, batch.get()) as first:
@@ -236,7 +239,7 @@ def _define_entry(module: Module) -> None:
         null = code.constant(0, "ptr")
         table = _current_table(self)
         data = _data_pointers(table, arguments, argument_count)
-        data[0] = 0
+        data[0] = data[1] = 0
         with code.when(table[Header.SCRATCH_BYTES].ne(0)):
             data[0] = code.call("PyMem_RawMalloc", table[Header.SCRATCH_BYTES], returns="ptr")
             with code.when(data[0].eq(0)):
@@ -287,7 +290,7 @@ def _current_table(self: Value) -> Value:
 
 
 def _data_pointers(table: Value, arguments: Value, argument_count: Value) -> Value:
-    """The address of each array's first element, from index 1. Raises `TypeError` unless they are arrays."""
+    """The address of each array's first element, from index 2. Raises `TypeError` unless they are arrays."""
     code = table.code
 
     def refuse() -> None:
@@ -296,14 +299,14 @@ def _data_pointers(table: Value, arguments: Value, argument_count: Value) -> Val
 
     with code.when(argument_count < table[Header.ARGUMENTS]):
         refuse()
-    data = code.reserve_words(table[Header.BUFFERS] + 1)
+    data = code.reserve_words(table[Header.BUFFERS] + 2)
     with code.range(0, table[Header.BUFFERS]) as i:
         # An object's header ends with its type, and an array's data pointer comes right after it.
         fields = arguments.pointer(table[i + Header.END]) + object.__basicsize__
         kind, ndarray = fields.pointer(-1), _object(code, "ndarray")
         with code.when(kind.ne(ndarray)), code.when(code.call("PyType_IsSubtype", kind, ndarray, returns="i32").eq(0)):
             refuse()
-        data[i + 1] = fields[0]
+        data[i + 2] = fields[0]
     return data
 
 

@@ -15,6 +15,9 @@ from typing import NamedTuple
 SCRATCH = -1
 """The buffer that the driver allocates for one run."""
 
+ADDRESS = -2
+"""The buffer whose offsets are addresses."""
+
 PARALLEL_NS = 16_000
 """Shorter work gains less from other threads than it costs to hand over."""
 
@@ -44,8 +47,10 @@ class Step(NamedTuple):
     cuts: Sequence[Cut] = ()
     """The one that changes fastest comes first."""
     chunk_tiles: int = 1
-    ordered: bool = False
-    """Tiles must run one after another."""
+    most_threads: int = 1 << 20
+    """With 1, the tiles run in order."""
+    blas_threads: int = 0
+    """As `Header.BLAS`."""
     scratch_bytes: int = 0
     keep: object = None
     """What `numbers` points into."""
@@ -78,22 +83,32 @@ class Record(IntEnum):
     CHUNK_TILES = 6
     CHUNKS = 7
     CHUNK_NS = 8
-    PARALLEL = 9
+    THREADS = 9  # The most that are to work on it.
     END = 10
 
 
-def encode(steps: Sequence[Step], patience: int, workers: int, blas: int) -> array[int]:
-    slots = {SCRATCH: 0}
+def chunk_nanoseconds(nanoseconds: float) -> float:
+    """Enough chunks to keep many threads level, each long enough to hide the cost of claiming it."""
+    return min(max(nanoseconds / 128, PARALLEL_NS / 4), 250_000)
+
+
+def chunk_tiles(cuts: Sequence[Cut], nanoseconds: float) -> int:
+    return max(int(chunk_nanoseconds(nanoseconds) / nanoseconds * prod([cut.tiles for cut in cuts])), 1) if cuts else 1
+
+
+def encode(steps: Sequence[Step], patience: int, workers: int) -> array[int]:
+    slots = {SCRATCH: 0, ADDRESS: 1}
     records: list[int] = []
-    any_parallel = False
+    any_parallel, blas = False, 0
     for step in steps:
         tiles = prod([cut.tiles for cut in step.cuts])
         chunks = -(-tiles // step.chunk_tiles)
-        parallel = chunks > 1 and step.nanoseconds >= PARALLEL_NS and not step.ordered and workers != 0
-        any_parallel |= parallel
+        threads = min(chunks, int(2 * step.nanoseconds / PARALLEL_NS) or 1, step.most_threads) if workers else 1
+        any_parallel |= threads > 1
+        blas |= step.blas_threads
         start = len(records)
         records += (0, step.function, len(step.pointers), step.axis_count, len(step.cuts), tiles, step.chunk_tiles)
-        records += (chunks, min(int(step.nanoseconds / chunks) + 1, POLL_NS), parallel)
+        records += (chunks, min(int(step.nanoseconds / chunks) + 1, POLL_NS), threads)
         for buffer, offset in step.pointers:
             records += (slots.setdefault(buffer, len(slots)), offset)
         for cut in step.cuts:
@@ -103,7 +118,7 @@ def encode(steps: Sequence[Step], patience: int, workers: int, blas: int) -> arr
     nanoseconds = int(min(sum([step.nanoseconds for step in steps]), POLL_NS))
     scratch_bytes = max([step.scratch_bytes for step in steps], default=0)
     header = [0, patience, workers if any_parallel else 0, blas, nanoseconds, scratch_bytes]
-    return array("q", [*header, max(slots) + 1, len(slots) - 1, len(steps), *list(slots)[1:], *records])
+    return array("q", [*header, max(slots) + 1, len(slots) - 2, len(steps), *list(slots)[2:], *records])
 
 
 def address_of(words: array[int]) -> int:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbackend_numpy.native.driver import BlasThreads, function_address
-from tensorbackend_numpy.native.table import address_of
 
 _ROUTINES = [letter + name for letter in "sdcz" for name in ("gemm", "gemv")]
 
@@ -32,10 +31,6 @@ class Blas(NamedTuple):
     """The largest extent or stride that it takes."""
     threads: array[int] | None = None
     """A `BlasThreads`, if its threads can be held back. Otherwise they do the sharing out, and ours stay away."""
-
-    @property
-    def threads_address(self) -> int:
-        return 0 if self.threads is None else address_of(self.threads)
 
 
 def numpy_blas() -> Blas | None:

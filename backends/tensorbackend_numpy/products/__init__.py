@@ -1,0 +1,1 @@
+"""Matrix products, which the driver runs between kernels."""

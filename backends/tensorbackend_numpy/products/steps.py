@@ -1,0 +1,190 @@
+"""Cut a product into tiles, which our threads each give to a single-threaded routine.
+
+The tiles depend on the sizes and the machine, not on the number of threads, so neither does the result.
+"""
+
+from __future__ import annotations
+
+import os
+from array import array
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from tensorbackend.errors import UnsupportedError
+from tensorbackend.loops.launch import Product, Window
+from tensorbackend_numpy.native.machine import Processor
+from tensorbackend_numpy.native.table import (
+    ADDRESS,
+    PARALLEL_NS,
+    SCRATCH,
+    Cut,
+    Step,
+    address_of,
+    chunk_nanoseconds,
+    chunk_tiles,
+)
+from tensorbackend_numpy.products.blas import blas
+from tensorbackend_numpy.products.routines import DIRECT_DEPTH, Axis, blas_callers, direct
+
+# BLAS's letter, the real type, and the bytes in an element.
+_DTYPES = {
+    "float32": ("s", "float32", 4),
+    "float64": ("d", "float64", 8),
+    "complex64": ("c", "float32", 8),
+    "complex128": ("z", "float64", 16),
+}
+# OpenBLAS has work space for only so many callers at once.
+_BLAS_THREADS = 64
+_CORES = min(os.cpu_count() or 1, _BLAS_THREADS)
+_LONGEST_TILE_NS = 200_000_000
+# BLAS copies both operands of every tile, which smaller tiles than this do not repay.
+_LEAST_BLOCK = 48
+_MOST_PARTIAL_BYTES = 4 << 20
+
+
+def product_steps(product: Product, processor: Processor) -> list[Step]:
+    """The routines of a dtype are built on its first product, whichever that needs, so that no new size waits."""
+    _, real, size = _DTYPES[product.dtype]
+    callers, direct_function = blas_callers(processor).addresses, direct(real, processor).addresses["direct"]
+    if product.dtype == real and _suits_direct(product):
+        return [_direct_step(product, size, direct_function)]
+    if product.n == 1:
+        product = _transposed(product)
+    function = callers["gemv" if product.m == 1 else "gemm"]
+    blocks = _blas_blocks(product, size)
+    if blocks[Axis.K] == product.k:
+        return [_blas_step(product, blocks, function, 0)]
+
+    # The parts of a long sum go to the scratch buffer, and a row of ones adds them up.
+    out_bytes, parts = prod(product.batch) * product.m * product.n * size, -(-product.k // blocks[Axis.K])
+    step = _blas_step(product._replace(out=product.out._replace(buffer=SCRATCH, offset=0)), blocks, function, out_bytes)
+    real_size = _DTYPES[real][2]
+    ones, partials = Window(ADDRESS, address_of(_one(real)), (0, 0)), Window(SCRATCH, 0, (out_bytes, real_size))
+    total = Product(real, (), 1, out_bytes // real_size, parts, ones, partials, product.out)
+    return [step._replace(scratch_bytes=parts * out_bytes), _direct_step(total, real_size, direct_function)]
+
+
+@cache
+def _one(dtype: str) -> array[int]:
+    return array("q", np.ones(1, dtype).tobytes().ljust(16, b"\0"))
+
+
+def _transposed(product: Product) -> Product:
+    """The same product of a matrix and a column, as one of a row and a matrix."""
+    left, right = (
+        window._replace(strides=(*window.strides[:-2], window.strides[-1], window.strides[-2]))
+        for window in (product.right, product.left)
+    )
+    return product._replace(m=product.n, n=product.m, left=left, right=right)
+
+
+def _nanoseconds(product: Product, size: int, call_ns: float) -> float:
+    m, n, k = product.m, product.n, product.k
+    arithmetic = m * n * k * size / 160 * (2 if product.dtype[0] == "c" else 1)
+    return prod(product.batch) * (call_ns + arithmetic + (m * k + k * n + m * n) * size / 40)
+
+
+def _suits_direct(product: Product) -> bool:
+    m, n, k = product.m, product.n, product.k
+    if k > DIRECT_DEPTH:
+        return False
+    if m == 1 or n == 1:
+        return m * n * k <= 512 or k <= 4
+    return min(m, n, k) <= 32 or m * n * k <= 100**3
+
+
+def _cuts(product: Product, size: int, blocks: list[int], part_bytes: int) -> list[Cut]:
+    (*_, left_m, left_k), (*_, right_k, right_n) = product.left.strides, product.right.strides
+    dimensions = [
+        (Axis.N, product.n, (0, right_n, size)),
+        (Axis.M, product.m, (left_m, 0, product.n * size)),
+    ]
+    cuts = [
+        Cut(-(-extent // blocks[axis]), axis, blocks[axis], [blocks[axis] * stride for stride in strides])
+        for axis, extent, strides in dimensions
+    ]
+    depth = blocks[Axis.K]
+    cuts.append(Cut(-(-product.k // depth), Axis.K, depth, [depth * left_k, depth * right_k, part_bytes]))
+    for index in reversed(range(len(product.batch))):
+        is_last = index == len(product.batch) - 1
+        block = blocks[Axis.BATCH] if is_last else 1
+        steps = [block * window.strides[index] for window in (product.left, product.right, product.out)]
+        cuts.append(Cut(-(-product.batch[index] // block), Axis.BATCH, block if is_last else 0, steps))
+    return [cut for cut in cuts if cut.tiles > 1]
+
+
+def _step(product: Product, function: int, blocks: list[int], rest: list[int], ns: float, cuts: list[Cut]) -> Step:
+    pointers = [product.left[:2], product.right[:2], product.out[:2]]
+    numbers = [product.m, product.n, product.k, product.batch[-1] if product.batch else 1, *blocks, *rest]
+    return Step(function, pointers, len(Axis), numbers, ns, cuts, chunk_tiles(cuts, ns))
+
+
+def _direct_step(product: Product, size: int, function: int) -> Step:
+    nanoseconds = _nanoseconds(product, size, 15)
+    m, n, k = product.m, product.n, product.k
+    blocks = [m, n, k, product.batch[-1] if product.batch else 1]
+    if nanoseconds >= PARALLEL_NS:
+        share = chunk_nanoseconds(nanoseconds) / nanoseconds * prod(product.batch)
+        blocks[Axis.BATCH] = min(max(int(share), 1), blocks[Axis.BATCH])
+        # Each panel reads the tile's rows of the left operand and writes to its rows of the result. Keep both cached.
+        blocks[Axis.M] = min(m, max(32 if n > 64 else 64, 16384 // (size * (k + n))) // 4 * 4)
+        blocks[Axis.N] = min(n, max(int(share * m / blocks[Axis.M] * n) // 32 * 32, 64))
+    left, right, out = product.left.strides, product.right.strides, product.out.strides
+    rest = [*(0, *left)[-3:], *(0, *right)[-3:], out[-3] if product.batch else 0]
+    return _step(product, function, blocks, rest, nanoseconds, _cuts(product, size, blocks, 0))
+
+
+def _blas_blocks(product: Product, size: int) -> list[int]:
+    """Halve the longest side of a tile until there is one for each core and none delays Ctrl-C for long."""
+    m, n, k = product.m, product.n, product.k
+    tiles, nanoseconds = prod(product.batch), _nanoseconds(product, size, 200)
+    if blas().threads is None:
+        cores, nanoseconds = 1, nanoseconds / _CORES
+    else:
+        cores = _CORES
+    blocks, partial_bytes = [m, n, k, 1], tiles * m * n * size
+
+    def is_too_coarse() -> bool:
+        is_uneven = tiles % cores != 0 and tiles < 6 * cores
+        return nanoseconds / tiles > (PARALLEL_NS * 1.5 if is_uneven else _LONGEST_TILE_NS)
+
+    while is_too_coarse():
+        axis = Axis.M if blocks[Axis.M] >= blocks[Axis.N] else Axis.N
+        is_deep = blocks[Axis.K] >= max(8 * blocks[axis], 512)
+        if is_deep and 2 * partial_bytes <= _MOST_PARTIAL_BYTES and blocks[Axis.K] * DIRECT_DEPTH >= 2 * k:
+            axis, partial_bytes = Axis.K, 2 * partial_bytes
+        elif blocks[axis] < 2 * _LEAST_BLOCK:
+            break
+        blocks[axis] = -(-blocks[axis] // 8) * 4
+        tiles *= 2
+    return blocks
+
+
+def _layout(window: Window, rows: int, columns: int, size: int) -> tuple[int, int]:
+    """Whether BLAS is to transpose the matrix, and the elements between its rows, or columns if so."""
+    down, across = window.strides[-2:]
+    if (rows == 1 or down == size) and (columns == 1 or across >= rows * size):
+        return ord("T"), rows if columns == 1 else across // size
+    assert columns == 1 or across == size, (window, rows, columns)
+    return ord("N"), columns if rows == 1 else down // size
+
+
+def _blas_step(product: Product, blocks: list[int], function: int, part_bytes: int) -> Step:
+    library, (letter, _, size) = blas(), _DTYPES[product.dtype]
+    left = _layout(product.left, product.m, product.k, size)
+    right = _layout(product.right, product.k, product.n, size)
+    if max(*blocks, product.n, left[1], right[1]) > library.largest:
+        raise UnsupportedError(
+            f"this BLAS takes sizes and strides up to {library.largest}, too few for a product of {product.m} by "
+            f"{product.k} by {product.n}. Install a NumPy with 64-bit BLAS, such as its own wheels.",
+            phase="run",
+        )
+    routine = library.routines[letter + ("gemv" if product.m == 1 else "gemm")]
+    rest = [routine, *left, *right, *_one(product.dtype), 0, 0, 1]
+    cuts = _cuts(product, size, blocks, part_bytes)
+    step = _step(product, function, blocks, rest, _nanoseconds(product, size, 200), cuts)
+    if library.threads is None:
+        return step._replace(most_threads=1)
+    return step._replace(most_threads=_BLAS_THREADS, blas_threads=address_of(library.threads))

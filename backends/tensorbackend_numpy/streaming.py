@@ -1,0 +1,31 @@
+"""When stores should go straight to memory. That saves reading each line first, but leaves nothing in the cache."""
+
+from __future__ import annotations
+
+from math import prod
+
+from tensorbackend.loops.form import Load, Store, walk
+from tensorbackend.loops.launch import Launch
+from tensorbackend_numpy.codegen.memory import element_bytes
+
+CACHE_LINE = 64
+
+# Smaller results are likely to be in the last-level cache still when they are read. Scattered writes gain much more.
+_LEAST_BYTES, _LEAST_SCATTERED_BYTES = 24 << 20, 6 << 20
+
+
+def streamable(launch: Launch, scattered: bool = False) -> list[int]:
+    """The accesses that the launch stores to, if all are large and none is also read. Otherwise none."""
+    least = _LEAST_SCATTERED_BYTES if scattered else _LEAST_BYTES
+    kernel, windows = launch.kernel, launch.windows
+    if prod(launch.extents) * 16 < least:
+        return []
+    statements = list(walk(kernel.body))
+    read = {windows[statement.access].buffer for statement in statements if isinstance(statement, Load)}
+    stores = [s.access for s in statements if isinstance(s, Store) and kernel.accesses[s.access].contiguous is not None]
+    for index in stores:
+        access = kernel.accesses[index]
+        size = element_bytes(access) * prod([launch.extents[axis] for axis in access.axes])
+        if size * len(stores) < least or windows[index].buffer in read:
+            return []
+    return stores

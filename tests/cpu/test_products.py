@@ -1,0 +1,81 @@
+"""Matrix products, by every route, against `np.matmul`."""
+
+import itertools
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+from cpu.arrays import fenced, random
+from tensorbackend.loops.launch import Product, Window
+from tensorbackend_numpy.engine import NumpyEngine
+from tensorbackend_numpy.products import blas, steps
+
+# The batch, then m, n and k.
+SIZES = [
+    *(((), m, n, k) for m, n, k in itertools.product([1, 5], [1, 7, 31], [1, 6])),
+    ((), 150, 130, 300),
+    ((), 3001, 3, 5),
+    ((), 2, 3001, 9),
+    ((), 1, 700, 300),
+    ((), 700, 1, 300),
+    ((), 1, 1, 90_001),
+    ((), 9, 11, 9_001),
+    ((2001,), 2, 3, 2),
+    ((3, 2), 5, 9, 400),
+    ((3,), 4, 1, 30_001),
+]
+
+
+def multiplied(engine, left, right):
+    *batch, m, k = left.shape
+    out = fenced((*batch, m, right.shape[-1]), left.dtype)
+    windows = [Window(index, 0, array.strides) for index, array in enumerate([left, right, out])]
+    product = Product(left.dtype.name, tuple(batch), m, right.shape[-1], k, *windows)
+    engine.prepare([product], lambda: None)(left, right, out)
+    return out
+
+
+def matrices(batch, rows, columns, dtype, layout):
+    if layout == "transposed":
+        return random((*batch, columns, rows), dtype).mT
+    if layout == "padded and shared":
+        return np.broadcast_to(random((rows, columns + 3), dtype, 1)[:, 3:], (*batch, rows, columns))
+    return random((*batch, rows, columns), dtype, 2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize(
+    "layouts", list(itertools.product(["plain", "transposed", "padded and shared"], repeat=2))[1:], ids=str
+)
+def test_products_agree_with_numpy(engine, dtype, layouts):
+    for batch, m, n, k in SIZES:
+        left, right = matrices(batch, m, k, dtype, layouts[0]), matrices(batch, k, n, dtype, layouts[1])
+        np.testing.assert_array_equal(multiplied(engine, left, right), left @ right, err_msg=str((batch, m, n, k)))
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 5, 4), (1, 300, 300), (300, 1, 300), (120, 130, 300), (3, 3, 40_000)])
+@np.errstate(invalid="ignore")
+def test_zero_times_infinity_is_nan(engine, m, n, k):
+    left, right = np.zeros((m, k)), np.zeros((k, n))
+    left[0, 1], right[2, -1] = np.inf, np.nan
+    np.testing.assert_array_equal(multiplied(engine, left, right), np.einsum("ik,kj", left, right))
+
+
+def test_bits_do_not_depend_on_threads():
+    left, right = np.random.default_rng(0).standard_normal((2, 301, 301))
+    assert len({multiplied(NumpyEngine(threads), left, right).tobytes() for threads in (1, 2, 3)}) == 1
+
+
+def test_blas_gets_its_threads_back(engine):
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threadpoolctl.threadpool_info()
+        multiplied(engine, np.ones((300, 300)), np.ones((300, 300)))
+        assert threadpoolctl.threadpool_info() == before
+
+
+def test_scipys_blas_serves_where_numpys_cannot_be_reached(engine, monkeypatch):
+    monkeypatch.setattr(steps, "blas", blas.scipy_blas)
+    for batch, m, n, k in SIZES:
+        left, right = matrices(batch, m, k, "complex128", "transposed"), matrices(batch, k, n, "complex128", "plain")
+        np.testing.assert_array_equal(multiplied(engine, left, right), left @ right)
