@@ -135,7 +135,7 @@ class Tiled:
         kernel, extents = self._kernel, launch.extents
         strides = [_strides(launch, index) for index in range(len(kernel.accesses))]
         guide = max((strides[index] for index in self._gathered), key=len, default={})
-        order = sorted(reversed(kernel.rows), key=lambda axis: abs(guide.get(axis, 0)) or 1 << 63)
+        order = sorted(kernel.rows[::-1], key=lambda axis: abs(guide.get(axis, 0)) or 1 << 63)
         across = _across(launch, self._dense, _ACROSS_POINTS, self._width)
         down = _down(launch, across, order)
         if across.points * down.points < _TILE_POINTS:

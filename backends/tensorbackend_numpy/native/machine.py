@@ -80,12 +80,6 @@ def _target_machine(processor: Processor, optimise: bool) -> Any:
 
 
 @cache
-def _pass_builder(processor: Processor) -> Any:
-    llvm = _llvm()
-    return llvm.create_pass_builder(_target_machine(processor, True), llvm.create_pipeline_tuning_options(1))
-
-
-@cache
 def _linker() -> Any:
     # JITLink keeps an object's code and constants together, which the small code model relies on.
     return _llvm().create_lljit_compiler(use_jit_link=True)
@@ -100,13 +94,23 @@ def compile_object(source: str, processor: Processor, optimise: bool = True) -> 
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             module.triple, module.data_layout = processor.triple, str(machine.target_data)
             module.verify()
-            with llvm.create_new_module_pass_manager() as passes:
-                passes.add_always_inliner_pass()
-                passes.add_sroa_pass()
-                passes.add_simplify_cfg_pass()
-                passes.add_dead_code_elimination_pass()
-                passes.run(module, _pass_builder(processor))
+            _simplify(module, machine)
             return bytes(machine.emit_object(module))
+
+
+def _simplify(module: Any, machine: Any) -> None:
+    llvm = _llvm()
+    # A builder serves once: a run leaves it with pointers into that run's stack.
+    with (
+        llvm.create_pipeline_tuning_options(1) as options,
+        llvm.create_pass_builder(machine, options) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.run(module, builder)
 
 
 class Code:
