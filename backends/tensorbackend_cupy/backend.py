@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from tensorbackend.errors import ArgumentError
 from tensorbackend.loops.form import Kernel
 from tensorbackend.runtime.backend import Backend, Engine
 from tensorbackend_cupy.library import Library
+
+if TYPE_CHECKING:
+    from tensorbackend_cupy.routines import Routines
 
 
 class CupyBackend(Backend):
@@ -26,8 +30,16 @@ class CupyBackend(Backend):
 
     @cached_property
     def namespace(self) -> Any:
+        from tensorbackend_cupy.namespace import make_namespace
+
         self.check()
-        return self._library.module("array_api_compat.cupy:")
+        return make_namespace(self._library, self._routines.ufuncs)
+
+    @cached_property
+    def _routines(self) -> Routines:
+        from tensorbackend_cupy.routines import Routines
+
+        return Routines(self._library)
 
     def owns(self, array: object) -> bool:
         # No CuPy array exists before its class does; another thread may be halfway through the import.
@@ -35,10 +47,7 @@ class CupyBackend(Backend):
 
     def from_host(self, array: np.ndarray, device: Any) -> Any:
         with self.on_device(device):
-            if array.ndim == 0:
-                # CuPy sends a 0-d array as a number, which need not keep every bit.
-                return self._library.cupy.asarray(array.reshape(1)).reshape(())
-            return self._library.cupy.asarray(array)
+            return self._library.upload(array)
 
     def to_host(self, array: Any) -> np.ndarray:
         return array.get(order="A")
@@ -65,6 +74,10 @@ class CupyBackend(Backend):
 
     def on_device(self, device: Any) -> AbstractContextManager[Any]:
         return self._library.cupy.cuda.Device(device)
+
+    def call(self, function: Callable[..., Any], device: Any, *arrays: Any, **options: Any) -> Any:
+        result = self._routines.call(function, *arrays, **options)
+        return super().call(function, device, *arrays, **options) if result is NotImplemented else result
 
     def _engine(self, threads: int | None, device: Any) -> Engine:
         from tensorbackend_cupy.engine import CudaEngine

@@ -6,6 +6,8 @@ import pkgutil
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tensorbackend.errors import BackendUnavailableError
 
 INSTALL = 'pip install "tensorbackend[cuda13]" (or "tensorbackend[cuda12]" if nvidia-smi shows CUDA 12)'
@@ -38,6 +40,13 @@ class Library:
     @cached_property
     def nvrtc(self) -> Any:
         return self.module("cupy.cuda:nvrtc")
+
+    def upload(self, array: np.ndarray) -> Any:
+        """The same bits on the current device."""
+        if array.ndim == 0:
+            # CuPy sends a 0-d array as a number, and any zero as +0.0.
+            return self.cupy.asarray(array.reshape(1)).reshape(())
+        return self.cupy.asarray(array)
 
     @cached_property
     def device_count(self) -> int:

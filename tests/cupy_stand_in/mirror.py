@@ -148,6 +148,8 @@ def _mirrored(path, real, host):
         with np.errstate(all="ignore"):
             return wrap(host(*unwrap(arguments), **unwrap(keywords)))
 
+    if isinstance(real, cupy.ufunc):
+        function.types = real.types
     return function
 
 

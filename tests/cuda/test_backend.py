@@ -1,0 +1,161 @@
+"""The backend around the kernels: what it says without CuPy or a GPU, transfers, and corrections to CuPy."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import cupy
+import numpy as np
+import pytest
+import scipy.special
+
+import tensorbackend as tb
+from cupy_stand_in.mirror import wrap
+from tensorbackend.ops import indexing
+from tensorbackend.ops.elementwise.special import special_function
+from tensorbackend_cupy import CupyBackend, nvrtc
+from tensorbackend_cupy.ufuncs import AGREEING_KINDS
+
+WITHOUT_CUPY = """
+import sys
+sys.modules["cupy"] = None
+import tensorbackend as tb
+from tensorbackend.loops.form import Access, Kernel, Load, Store
+from tensorbackend_cupy import CupyBackend
+
+backend = CupyBackend()
+assert not backend.owns([1]) and "cupy" not in tb.available_backends()
+kernel = Kernel(1, (0,), (Access("int8", 1, (0,)),) * 2, 0, (Load((0,), 0), Store(1, (0,))))
+assert "__global__" in backend._kernel_source(kernel)
+tb.Context("cupy")
+"""
+
+
+def test_without_cupy_it_writes_kernels_and_says_what_to_install():
+    done = subprocess.run([sys.executable, "-c", WITHOUT_CUPY], capture_output=True, text=True)
+    assert "BackendUnavailableError: the cupy backend needs CuPy" in done.stderr
+    assert 'pip install "tensorbackend[cuda13]"' in done.stderr
+
+
+@pytest.mark.parametrize(("status", "message"), [(35, "update the driver"), (100, "CUDA_VISIBLE"), (999, "nvidia-smi")])
+def test_without_a_gpu_it_says_what_is_missing(monkeypatch, status, message):
+    def count():
+        raise cupy.cuda.runtime.CUDARuntimeError(status)
+
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", count)
+    with pytest.raises(tb.BackendUnavailableError, match=message):
+        CupyBackend().check()
+
+
+@pytest.mark.parametrize("device", [1, -1, True, "cuda", 0.0])
+def test_a_device_must_exist(backend, device):
+    with pytest.raises(ValueError, match="a number from 0 to 0"):
+        tb.Context("cupy", device=device)
+
+
+def real_array(shape, device=0):
+    """A true `cupy.ndarray`, over memory that is never touched."""
+    memory = cupy.cuda.UnownedMemory(4096, 1 << 20, None, device)
+    return cupy.ndarray(shape, np.float32, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def test_real_arrays_are_viewed_without_a_copy():
+    backend, x = CupyBackend(), real_array((4, 6), device=3)
+    view = backend._engine(None, 3).view(x, np.dtype("complex64"), 88, (2, 3), (-24, -8))
+    assert backend.owns(view) and backend.device_of(view) == 3 and view.data.mem is x.data.mem
+    assert (view.data.ptr, view.shape, view.strides, view.dtype) == (4096 + 88, (2, 3), (-24, -8), np.complex64)
+
+
+def test_arrays_on_two_devices_are_refused():
+    program = tb.trace(lambda x, y: x + y, *[tb.Spec("float32", ("n",))] * 2)
+    with pytest.raises(TypeError, match="cupy device 0 and cupy device 1"):
+        tb.compile(program)(real_array((4,), device=0), real_array((4,), device=1))
+
+
+@pytest.mark.parametrize(
+    ("capability", "expected"), [(80, "sm_80"), (90, "sm_90"), (86, "compute_80"), (130, "compute_90")]
+)
+def test_the_architecture_is_the_devices_or_else_the_nearest_older(capability, expected):
+    library = SimpleNamespace(nvrtc=SimpleNamespace(getSupportedArchs=lambda: (80, 90)))
+    assert nvrtc.architecture(library, capability) == expected
+
+
+def test_a_gpu_too_old_for_nvrtc_is_told_so(backend):
+    with pytest.raises(tb.BackendUnavailableError, match=r"8\.0 and up, but the GPU has 7\.0"):
+        nvrtc.architecture(backend.gpu, 70)
+
+
+def test_a_lone_negative_zero_arrives_whole(backend):
+    assert np.signbit(backend.to_host(backend.from_host(np.array(-0.0), 0)))
+
+
+inf, nan = np.inf, np.nan
+CORRECTIONS = {
+    "float //": ("floor_divide", [1.0, -1.0, 5.0], [0.1, inf, 0.0]),
+    "float %": ("remainder", [1.0, -1.0, 5.0], [0.1, inf, 0.0]),
+    "with a Python number": ("remainder", np.float32([1.0, -3.5]), 0.1),
+    "with broadcasting and promotion": ("floor_divide", np.int8([[7], [-7]]), [0.1, -2.0]),
+    "the least integer": ("floor_divide", [-(2**63), 7, 7], [-1, 0, -2]),
+    "large fmod": ("fmod", [2**62 + 1, -7], [10, 2]),
+    "long shifts": ("bitwise_left_shift", np.int32([1, 1, -1]), np.int32([31, 32, 64])),
+    "long exponents": ("ldexp", [1.0, 1.0], [2**32, -(2**32)]),
+    "subnormals": ("nextafter", np.float32([0, 1e-45]), np.float32([1, 1])),
+    "huge complex numbers": ("divide", [3e200 + 4e200j, 1], [3e200 + 4e200j, 0j]),
+    "mixed signs": ("less", np.int64([-1, 2**63 - 1]), np.uint64([0, 2**63])),
+    "nothing": ("remainder", np.zeros((0, 2)), 2.0),
+}
+
+
+@pytest.mark.parametrize("case", CORRECTIONS)
+def test_the_namespace_gives_numpys_answers(backend, case):
+    name, *operands = (np.array(each) if isinstance(each, list) else each for each in CORRECTIONS[case])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(*operands)
+    np.testing.assert_array_equal(getattr(backend.namespace, name)(*wrap(operands)).get(), expected, strict=True)
+
+
+@pytest.mark.parametrize("name", AGREEING_KINDS)
+def test_the_ufuncs_left_to_cupy_give_numpys_dtypes(name):
+    ufunc = getattr(np, name)
+    loops = [loop.split("->") for loop in getattr(cupy, name).types if set(loop) <= set("?bhilqBHILQefdFD->")]
+    for dtype in map(np.dtype, "?bhilBHILefdFD"):
+        if dtype.kind in AGREEING_KINDS[name] and any(loop.startswith(dtype.char * ufunc.nin) for loop in ufunc.types):
+            # CuPy takes the first loop to which the operands can be cast.
+            result = next(out for ins, out in loops if all(np.can_cast(dtype, each) for each in ins))
+            assert np.dtype(result) == ufunc.resolve_dtypes((*[dtype] * ufunc.nin, None))[-1]
+
+
+def refuse_the_host(backend, monkeypatch):
+    monkeypatch.setattr(backend, "to_host", lambda array: pytest.fail("an array visited the host"))
+
+
+INDICES = np.array([[2, 0, 2], [9, -1, 2]]), np.array([[1, 3, 1], [0, 0, 1]])
+BLOCK, NEW = np.arange(24.0).reshape(2, 4, 3).T * 1j, np.arange(12.0).reshape(2, 3, 2) + 0j
+CALLS = {
+    "gather": (indexing.gather, (BLOCK, *INDICES), {}),
+    "gather by one number": (indexing.gather, (BLOCK, np.array(1)), {}),
+    "gather from nothing": (indexing.gather, (BLOCK[:0], INDICES[0]), {}),
+    "scatter": (indexing.scatter, (BLOCK, NEW, *INDICES), {"combine": None}),
+    "scatter and add": (indexing.scatter, (BLOCK, NEW, *INDICES), {"combine": "sum"}),
+    "a ufunc": (np.gcd, INDICES, {}),
+    "a special function": (special_function, (NEW.real,), {"name": "gammaln", "output": 0}),
+}
+
+
+@pytest.mark.parametrize("case", CALLS)
+def test_library_calls_stay_on_the_device(backend, monkeypatch, case):
+    function, arrays, options = CALLS[case]
+    expected = function(*map(np.copy, arrays), **options)
+    refuse_the_host(backend, monkeypatch)
+    result = backend.call(function, 0, *(wrap(array.copy("K")) for array in arrays), **options)
+    np.testing.assert_array_equal(result.get(), expected, strict=True)
+
+
+def test_other_calls_visit_the_host(backend):
+    def gather(x):
+        return x + 1
+
+    x = np.array([0.5, 2.0])
+    np.testing.assert_array_equal(backend.call(gather, 0, wrap(x)).get(), x + 1)
+    result = backend.call(special_function, 0, wrap(x), name="dawsn", output=0)
+    np.testing.assert_array_equal(result.get(), scipy.special.dawsn(x))
