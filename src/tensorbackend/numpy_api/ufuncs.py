@@ -19,14 +19,25 @@ from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, cast, size_value
 from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, trace_for
 from tensorbackend.tracing.symint import SymInt, holds
-from tensorbackend.tracing.ufuncs import composed, elementwise, promoted, reduced, select, ufunc
+from tensorbackend.tracing.ufuncs import composed, elementwise, primitive_ufunc, promoted, reduced, select, ufunc
 
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
-@composed("positive")
-def positive(x: Any) -> Array:
-    return _as_result(copy(promoted(np.positive, x)[0]))
+def _changing_only(name: str, kinds: str) -> None:
+    """Register a ufunc that is a copy for dtypes of other kinds. That records no node, so a product can see past it."""
+
+    @composed(name)
+    def function(x: Any) -> Array:
+        (x,) = promoted(getattr(np, name), x)
+        return primitive_ufunc(name, x) if x.dtype.kind in kinds else _as_result(copy(x))
+
+
+_changing_only("positive", "")
+_changing_only("conjugate", "c")
+_changing_only("floor", "f")
+_changing_only("ceil", "f")
+_changing_only("trunc", "f")
 
 
 @composed("fabs")

@@ -110,12 +110,7 @@ class Negative(Ufunc):
 
 class Conjugate(Ufunc):
     family = "tensorbackend.conjugate.v1"
-    kinds, standard = "iufc", "conj"
-
-    def on_real(self, x: Scalar) -> Scalar:
-        return x
-
-    on_integer = on_real
+    kinds, standard = "c", "conj"
 
     def on_complex(self, z: Complex) -> Complex:
         return Complex(z.real, -z.imag)
@@ -178,7 +173,8 @@ class Sign(Ufunc):
     """Of a complex number, its direction."""
 
     family = "tensorbackend.sign.v1"
-    kinds, work = "iufc", 4
+    # Libraries divide a complex number by its size in ways of their own.
+    kinds, standard_kinds, work = "iufc", "iuf", 4
 
     def on_integer(self, x: Scalar) -> Scalar:
         return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)

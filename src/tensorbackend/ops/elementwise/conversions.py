@@ -28,8 +28,8 @@ class Cast(Elementwise):
         return self.dtype
 
     def evaluate(self, xp: Any, x: Any) -> Any:
-        if xp.dtype_of(x).kind == "c" and self.dtype.kind not in "bc":
-            x = xp.real(x)
+        if xp.dtype_of(x).kind == "c" and self.dtype.kind != "c":
+            x = x != 0 if self.dtype.kind == "b" else xp.real(x)
         return xp.astype(x, xp.native_dtype(self.dtype), copy=True)
 
     def fuses(self, *dtypes: DType) -> bool:

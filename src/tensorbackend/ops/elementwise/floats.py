@@ -53,13 +53,8 @@ class CopySign(Ufunc):
 
 
 class _Rounding(Stepwise):
-    kinds, standard_kinds = "biuf", "iuf"
+    kinds = "f"
     operation: ClassVar[str]
-
-    def on_integer(self, x: Scalar) -> Scalar:
-        return x
-
-    on_bool = on_integer
 
     def on_real(self, x: Scalar) -> Scalar:
         return x.call(self.operation)
@@ -82,7 +77,7 @@ class Trunc(_Rounding):
 
 class Rint(_Rounding):
     family = "tensorbackend.rint.v1"
-    kinds, operation, standard, standard_kinds = "fc", "rint", "round", "fc"
+    kinds, operation, standard = "fc", "rint", "round"
 
     def on_complex(self, z: Complex) -> Complex:
         return Complex(*map(self.on_real, z))

@@ -71,10 +71,10 @@ class LogicalNot(_Logical):
 
 
 class LeftShift(Ufunc):
-    """A count that is negative, or the width or more, shifts every bit out."""
+    """A count that is negative, or the width or more, shifts every bit out. The array API promises neither."""
 
     family = "tensorbackend.left_shift.v1"
-    arity, kinds, standard = 2, "iu", "bitwise_left_shift"
+    arity, kinds, standard_kinds = 2, "iu", ""
 
     def on_integer(self, x: Scalar, count: Scalar) -> Scalar:
         return _within_width(count).select(x << (count & (width(x) - 1)), 0)
@@ -84,7 +84,7 @@ class RightShift(Ufunc):
     """A count that is negative, or the width or more, leaves only the sign."""
 
     family = "tensorbackend.right_shift.v1"
-    arity, kinds, standard = 2, "iu", "bitwise_right_shift"
+    arity, kinds, standard_kinds = 2, "iu", ""
 
     def on_integer(self, x: Scalar, count: Scalar) -> Scalar:
         within = _within_width(count)

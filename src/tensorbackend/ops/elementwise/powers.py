@@ -106,7 +106,7 @@ class IntegerPower(Elementwise):
         if self.n == 0:
             return x.constant(1)
         # Inverting last would overflow on the way to a tiny result.
-        return _rounded(_by_squaring((x, None) if self.n > 0 else _inverse(x), abs(self.n), _multiply_pairs))
+        return _rounded(_pair_power((x, None) if self.n > 0 else _inverse(x), abs(self.n)))
 
     def on_complex(self, z: Complex) -> Complex:
         one = Complex(z.real.constant(1), z.real.constant(0))
@@ -143,10 +143,10 @@ class HalfIntegerPower(Elementwise):
         x = x.eq(-math.inf).select(math.inf, x + 0)
         root = x.call("sqrt")
         if self.n > 0:
-            return _rounded(_multiply_pairs(_by_squaring((x, None), self.n // 2, _multiply_pairs), (root, None)))
+            return _rounded(_multiply_pairs(_pair_power((x, None), self.n // 2), (root, None)))
         high, low = _inverse(root)
         low = fma(fma(root, root, -x) * high * high, high * 0.5, low)
-        return _rounded(_by_squaring((high, low), -self.n, _multiply_pairs))
+        return _rounded(_pair_power((high, low), -self.n))
 
     def cost(self, *dtypes: DType) -> int:
         return 8 + 5 * abs(self.n).bit_length() + 12 * (self.n < 0)
@@ -175,6 +175,10 @@ def _rounded(pair: _Pair) -> Scalar:
     high, low = pair
     # Zeros, infinities and NaNs fail the comparison, and `high` is then what pow gives.
     return high if low is None else (abs(low) < abs(high)).select(high + low, high)
+
+
+def _pair_power(base: _Pair, n: int) -> _Pair:
+    return _by_squaring(base, n, _multiply_pairs)
 
 
 def _multiply_pairs(x: _Pair, y: _Pair) -> _Pair:
