@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorbackend.loops.launch import Launch, Product
 from tensorbackend_numpy.buffers import BufferPool
-from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
-from tensorbackend_numpy.native.driver import driver
-from tensorbackend_numpy.native.machine import LOCK, Processor, host
-from tensorbackend_numpy.native.table import Header, Step, address_of, encode
-from tensorbackend_numpy.native.workers import Workers, default_threads
-from tensorbackend_numpy.products.steps import product_steps
+from tensorbackend_numpy.cores import default_threads
 
-# A run may get kernels that suit its sizes better once it has had so many calls and taken so long.
-_PATIENCE_CALLS, _PATIENCE_NS = 10, 50_000_000
+if TYPE_CHECKING:
+    from tensorbackend_numpy.native.machine import Processor
+    from tensorbackend_numpy.runs import Runner
 
 
 class NumpyEngine:
-    """Implements `Engine`. LLVM is loaded by the first `prepare`. `processor` is the host's unless given."""
+    """Implements `Engine`. The first `prepare` loads LLVM. Code is for the host, unless `processor` is given."""
 
     def __init__(self, threads: int | None, processor: Processor | None = None) -> None:
-        self._workers = Workers(default_threads() if threads is None else threads)
+        self._threads = default_threads() if threads is None else threads
+        self._processor = processor
         self._buffers = BufferPool()
-        self._kernels = KernelCache(processor, on_drop=self._buffers.clear)
+        self._runner: Runner | None = None
         self.allocate = self._buffers.allocate
 
     def view(
@@ -43,20 +39,29 @@ class NumpyEngine:
         return np.asarray(_Memory(array, dtype, offset, shape, strides))
 
     def prepare(self, steps: Sequence[Launch | Product], on_build: Callable[[], None]) -> Callable[..., None]:
-        kernels = [self._kernels.get(step.kernel) if isinstance(step, Launch) else None for step in steps]
-        run = _Run(list(zip(steps, kernels, strict=True)), self._workers, on_build)
-        return driver().builtin(address_of(run.table), run.attend)
+        return (self._runner or self._start()).prepare(steps, on_build)
+
+    def _start(self) -> Runner:
+        from tensorbackend_numpy.native.machine import LOCK
+        from tensorbackend_numpy.runs import Runner
+
+        with LOCK:
+            # The buffers that were kept for a function should go when it does.
+            self._runner = self._runner or Runner(self._threads, self._processor, on_drop=self._buffers.clear)
+            return self._runner
 
     def stats(self) -> dict[str, int]:
+        runner = self._runner
         return {
-            "threads": self._workers.threads,
-            "kernels": len(self._kernels),
-            "compiles": self._kernels.compiles,
+            "threads": self._threads,
+            "kernels": len(runner.kernels) if runner else 0,
+            "compiles": runner.kernels.compiles if runner else 0,
             "pooled_bytes": self._buffers.idle_bytes(),
         }
 
     def clear(self) -> None:
-        self._kernels.clear()
+        if self._runner:
+            self._runner.kernels.clear()
         self._buffers.clear()
 
 
@@ -76,42 +81,3 @@ class _Memory:
             "shape": shape,
             "strides": strides,
         }
-
-
-class _Run:
-    """A table for the driver, and all that it points to."""
-
-    def __init__(
-        self, work: list[tuple[Launch | Product, CompiledKernel | None]], workers: Workers, on_build: Callable[[], None]
-    ) -> None:
-        self._work, self._workers, self._on_build = work, workers, on_build
-        self._kept: list[object] = []
-        self._has_improved = False
-        self.table = self._encode()
-
-    def _encode(self) -> array[int]:
-        steps: list[Step] = []
-        for item, kernel in self._work:
-            if isinstance(item, Product):
-                steps += product_steps(item, host())
-            elif kernel is not None:
-                steps += kernel.steps(item, self._on_build)
-        # A call takes a microsecond however little it does.
-        patience = max(_PATIENCE_CALLS, int(_PATIENCE_NS / (1000 + sum([step.nanoseconds for step in steps]))))
-        table = encode(steps, patience, self._workers.address)
-        self._kept += [table, *(step.keep for step in steps if step.keep is not None)]
-        return table
-
-    def attend(self) -> None:
-        """Called by the driver when its patience has run out, or when it needs workers that have not been started."""
-        table = self.table
-        if table[Header.PATIENCE] <= 0 and not self._has_improved:
-            self._has_improved = True
-            with LOCK:
-                for item, kernel in self._work:
-                    if isinstance(item, Launch) and kernel is not None:
-                        kernel.improve(item, self._on_build)
-            table = self._encode()
-            self.table[Header.SUCCESSOR] = address_of(table)
-        if table[Header.WORKERS] or self._has_improved:
-            self._workers.start()

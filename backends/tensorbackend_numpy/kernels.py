@@ -16,6 +16,7 @@ from tensorbackend.loops.launch import Launch
 from tensorbackend_numpy.codegen.choice import MOST_ROWS, best_walks, instruction_count, scatter_of
 from tensorbackend_numpy.codegen.emit import kernel_module
 from tensorbackend_numpy.codegen.nests import Schedule, rows_of
+from tensorbackend_numpy.codegen.stash import stash
 from tensorbackend_numpy.codegen.unroll import Unrolled, unroll
 from tensorbackend_numpy.native.machine import LOCK, Code, Processor, host
 from tensorbackend_numpy.native.table import Step
@@ -67,7 +68,7 @@ def general_variant(kernel: Kernel, processor: Processor) -> Variant:
 
 def general_source(kernel: Kernel) -> str:
     """LLVM IR for the host."""
-    return str(kernel_module(general_variant(kernel, host()).schedule, host()))
+    return str(kernel_module(general_variant(stash(kernel), host()).schedule, host()))
 
 
 def _variants_for(kernel: Kernel, launch: Launch, processor: Processor) -> list[Variant]:
@@ -129,14 +130,12 @@ class CompiledKernel:
                 self._built = [self._build(variant, on_build) for variant in variants]
             return self._built
 
-    def improve(self, launch: Launch, on_build: Callable[[], None]) -> bool:
-        """Build a variant for these sizes if it is much better than those built. Says whether it did."""
+    def improve(self, launch: Launch, on_build: Callable[[], None]) -> None:
+        """Build a variant for these sizes if it is much better than those built."""
         with LOCK:
             best = _variants_for(self._kernel, launch, self._processor)[-1]
-            if best.cost(launch) >= _WORTHWHILE * min(built.variant.cost(launch) for built in self._built):
-                return False
-            self._built = [*self._built, self._build(best, on_build)]
-            return True
+            if best.cost(launch) < _WORTHWHILE * min(built.variant.cost(launch) for built in self._built):
+                self._built = [*self._built, self._build(best, on_build)]
 
     def _build(self, variant: Variant, on_build: Callable[[], None]) -> _Built:
         code = self._loader.load(variant.schedule, self._processor, on_build)
@@ -146,7 +145,7 @@ class CompiledKernel:
 class KernelCache:
     """Keeps a kernel's code as long as anything holds an equal `Kernel`. `on_drop` is called when some is freed."""
 
-    def __init__(self, processor: Processor | None, on_drop: Callable[[], None]) -> None:
+    def __init__(self, processor: Processor, on_drop: Callable[[], None]) -> None:
         self._processor, self._on_drop = processor, on_drop
         self._loader = _Loader()
         self._by_content: weakref.WeakValueDictionary[Kernel, CompiledKernel] = weakref.WeakValueDictionary()
@@ -169,7 +168,7 @@ class KernelCache:
             compiled = self._by_content.get(kernel)
             if compiled is None:
                 copy = dataclasses.replace(kernel)  # The original must be free to die.
-                compiled = self._by_content[copy] = CompiledKernel(copy, self._processor or host(), self._loader)
+                compiled = self._by_content[copy] = CompiledKernel(stash(copy), self._processor, self._loader)
                 weakref.finalize(compiled, self._on_drop).atexit = False
             cache, key = weakref.ref(self), id(kernel)
 

@@ -8,8 +8,6 @@ from tensorbackend.loops.form import Load, Store, walk
 from tensorbackend.loops.launch import Launch
 from tensorbackend_numpy.codegen.memory import element_bytes
 
-CACHE_LINE = 64
-
 # Smaller results are likely to be in the last-level cache still when they are read. Scattered writes gain much more.
 _LEAST_BYTES, _LEAST_SCATTERED_BYTES = 24 << 20, 6 << 20
 

@@ -10,19 +10,19 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import gcd, prod
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 from tensorbackend.loops.form import Kernel, Let, Loop, Store
 from tensorbackend.loops.launch import Launch
 from tensorbackend_numpy.codegen.choice import scatter_of
-from tensorbackend_numpy.codegen.memory import element_bytes
+from tensorbackend_numpy.codegen.memory import CACHE_LINE, element_bytes
 from tensorbackend_numpy.codegen.nests import Schedule, Walk, rows_of
 from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.machine import Processor
 from tensorbackend_numpy.native.table import Cut, Step, address_of, chunk_tiles
-from tensorbackend_numpy.streaming import CACHE_LINE, streamable
+from tensorbackend_numpy.streaming import streamable
 
 _DOWN, _ACROSS = 0, 1
 # Elements along each side of a tile, and in all.
@@ -135,7 +135,7 @@ class Tiled:
         kernel, extents = self._kernel, launch.extents
         strides = [_strides(launch, index) for index in range(len(kernel.accesses))]
         guide = max((strides[index] for index in self._gathered), key=len, default={})
-        order = sorted(kernel.rows[::-1], key=lambda axis: abs(guide.get(axis, 0)) or 1 << 63)
+        order = sorted(kernel.rows, key=lambda axis: (abs(guide.get(axis, 0)) or inf, -kernel.rows.index(axis)))
         across = _across(launch, self._dense, _ACROSS_POINTS, self._width)
         down = _down(launch, across, order)
         if across.points * down.points < _TILE_POINTS:

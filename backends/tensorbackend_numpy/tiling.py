@@ -49,14 +49,14 @@ class Tiler:
         blocks = list(extents)
         if nanoseconds >= PARALLEL_NS or self.outer_rows:
             row_ns = nanoseconds / prod([extents[axis] for axis in self.kernel.rows])
-            self._block(self.rows, blocks, chunk_nanoseconds(nanoseconds) / row_ns)
+            self.block(self.rows, blocks, chunk_nanoseconds(nanoseconds) / row_ns)
             if self.loops and self._should_split(launch, blocks, nanoseconds):
                 return self._split_steps(launch)
-        cuts = self._cuts(launch, self.rows, extents, blocks)
-        step = self._step(launch, blocks, self._whole, [0] * len(self.loops), nanoseconds, cuts)
+        cuts = self.cuts(launch, self.rows, extents, blocks)
+        step = self.one_step(launch, blocks, self._whole, [0] * len(self.loops), nanoseconds, cuts)
         return [step._replace(chunk_tiles=chunk_tiles(cuts, nanoseconds)) if cuts else step]
 
-    def _block(self, nest: Nest, blocks: list[int], points: float) -> None:
+    def block(self, nest: Nest, blocks: list[int], points: float) -> None:
         """Shrink `blocks` along the axes of `nest`, outermost first, until a tile has about so many points."""
         walk = self.walks[nest]
         width = self.widths.get(nest, 1)
@@ -79,9 +79,9 @@ class Tiler:
         tile_ns = nanoseconds / tiles
         if tile_ns > POLL_NS or (tiles < _FEW_TILES and tile_ns >= PARALLEL_NS * len(self.loops)):
             return True
-        return any(self._reads_columns(launch, loop) for loop in self.loops)
+        return any(self.reads_columns(launch, loop) for loop in self.loops)
 
-    def _reads_columns(self, launch: Launch, loop: Nest) -> bool:
+    def reads_columns(self, launch: Launch, loop: Nest) -> bool:
         """Whether the loop walks down the columns of an array too large for that to go well."""
         across = self.walks[self.rows].vector
         if across is None or launch.extents[across] <= 2 * self.widths[self.rows]:
@@ -94,7 +94,7 @@ class Tiler:
                     return True
         return False
 
-    def _cuts(self, launch: Launch, nest: Nest, extents: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
+    def cuts(self, launch: Launch, nest: Nest, extents: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
         """Cut `extents` into `blocks` along the axes of `nest`."""
         cuts = []
         for axis in reversed(
@@ -109,7 +109,7 @@ class Tiler:
                 cuts.append(Cut(-(-extents[axis] // block), axis, block, steps + [0] * len(self.loops)))
         return cuts
 
-    def _step(
+    def one_step(
         self,
         launch: Launch,
         blocks: list[int],
@@ -132,7 +132,7 @@ class Tiler:
     def _streams(self, launch: Launch, blocks: list[int]) -> bool:
         """Only long runs, because a cache line that is shared with ordinary stores is slow."""
         innermost = {walk.vector for walk in self.walks.values() if walk.order and walk.order[-1] == walk.vector}
-        axes = {self.kernel.accesses[index].contiguous for index in streamable(launch)}
+        axes = {self.kernel.accesses[index].contiguous for index in streamable(launch._replace(kernel=self.kernel))}
         return bool(axes) and all(axis is not None and axis in innermost and blocks[axis] >= 512 for axis in axes)
 
     def _split_steps(self, launch: Launch) -> list[Step]:
@@ -167,9 +167,9 @@ class _Split:
     def _add(self, blocks: list[int], nanoseconds: float, inner: list[Cut], parts: list[Cut]) -> None:
         """A step over every row and part. The `inner` tiles of each run in order on one thread."""
         tiler = self.tiler
-        rows = tiler._cuts(self.launch, tiler.rows, self.launch.extents, blocks)
+        rows = tiler.cuts(self.launch, tiler.rows, self.launch.extents, blocks)
         phases = [*(word for phase in self.phases for word in phase), *self.layout]
-        step = tiler._step(self.launch, blocks, phases, self.saved, nanoseconds, inner + rows + parts)
+        step = tiler.one_step(self.launch, blocks, phases, self.saved, nanoseconds, inner + rows + parts)
         tiles = prod([cut.tiles for cut in inner]) * chunk_tiles(rows + parts, nanoseconds)
         self.steps.append(step._replace(chunk_tiles=tiles))
 
@@ -177,7 +177,7 @@ class _Split:
         """A step that runs no loop."""
         row_ns = (self.tiler.rows.instructions + 12 * joins) * self.tiler.instruction_ns
         blocks = list(self.launch.extents)
-        self.tiler._block(self.tiler.rows, blocks, chunk_nanoseconds(row_ns * self.row_count) / row_ns)
+        self.tiler.block(self.tiler.rows, blocks, chunk_nanoseconds(row_ns * self.row_count) / row_ns)
         self._add(blocks, row_ns * self.row_count * prod([cut.tiles for cut in parts]), [], parts)
 
     def run_loop(self, loop: Nest) -> None:
@@ -188,24 +188,24 @@ class _Split:
             return
         point_ns = loop.work(extents) / length * tiler.instruction_ns
         nanoseconds = point_ns * length * self.row_count
-        in_bands = tiler._reads_columns(launch, loop)
+        in_bands = tiler.reads_columns(launch, loop)
 
         blocks = list(extents)
-        tiler._block(tiler.rows, blocks, _BAND_COLUMNS if in_bands else 1)
+        tiler.block(tiler.rows, blocks, _BAND_COLUMNS if in_bands else 1)
         points = chunk_nanoseconds(nanoseconds) / point_ns / prod([blocks[axis] for axis in tiler.kernel.rows])
         if loop.reductions:
             points = max(points, length * self.row_count / _MOST_SAVED_TOTALS, 8 * _BAND_ROWS if in_bands else 1)
-        tiler._block(loop, blocks, points)
+        tiler.block(loop, blocks, points)
         part_blocks = list(blocks)
         if in_bands:
-            tiler._block(loop, blocks, _BAND_ROWS)
+            tiler.block(loop, blocks, _BAND_ROWS)
             for axis in loop.axes:
                 part_blocks[axis] += -part_blocks[axis] % blocks[axis]
-        inner = tiler._cuts(launch, loop, part_blocks, blocks)
+        inner = tiler.cuts(launch, loop, part_blocks, blocks)
 
         self.saved[index] = self.scratch_bytes
         parts, part_bytes, part_count = [], self.plane_bytes * sum(map(plane_count, loop.reductions)), 1
-        for cut in tiler._cuts(launch, loop, extents, part_blocks):
+        for cut in tiler.cuts(launch, loop, extents, part_blocks):
             steps = list(cut.steps)
             steps[len(launch.windows) + index] = part_bytes * part_count
             parts.append(cut._replace(steps=steps))

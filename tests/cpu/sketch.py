@@ -14,7 +14,7 @@ class Sketch:
         self.rows = self._axes(rows)
         self.arrays, self.accesses, self.windows, self.params = [], [], [], []
         self.bodies, self.reductions = [[]], []
-        self.count = 0
+        self.known, self.count = {}, 0
 
     def _axes(self, letters):
         return tuple(self.axes[letter] for letter in letters)
@@ -40,6 +40,9 @@ class Sketch:
 
     def _access(self, array, letters):
         """The letters name the array's last axes."""
+        if (id(array), letters) in self.known:
+            return self.known[id(array), letters]
+        self.known[id(array), letters] = len(self.accesses)
         axes, strides = self._axes(letters), array.strides[array.ndim - len(letters) :]
         unit = [axis for axis, stride in zip(axes, strides, strict=True) if stride == array.itemsize]
         self.accesses.append(Access(*storage(array.dtype), axes, unit[-1] if unit else None))

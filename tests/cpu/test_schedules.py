@@ -7,7 +7,9 @@ import pytest
 
 from cpu.arrays import DTYPES, fenced, random
 from cpu.sketch import Sketch
+from tensorbackend.loops.form import Let, walk
 from tensorbackend_numpy.codegen.emit import kernel_module
+from tensorbackend_numpy.codegen.stash import stash
 from tensorbackend_numpy.engine import NumpyEngine
 from tensorbackend_numpy.kernels import general_variant
 from tensorbackend_numpy.native.machine import Processor, compile_object, host
@@ -152,6 +154,25 @@ def test_a_much_used_run_gets_a_kernel_for_its_sizes(engine, empty_cache):
         if builds:
             break
     assert len(builds) == 1 and builds[0] >= 9
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("reads_again", [False, True])
+def test_a_value_is_kept_between_loops_only_where_that_is_safe(engine, in_place, reads_again):
+    for shape in [(37, 45), (2, 90_001)]:
+        x = random(shape)
+        out = x if in_place else fenced(shape, float)
+        expected = np.exp(x) / np.exp(x).sum(1, keepdims=True) + x * reads_again
+        s = Sketch("i", i=shape[0], j=shape[1])
+        with s.loop("j"):
+            total = s.reduce("sum", s.load(x, "ij").call("exp"))
+        with s.loop("j"):
+            share = s.load(x, "ij").call("exp") / total
+            s.store(out.view(), "ij", share + s.load(x, "ij") if reads_again else share)
+        s.run(engine)
+        np.testing.assert_allclose(out, expected, rtol=1e-14)
+    statements = walk(stash(s.launch().kernel).body)
+    assert sum(isinstance(each, Let) and each.op == "exp" for each in statements) == 1 + reads_again
 
 
 def permuted(x):

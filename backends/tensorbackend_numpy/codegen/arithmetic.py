@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 
-from tensorbackend.loops.form import FLOATS, FUNCTIONS, Combine
+from tensorbackend.loops.form import FLOATS, FUNCTIONS, Combine, Let, Statement
 from tensorbackend_numpy.native.ir import BITS, Function, Value
 from tensorbackend_numpy.native.machine import Processor
 from tensorbackend_numpy.vector_math import math_function
@@ -50,11 +50,16 @@ def constant(code: Function, dtype: str, literal: int) -> Value:
     return code.constant(int(literal), scalar)
 
 
-def apply(op: str, dtype: str, operand_dtype: str, operands: list[Value], processor: Processor) -> Value:
-    """One operation whose result is a `dtype` and whose last operand is an `operand_dtype`."""
+def is_call(statement: Statement) -> bool:
+    """Whether it is a math function, which takes tens of instructions."""
+    if not isinstance(statement, Let):
+        return False
+    return statement.op in FUNCTIONS or (statement.op == "rem" and statement.dtype in FLOATS)
+
+
+def apply(op: str, dtype: str, operand_dtype: str, operands: list[Value]) -> Value:
+    """One operation whose result is a `dtype` and whose last operand is an `operand_dtype`. Not for `is_call`."""
     first, code = operands[0], operands[0].code
-    if op in FUNCTIONS or (op == "rem" and dtype in FLOATS):
-        return _call_math(op, dtype, operands, processor)
     if op in _BINARY:
         result = first.binary(_BINARY[op][_kind(dtype)], operands[1])
         return _freeze(result) if op in ("shl", "shr") else result
@@ -101,11 +106,14 @@ def cast(value: Value, source: str, target: str) -> Value:
     return value.convert(("sext" if _kind(source) == 1 else "zext") if widens else "trunc", scalar)
 
 
-def _call_math(name: str, dtype: str, operands: list[Value], processor: Processor) -> Value:
+def call(name: str, dtype: str, operands: list[Value], processor: Processor, inline: bool) -> Value:
     code, lanes = operands[0].code, max(operand.lanes for operand in operands)
     symbol, definitions = math_function(name, dtype, lanes or 1, processor.has_fma)
     code.module.definitions.update(definitions)
-    result = code.call(symbol, *(x.spread(lanes or 1) for x in operands), returns=TYPES[dtype], lanes=lanes or 1)
+    vectors = [operand.spread(lanes or 1) for operand in operands]
+    result = code.call(
+        symbol, *vectors, returns=TYPES[dtype], lanes=lanes or 1, attributes="" if inline else "noinline"
+    )
     return result if lanes else result.lane(0)
 
 

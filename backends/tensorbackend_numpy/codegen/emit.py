@@ -24,6 +24,8 @@ from tensorbackend_numpy.native.machine import Processor
 
 # NumPy adds fewer numbers than this from left to right.
 _SHORT_SUM = 8
+# Each copy of a math function takes milliseconds to compile.
+_MOST_INLINED = 6
 
 
 class Phase(NamedTuple):
@@ -59,6 +61,11 @@ class _Writer:
         self.kernel = kernel = schedule.kernel
         self.rows = rows_of(kernel)
         self.walks = dict(zip(self.rows.all(), schedule.walks, strict=True))
+        self.inlines = self.rows.calls <= _MOST_INLINED
+        self.loaded = {transfer.access for transfer in self.rows.transfers if isinstance(transfer, Load)}
+        self.stored = {transfer.access for transfer in self.rows.transfers if isinstance(transfer, Store)}
+        revisits = [loop for loop in self.rows.children[1:] if loop.reductions and self.walks[self.rows].order]
+        self.busiest = max(revisits, key=lambda loop: loop.instructions, default=None)
 
         frame, self.numbers = code.arguments
         self.saved = frame.word(len(kernel.accesses))
@@ -96,7 +103,7 @@ class _Writer:
             axis = walk.order[depth]
             for span in self._spans(nest, walk, axis):
                 if totals and depth + 1 == len(walk.order):
-                    self._reduce(walk, span, totals, lambda: run(depth + 1))
+                    self._reduce(nest, span, totals, lambda: run(depth + 1))
                 else:
                     with self.code.range(span.start, span.stop, span.step) as position, self._at(axis, position, span):
                         run(depth + 1)
@@ -120,17 +127,17 @@ class _Writer:
         tail = _Span(split, count, step, narrow, is_masked=True)
         return [_Span(code.constant(0), split, code.constant(wide), wide), tail] if wide else [tail]
 
-    def _reduce(self, walk: Walk, span: _Span, totals: list[Total], body: Callable[[], None]) -> None:
+    def _reduce(self, nest: Nest, span: _Span, totals: list[Total], body: Callable[[], None]) -> None:
         """The innermost axis of a loop with reductions, in runs that are each added to the totals."""
-        code, reductions = self.code, [total.reduction for total in totals]
+        code, walk, reductions = self.code, self.walks[nest], nest.reductions
         width = span.width or (self.lanes.width if self.lanes else 0)
-        length = span.step * (RUN if any(map(is_float_sum, reductions)) else 1 << 40)
-        with code.range(span.start, span.stop, length) as start:
+        with self._runs(span, RUN if any(map(is_float_sum, reductions)) else None) as (start, stop):
             identities = [arithmetic.identity(code, each.combine, each.dtype) for each in reductions]
             runs = [Variable(identity.spread(width)) for identity in identities]
-            stop = (start + length).at_most(span.stop)
             with code.range(start, stop, span.step) as position, self._at(walk.order[-1], position, span):
                 body()
+                if nest is self.busiest and span.width and not span.is_masked:
+                    self._prefetch_next_row(span.width)
                 for reduction, run, identity in zip(reductions, runs, identities, strict=True):
                     value = self.values[reduction.value]
                     if walk.vector is not None and self.lanes is not None and self.lanes.live is not None:
@@ -138,6 +145,23 @@ class _Writer:
                     run.set(arithmetic.combine(reduction.combine, reduction.dtype, run.get(), value))
             for total, run in zip(totals, runs, strict=True):
                 total.add(run.get() if walk.vector is None else across_lanes(total.reduction, run.get()))
+
+    @contextmanager
+    def _runs(self, span: _Span, steps: int | None) -> Iterator[tuple[Value, Value]]:
+        """The start and stop of each run of so many steps, or of the whole span."""
+        if steps is None:
+            yield span.start, span.stop
+            return
+        with self.code.range(span.start, span.stop, span.step * steps) as start:
+            yield start, (start + span.step * steps).at_most(span.stop)
+
+    def _prefetch_next_row(self, width: int) -> None:
+        """Memory is idle while a loop revisits a row, so fetch the next one, and the place for this one's results."""
+        row = self.walks[self.rows].order[-1]
+        for index, access in enumerate(self.kernel.accesses):
+            if row in access.axes and self.places[index].adjacent:
+                base = self.places[index].base
+                memory.prefetch(access, base if index in self.stored else base + self.strides[index][row], width)
 
     @contextmanager
     def _at(self, axis: int, position: Value, span: _Span) -> Iterator[None]:
@@ -193,10 +217,12 @@ class _Writer:
             is_across = self.lanes is not None and self.lanes.axis == let.literal
             return position + self.code.iota(self.lanes.width) if self.lanes and is_across else position
         operands = [self.values[operand] for operand in let.operands]
+        if arithmetic.is_call(let):
+            return arithmetic.call(let.op, let.dtype, operands, self.processor, self.inlines)
         is_division = let.op in ("div", "rem") and let.dtype not in FLOATS
         if is_division and operands[1].lanes and self.lanes is not None and self.lanes.live is not None:
             operands[1] = self.lanes.live.select(operands[1], operands[1].like(1))
-        return arithmetic.apply(let.op, let.dtype, self.kernel.dtypes[let.operands[-1]], operands, self.processor)
+        return arithmetic.apply(let.op, let.dtype, self.kernel.dtypes[let.operands[-1]], operands)
 
     def _transfer(self, transfer: Load | Store) -> None:
         access, place = self.kernel.accesses[transfer.access], self.places[transfer.access]
@@ -212,7 +238,7 @@ class _Writer:
             assert access.parts == 1 or transfer.combine == "sum"
             old = memory.load(access, place, self.lanes, mask)
             parts = [arithmetic.combine(transfer.combine, access.dtype, *pair) for pair in zip(old, parts, strict=True)]
-        memory.store(access, place, self.lanes, mask, parts, self.streams)
+        memory.store(access, place, self.lanes, mask, parts, None if transfer.access in self.loaded else self.streams)
 
     def _loop(self, nest: Nest, next_row: str | None) -> None:
         """`next_row` is given for a top loop, which has a `Phase`."""

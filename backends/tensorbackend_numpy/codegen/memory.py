@@ -8,6 +8,8 @@ from tensorbackend.loops.form import Access
 from tensorbackend_numpy.codegen.arithmetic import BYTES, TYPES
 from tensorbackend_numpy.native.ir import BITS, Function, Value
 
+CACHE_LINE = 64
+
 
 class Lanes(NamedTuple):
     """The points that run side by side."""
@@ -82,6 +84,14 @@ def _store(
     for lane in reversed(range(len(addresses))):
         for index, part in enumerate(parts):
             (addresses[lane] + index * BYTES[access.dtype]).store(part.lane(lane))
+
+
+def prefetch(access: Access, address: Value, width: int) -> None:
+    """Ask for `width` elements to be brought into the cache. Never faults."""
+    code = address.code
+    read, second_level, data = (code.constant(flag, "i32") for flag in (0, 2, 1))
+    for start in range(0, width * element_bytes(access), CACHE_LINE):
+        code.call("llvm.prefetch.p0", address + start, read, second_level, data)
 
 
 def _is_uniform(place: Place, mask: Value | None) -> bool:

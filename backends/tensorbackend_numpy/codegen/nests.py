@@ -8,8 +8,8 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from tensorbackend.loops.form import FLOATS, FUNCTIONS, Kernel, Let, Load, Loop, Reduction, Statement, Store, walk
-from tensorbackend_numpy.codegen.arithmetic import BYTES
+from tensorbackend.loops.form import FLOATS, Kernel, Let, Load, Loop, Reduction, Statement, Store, walk
+from tensorbackend_numpy.codegen.arithmetic import BYTES, is_call
 
 
 class Walk(NamedTuple):
@@ -55,6 +55,11 @@ class Nest:
         return [statement for statement in walk(self.body) if isinstance(statement, Load | Store)]
 
     @cached_property
+    def calls(self) -> int:
+        """Of math functions, in this nest and those inside it."""
+        return sum(map(is_call, walk(self.body)))
+
+    @cached_property
     def instructions(self) -> float:
         """Roughly how many one point takes, without the loops inside."""
         return sum(map(_instructions, self.body)) + len(self.reductions) + 1
@@ -85,10 +90,10 @@ def _instructions(statement: Statement) -> float:
         return 0
     if not isinstance(statement, Let):
         return 2 if statement.offset is None else 8
-    if statement.op in FUNCTIONS:
+    if is_call(statement):
         return 20 if statement.dtype == "float32" else 30
     if statement.op in ("div", "rem", "sqrt"):
-        return 8 if statement.dtype in FLOATS and statement.op != "rem" else 40
+        return 8 if statement.dtype in FLOATS else 40
     return 0 if statement.op in ("const", "param", "bitcast") else 1
 
 

@@ -109,10 +109,13 @@ class _Rewriter:
         body = list(self.body(loop.body, enclosing.union(loop.axes)))
         remaining = self.kept(loop.axes)
         reductions = []
+        products = [s for s in loop.body if isinstance(s, Let) and s.op == "mul"]
         for reduction in loop.reductions:
+            # Starting from +0.0 matters only if every term can be -0.0.
+            is_square = any(s.result == reduction.value and s.operands[0] == s.operands[1] for s in products)
             for point in self._points(self.kernel.varies[reduction.result]):
                 terms = [self._use(reduction.value, point | inner) for inner in self._points(loop.axes)]
-                if not remaining and reduction.combine == "sum" and reduction.dtype in FLOATS:
+                if not remaining and reduction.combine == "sum" and reduction.dtype in FLOATS and not is_square:
                     terms.insert(0, self._append(body, reduction.dtype, "const"))
                 total = terms[0]
                 for term in terms[1:]:

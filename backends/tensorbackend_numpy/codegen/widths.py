@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorbackend.loops.form import FUNCTIONS, Let, Load, Store, walk
+from tensorbackend.loops.form import Load, Store, walk
 from tensorbackend_numpy.codegen.nests import Nest, Schedule
 from tensorbackend_numpy.native.machine import Processor
 
@@ -37,8 +37,7 @@ def vector_widths(nest: Nest, axis: int, schedule: Schedule, processor: Processo
     statements = list(walk(nest.body))
     if len(statements) > _LONG_BODY:
         return 0, 2 * narrow
-    calls = sum(isinstance(statement, Let) and statement.op in FUNCTIONS for statement in statements)
     if any(is_scattered(nest, transfer, axis) for transfer in nest.transfers):
         return max(narrow, min(64 // nest.widest, 16)), narrow
-    registers = 4 if calls <= 1 and len(statements) <= 300 else 2
+    registers = 4 if nest.calls <= 1 and len(statements) <= 300 else 2
     return min(registers * narrow, MOST_LANES), narrow

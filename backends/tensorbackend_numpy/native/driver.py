@@ -205,7 +205,7 @@ def _define_run_steps(module: Module) -> None:
             batch, threads = Variable(chunks), Variable(code.constant(1))
             with code.when(step[Record.THREADS] > 1):
                 started = table.pointer(Header.WORKERS)[Shared.THREADS]
-                # There are none if a signal handler has just forked.
+                # They may not have been started yet.
                 threads.set(started.eq(0).select(threads.get(), started.at_most(step[Record.THREADS])))
             with code.when(chunks > 1):
                 batch.set((code.constant(POLL_NS) // chunk_ns + 1) * threads.get())

@@ -220,14 +220,16 @@ class Function:
         """Like `reserve`, for a size known at run time. Not for use in a loop."""
         return self.let("ptr", 0, f"alloca i64, {count}")
 
-    def call(self, callee: str | Value, *arguments: Value | int, returns: str = "void", lanes: int = 0) -> Value:
+    def call(
+        self, callee: str | Value, *arguments: Value | int, returns: str = "void", lanes: int = 0, attributes: str = ""
+    ) -> Value:
         """Call a function by address or by name. A name that the module lacks is declared."""
         values = [self.value(argument) for argument in arguments]
         result = type_of(returns, lanes)
         if isinstance(callee, str) and callee not in self.module.definitions:
             self.module.definitions[callee] = f"declare {result} @{callee}({', '.join(x.type for x in values)})"
         target = f"@{callee}" if isinstance(callee, str) else callee.text
-        instruction = f"call {result} {target}({', '.join(map(str, values))})"
+        instruction = f"call {result} {target}({', '.join(map(str, values))}) {attributes}"
         if returns != "void":
             return self.let(returns, lanes, instruction)
         self.do(instruction)

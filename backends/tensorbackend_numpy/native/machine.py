@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -79,8 +79,9 @@ def _target_machine(processor: Processor, optimise: bool) -> Any:
     return target.create_target_machine(processor.name, processor.features, 2 if optimise else 0, "pic", "small")
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps a few kilobytes for each library that it ever loaded, so each serves only some."""
     # JITLink keeps an object's code and constants together, which the small code model relies on.
     return _llvm().create_lljit_compiler(use_jit_link=True)
 
@@ -139,12 +140,15 @@ class Code:
                 builder.import_symbol(name, address)
             for name in exports:
                 builder.export_symbol(name)
-            library = builder.link(_linker(), f"library{next(_library_numbers)}")
+            number = next(_library_numbers)
+            linker = _linker(number // 64)
+            library = builder.link(linker, f"library{number}")
         self.addresses: dict[str, int] = {name: library[name] for name in exports}
         # Not at exit, when a daemon thread may still be running it.
-        weakref.finalize(self, _unload, library).atexit = False
+        weakref.finalize(self, _unload, library, linker).atexit = False
 
 
-def _unload(library: Any) -> None:
+def _unload(library: Any, linker: Any) -> None:
+    """The linker must outlive its library."""
     with LOCK:
         library.close()

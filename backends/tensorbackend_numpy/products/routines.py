@@ -147,11 +147,12 @@ class _Direct:
                 (out + (row * self.out_row + column * self.size)).store(total.get())
 
     def _adjacent(self, right: Value, width: int) -> tuple[Value, Value]:
-        """The panel with its columns side by side, copied if they are not, and the stride between its rows."""
+        """The panel with its columns side by side, copied if need be, and the stride between its rows."""
         code, down, across = self.code, self.strides[DirectNumber.RIGHT_K], self.strides[DirectNumber.RIGHT_N]
         if width == 1:
             return right, down
-        is_apart = across.ne(self.size)
+        # Rows that are far apart evict one another, which matters if they are read more than once.
+        is_apart = across.ne(self.size) | ((down > 512) & (self.m > _TILE_ROWS))
         with code.when(is_apart), code.range(0, self.k) as depth:
             row = code.vector([(right + depth * down + across * lane).load(self.scalar) for lane in range(width)])
             (self.packed + depth * (width * self.size)).store(row)

@@ -91,8 +91,11 @@ def _suits_direct(product: Product) -> bool:
     if k > DIRECT_DEPTH:
         return False
     if m == 1 or n == 1:
-        return m * n * k <= 512 or k <= 4
-    return min(m, n, k) <= 32 or m * n * k <= 100**3
+        return m * n * k <= 512
+    if k <= 16 or m <= 32 or m * n * k <= 64**3:
+        return True
+    # It reads the left operand where it lies, which is slow down the columns of a large one.
+    return min(n, k) <= 32 and product.left.strides[-1] < product.left.strides[-2]
 
 
 def _cuts(product: Product, size: int, blocks: list[int], part_bytes: int) -> list[Cut]:
