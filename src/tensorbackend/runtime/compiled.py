@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.compiler.describe import describe
 from tensorbackend.errors import DTypeError
 from tensorbackend.program.program import Program
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.calls import check_well_formed, gather_inputs, nest_outputs
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.executable import Executable
+from tensorbackend.runtime.registry import find_backend
 
 
 def compile(program: Program) -> CompiledGraph:
@@ -56,8 +58,20 @@ class CompiledGraph:
         context, inputs = gather_inputs(self.program, args, backend)
         return nest_outputs(self.program, self._executable.run(context, inputs, lambda: None))
 
+    def describe(self, backend: str | Backend | Context = "numpy") -> str:
+        """The plan for inputs in C order, as text for people. The backend need not be able to run here."""
+        return describe(self._executable.plan(), _backend_of(backend).name)
+
+    def kernel_sources(self, backend: str | Backend | Context = "numpy") -> list[str]:
+        """Self-contained source text for each distinct kernel of that plan. The backend need not be able to run here."""
+        return list(map(_backend_of(backend)._kernel_source, self._executable.plan().kernels()))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledGraph, (self.program,)
 
     def __repr__(self) -> str:
         return f"<CompiledGraph {self.program.inputs} -> {self.program.outputs}>"
+
+
+def _backend_of(backend: str | Backend | Context) -> Backend:
+    return backend._backend if isinstance(backend, Context) else find_backend(backend)

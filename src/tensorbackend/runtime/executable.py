@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from tensorbackend.compiler.kinds import SHORT
+from tensorbackend.compiler.places import Layout
+from tensorbackend.compiler.plan import Plan
+from tensorbackend.compiler.planner import make_plan
 from tensorbackend.program.program import Program
+from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.calls import bind_sizes
 from tensorbackend.runtime.context import Context
-from tensorbackend.runtime.interpreter import Interpreter
+from tensorbackend.runtime.interpreter import Interpreter, guards_by_symbol
+from tensorbackend.runtime.runner import Call, Runner
 
-Run = Callable[..., tuple[Any, ...]]
+_CALLS_KEPT = 64
+_PLANS_KEPT = 32
 
 
 class Executable:
-    """A program with its plans.
+    """A program with its plans, one for each way in which its inputs have been laid out.
 
-    `writes` maps the position of an input to that of the output which must end up in its memory. `by_value` lists the
-    inputs that arrive as 0-d NumPy arrays on the host, whatever the backend.
+    Inputs are as `gather_inputs` gives them. `writes` maps the position of an input to that of the output which must
+    end up in its memory; nothing is written before all that can fail has passed. `by_value` lists the inputs that
+    arrive as 0-d NumPy arrays on the host, whatever the backend. Other outputs are new, writable and in C order.
     """
 
     def __init__(
@@ -27,22 +37,95 @@ class Executable:
         self.program = program
         self.writes = dict(writes)
         self.by_value = frozenset(by_value)
+        self._runners: dict[Hashable, Runner] = {}
+        self._calls: dict[Hashable, Call] = {}
 
-    def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Run:
-        """A function from inputs to outputs, for any inputs with the shapes, strides and ints of these."""
-        bind_sizes(self.program, inputs)
-        interpreter = Interpreter(self.program)
+    def plan(self) -> Plan:
+        """The plan for inputs in C order."""
+        return self._runner((Layout(),) * len(self.program._inputs + self.program._constants)).plan
 
-        def run(*inputs: Any) -> tuple[Any, ...]:
-            with context._backend.on_device(context._device):
-                moved = [context._xp.from_host(x) if i in self.by_value else x for i, x in enumerate(inputs)]
-                outputs = interpreter.run(context._xp, moved)
-                for target, source in self.writes.items():
-                    inputs[target][...] = outputs[source]
-                    outputs[source] = inputs[target]
-            return tuple(outputs)
+    def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Call:
+        """A function from inputs to outputs, for any inputs with the shapes, strides and ints of these.
 
-        return run
+        Raises `GuardError` if the program does not hold for them.
+        """
+        sizes = bind_sizes(self.program, inputs)
+        layouts = None if context._engine is None else _layouts(inputs, sizes)
+        if layouts is None:
+            return _on_device(context, self._interpreted(context, on_build))
+        runner = self._runner(layouts)
+        if short := frozenset((s, sizes[s]) for s in runner.plan.wishes if 1 <= sizes[s] <= SHORT):
+            runner = self._runner(layouts, short)
+        with context._backend.on_device(context._device):
+            return _on_device(context, runner.prepare(context, sizes, on_build))
 
     def run(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> tuple[Any, ...]:
-        return self.prepare(context, inputs, on_build)(*inputs)
+        """Prepare and call. The latest preparations are kept, with the `on_build` that they were made with."""
+        key = context, *[x if type(x) is int else (tuple(x.shape), getattr(x, "strides", None)) for x in inputs]
+        call = self._calls.get(key)
+        if call is None:
+            call = self.prepare(context, inputs, on_build)
+            _remember(self._calls, key, call, _CALLS_KEPT)
+        return call(*inputs)
+
+    def _runner(self, layouts: tuple[Layout, ...], fixed: frozenset[tuple[Symbol, int]] = frozenset()) -> Runner:
+        runner = self._runners.get((layouts, fixed))
+        if runner is None:
+            plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed))
+            runner = Runner(plan, guards_by_symbol(self.program))
+            _remember(self._runners, (layouts, fixed), runner, _PLANS_KEPT)
+        return runner
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self.program)
+
+    def _interpreted(self, context: Context, on_build: Callable[[], None]) -> Call:
+        interpreter, xp, writes, by_value = self._interpreter, context._xp, self.writes, self.by_value
+
+        def call(*inputs: Any) -> tuple[Any, ...]:
+            moved = [xp.from_host(x) if position in by_value else x for position, x in enumerate(inputs)]
+            outputs = interpreter.run(xp, moved)
+            for position, output in writes.items():
+                inputs[position][...] = outputs[output]
+                outputs[output] = inputs[position]
+            return tuple(outputs)
+
+        return call
+
+
+def _layouts(inputs: Sequence[Any], sizes: dict[Symbol, int]) -> tuple[Layout, ...] | None:
+    """The class of each input; the strides that the classes leave open are added to `sizes`.
+
+    None if a stride is no whole number of elements, as in a complex field of a structured array.
+    """
+    layouts = []
+    for position, x in enumerate(inputs):
+        if type(x) is int or x.flags.c_contiguous:
+            layouts.append(Layout())
+            continue
+        if any(stride % x.dtype.itemsize for stride in x.strides):
+            return None
+        strides = [stride // x.dtype.itemsize for stride in x.strides]
+        layouts.append(Layout.of(x.shape, strides))
+        sizes.update({s: strides[axis] for axis, s in layouts[-1].stride_symbols(position, x.ndim).items()})
+    return tuple(layouts)
+
+
+def _on_device(context: Context, call: Call) -> Call:
+    enter, device = context._backend.on_device, context._device
+    if isinstance(enter(device), nullcontext):
+        return call
+
+    def call_on_device(*inputs: Any) -> tuple[Any, ...]:
+        with enter(device):
+            return call(*inputs)
+
+    return call_on_device
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any, most: int) -> None:
+    """Add an entry, and drop the oldest beyond `most`. Safe when threads race."""
+    cache[key] = value
+    for oldest in list(cache)[:-most]:
+        cache.pop(oldest, None)

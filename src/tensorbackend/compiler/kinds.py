@@ -1,0 +1,67 @@
+"""How a plan treats each op."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+
+from tensorbackend.ops.creation import Constant, Iota, SizeValue
+from tensorbackend.ops.elementwise import Elementwise
+from tensorbackend.ops.indexing import Gather, Scatter
+from tensorbackend.ops.products import MatMul
+from tensorbackend.ops.reductions import Reduce
+from tensorbackend.ops.views import Broadcast, Concatenate, Reshape, Slice, Transpose, Update
+from tensorbackend.program.program import Node
+from tensorbackend.program.sizes import Extent
+from tensorbackend.program.spec import Spec
+
+SHORT = 4
+"""The longest axis that is written out, element by element, rather than looped over."""
+
+
+class Kind(enum.Enum):
+    SOURCE = "a number or an index, which costs nothing"
+    VIEW = "index arithmetic"
+    MAP = "elementwise"
+    FOLD = "a reduction over so few elements that it needs no loop"
+    REDUCE = "a reduction in a loop"
+    GATHER = "a load at an offset"
+    CONCATENATE = "a choice between pieces, or a store for each"
+    UPDATE = "a choice between old and new, or a store in place"
+    SCATTER = "a store at an offset"
+    PRODUCT = "the engine's matrix product"
+    LIBRARY = "a call of the backend's library"
+
+
+_BY_TYPE: dict[type, Kind] = {
+    **dict.fromkeys((Constant, SizeValue, Iota), Kind.SOURCE),
+    **dict.fromkeys((Broadcast, Reshape, Transpose, Slice), Kind.VIEW),
+    Gather: Kind.GATHER,
+    Concatenate: Kind.CONCATENATE,
+    Update: Kind.UPDATE,
+}
+
+
+def kind_of(node: Node, specs: Sequence[Spec]) -> Kind:
+    op = node.op
+    if kind := _BY_TYPE.get(type(op)):
+        return kind
+    if isinstance(op, Elementwise):
+        return Kind.MAP if op.fuses(*[specs[value].dtype for value in node.operands]) else Kind.LIBRARY
+    if not isinstance(op, Reduce | Scatter | MatMul):
+        return Kind.LIBRARY
+    x = specs[node.operands[0]]
+    if isinstance(op, MatMul):
+        return Kind.LIBRARY if x.dtype == "float16" else Kind.PRODUCT
+    if x.dtype.kind == "c" and op.combine not in (None, "sum"):
+        return Kind.LIBRARY
+    if isinstance(op, Scatter):
+        return Kind.LIBRARY if op.combine and x.dtype.name in ("bool", "float16") else Kind.SCATTER
+    return Kind.FOLD if is_short(*[x.shape[axis] for axis in op.axes]) else Kind.REDUCE
+
+
+def is_short(*extents: Extent) -> bool:
+    """Whether axes of these extents are known to hold just a few elements, and at least one."""
+    constants = [extent for extent in extents if isinstance(extent, int)]
+    return len(constants) == len(extents) and 1 <= math.prod(constants) <= SHORT

@@ -1,0 +1,176 @@
+"""Turns the terms of a group into scalar statements."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from tensorbackend.compiler.builder import Builder, Reference
+from tensorbackend.compiler.facts import Facts
+from tensorbackend.compiler.fusion import piece_starts
+from tensorbackend.compiler.groups import Group, Term, Write
+from tensorbackend.compiler.indices import Affine, Index, Scope, axes_of, combine, innermost, limits, resolve
+from tensorbackend.compiler.places import Place
+from tensorbackend.compiler.plan import KernelStep
+from tensorbackend.loops.form import Combine
+from tensorbackend.loops.scalars import Complex, Scalar, constant, storage
+from tensorbackend.ops.creation import Constant, Iota, SizeValue
+from tensorbackend.ops.elementwise import Elementwise
+from tensorbackend.ops.reductions import Reduce
+from tensorbackend.ops.views import Concatenate, Update
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.program import Node
+from tensorbackend.program.sizes import Extent, Shape
+
+Parts = Sequence[Scalar]
+"""An element: one scalar, or a real and an imaginary part."""
+
+
+class Lowering:
+    """The body of a group's kernel. Its loads are known at once, so that its stores can be placed with them in mind."""
+
+    def __init__(self, group: Group, facts: Facts, known: Guards, locate: Callable[[int], Place]) -> None:
+        self.builder = Builder(group.rows)
+        self._facts, self._known, self._locate = facts, known, locate
+        self._elements: dict[Term, Parts] = {}
+        for term in reversed(group.terms):
+            operands = [self._elements[operand] for operand in term.operands]
+            if term.node is not None:
+                self._elements[term] = self._compute(term, term.node, operands)
+            else:
+                self._elements[term] = operands[0] if operands else self._load(term, locate(term.value), term.index)
+
+    def target(self, write: Write, place: Place) -> Reference:
+        """What `write` would touch, if its value lay at `place`."""
+        index = resolve(write.index)
+        if write.positions:
+            address = combine(index, place.strides[len(write.positions) :], place.offset)
+            return Reference(place.buffer, address, self.builder.rows, False)
+        scope = innermost(axes_of(index), self.builder.rows)
+        return Reference(place.buffer, combine(index, place.strides, place.offset), scope)
+
+    def conflicts(self, target: Reference) -> bool:
+        """Whether storing at `target` could change an element that the kernel has yet to load."""
+        loads = [load for load in self.builder.loads if load.buffer is target.buffer]
+        return any(load != target or not target.is_plain for load in loads)
+
+    def store(self, write: Write, place: Place) -> None:
+        offset, mask = self._offset(place, write.positions) if write.positions else (None, None)
+        self.builder.store(self.target(write, place), self._elements[write.term], offset, mask, write.combine)
+
+    def _load(self, term: Term, place: Place, index: Index, positions: Sequence[Term] = ()) -> Parts:
+        index, leading = resolve(index), len(positions)
+        offset, inside = self._offset(place, positions) if positions else (None, None)
+        conditions = [] if inside is None else [inside]
+        if term.may_stray:
+            for position, extent, stride in zip(index, place.shape[leading:], place.strides[leading:], strict=True):
+                # Along an axis that repeats one element, any position will do, unless there is no such element.
+                if stride != 0 or extent == 0:
+                    conditions += self._between(position, 0, extent)
+        address = combine(index, place.strides[leading:], place.offset)
+        scope = innermost(axes_of(index), self.builder.rows)
+        return self.builder.load(place.buffer, address, scope, offset, _all(conditions))
+
+    def _offset(self, place: Place, positions: Sequence[Term]) -> tuple[Scalar, Scalar | None]:
+        """How far in elements some leading positions lead, and whether they lie in the array."""
+        size = self.builder.size
+        offsets, conditions = [], []
+        for term, extent, stride in zip(positions, place.shape, place.strides, strict=False):
+            (position,) = self._elements[term]
+            offsets.append(position if stride == 1 else position * size(stride))
+            conditions += [position >= 0, position < size(extent)]
+        return reduce(operator.add, offsets), _all(conditions)
+
+    def _between(self, position: Affine, start: Extent, stop: Extent) -> list[Scalar]:
+        """The comparisons in `start <= position < stop` that cannot be proved."""
+        ends = limits(position)
+        # With the constant on the other side, shifted positions share their varying part.
+        varying, shift = position._replace(constant=0), position.constant
+        conditions = []
+        if ends is None or not self._known._prove(ends[0] - start >= 0):
+            conditions.append(self.builder.position(varying) >= self.builder.size(start - shift))
+        if ends is None or not self._known._prove(stop - 1 - ends[1] >= 0):
+            conditions.append(self.builder.position(varying) < self.builder.size(stop - shift))
+        return conditions
+
+    def _compute(self, term: Term, node: Node, operands: list[Parts]) -> Parts:
+        op, specs = node.op, self._facts.specs
+        if isinstance(op, Elementwise):
+            elements = [parts[0] if len(parts) == 1 else Complex(*parts) for parts in operands]
+            element = op.element(tuple([specs[value].dtype for value in node.operands]), *elements)
+            return element if isinstance(element, Complex) else [element]
+        if isinstance(op, Constant):
+            return _constant(self.builder, op.value)
+        if isinstance(op, SizeValue):
+            return [self.builder.size(op.size)]
+        if isinstance(op, Reduce):
+            if term.loop is None:
+                return [_fold(op.combine, column) for column in zip(*operands, strict=True)]
+            return [self.builder.reduce(term.loop, op.combine, part) for part in operands[0]]
+        index = resolve(term.index)
+        if isinstance(op, Iota):
+            return [self.builder.position(index[0])]
+        if isinstance(op, Update):
+            return self._choose(index, op.starts, specs[node.operands[1]].shape, operands[1], operands[0])
+        if isinstance(op, Concatenate):
+            chosen = operands[0]
+            for starts, piece in zip(piece_starts(node, self._facts)[1:], operands[1:], strict=True):
+                position = index[op.axis]
+                beyond = self.builder.size(starts[op.axis] - position.constant)
+                chosen = _select(self.builder.position(position._replace(constant=0)) >= beyond, piece, chosen)
+            return chosen
+        trailing = index[specs[node.operands[1]].ndim :]
+        return self._load(term, self._locate(node.operands[0]), trailing, term.operands)
+
+    def _choose(self, index: Index, starts: Shape, shape: Shape, inside: Parts, outside: Parts) -> Parts:
+        conditions = []
+        for position, start, length in zip(index, starts, shape, strict=True):
+            conditions += self._between(position, start, start + length)
+        condition = _all(conditions)
+        return inside if condition is None else _select(condition, inside, outside)
+
+
+def copy_step(source: Place | None, target: Place) -> KernelStep:
+    """Copy `source`, or else zeros, to `target`."""
+    rows = Scope()
+    builder, index = Builder(rows), rows.span(target.shape)
+    if source is None:
+        parts = _constant(builder, target.buffer.dtype.type(0))
+    else:
+        parts = builder.load(source.buffer, combine(index, source.strides, source.offset), rows)
+    builder.store(Reference(target.buffer, combine(index, target.strides, target.offset), rows), parts)
+    return builder.finish()
+
+
+def _constant(builder: Builder, value: np.generic) -> Parts:
+    dtype, _ = storage(value.dtype)
+    return [constant(builder, part, dtype) for part in np.array([value]).view(dtype)]
+
+
+def _all(conditions: Iterable[Scalar]) -> Scalar | None:
+    conditions = list(conditions)
+    return reduce(operator.and_, conditions) if conditions else None
+
+
+def _select(condition: Scalar, if_true: Parts, if_false: Parts) -> Parts:
+    return [condition.select(a, b) for a, b in zip(if_true, if_false, strict=True)]
+
+
+def _fold(how: Combine, scalars: Sequence[Scalar]) -> Scalar:
+    """What a loop's reduction would give."""
+    is_float = scalars[0].dtype.startswith("float")
+    if how == "sum":
+        return reduce(operator.add, scalars, scalars[0].constant(0))
+    if how == "prod":
+        return reduce(operator.mul, scalars)
+    if scalars[0].dtype == "bool":
+        return reduce(operator.or_ if how == "max" else operator.and_, scalars)
+
+    def extreme(a: Scalar, b: Scalar) -> Scalar:
+        wins = a > b if how == "max" else a < b
+        return (wins | a.ne(a) if is_float else wins).select(a, b)
+
+    return reduce(extreme, scalars)

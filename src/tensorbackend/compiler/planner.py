@@ -1,0 +1,87 @@
+"""From a program to a plan."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+
+from tensorbackend.compiler.facts import Facts
+from tensorbackend.compiler.fusion import fuse
+from tensorbackend.compiler.places import Buffer, Layout, Place
+from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, Run, Scratch, Stage
+from tensorbackend.compiler.simplify import simplify
+from tensorbackend.compiler.staging import Stager, Step
+from tensorbackend.loops.form import Kernel
+from tensorbackend.program.guards import Guard, Guards
+from tensorbackend.program.program import Program
+from tensorbackend.program.sizes import Relation, Symbol
+
+
+def make_plan(
+    program: Program,
+    layouts: Sequence[Layout] | None = None,
+    writes: Mapping[int, int] = MappingProxyType({}),
+    by_value: Collection[int] = (),
+    fixed: Mapping[Symbol, int] = MappingProxyType({}),
+) -> Plan:
+    """The plan for inputs (and then constants) of these layouts, at any sizes but the `fixed` ones."""
+    equalities = [Guard(Relation(symbol.size, "==", value)) for symbol, value in fixed.items()]
+    known = Guards._knowing([*program.guards, *equalities])
+    program = simplify(program, known, failures_first=bool(writes))
+    inputs = {
+        value: (layouts[position] if layouts else Layout()).place(position, program._specs[value], position in by_value)
+        for position, value in enumerate(program._inputs + program._constants)
+    }
+    facts = Facts(program, inputs)
+    fused = fuse(program, facts, known)
+    staged = Stager(program, facts, known, fused.steps, inputs, writes)
+    stages, released = _schedule(_share_kernels(staged.steps), staged.outputs)
+    buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in _buffers(step)]
+    slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(buffers))}
+    return Plan(
+        tuple(inputs.values()), stages, released, staged.outputs, slots, program.guards, program._specs, fused.wishes
+    )
+
+
+def _share_kernels(steps: list[Step]) -> list[Step]:
+    """Make equal kernels one object, so that engines find them without comparing their bodies."""
+    kernels: dict[Kernel, Kernel] = {}
+    return [
+        step._replace(kernel=kernels.setdefault(step.kernel, step.kernel)) if isinstance(step, KernelStep) else step
+        for step in steps
+    ]
+
+
+def _buffers(step: Step) -> list[Buffer]:
+    return [operand.buffer for operand in step.operands] + list(step.results if isinstance(step, LibraryStep) else ())
+
+
+def _schedule(steps: list[Step], outputs: Sequence[Place]) -> tuple[tuple[Stage, ...], tuple[tuple[Buffer, ...], ...]]:
+    """Gather steps into stages, and find when each buffer is made and when it dies."""
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for index, step in enumerate(steps):
+        for buffer in _buffers(step):
+            first.setdefault(buffer, index if buffer.origin in ("plan", "library") else -1)
+            last[buffer] = index
+    last.update({place.buffer: len(steps) for place in outputs})
+    stages: list[Stage] = []
+    released = []
+    start = 0
+    for _, run in itertools.groupby(steps, lambda step: isinstance(step, LibraryStep) and id(step)):
+        members = list(run)
+        stop = start + len(members)
+        used = dict.fromkeys(buffer for step in members for buffer in _buffers(step))
+        if isinstance(members[0], LibraryStep):
+            stages.append(members[0])
+            released.append(tuple([buffer for buffer in used if last[buffer] < stop]))
+        else:
+            given = tuple([buffer for buffer in used if first[buffer] < start])
+            new = [Scratch(b, first[b] - start, last[b] - start) for b in used if first[b] >= start]
+            made = tuple([life for life in new if life.last >= len(members)])
+            scratch = tuple([life for life in new if life.last < len(members)])
+            stages.append(Run(tuple([s for s in members if not isinstance(s, LibraryStep)]), given, made, scratch))
+            released.append(tuple([buffer for buffer in given if last[buffer] < stop]))
+        start = stop
+    return tuple(stages), tuple(released)

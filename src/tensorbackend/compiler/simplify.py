@@ -1,0 +1,235 @@
+"""Rewrites a program into one with the same results, to the bit, that is easier to plan."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from tensorbackend.compiler.kinds import Kind, kind_of
+from tensorbackend.ops.checks import Check
+from tensorbackend.ops.elementwise import UFUNCS, Cast, Elementwise
+from tensorbackend.ops.products import MatMul
+from tensorbackend.ops.reductions import Max, Reduce, Sum
+from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
+from tensorbackend.program.dtypes import DTYPES, DType
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import Op
+from tensorbackend.program.payload import map_sizes, op_key
+from tensorbackend.program.program import Node, Program, ancestors
+from tensorbackend.program.sizes import Shape
+from tensorbackend.program.spec import Spec
+
+
+def simplify(program: Program, known: Guards, failures_first: bool = False) -> Program:
+    """`program` without dead code, repeats and needless views, and with one spelling for each size.
+
+    With `failures_first`, whatever can raise comes before all that it does not depend on.
+    """
+    nodes = ancestors(program)
+    rewriter = _Rewriter(program, nodes, known)
+    for node in nodes:
+        rewriter.visit(node)
+    outputs = tuple(rewriter.renamed.get(value, value) for value in program._outputs)
+    program = replace(program, nodes=tuple(rewriter.nodes), _specs=tuple(rewriter.specs), _outputs=outputs)
+    nodes = ancestors(program)
+    parts = _split_at_last_failure(nodes, program._specs) if failures_first else [nodes]
+    return replace(program, nodes=tuple(node for part in parts for node in _defer_checks(part, program._specs)))
+
+
+class _Rewriter:
+    """Builds the new nodes. They use new values, but for inputs, which keep their numbers."""
+
+    def __init__(self, program: Program, nodes: list[Node], known: Guards) -> None:
+        self.known = known
+        self.nodes: list[Node] = []
+        self.renamed: dict[int, int] = {}
+        self.producers: dict[int, Node] = {}
+        self.seen: dict[Hashable, tuple[int, ...]] = {}
+        self.uses = Counter([*program._outputs, *(value for node in nodes for value in node.operands)])
+        self.superseded = _superseded_updates(nodes, program._specs, self.uses)
+        self.skippable: set[int] = set()
+        self.lone: set[int] = set()
+        simplified = {spec: Spec(spec.dtype, map(known._simplify, spec.shape)) for spec in set(program._specs)}
+        self.specs = [simplified[spec] for spec in program._specs]
+
+    def visit(self, node: Node) -> None:
+        node = node._replace(operands=tuple([self.renamed.get(value, value) for value in node.operands]))
+        if type(node.op) is not Copy and kind_of(node, self.specs) is Kind.LIBRARY:
+            self.renamed.update(zip(node.results, self.keep(node), strict=True))
+            return
+        (old,) = node.results
+        new = self.renamed[old] = self.rewrite(map_sizes(node.op, self.known._simplify), node.operands, self.specs[old])
+        if old in self.superseded:
+            self.skippable.add(new)
+        if self.uses[old] == 1 and type(node.op) is MatMul:
+            self.lone.add(new)
+
+    def keep(self, node: Node) -> tuple[int, ...]:
+        """The results of `node`, or of an earlier one that does the same."""
+        if not (node.op.effects or node.binds):
+            key = type(node.op), op_key(node.op), node.operands
+            if key in self.seen:
+                return self.seen[key]
+            self.seen[key] = node.results
+        self.nodes.append(node)
+        self.producers.update(dict.fromkeys(node.results, node))
+        return node.results
+
+    def add(self, op: Op, operands: tuple[int, ...], spec: Spec) -> int:
+        self.specs.append(spec)
+        return self.keep(Node(op, operands, (len(self.specs) - 1,)))[0]
+
+    def made_by(self, value: int, kind: type[Op]) -> Node | None:
+        node = self.producers.get(value)
+        return node if node is not None and type(node.op) is kind else None
+
+    def rewrite(self, op: Op, operands: tuple[int, ...], spec: Spec) -> int:
+        """A value equal to `op(*operands)`."""
+        value = None
+        if isinstance(op, Elementwise):
+            value = self.before_broadcast(op, operands, spec)
+        elif isinstance(op, Copy) or (isinstance(op, Concatenate) and len(operands) == 1):
+            value = operands[0]
+        elif isinstance(op, Broadcast | Reshape):
+            value = self.reshaped(op, operands[0], spec)
+        elif isinstance(op, Transpose):
+            value = self.transposed(op.axes, operands[0])
+        elif isinstance(op, Slice):
+            value = self.sliced(op, operands[0])
+        elif isinstance(op, Update):
+            value = self.updated(op, operands[0], operands[1])
+        elif isinstance(op, Reduce) and spec.dtype == "float16":
+            wide = self.add(op, (self.cast(operands[0], DTYPES["float32"]),), Spec("float32", spec.shape))
+            value = self.cast(wide, spec.dtype)
+        elif isinstance(op, MatMul) and spec.dtype.kind in "biu":
+            value = self.summed_products(operands[0], operands[1], spec)
+        return self.add(op, operands, spec) if value is None else value
+
+    def cast(self, value: int, dtype: DType) -> int:
+        return self.add(Cast(dtype), (value,), Spec(dtype, self.specs[value].shape))
+
+    def broadcast(self, value: int, shape: Shape) -> int:
+        return self.reshaped(Broadcast(shape), value, Spec(self.specs[value].dtype, shape))
+
+    def before_broadcast(self, op: Elementwise, operands: tuple[int, ...], spec: Spec) -> int | None:
+        """Compute once what all the operands repeat."""
+        sources = []
+        for value in operands:
+            if (node := self.made_by(value, Broadcast)) is None:
+                return None
+            sources.append(node.operands[0])
+        shapes = [self.specs[value].shape for value in sources]
+        shape = tuple([1 if all(s[axis] == 1 for s in shapes) else extent for axis, extent in enumerate(spec.shape)])
+        if shape == spec.shape:
+            return None
+        small = self.add(op, tuple([self.broadcast(value, shape) for value in sources]), Spec(spec.dtype, shape))
+        return self.broadcast(small, spec.shape)
+
+    def reshaped(self, op: Broadcast | Reshape, x: int, spec: Spec) -> int:
+        if inner := self.made_by(x, type(op)):
+            (x,) = inner.operands
+        return x if self.specs[x].shape == spec.shape else self.add(op, (x,), spec)
+
+    def transposed(self, axes: tuple[int, ...], x: int) -> int:
+        if (inner := self.producers.get(x)) and isinstance(inner.op, Transpose):
+            axes, x = tuple([inner.op.axes[axis] for axis in axes]), inner.operands[0]
+        rank = len(axes)
+        if axes == tuple(range(rank)):
+            return x
+        spec = Spec(self.specs[x].dtype, [self.specs[x].shape[axis] for axis in axes])
+        product = self.made_by(x, MatMul) if x in self.lone else None
+        if product and axes == (*range(rank - 2), rank - 1, rank - 2):
+            self.lone.discard(x)
+            left, right = [self.add_transpose(axes, value) for value in product.operands]
+            return self.add(product.op, (right, left), spec)
+        return self.add(Transpose(axes), (x,), spec)
+
+    def add_transpose(self, axes: tuple[int, ...], x: int) -> int:
+        return self.add(Transpose(axes), (x,), Spec(self.specs[x].dtype, [self.specs[x].shape[axis] for axis in axes]))
+
+    def sliced(self, op: Slice, x: int) -> int | None:
+        window = op.starts, op.steps, op.shape
+        if window == _whole(self.specs[x]):
+            return x
+        inner = self.made_by(x, Update) if x in self.skippable else None
+        return inner.operands[1] if inner and _window(inner, self.specs) == window else None
+
+    def updated(self, op: Update, base: int, new: int) -> int:
+        window = op.starts, op.steps, self.specs[new].shape
+        if window == _whole(self.specs[base]):
+            return new
+        inner = self.made_by(base, Update) if base in self.skippable else None
+        if inner and _window(inner, self.specs) == window:
+            base = inner.operands[0]
+        read = self.made_by(new, Slice)
+        if read and read.operands == (base,) and _window(read, self.specs) == window:
+            return base
+        return self.add(op, (base, new), self.specs[base])
+
+    def summed_products(self, left: int, right: int, spec: Spec) -> int:
+        """A matrix product of a dtype that BLAS lacks, as ops that fuse into a kernel."""
+        *batch, m, k = self.specs[left].shape
+        n = spec.shape[-1]
+        cube = Spec(spec.dtype, (*batch, m, k, n))
+        factors = []
+        for value, shape in (left, (*batch, m, k, 1)), (right, (*batch, 1, k, n)):
+            factors.append(self.broadcast(self.reshaped(Reshape(shape), value, Spec(spec.dtype, shape)), cube.shape))
+        total = Max if spec.dtype.kind == "b" else Sum
+        return self.add(total((len(batch) + 1,)), (self.add(UFUNCS["multiply"], tuple(factors), cube),), spec)
+
+
+_Window = tuple[Shape, tuple[int, ...], Shape]
+
+
+def _whole(spec: Spec) -> _Window:
+    return (0,) * spec.ndim, (1,) * spec.ndim, spec.shape
+
+
+def _window(node: Node, specs: Sequence[Spec]) -> _Window:
+    """The starts, steps and shape of what a slice reads or an update writes."""
+    op = node.op
+    assert isinstance(op, Slice | Update)
+    return op.starts, op.steps, op.shape if isinstance(op, Slice) else specs[node.operands[1]].shape
+
+
+def _superseded_updates(nodes: list[Node], specs: Sequence[Spec], uses: Counter[int]) -> set[int]:
+    """Updates of which only the new part is ever read or replaced, as in `u[1:] = a; u[1:] += b`."""
+    windows: dict[int, _Window] = {}
+    matching: Counter[int] = Counter()
+    for node in nodes:
+        if isinstance(node.op, Slice | Update):
+            window = _window(node, specs)
+            matching[node.operands[0]] += windows.get(node.operands[0]) == window
+            if isinstance(node.op, Update):
+                windows[node.results[0]] = window
+    return {value for value in windows if matching[value] == uses[value]}
+
+
+def _split_at_last_failure(nodes: list[Node], specs: Sequence[Spec]) -> list[list[Node]]:
+    """The nodes that can raise, with all that they need; and the rest."""
+    needed: set[int] = set()
+    early: list[Node] = []
+    late: list[Node] = []
+    for node in reversed(nodes):
+        if kind_of(node, specs) is Kind.LIBRARY or not needed.isdisjoint(node.results):
+            needed.update(node.operands)
+            early.append(node)
+        else:
+            late.append(node)
+    return [early[::-1], late[::-1]]
+
+
+def _defer_checks(nodes: list[Node], specs: Sequence[Spec]) -> list[Node]:
+    """Put each check off until the next library call, so that it does not part two kernels."""
+    ordered: list[Node] = []
+    waiting: list[Node] = []
+    for node in nodes:
+        if isinstance(node.op, Check):
+            waiting.append(node)
+            continue
+        if waiting and kind_of(node, specs) is Kind.LIBRARY:
+            ordered += waiting
+            waiting.clear()
+        ordered.append(node)
+    return ordered + waiting

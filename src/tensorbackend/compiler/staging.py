@@ -1,0 +1,265 @@
+"""Gives each stored value a place, in the order in which steps run, and overwrites what is no longer needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from tensorbackend.compiler.facts import Facts
+from tensorbackend.compiler.groups import Group, Write
+from tensorbackend.compiler.indices import dense_strides
+from tensorbackend.compiler.kinds import Kind
+from tensorbackend.compiler.lowering import Lowering, copy_step
+from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like
+from tensorbackend.compiler.plan import KernelStep, LibraryStep, Operand, ProductStep
+from tensorbackend.ops.views import Update
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import is_builtin
+from tensorbackend.program.program import Node, Program
+from tensorbackend.program.sizes import Extent, Shape, product
+
+Step = KernelStep | ProductStep | LibraryStep
+
+
+class Stager:
+    """`steps` and `outputs` are its results. `writes` maps positions of inputs to those of their new contents."""
+
+    def __init__(
+        self,
+        program: Program,
+        facts: Facts,
+        known: Guards,
+        fused: Sequence[Group | Node],
+        inputs: Mapping[int, Place],
+        writes: Mapping[int, int],
+    ) -> None:
+        self.facts, self.known = facts, known
+        self.steps: list[Step] = []
+        self.places = dict(inputs)
+        self.holders = {place.buffer: value for value, place in inputs.items()}
+        """The value that each buffer holds now."""
+        self.writable: set[Buffer] = set()
+        self.now = 0
+        self.last_reads = self._last_reads(program, fused)
+        targets = {output: list(inputs.values())[position] for position, output in writes.items()}
+        self.destinations = self._destinations({program._outputs[i]: place for i, place in targets.items()})
+        fallible = [i for i, step in enumerate(fused) if isinstance(step, Node) and not self._is_product(step)]
+        for self.now, step in enumerate(fused):
+            if self.now == (fallible[-1] + 1 if fallible else 0):
+                self.writable.update(place.buffer for place in targets.values())
+            if isinstance(step, Group):
+                self.kernel(step)
+            elif self._is_product(step):
+                self.product(step)
+            else:
+                self.call(step)
+        self.outputs = self._hand_out(program._outputs, list(inputs.values()), writes)
+
+    def _is_product(self, node: Node) -> bool:
+        return bool(node.results) and self.facts.kinds[node.results[0]] is Kind.PRODUCT
+
+    def _last_reads(self, program: Program, fused: Sequence[Group | Node]) -> dict[int, float]:
+        """For each value with memory of its own, the last step that reads it or a view of it."""
+        self.stored = {write.value for step in fused if isinstance(step, Group) for write in step.writes}
+        self.bases: dict[int, int] = {}
+        for value, node in self.facts.producers.items():
+            if self.facts.kinds[value] is Kind.VIEW and value not in self.stored:
+                self.bases[value] = self.base(node.operands[0])
+        last: dict[int, float] = {}
+        for index, step in enumerate(fused):
+            last.update(
+                {self.base(value): index for value in (step.reads if isinstance(step, Group) else step.operands)}
+            )
+        return last | {self.base(value): math.inf for value in program._outputs}
+
+    def _destinations(self, targets: Mapping[int, Place]) -> dict[int, Place]:
+        """The written input in which a value is best computed: that of the output that it becomes."""
+        destinations = {}
+        for value, place in targets.items():
+            while self.facts.kinds.get(value) in (Kind.UPDATE, Kind.SCATTER):
+                value = self.facts.producers[value].operands[0]
+            destinations[value] = place
+        return destinations
+
+    # Places.
+
+    def base(self, value: int) -> int:
+        return self.bases.get(value, value)
+
+    def locate(self, value: int) -> Place:
+        views = []
+        while value not in self.places:
+            views.append(self.facts.producers[value])
+            value = views[-1].operands[0]
+        place = self.places[value]
+        for node in reversed(views):
+            # A value that was computed in a written input has that input's strides, which a reshape may not follow.
+            view = place.viewed(node.op) or self.copied(place).viewed(node.op)
+            assert view is not None
+            place = self.places[node.results[0]] = view
+        return place
+
+    def on_device(self, value: int) -> Place:
+        place = self.locate(value)
+        return self.compacted(place) if place.buffer.origin == "host" else place
+
+    def claim(self, value: int, place: Place) -> Place:
+        self.places[value], self.holders[place.buffer] = place, value
+        if place.buffer.origin == "plan":
+            self.writable.add(place.buffer)
+        return place
+
+    def is_free(self, place: Place) -> bool:
+        """Whether the current step may overwrite `place`, as far as other steps care."""
+        buffer = place.buffer
+        return buffer in self.writable and self.last_reads.get(self.holders[buffer], -1) <= self.now
+
+    def copied(self, source: Place) -> Place:
+        target = fresh(source.buffer.dtype, source.shape)
+        self.steps.append(copy_step(source, target))
+        return target
+
+    def compacted(self, source: Place, among: int | None = None) -> Place:
+        """A copy in C order, but for those of the first `among` axes that repeat one element: they still do."""
+        repeats = [axis for axis, stride in enumerate(source.strides[:among]) if stride == 0]
+        shape = tuple([1 if axis in repeats else extent for axis, extent in enumerate(source.shape)])
+        if any(source.shape[axis] == 0 for axis in repeats):
+            return self.copied(source)
+        copy = self.copied(source._replace(shape=shape))
+        strides = tuple([0 if axis in repeats else stride for axis, stride in enumerate(copy.strides)])
+        return Place(copy.buffer, 0, source.shape, strides)
+
+    # Steps.
+
+    def kernel(self, group: Group) -> None:
+        for term in group.terms:
+            if term.node is not None and self.facts.kinds[term.value] is Kind.GATHER:
+                self.places[term.node.operands[0]] = self.on_device(term.node.operands[0])
+        body = Lowering(group, self.facts, self.known, self.locate)
+        afterwards = [] if group.update is None else self.update(body, group.update, group.writes[0])
+        for write in group.writes[group.update is not None :]:
+            if write.value not in self.places:
+                is_alone = sum(other.value == write.value for other in group.writes) == 1 and group.update is None
+                self.claim(write.value, (is_alone and self.reusable(body, write)) or self.new_place(write.value))
+            place = self.places[write.value]
+            body.store(write, place if place.shape == write.shape else _as_dense(place, write.shape))
+        self.steps += [body.builder.finish(), *afterwards]
+
+    def new_place(self, value: int) -> Place:
+        return fresh(self.facts.specs[value].dtype, self.facts.specs[value].shape)
+
+    def reusable(self, body: Lowering, write: Write) -> Place | None:
+        """Memory that exists and can take the whole of a value: a written input, or an operand at its last use."""
+        spec = self.facts.specs[write.value]
+        if self.facts.kinds[write.value] is Kind.CONCATENATE or write.shape != spec.shape:
+            return None
+        candidates = [self.destinations[write.value]] if write.value in self.destinations else []
+        for buffer in dict.fromkeys(load.buffer for load in body.builder.loads):
+            if buffer.origin == "plan" and buffer.dtype == spec.dtype and product(buffer.shape) == product(spec.shape):
+                candidates.append(Place(buffer, 0, spec.shape, dense_strides(spec.shape)))
+        taken = {store.buffer for store in body.builder.stores}
+        for place in candidates:
+            if place.buffer not in taken and self.is_free(place) and not body.conflicts(body.target(write, place)):
+                return place
+        return None
+
+    def update(self, body: Lowering, node: Node, write: Write) -> list[Step]:
+        """Store the new elements, in the old array if it is free. Gives the steps that must follow the kernel."""
+        base, op = self.locate(node.operands[0]), node.op
+        shape = self.facts.specs[node.operands[1]].shape
+        margins = _margins(op, base.shape, shape) if isinstance(op, Update) else None
+        is_free = self.is_free(base) and not base.repeats
+        if is_free and not body.conflicts(body.target(write, base)):
+            body.store(write, self.claim(write.value, base))
+            return []
+        if is_free and margins is None and isinstance(op, Update):
+            new = fresh(base.buffer.dtype, shape)
+            body.store(write._replace(index=write.term.index), new)
+            return [copy_step(new, self.claim(write.value, base).sliced(op.starts, op.steps, shape))]
+        place = self.claim(write.value, fresh_like(base))
+        ones = (1,) * len(base.shape)
+        for starts, extents in [((0,) * len(ones), base.shape)] if margins is None else margins:
+            self.steps.append(copy_step(base.sliced(starts, ones, extents), place.sliced(starts, ones, extents)))
+        body.store(write, place)
+        return []
+
+    def product(self, node: Node) -> None:
+        left, right = [self.on_device(value) for value in node.operands]
+        left, right = [place if place.holds_matrices() else self.compacted(place, -2) for place in (left, right)]
+        out = whole = self.claim(node.results[0], self.new_place(node.results[0]))
+        *batch, m, k = left.shape
+        n = out.shape[-1]
+        if batch and all(stride == 0 or extent == 1 for extent, stride in zip(batch, right.strides, strict=False)):
+            # One matrix serves the whole batch, so that this can be one tall product.
+            tall = left.reshaped((product(batch) * m, k))
+            if tall is not None and tall.holds_matrices():
+                left, right = tall, Place(right.buffer, right.offset, right.shape[-2:], right.strides[-2:])
+                batch, m, out = [], tall.shape[0], _as_dense(out, (tall.shape[0], n))
+        operands = tuple([_matrix_operand(place) for place in (left, right, out)])
+        self.steps.append(ProductStep((*batch, m, n, k), operands, copy_step(None, whole)))
+
+    def call(self, node: Node) -> None:
+        operands = tuple([self.on_device(value) for value in node.operands])
+        specs = [self.facts.specs[value] for value in node.results]
+        results = [fresh(spec.dtype, spec.shape, "library") for spec in specs]
+        for value, place in zip(node.results, results, strict=True):
+            self.claim(value, place)
+        if is_builtin(node.op):
+            self.writable.update(place.buffer for place in results)
+        else:
+            # It may keep its operands.
+            self.writable.difference_update(place.buffer for place in operands)
+        self.steps.append(LibraryStep(node, operands, tuple([place.buffer for place in results])))
+
+    def _hand_out(self, values: Sequence[int], inputs: Sequence[Place], writes: Mapping[int, int]) -> tuple[Place, ...]:
+        """Give each output a whole buffer of its own, and only then finish the writes to inputs."""
+        written = {inputs[position].buffer for position in writes}
+        targets = {output: inputs[position] for position, output in writes.items()}
+        taken: set[Buffer] = set()
+        outputs = []
+        for index, value in enumerate(values):
+            place = self.locate(value)
+            if index in targets:
+                outputs.append(targets[index])
+                continue
+            if place.buffer.origin in ("input", "host") or place.buffer in taken or not place.is_whole:
+                place = self.copied(place)
+            if place.buffer.origin == "plan":
+                place.buffer.shape = place.shape
+            taken.add(place.buffer)
+            outputs.append(place)
+        copies = []
+        for position, output in writes.items():
+            source, target = self.locate(values[output]), inputs[position]
+            if source[:2] != target[:2] or not source.has_strides(target.strides):
+                copies.append((self.copied(source) if source.buffer in written else source, target))
+        self.steps += [copy_step(source, target) for source, target in copies]
+        return tuple(outputs)
+
+
+def _as_dense(place: Place, shape: Shape) -> Place:
+    return Place(place.buffer, place.offset, shape, dense_strides(shape))
+
+
+def _matrix_operand(place: Place) -> Operand:
+    """An axis of extent 1 has no stride to speak of; one element suits BLAS."""
+    strides = [1 if extent == 1 else stride for extent, stride in zip(place.shape, place.strides, strict=True)]
+    return Operand(place.buffer, place.offset, tuple(strides))
+
+
+def _margins(op: Update, whole: Shape, part: Shape) -> list[tuple[Shape, Shape]] | None:
+    """The starts and shapes of slices that cover what an update leaves, if that is only a thin frame."""
+    starts: list[Extent] = [0] * len(whole)
+    extents = list(whole)
+    frame = []
+    for axis, (start, step, extent, length) in enumerate(zip(op.starts, op.steps, whole, part, strict=True)):
+        after = extent - length - start
+        if step != 1 or not isinstance(start, int) or not isinstance(after, int) or min(start, after) < 0:
+            return None
+        if isinstance(length, int) and start + after > length // 4:
+            return None
+        for starts[axis], extents[axis] in (0, start), (start + length, after):
+            if extents[axis] != 0:
+                frame.append((tuple(starts), tuple(extents)))
+        starts[axis], extents[axis] = start, length
+    return frame

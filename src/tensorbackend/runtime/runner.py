@@ -1,0 +1,138 @@
+"""Turns a plan and some sizes into a function from inputs to outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from tensorbackend.compiler.places import Place
+from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductStep, Run, Stage
+from tensorbackend.program.guards import Guard
+from tensorbackend.program.payload import symbols_in
+from tensorbackend.program.sizes import Extent, Symbol, symbols_of
+from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.interpreter import check_new_sizes
+from tensorbackend.runtime.stages import Action, Binder, Slots
+
+Call = Callable[..., tuple[Any, ...]]
+T = TypeVar("T")
+
+_DATA_SIZES_KEPT = 32
+
+
+class Runner:
+    """A plan, with what can be worked out before any size is known."""
+
+    def __init__(self, plan: Plan, waiting: dict[Symbol, list[Guard]]) -> None:
+        self.plan, self._waiting = plan, waiting
+        self._shapes = [spec for spec in set(plan.specs) if not _from_data(spec.shape) and symbols_of(spec.shape)]
+        has_data_sizes = any(isinstance(stage, LibraryStep) and stage.node.binds for stage in plan.stages)
+        self._late = [_late_symbols(stage) if has_data_sizes else () for stage in plan.stages]
+        is_one_run = len(plan.stages) == 1 and isinstance(plan.stages[0], Run)
+        self._only_run = plan.stages[0] if is_one_run and all(map(plan.is_array, plan.outputs)) else None
+
+    def prepare(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
+        binder = Binder(self.plan, context, sizes, on_build)
+        for spec in self._shapes:
+            # Even what is never stored: NumPy would refuse it, and a loop over it would never end.
+            binder.shape(spec.shape, spec.dtype)
+        return self._direct(binder, self._only_run) if isinstance(self._only_run, Run) else self._staged(binder)
+
+    def _direct(self, binder: Binder, run: Run) -> Call:
+        slots, count = self.plan.slots, len(self.plan.inputs)
+        enter, allocations = binder.ready_run(run)
+        made = {life.buffer: count + number for number, life in enumerate(run.made)}
+        outputs = tuple([made.get(place.buffer, slots[place.buffer]) for place in self.plan.outputs])
+        make = _straight_line(count, tuple([slots[buffer] for buffer in run.given]), len(allocations), outputs)
+        return make(binder.engine.allocate, enter, *[item for allocation in allocations for item in allocation])
+
+    def _staged(self, binder: Binder) -> Call:
+        plan, known, waiting = self.plan, binder.sizes, self._waiting
+        stages = []
+        for stage, late, released in zip(plan.stages, self._late, plan.released, strict=True):
+            action = _late_action(binder, stage, late) if late else binder.action(stage)
+            giver = stage.node if isinstance(stage, LibraryStep) and stage.node.binds else None
+            stages.append((action, giver, [plan.slots[buffer] for buffer in released]))
+        outputs = [_output(binder, place) for place in plan.outputs]
+        blanks = [None] * (len(plan.slots) - len(plan.inputs))
+
+        def call(*inputs: Any) -> tuple[Any, ...]:
+            slots, sizes = [*inputs, *blanks], dict(known)
+            for action, giver, released in stages:
+                action(slots, sizes)
+                if giver is not None:
+                    check_new_sizes(giver, waiting, sizes)
+                for slot in released:
+                    slots[slot] = None
+            return tuple([get(slots, sizes) for get in outputs])
+
+        return call
+
+
+@lru_cache(maxsize=512)
+def _straight_line(
+    inputs: int, given: tuple[int, ...], allocations: int, outputs: tuple[int, ...]
+) -> Callable[..., Call]:
+    """Makes calls that allocate, enter the engine and return, with no loop. Arrays are numbered, the inputs first."""
+
+    def listed(numbers: Iterable[int], template: str = "a{0}") -> str:
+        return "".join(template.format(number) + ", " for number in numbers)
+
+    new = range(inputs, inputs + allocations)
+    lines = [
+        f"def make(allocate, enter, {listed(new, 'shape{0}, dtype{0}')}):",
+        f"    def call({listed(range(inputs))}):",
+        *[f"        a{number} = allocate(shape{number}, dtype{number})" for number in new],
+        f"        enter({listed([*given, *new])})",
+        f"        return ({listed(outputs)})",
+        "    return call",
+    ]
+    namespace: dict[str, Any] = {"__name__": __name__}
+    exec(compile("\n".join(lines), "<tensorbackend plan>", "exec"), namespace)
+    return namespace["make"]
+
+
+def _once_known(
+    binder: Binder, symbols: tuple[Symbol, ...], bind: Callable[[Binder], T]
+) -> Callable[[dict[Symbol, int]], T]:
+    """Puts `bind` off until the data have given `symbols` their values, and remembers it for the latest of those."""
+
+    @lru_cache(maxsize=_DATA_SIZES_KEPT)
+    def bound(*values: int) -> T:
+        sizes = binder.sizes | dict(zip(symbols, values, strict=True))
+        return bind(Binder(binder.plan, binder.context, sizes, binder.on_build))
+
+    return lambda sizes: bound(*[sizes[symbol] for symbol in symbols])
+
+
+def _late_action(binder: Binder, stage: Stage, symbols: tuple[Symbol, ...]) -> Action:
+    action = _once_known(binder, symbols, lambda binder: binder.action(stage))
+    return lambda slots, sizes: action(sizes)(slots, sizes)
+
+
+def _output(binder: Binder, place: Place) -> Callable[[Slots, dict[Symbol, int]], Any]:
+    if binder.plan.is_array(place):
+        slot = binder.plan.slots[place.buffer]
+        return lambda slots, sizes: slots[slot]
+    getter = _once_known(binder, _from_data(place.shape), lambda binder: binder.getter(place))
+    return lambda slots, sizes: getter(sizes)(slots)
+
+
+def _from_data(extents: Iterable[Extent]) -> tuple[Symbol, ...]:
+    return tuple([symbol for symbol in symbols_of(extents) if symbol.from_data])
+
+
+def _late_symbols(stage: Stage) -> tuple[Symbol, ...]:
+    """The sizes from data that a stage cannot be bound without."""
+    if isinstance(stage, LibraryStep):
+        extents = [e for place in stage.operands for e in (place.offset, *place.shape, *place.strides)]
+        return _from_data([*extents, *[symbol.size for symbol in symbols_in(stage.node.op)]])
+    extents = [extent for life in stage.made + stage.scratch for extent in life.buffer.shape]
+    return _from_data({*extents, *[extent for step in stage.steps for extent in _extents_in(step)]})
+
+
+def _extents_in(step: KernelStep | ProductStep) -> Iterator[Extent]:
+    yield from step.extents + step.params if isinstance(step, KernelStep) else step.shape
+    for operand in step.operands:
+        yield from (operand.offset, *operand.strides)

@@ -1,0 +1,169 @@
+"""The stages of a plan with their sizes filled in, ready to run on a context's engine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorbackend.compiler.places import Buffer, Place
+from tensorbackend.compiler.plan import KernelStep, LibraryStep, Operand, Plan, ProductStep, Run, Scratch
+from tensorbackend.loops.launch import Launch, Product, Window
+from tensorbackend.program.dtypes import DTYPES, DType
+from tensorbackend.program.op import Op, is_builtin
+from tensorbackend.program.payload import with_sizes
+from tensorbackend.program.sizes import Extent, Size, Symbol, evaluate
+from tensorbackend.program.spec import check_addressable
+from tensorbackend.runtime.arena import Block, pack
+from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.interpreter import run_node
+
+Slots = list[Any]
+"""The array that each buffer of a plan is, during one call."""
+Action = Callable[[Slots, dict[Symbol, int]], None]
+
+
+class ReadyRun(NamedTuple):
+    enter: Callable[..., None]
+    """Takes the run's given buffers, then an array for each allocation."""
+    allocations: list[tuple[tuple[int, ...], DType]]
+    """The buffers that the run makes, then its arena if it needs one."""
+
+
+def faster_evaluate(op: Op, context: Context, on_build: Callable[[], None]) -> Callable[..., Any] | None:
+    """What a compiled graph calls in place of `op.evaluate`, if anything."""
+    implementation = op.implementation(context._backend.name)
+    if implementation is None and hasattr(op, "_compiled"):
+        return op._compiled(context, on_build)
+    return implementation
+
+
+class Binder:
+    """Binds stages to one context and one set of sizes."""
+
+    def __init__(self, plan: Plan, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> None:
+        assert context._engine is not None
+        self.plan, self.context, self.engine = plan, context, context._engine
+        self.sizes, self.on_build = sizes, on_build
+        self._values: dict[Size, int] = {}
+
+    def numbers(self, extents: Iterable[Extent], scale: int = 1) -> tuple[int, ...]:
+        values, numbers = self._values, []
+        for extent in extents:
+            if isinstance(extent, Size):
+                number = values.get(extent)
+                extent = values.setdefault(extent, evaluate(extent, self.sizes)) if number is None else number
+            numbers.append(extent * scale)
+        return tuple(numbers)
+
+    def shape(self, extents: Iterable[Extent], dtype: DType) -> tuple[int, ...]:
+        shape = self.numbers(extents)
+        check_addressable(list(shape), dtype, shape, "run")
+        return shape
+
+    def action(self, stage: Run | LibraryStep) -> Action:
+        if isinstance(stage, LibraryStep):
+            return self._library_action(stage)
+        (enter, allocations), allocate = self.ready_run(stage), self.engine.allocate
+        given = [self.plan.slots[buffer] for buffer in stage.given]
+        made = [self.plan.slots[life.buffer] for life in stage.made]
+
+        def run(slots: Slots, sizes: dict[Symbol, int]) -> None:
+            arrays = [allocate(shape, dtype) for shape, dtype in allocations]
+            enter(*[slots[slot] for slot in given], *arrays)
+            for slot, array in zip(made, arrays, strict=False):
+                slots[slot] = array
+
+        return run
+
+    def ready_run(self, run: Run) -> ReadyRun:
+        allocations = [(self.shape(life.buffer.shape, life.buffer.dtype), life.buffer.dtype) for life in run.made]
+        named = [*run.given, *[life.buffer for life in run.made]]
+        homes = {buffer: (number, 0) for number, buffer in enumerate(named)}
+        if run.scratch:
+            found, size = pack(list(map(self._block, run.scratch)), list(map(self._block, run.made)))
+            for life, (home, offset) in zip(run.scratch, found, strict=True):
+                homes[life.buffer] = len(run.given) + home, offset
+            if any(home == len(run.made) for home, _ in found):
+                allocations.append((self.shape([size], DTYPES["uint8"]), DTYPES["uint8"]))
+        steps = [self._step(step, homes) for step in run.steps]
+        return ReadyRun(self.engine.prepare([step for step in steps if step is not None], self.on_build), allocations)
+
+    def getter(self, place: Place) -> Callable[[Slots], Any]:
+        """Gives the array that `place` describes."""
+        slot, dtype = self.plan.slots[place.buffer], place.buffer.dtype
+        if self.plan.is_array(place):
+            return lambda slots: slots[slot]
+        view, shape = self.engine.view, self.shape(place.shape, dtype)
+        offset, *strides = self.numbers((place.offset, *place.strides), dtype.itemsize)
+        layout = offset if math.prod(shape) else 0, shape, tuple(strides)
+        return lambda slots: view(slots[slot], dtype, *layout)
+
+    def _block(self, life: Scratch) -> Block:
+        dtype = life.buffer.dtype
+        return Block(math.prod(self.shape(life.buffer.shape, dtype)) * dtype.itemsize, life.first, life.last)
+
+    def _step(self, step: KernelStep | ProductStep, homes: dict[Buffer, tuple[int, int]]) -> Launch | Product | None:
+        """None if there is nothing to do."""
+
+        def window(operand: Operand) -> Window:
+            (home, start), itemsize = homes[operand.buffer], operand.buffer.dtype.itemsize
+            numbers = self.numbers((operand.offset, *operand.strides), itemsize)
+            return Window(home, start + numbers[0], numbers[1:])
+
+        if isinstance(step, KernelStep):
+            extents = self.numbers(step.extents)
+            if 0 in extents and any(extents[axis] == 0 for axis in step.kernel.rows):
+                return None
+            return Launch(step.kernel, extents, tuple(map(window, step.operands)), self.numbers(step.params))
+        shape = self.numbers(step.shape)
+        if 0 in shape:
+            return self._step(step.if_empty, homes)
+        m, n, k = shape[-3:]
+        return Product(step.operands[0].buffer.dtype.name, shape[:-3], m, n, k, *map(window, step.operands))
+
+    def _library_action(self, step: LibraryStep) -> Action:
+        node, specs, xp = step.node, self.plan.specs, self.context._xp
+        op = with_sizes(node.op, self.sizes)
+        function = faster_evaluate(op, self.context, self.on_build) or partial(op.evaluate, xp)
+        getters = list(map(self.getter, step.operands))
+        targets = [self.plan.slots[buffer] for buffer in step.results]
+        adopt = partial(_adopted, self.context)
+        is_ours = is_builtin(op)
+
+        def call(slots: Slots, sizes: dict[Symbol, int]) -> None:
+            operands = [get(slots) for get in getters]
+            if not is_ours:
+                operands = list(map(_read_only, operands))
+            results = run_node(node, specs, xp, operands, sizes, function)
+            for position, (slot, result) in enumerate(zip(targets, results, strict=True)):
+                # An extension's word is not taken for it: a view, or an array that it gave twice, is not fresh.
+                is_shared = position in op.aliases or not (is_ours or _looks_fresh(result, operands + results))
+                slots[slot] = adopt(result, is_shared)
+
+        return call
+
+
+def _read_only(array: Any) -> Any:
+    """A view that the holder cannot write through, where the library has such a thing."""
+    if hasattr(array, "setflags"):
+        array = array.view()
+        array.setflags(write=False)
+    return array
+
+
+def _looks_fresh(array: Any, all_arrays: list[Any]) -> bool:
+    is_writable = getattr(array.flags, "writeable", True)
+    return array.base is None and is_writable and sum(other is array for other in all_arrays) == 1
+
+
+def _adopted(context: Context, array: Any, is_shared: bool) -> Any:
+    """A library's result as later steps expect it: in C order, writable, and in memory of its own."""
+    flags = array.flags
+    if not is_shared and flags.c_contiguous and getattr(flags, "writeable", True) and array.dtype.isnative:
+        return array
+    assert context._engine is not None
+    copy = context._engine.allocate(tuple(array.shape), context._xp.dtype_of(array))
+    copy[...] = array
+    return copy

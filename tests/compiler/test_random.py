@@ -1,0 +1,44 @@
+"""Compiled random programs give what the interpreter gives."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import tensorbackend as tb
+from compiler.random_programs import Generator, random_inputs
+from tensorbackend.compiler.simplify import simplify
+from tensorbackend.program.dtypes import NAMES
+from tensorbackend.runtime.executable import Executable
+
+DTYPES = ("int64", "float64") * 4 + NAMES
+
+
+def check(seed, context):
+    least = 2 * (seed % 3 > 0)
+    program, writes = Generator(seed, DTYPES[seed % len(DTYPES)], least).program(3 + seed % 13)
+    executable, rng = Executable(program, writes), np.random.default_rng(seed)
+    simplified = simplify(program, tb.Guards._knowing(program.guards), failures_first=bool(writes))
+    for _ in range(2):
+        inputs = random_inputs(program, rng, least)
+        before = [x.copy() for x in inputs]
+        expected = tb.interpret(program, *before)
+        for result, wanted in zip(tb.interpret(simplified, *before), expected, strict=True):
+            np.testing.assert_array_equal(result, wanted, strict=True)
+        results = executable.run(context, inputs, lambda: None)
+        for result, wanted in zip(results, expected, strict=True):
+            np.testing.assert_array_equal(result, wanted, strict=True)
+        for position, x in enumerate(inputs):
+            if position in writes:
+                assert results[writes[position]] is x
+            else:
+                np.testing.assert_array_equal(x, before[position])
+        fresh = [result for index, result in enumerate(results) if index not in writes.values()]
+        assert all(result.flags.c_contiguous and result.flags.writeable for result in fresh)
+        pairs = [*itertools.combinations(fresh, 2), *itertools.product(fresh, inputs)]
+        assert not any(np.may_share_memory(a, b) for a, b in pairs)
+
+
+@pytest.mark.parametrize("seed", range(110))
+def test_compiled_equals_interpreted(seed):
+    check(seed, tb.Context())
