@@ -12,6 +12,7 @@ from tensorbackend_numpy.vector_math import (
     inverse_trigonometric,
     logarithm,
     power,
+    remainder,
     trigonometric,
 )
 from tensorbackend_numpy.vector_math.builder import Float, Function
@@ -39,6 +40,7 @@ _CAREFUL: dict[str, Callable[..., Float]] = {
     "log1p": logarithm.log1p,
     "pow": power.power,
     "hypot": power.hypot,
+    "rem": remainder.remainder,
     "tan": trigonometric.tan,
     "asin": inverse_trigonometric.asin,
     "acos": inverse_trigonometric.acos,
