@@ -12,6 +12,7 @@ from sys import getrefcount
 from typing import Any
 
 import numpy as np
+from numpy import empty
 
 _LEAST_BYTES = 1 << 17
 _MOST_BYTES = 1 << 30
@@ -26,7 +27,7 @@ class _Block:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.memory = np.empty(size + _ALIGNMENT, np.uint8)
+        self.memory = empty(size + _ALIGNMENT, np.uint8)
         self.start = -self.memory.ctypes.data % _ALIGNMENT
 
     def claim(self) -> np.ndarray | None:
@@ -45,10 +46,10 @@ class BufferPool:
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
         size = prod(shape) * dtype.itemsize
         if size < _LEAST_BYTES:
-            return np.empty(shape, dtype)
+            return empty(shape, dtype)
         if size > _MOST_BYTES:
             self.clear()
-            return np.empty(shape, dtype)
+            return empty(shape, dtype)
         block, memory = self._reuse(size) or self._make(size)
         self._blocks = [other for other in self._blocks if other is not block] + [block]
         return np.ndarray(shape, dtype, memory, block.start)

@@ -47,7 +47,9 @@ def dense_accesses(kernel: Kernel, launch: Launch | None = None) -> frozenset[in
     dense = {index for index, access in enumerate(kernel.accesses) if access.contiguous == last}
     if launch is None:
         return frozenset(dense & {statement.access for statement in kernel.body if isinstance(statement, Store)})
-    return frozenset(index for index in dense if _across(launch, [index]).points >= _ACROSS_POINTS // 4)
+    return frozenset(
+        index for index in dense if prod(_contiguous_rows(launch, [index]).values()) >= _ACROSS_POINTS // 4
+    )
 
 
 class _Side(NamedTuple):
@@ -66,7 +68,8 @@ class _Side(NamedTuple):
         offsets = [0]
         for axis, block in self.blocks.items():
             stride = strides.get(axis, 0)
-            offsets = [offset + position * stride for position in range(block) for offset in offsets]
+            starts = range(0, block * stride, stride) if stride else [0] * block
+            offsets = list(starts) if len(offsets) == 1 else [start + offset for start in starts for offset in offsets]
         return offsets
 
 
@@ -79,17 +82,30 @@ def _block(extent: int, wanted: int, multiple: int = 1) -> int:
     return extent if extent < 2 * wanted else min(wanted + -wanted % multiple, extent)
 
 
-def _across(launch: Launch, dense: Sequence[int], points: int = _ACROSS_POINTS, width: int = 1) -> _Side:
-    """The last rows, as far as the `dense` accesses stay contiguous."""
+def _contiguous_rows(launch: Launch, dense: Sequence[int]) -> dict[int, int]:
+    """The extents of the last rows, innermost first, as far as the `dense` accesses stay contiguous."""
     layouts = [(_strides(launch, index), element_bytes(launch.kernel.accesses[index])) for index in dense]
-    blocks: dict[int, int] = {}
+    rows: dict[int, int] = {}
     size = 1
     for axis in reversed(launch.kernel.rows):
         extent = launch.extents[axis]
-        if size >= points or (extent > 1 and any(strides.get(axis) != size * unit for strides, unit in layouts)):
-            break
+        for strides, unit in layouts:
+            if extent > 1 and strides.get(axis) != size * unit:
+                return rows
+        rows[axis] = extent
+        size *= extent
+    return rows
+
+
+def _across(rows: dict[int, int], points: int, width: int) -> _Side:
+    """About so many points of the contiguous `rows`, in whole vectors if they are cut."""
+    blocks: dict[int, int] = {}
+    size = 1
+    for axis, extent in rows.items():
         blocks[axis] = _block(extent, -(-points // size), width // gcd(width, size))
         size *= blocks[axis]
+        if size >= points:
+            break
     return _Side(blocks)
 
 
@@ -125,7 +141,7 @@ class Tiled:
         self._point_cost = (rows.instructions + len(accesses)) / self._lanes + 2 * len(self._gathered)
 
     def cost(self, launch: Launch) -> float:
-        across = _across(launch, self._dense).points
+        across = min(prod(_contiguous_rows(launch, self._dense).values()), _ACROSS_POINTS)
         return prod(launch.extents) * self._point_cost * (1 + self._lanes / across)
 
     def bind(self, function: int) -> Callable[[Launch], list[Step]]:
@@ -136,10 +152,11 @@ class Tiled:
         strides = [_strides(launch, index) for index in range(len(kernel.accesses))]
         guide = max((strides[index] for index in self._gathered), key=len, default={})
         order = sorted(kernel.rows, key=lambda axis: (abs(guide.get(axis, 0)) or inf, -kernel.rows.index(axis)))
-        across = _across(launch, self._dense, _ACROSS_POINTS, self._width)
+        rows, points = _contiguous_rows(launch, self._dense), prod(extents)
+        across = _across(rows, _ACROSS_POINTS, self._width)
         down = _down(launch, across, order)
-        if across.points * down.points < _TILE_POINTS:
-            wider = _across(launch, self._dense, min(_TILE_POINTS // down.points, _MOST_ACROSS_POINTS), self._width)
+        if across.points * down.points < min(points, _TILE_POINTS):
+            wider = _across(rows, min(_TILE_POINTS // down.points, _MOST_ACROSS_POINTS), self._width)
             across, down = wider, _down(launch, wider, order)
 
         sides = (down, across)
@@ -148,14 +165,15 @@ class Tiled:
             for axis in access.axes:
                 starts.append(len(tables))
                 if (index, axis) in self.schedule.tabled:
-                    tables.extend(sides[axis].offsets(strides[index]))
+                    tables.fromlist(sides[axis].offsets(strides[index]))
         numbers = [*(side.extent(extents) for side in sides), *(side.points for side in sides)]
         numbers += [address_of(tables) + WORD * start for start in starts]
         numbers += launch.params
         numbers.append(self._streams(launch, strides, across))
 
-        cuts = [cut for axis in order if (cut := _cut(axis, extents[axis], sides, strides)).tiles > 1]
-        nanoseconds = prod(extents) * self._point_cost * _NS_PER_INSTRUCTION
+        blocks = down.blocks | across.blocks
+        cuts = [_cut(axis, extents[axis], sides, strides) for axis in order if blocks.get(axis, 1) < extents[axis]]
+        nanoseconds = points * self._point_cost * _NS_PER_INSTRUCTION
         pointers = [window[:2] for window in launch.windows]
         return [Step(function, pointers, 2, numbers, nanoseconds, cuts, chunk_tiles(cuts, nanoseconds), keep=tables)]
 
