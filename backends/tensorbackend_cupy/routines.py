@@ -21,8 +21,8 @@ class Routines:
         self._library, self._cupy = library, library.cupy
         self._single_ops = SingleOps(library)
         self.ufuncs = Ufuncs(library, self._single_ops)
-        ours = [self.gather, self.scatter, self.make_complex, self.special_function]
-        self._by_name: dict[str, Callable[..., Any]] = {routine.__name__: routine for routine in ours}
+        ours: list[Callable[..., Any]] = [self.gather, self.scatter, self.make_complex, self.special_function]
+        self._by_name = {routine.__name__: routine for routine in ours}
 
     def call(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
         name = getattr(function, "__name__", "")

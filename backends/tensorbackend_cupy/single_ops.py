@@ -62,7 +62,7 @@ class SingleOps:
 
 
 class _Body:
-    """The statements of a kernel without loops, whose accesses are all contiguous along their last axis."""
+    """The statements of a kernel without loops. Its accesses are contiguous along its last axis."""
 
     def __init__(self, accesses: Sequence[tuple[DType, tuple[int, ...]]]) -> None:
         self._accesses = tuple(Access(*storage(dtype), axes) for dtype, axes in accesses)
@@ -74,17 +74,23 @@ class _Body:
         self._statements.append(Let(number, dtype, op, operands, literal))
         return number
 
-    def load(self, access: int, *offset_and_mask: int) -> Element:
+    def load(self, access: int, offset: int | None = None, mask: int | None = None) -> Element:
         dtype, parts = self._accesses[access][:2]
         numbers = self._new_values(parts)
-        self._statements.append(Load(numbers, access, *offset_and_mask))
+        self._statements.append(Load(numbers, access, offset, mask))
         scalars = [Scalar(self, number, dtype) for number in numbers]
         return Complex(*scalars) if parts == 2 else scalars[0]
 
-    def store(self, access: int, element: Element, *offset_and_mask: int, combine: Combine | None = None) -> None:
+    def store(
+        self,
+        access: int,
+        element: Element,
+        offset: int | None = None,
+        mask: int | None = None,
+        combine: Combine | None = None,
+    ) -> None:
         parts = element if isinstance(element, Complex) else (element,)
-        store = Store(access, tuple(part.number for part in parts), *offset_and_mask)
-        self._statements.append(store._replace(combine=combine))
+        self._statements.append(Store(access, tuple(part.number for part in parts), offset, mask, combine))
 
     def kernel(self, axis_count: int, param_count: int = 0) -> Kernel:
         last = axis_count - 1

@@ -4,8 +4,12 @@ import importlib.util
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
+
+# For the workloads and the GPU check in benchmarks/.
+sys.path.append(str(Path(__file__).parents[2]))
 
 NEEDS = {"Linux": sys.platform == "linux", "g++": shutil.which("g++"), "CuPy": importlib.util.find_spec("cupy")}
 MISSING = [name for name, found in NEEDS.items() if not found]
@@ -56,5 +60,5 @@ def order(request, shim, monkeypatch):
 def bits(request, monkeypatch):
     """The width of indices, which small arrays would always leave at 32."""
     if request.param == 64:
-        monkeypatch.setattr("tensorbackend_cupy.kernels.sizes._NARROW_LIMIT", 0)
+        monkeypatch.setattr("tensorbackend_cupy.kernels.sizes._NARROW_LIMIT", 1)
     return request.param

@@ -6,6 +6,7 @@ done by NumPy (mirror.py). It cannot show speed, streams, or what CUDA's own mat
 
 import importlib
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,7 +44,6 @@ class Gpu(Library):
         self.launches = Counter()
         """By entry point."""
         self.is_dry = False
-        """Launches do nothing, so that texts can be collected and then built together."""
         self.overrides = {
             "cupy.ndarray": DeviceArray,
             "cupy.RawModule": partial(RawModule, self),
@@ -58,6 +58,16 @@ class Gpu(Library):
             **{f"cupy.cuda.nvrtc.{name}": function for name, function in NVRTC.items()},
             **{f"cupy.cuda.cublas.{name}": function for name, function in CUBLAS.items()},
         }
+
+    def build_ahead(self, functions):
+        """Call each with launches that do nothing, to learn its kernels: g++ builds many together far faster."""
+        self.is_dry = True
+        for function in functions:
+            with suppress(Exception):
+                function()
+        self.is_dry = False
+        self.launches.clear()
+        self.shim.build(self.texts)
 
     def module(self, name):
         path = name.replace(":", ".").rstrip(".")

@@ -2,7 +2,6 @@
 
 #define __global__
 #define __device__
-#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
 #define __shared__ static

@@ -1,7 +1,7 @@
 """Objects that look like CuPy's and compute with NumPy. Each use is first checked against the installed CuPy."""
 
 import operator
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import cupy
 import numpy as np
@@ -34,6 +34,11 @@ class DeviceArray:
     @property
     def device(self):
         return Device(0)
+
+    @property
+    def flags(self):
+        flags = self.host.flags
+        return SimpleNamespace(c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous, owndata=flags.owndata)
 
     def get(self, *arguments, **keywords):
         check_call(cupy.ndarray.get, (self, *arguments), keywords)

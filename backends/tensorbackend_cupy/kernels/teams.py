@@ -142,8 +142,9 @@ class Teams:
         if by_columns:
             members = max(BLOCK // _power_of_two(rows), min(filling, _power_of_two(chunks), BLOCK // WARP))
         else:
-            # Fewer than eight neighbours would not use a whole cache line.
-            wanted = max(_power_of_two(chunks // _CHUNKS_PER_THREAD), 8, filling)
+            # Unless one thread can take a whole row, fewer than eight would not fill a cache line between them.
+            fewest = 1 if chunks <= _CHUNKS_PER_THREAD else 8
+            wanted = max(_power_of_two(chunks // _CHUNKS_PER_THREAD), fewest, filling)
             members = min(wanted, _power_of_two(chunks), BLOCK)
         rows_per_block = BLOCK // members
 

@@ -75,7 +75,7 @@ class Tiles(Flat):
             out.apply_offsets()
             self._write_body(out)
         for bits in (32, 64):
-            out.entry(f"tiles{bits}", f"tiles<i{bits}>", "const Sizes s", "const __grid_constant__ Tiling t")
+            out.entry(f"tiles{bits}", f"tiles<i{bits}>", "const Sizes s", "const Tiling t")
         return super().text() + out.text
 
     def _write_body(self, out: Writer) -> None:
