@@ -8,10 +8,23 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError
 from tensorbackend.ops.checks import Require
-from tensorbackend.ops.elementwise.arithmetic import Absolute, AbsoluteSquare
+from tensorbackend.ops.creation import Constant
+from tensorbackend.ops.elementwise import UFUNCS, Cast
+from tensorbackend.ops.elementwise.arithmetic import (
+    Absolute,
+    AbsoluteSquare,
+    Add,
+    Conjugate,
+    Divide,
+    Multiply,
+    Negative,
+    Subtract,
+)
+from tensorbackend.ops.elementwise.exponentials import Phase
 from tensorbackend.ops.elementwise.floats import BinaryExponent
 from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower, Power
 from tensorbackend.ops.reductions import Min
+from tensorbackend.ops.views import Broadcast, Copy, Reshape, Slice, Transpose
 from tensorbackend.program.dtypes import BOOL, DTYPES
 from tensorbackend.program.sizes import product
 from tensorbackend.tracing.apply import apply
@@ -19,9 +32,11 @@ from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, cast, size_value
 from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, trace_for
 from tensorbackend.tracing.symint import SymInt, holds
+from tensorbackend.tracing.trace import Value
 from tensorbackend.tracing.ufuncs import composed, elementwise, primitive_ufunc, promoted, reduced, select, ufunc
 
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
+_KEEP_THE_AXIS = (Add, Subtract, Negative, Conjugate, Cast, Broadcast, Copy, Reshape, Slice, Transpose)
 
 
 def _changing_only(name: str, kinds: str) -> None:
@@ -53,6 +68,12 @@ def square(x: Any) -> Array:
     if x.dtype.kind == "f" and source is not None and source.node.op == Absolute() and source.operands:
         return laid_out(apply(AbsoluteSquare(), *source.operands), order)
     return ufunc("multiply", x, x)
+
+
+@composed("exp")
+def exp(x: Any) -> Array:
+    (x,) = promoted(np.exp, x)
+    return elementwise(Phase() if x.dtype.kind == "c" and _quarter_turns(x._value) == 1 else UFUNCS["exp"], x)
 
 
 @composed("power")
@@ -130,10 +151,41 @@ def rad2deg(x: Any) -> Array:
 def clip(x: Any, low: Any, high: Any) -> Array:
     """The ufunc behind `np.clip`, which needs both bounds."""
     x, low, high = promoted(np._core.umath.clip, x, low, high)  # type: ignore[attr-defined]
+    if x.dtype.kind == "c":
+        raised = select(ufunc("isnan", x) | _precedes(low, x), x, low)
+        return _as_result(select(ufunc("isnan", raised) | _precedes(raised, high), raised, high))
     if low.ndim or high.ndim or x.dtype.name not in ("float32", "float64"):
         return ufunc("minimum", ufunc("maximum", x, low), high)
     # Between plain numbers NumPy keeps an x that ties with one, which shows in the sign of a zero.
     return ufunc("minimum", high, ufunc("maximum", low, x))
+
+
+def _quarter_turns(value: Value, depth: int = 12) -> int | None:
+    """0 if the ops that made `value` leave it on the real axis, 1 if on the imaginary one, and None if unknown.
+
+    The other part is then zero, or NaN where an infinity was involved.
+    """
+    if value.spec.dtype.kind != "c":
+        return 0
+    if value.source is None or not depth:
+        return None
+    op, operands = value.source.node.op, value.source.operands
+    if isinstance(op, Constant):
+        return 1 if op.value.real == 0 else 0 if op.value.imag == 0 else None
+    if not operands or not isinstance(op, (*_KEEP_THE_AXIS, Multiply, Divide)):
+        return None
+    first = _quarter_turns(operands[0], depth - 1)
+    if first is None or len(operands) == 1:
+        return first
+    last = _quarter_turns(operands[1], depth - 1)
+    if last is not None and isinstance(op, Multiply | Divide):
+        return first ^ last
+    return first if first == last else None
+
+
+def _precedes(z: Array, w: Array) -> Array:
+    """The order that `clip` goes by. Unlike `<`, it looks at imaginary parts, NaN or not, only to break a tie."""
+    return select(z.real == w.real, z.imag < w.imag, z.real < w.real)
 
 
 def _constant(given: Any, converted: Array) -> float | None:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from tensorbackend.loops.scalars import Complex, Scalar
 from tensorbackend.ops.elementwise import complex_math
-from tensorbackend.ops.elementwise.base import Ufunc
+from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
 from tensorbackend.ops.elementwise.chain import Smooth, chain
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -20,6 +20,23 @@ class Exp(Smooth):
 
     def derivative(self, xp: Any, result: Any, x: Any) -> Any:
         return result
+
+
+class Phase(Elementwise):
+    """`exp` of complex numbers whose real parts are all zero or NaN, as in `exp(1j * x)`. It takes half the time."""
+
+    family = "tensorbackend.phase.v1"
+    kinds, work = "c", 10
+
+    def evaluate(self, xp: Any, z: Any) -> Any:
+        return xp.exp(z)
+
+    def on_complex(self, z: Complex) -> Complex:
+        size = z.real + 1
+        return Complex(size * z.imag.call("cos"), z.imag.eq(0).select(z.imag, size * z.imag.call("sin")))
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, z: Any) -> tuple[Any, ...]:
+        return (chain(xp, cotangent, result),)
 
 
 class Exp2(Smooth):
