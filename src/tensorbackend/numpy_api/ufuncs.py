@@ -178,8 +178,11 @@ def _quarter_turns(value: Value, depth: int = 12) -> int | None:
     if first is None or len(operands) == 1:
         return first
     last = _quarter_turns(operands[1], depth - 1)
-    if last is not None and isinstance(op, Multiply | Divide):
-        return first ^ last
+    if isinstance(op, Multiply):
+        return None if last is None else first ^ last
+    if isinstance(op, Divide):
+        # An imaginary divisor would not do: dividing by its zero makes no turn.
+        return first if last == 0 else None
     return first if first == last else None
 
 
