@@ -190,6 +190,8 @@ def dense_strides(shape: Sequence[Extent]) -> Shape:
 
 def _divide(flat: Affine, radix: Extent, known: Guards) -> tuple[Affine, Affine] | None:
     """The quotient and remainder of `flat`, if splitting an axis can make them affine."""
+    if radix == 0:
+        return None
     (flat,) = resolve((flat,))
     for axis, coefficient in flat.terms:
         inner = divide_exactly(radix, coefficient)
