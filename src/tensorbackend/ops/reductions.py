@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tensorbackend.loops.form import Combine
 from tensorbackend.ops.base import require_axes, require_kind
+from tensorbackend.ops.cumulative import CumulativeProd, delayed
+from tensorbackend.ops.elementwise.chain import ChainMultiply, chain
+from tensorbackend.ops.views import inverse
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
@@ -49,6 +53,18 @@ class Prod(Reduce):
 
     def evaluate(self, xp: Any, x: Any) -> Any:
         return xp.prod(x, axis=self.axes, dtype=x.dtype)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
+        # The product of the other elements is that of those before and of those after. `result / x` fails at zeros.
+        def before(rows: Any) -> Any:
+            return delayed(xp, CumulativeProd(last)(rows), last, 1)
+
+        kept = tuple(axis for axis in range(x.ndim) if axis not in self.axes)
+        last, moved = len(kept), xp.permute_dims(x, kept + self.axes)
+        rows = xp.reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
+        others = ChainMultiply()(before(rows), xp.flip(before(xp.flip(rows, axis=last)), axis=last))
+        others = xp.permute_dims(xp.reshape(others, moved.shape), inverse(kept + self.axes))
+        return (chain(xp, self.spread(xp, cotangent, x), others),)
 
 
 @dataclass(frozen=True)

@@ -154,7 +154,7 @@ def _select(x: Array, items: list[Any], *, wants_view: bool) -> _Selection:
             basic.append(item)
             rank += item is None or type(item) is slice
         else:
-            found = _positions(x, item, axis) if item.dtype == BOOL else [_checked(item, axis, x)]
+            found = _positions(x, item, axis) if item.dtype == BOOL else [checked_index(item, axis, x)]
             indices.update(enumerate(found, rank))
             basic += [_EVERYTHING] * widths[position] or [None]
             rank += len(found)
@@ -202,7 +202,7 @@ def nonzero(mask: Array) -> list[Array]:
     return [flat, *found[::-1]]
 
 
-def _checked(index: Array, axis: int, x: Array) -> Array:
+def checked_index(index: Array, axis: int, x: Array) -> Array:
     """`index` as int64 counted from the front, once it is sure to raise if it is out of bounds."""
     index, extent, trace = cast(index, INT64), x._spec.shape[axis], trace_for(x, index)
     value = index._value

@@ -72,12 +72,12 @@ def _range(item: slice, extent: Extent, trace: Trace | None) -> tuple[Extent, in
         return larger(index + extent, lowest, guards) if is_low_end else index + extent
 
     start, stop = place(item.start, step > 0), place(item.stop, step < 0)
-    span = _not_below_zero(stop - start if step > 0 else start - stop, guards)
+    span = not_below_zero(stop - start if step > 0 else start - stop, guards)
     length = (span + abs(step) - 1) // abs(step)
     return (0, 1, 0) if length == 0 else (start, 1 if length == 1 else step, length)
 
 
-def _not_below_zero(span: Extent, guards: Guards) -> Extent:
+def not_below_zero(span: Extent, guards: Guards) -> Extent:
     if not isinstance(span, Size) or any(symbol.from_data for symbol in symbols_of([span])):
         return larger(span, 0, guards)
     # A guard keeps the size a plain polynomial, at the price of a new trace if the slice ever runs out.

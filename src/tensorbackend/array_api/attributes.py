@@ -1,0 +1,45 @@
+"""The attributes of `Array` that rest on the namespace's functions."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from tensorbackend.array_api import elementwise, statistics
+from tensorbackend.array_api.manipulation import permute_dims
+from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.tracing.array import Array, Kind, implements
+
+VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+@implements("ndarray.__array_namespace__")
+def _namespace(x: Array, /, *, api_version: str | None = None) -> ModuleType:
+    if api_version is not None and api_version not in VERSIONS:
+        raise ArgumentError(f"version {api_version!r} of the array API is not supported. Use one of {VERSIONS}.")
+    return sys.modules["tensorbackend.array_api"]
+
+
+@implements("ndarray.T")
+def _reversed_axes(x: Array) -> Array:
+    return permute_dims(x, tuple(reversed(range(x.ndim))))
+
+
+@implements("ndarray.__contains__")
+def _contains(x: Array, item: Any) -> bool:
+    if x._kind is not Kind.ARRAY:
+        raise DTypeError(f"argument of type '{x._kind.value}' is not iterable")
+    return bool(statistics.any(x == item))
+
+
+@implements("ndarray.real.set")
+def _set_real(x: Array, new: Any) -> None:
+    elementwise.real(x)[...] = new
+
+
+@implements("ndarray.imag.set")
+def _set_imag(x: Array, new: Any) -> None:
+    if x.dtype.kind != "c":
+        raise DTypeError("array does not have imaginary part to set")
+    elementwise.imag(x)[...] = new

@@ -1,0 +1,79 @@
+"""The standard's functions of dtypes. Its dtype objects are NumPy's, and so is promotion between kinds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.array_api.devices import DeviceLike, to_device
+from tensorbackend.errors import ArgumentError
+from tensorbackend.program.dtypes import DType, as_dtype
+from tensorbackend.tracing import layout
+from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.ufuncs import weak_type
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    """The limits of a floating dtype, or of a complex one's parts, as Python numbers."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    """The limits of an integer dtype."""
+
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: DeviceLike | None = None) -> Array:
+    """`x` converted to `dtype`, whatever is lost. Without `copy`, `x` itself if nothing has to change."""
+    x = as_array(x)
+    new = cast(x if device is None else to_device(x, device), as_dtype(dtype))
+    return layout.copy(x) if copy and new is x and x._kind is Kind.ARRAY else new
+
+
+def can_cast(from_: DType | Array, to: DType, /) -> bool:
+    """Whether promotion can take `from_` to the dtype `to`."""
+    return bool(np.can_cast(_dtype_of(from_), as_dtype(to)))
+
+
+def finfo(type: DType | Array, /) -> FloatInfo:
+    """The limits of a floating or complex dtype, or of an array's."""
+    info = np.finfo(_dtype_of(type))
+    limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
+    return FloatInfo(info.bits, *limits, dtype=as_dtype(info.dtype))  # type: ignore[misc]
+
+
+def iinfo(type: DType | Array, /) -> IntegerInfo:
+    """The limits of an integer dtype, or of an array's."""
+    info = np.iinfo(_dtype_of(type))
+    return IntegerInfo(info.bits, info.max, info.min, as_dtype(info.dtype))
+
+
+def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
+    """Whether `dtype` is a given dtype or of a named kind, such as "integral"; or any of a tuple of those."""
+    return np.isdtype(dtype, kind)
+
+
+def result_type(*arrays_and_dtypes: Array | complex | DType) -> DType:
+    """The dtype that these promote to. A Python number adds its kind, but not its width."""
+    if not arrays_and_dtypes:
+        raise ArgumentError("at least one array or dtype is required")
+    return as_dtype(np.result_type(*[weak(0) if (weak := weak_type(x)) else _dtype_of(x) for x in arrays_and_dtypes]))
+
+
+def _dtype_of(x: Any) -> DType:
+    return as_dtype(x) if isinstance(x, np.dtype | type | str) else as_array(x).dtype

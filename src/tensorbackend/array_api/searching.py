@@ -1,0 +1,95 @@
+"""Functions that find elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from tensorbackend.array_api import statistics
+from tensorbackend.array_api.indexing import one_axis, taken
+from tensorbackend.array_api.manipulation import Axes, along
+from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
+from tensorbackend.ops.checks import Require
+from tensorbackend.ops.sorting import SearchSorted
+from tensorbackend.program.dtypes import BOOL, INT64
+from tensorbackend.tracing import indexing
+from tensorbackend.tracing.apply import apply
+from tensorbackend.tracing.array import Array, result
+from tensorbackend.tracing.convert import as_array, cast, iota
+from tensorbackend.tracing.layout import arranged, copy, failure, trace_for
+from tensorbackend.tracing.symint import holds
+from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc
+
+
+def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position along `axis` of the first NaN, or else of the first greatest element; with no axis, as if flat."""
+    return _first_extreme(statistics.max, as_array(x), axis, keepdims)
+
+
+def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position along `axis` of the first NaN, or else of the first least element; with no axis, as if flat."""
+    return _first_extreme(statistics.min, as_array(x), axis, keepdims)
+
+
+def count_nonzero(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
+    """How many elements along `axis` are not zero."""
+    return statistics.sum(as_array(x, BOOL), axis=axis, keepdims=keepdims)
+
+
+def nonzero(x: Array, /) -> tuple[Array, ...]:
+    """For each axis, the positions of the elements that are not zero, in row-major order."""
+    x = as_array(x)
+    if not x.ndim:
+        raise failure(ShapeError("needs at least one axis"), "nonzero", x)
+    return tuple(indexing.nonzero(cast(x, BOOL)))
+
+
+def searchsorted(
+    x1: Array, x2: Array | float, /, *, side: Literal["left", "right"] = "left", sorter: Array | None = None
+) -> Array:
+    """Where each of `x2` would go in the ascending vector `x1`: on that `side` of its equals.
+
+    `x1` need not ascend if `sorter` has the positions that sort it.
+    """
+    if side not in ("left", "right"):
+        raise ArgumentError(f"search side must be 'left' or 'right', not {side!r}")
+    ascending = as_array(x1) if sorter is None else _sorted_by(as_array(x1), as_array(sorter))
+    dtype = common_dtype(ascending, x2)
+    return result(apply(SearchSorted(side == "right"), cast(ascending, dtype)._value, as_array(x2, dtype)._value))
+
+
+def where(condition: Array, x1: Array | complex, x2: Array | complex, /) -> Array:
+    """`x1` where `condition` holds, and `x2` elsewhere. All three broadcast."""
+    return select(condition, x1, x2)
+
+
+def _first_extreme(extreme: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:
+    """Two reductions, so that both fuse with whatever computes `x`."""
+    lines, along_axis = one_axis(x, axis)
+    length, trace = lines._spec.shape[along_axis], trace_for(x)
+    if not holds(length >= 1, trace, f"arg{extreme.__name__}"):
+        raise failure(ShapeError("the sequence is empty"), f"arg{extreme.__name__}", x)
+    found = lines == extreme(lines, axis=along_axis, keepdims=True)
+    if x.dtype.kind in "fc":
+        found = found | ufunc("isnan", lines)
+    positions = select(found, along(iota(length, trace), along_axis, lines.ndim), np.iinfo(INT64).max)
+    first = statistics.min(positions, axis=along_axis)
+    if first._view:
+        first = copy(first, tuple(range(first.ndim)))
+    if not (keepdims and x.ndim):
+        return first
+    kept = iter(range(first.ndim))
+    return arranged(first, [None if axis is None or each == along_axis else next(kept) for each in range(x.ndim)])
+
+
+def _sorted_by(x: Array, sorter: Array) -> Array:
+    if sorter.dtype.kind not in "iu":
+        raise failure(DTypeError("sorter must only contain integers"), "searchsorted", x, sorter)
+    if not (x.ndim == sorter.ndim == 1 and holds(x._spec.shape[0] == sorter._spec.shape[0], trace_for(x, sorter))):
+        raise failure(ShapeError("needs a vector, and a sorter as long as it"), "searchsorted", x, sorter)
+    sorter = cast(sorter, INT64)
+    inside = statistics.all((sorter >= 0) & (sorter < x.shape[0]))
+    apply(Require("value", "Sorter index out of range."), inside._value)
+    return taken(x, sorter, 0)
