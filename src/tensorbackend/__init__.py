@@ -4,6 +4,8 @@ What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is pu
 """
 
 from tensorbackend import array_api, numpy_api  # noqa: F401  (importing numpy_api registers NumPy's functions)
+from tensorbackend.autodiff import grad, hvp, jvp, value_and_grad, vjp
+from tensorbackend.capture.builder import ProgramBuilder, trace
 from tensorbackend.errors import (
     BackendUnavailableError,
     DegenerateSpectrumWarning,
@@ -15,6 +17,7 @@ from tensorbackend.errors import (
     TensorBackendError,
     UnsupportedError,
 )
+from tensorbackend.jitted.function import jit
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Program
@@ -24,7 +27,6 @@ from tensorbackend.runtime.compiled import CompiledGraph, compile
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import interpret
 from tensorbackend.runtime.registry import available_backends
-from tensorbackend.tracing.builder import ProgramBuilder, trace
 from tensorbackend.transfer.logical import LogicalTensor
 
 __version__ = "0.1.0"
@@ -52,6 +54,12 @@ __all__ = [
     "array_api",
     "available_backends",
     "compile",
+    "grad",
+    "hvp",
     "interpret",
+    "jit",
+    "jvp",
     "trace",
+    "value_and_grad",
+    "vjp",
 ]

@@ -37,6 +37,10 @@ def as_dtype(dtype: Any) -> DType:
         raise UnsupportedDTypeError(f"dtype {dtype} is not supported. Use one of: {', '.join(NAMES)}.") from None
 
 
+def is_supported(dtype: DType) -> bool:
+    return dtype in _CANONICAL
+
+
 def real_of(dtype: DType) -> DType:
     """The dtype of a complex dtype's parts; any other is its own."""
     return DTYPES[f"float{dtype.itemsize * 4}"] if dtype.kind == "c" else dtype

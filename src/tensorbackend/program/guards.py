@@ -41,7 +41,9 @@ class Guard:
         if not self.relation.holds(sizes):
             values = ", ".join(sorted(f"{symbol.name} = {sizes[symbol]}" for symbol in self.symbols))
             where = f"\n  at {self.site}" if self.site else ""
-            raise GuardError(f"{self.reason or 'the program'} needs {self.relation}, but got {values}{where}")
+            error = GuardError(f"{self.reason or 'the program'} needs {self.relation}, but got {values}{where}")
+            error.symbols = self.symbols
+            raise error
 
 
 class Guards:

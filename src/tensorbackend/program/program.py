@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -131,15 +131,19 @@ def describe_payload(op: Op) -> list[str]:
     return [f"{name}={shown(value)}" for name, value in payload(op).items()]
 
 
-def ancestors(program: Program) -> list[Node]:
-    """The nodes that the outputs, guards, effects and checks need, in order. One descending sweep."""
+def ancestors(program: Program, optional: Container[int] = ()) -> list[Node]:
+    """The nodes that the outputs, guards, effects and checks need, in order. One descending sweep.
+
+    The effects and checks at the positions in `optional` count for nothing.
+    """
     values = set(program._outputs)
     symbols = {symbol for guard in program.guards for symbol in guard.symbols}
     has_data_sizes = any(node.binds for node in program.nodes)
     kept = []
-    for node in reversed(program.nodes):
+    for position, node in reversed(list(enumerate(program.nodes))):
         gives_size = any(symbol in symbols for symbol, _, _ in node.binds)
-        if gives_size or node.op.effects or node.op._checks or not values.isdisjoint(node.results):
+        must_run = (node.op.effects or node.op._checks) and position not in optional
+        if gives_size or must_run or not values.isdisjoint(node.results):
             kept.append(node)
             values.update(node.operands)
             if has_data_sizes:

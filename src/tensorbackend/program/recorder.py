@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tensorbackend.errors import AxisError, DTypeError, TensorBackendError
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import op_key
-from tensorbackend.program.program import Node, Program
+from tensorbackend.program.program import Node, Program, ancestors
 from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Size, Symbol
 from tensorbackend.program.spec import AtMost, Spec
@@ -29,6 +30,8 @@ class Recorder:
         self.constants: list[int] = []
         self.size_inputs: list[tuple[int, Symbol]] = []
         self.bindings: dict[int, np.ndarray] = {}
+        self.optional: set[int] = set()
+        """Positions of nodes that stay only if their results are used, though they check or have effects."""
         self._fresh_name = fresh_name
         self._seen: dict[Hashable, tuple[int, bool]] = {}
 
@@ -65,7 +68,7 @@ class Recorder:
         return len(self.nodes) - 1, several
 
     def freeze(self, outputs: Sequence[int], nesting: optree.PyTreeSpec | None = None) -> Program:
-        return Program(
+        program = Program(
             tuple(self.nodes),
             tuple(self.guards._guards),
             tuple(self.specs),
@@ -76,6 +79,7 @@ class Recorder:
             dict(self.bindings),
             nesting,
         )
+        return replace(program, nodes=tuple(ancestors(program, self.optional))) if self.optional else program
 
     def _named(self, spec: Spec, shared: dict[int, Symbol]) -> tuple[Spec, list[tuple[Symbol, int]]]:
         """`spec` with a new symbol for each bounded or unknown axis, and where the new symbols stand.

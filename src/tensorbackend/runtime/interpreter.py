@@ -10,7 +10,7 @@ import numpy as np
 from tensorbackend.errors import ShapeError, TensorBackendError
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.guards import Guard
-from tensorbackend.program.op import is_builtin, name_of
+from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import with_sizes
 from tensorbackend.program.program import Node, Program, ancestors
 from tensorbackend.program.sizes import Symbol, evaluate
@@ -47,13 +47,19 @@ class Interpreter:
         self.waiting = guards_by_symbol(program)
         self.borrowed = self._borrowed_outputs()
 
-    def run(self, xp: Namespace, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it."""
+    def run(
+        self, xp: Namespace, inputs: Sequence[Any], faster: Callable[[Op], Callable[..., Any] | None] | None = None
+    ) -> list[Any]:
+        """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it.
+
+        `faster` may offer, for an op, something to call instead of its `evaluate`.
+        """
         program = self.program
         sizes = bind_sizes(program, inputs)
         values = dict(zip(program._inputs + program._constants, inputs, strict=True))
         for node, deaths in zip(self.nodes, self.deaths, strict=True):
-            results = run_node(node, program._specs, xp, [values[value] for value in node.operands], sizes)
+            implementation = faster(with_sizes(node.op, sizes)) if faster else None
+            results = run_node(node, program._specs, xp, [values[v] for v in node.operands], sizes, implementation)
             values.update(zip(node.results, results, strict=True))
             check_new_sizes(node, self.waiting, sizes)
             for value in deaths:

@@ -105,6 +105,8 @@ def call(op: Op, *operands: Any) -> Any:
     found: list[SymInt] = []
 
     def unwrapped(item: Any) -> Any:
+        if (trace := CURRENT.get()) is not None and trace.root.capture_of_python is not None:
+            item = trace.root.capture_of_python.payload(item)
         if type(item) is Array:
             raise refuse(f"a traced array cannot be in the payload of {name_of(op)}: pass it as an operand")
         if type(item) is SymInt:

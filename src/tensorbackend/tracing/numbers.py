@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dis
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +27,7 @@ from tensorbackend.tracing.ufuncs import reduced, store, ufunc, weak_type
 _DIVISIONS = ("divide", "floor_divide", "remainder", "divmod")
 _OWN_OPERATORS = {"power": "operator.power"}
 """Operators that are not quite their ufunc."""
+_PERCENT = next(bytes([i.opcode, i.arg or 0]) for i in dis.get_instructions("a % b") if i.argrepr == "%")
 
 
 @implements("operator")
@@ -123,8 +126,11 @@ def as_float(x: Array) -> Any:
     return as_number(cast(_scalar(x, "float", "biuf"), FLOAT64))
 
 
-def look_at(x: Array) -> np.ndarray:
-    """The data of `x`, on the host. Every later call checks that they are the same, bit for bit but for NaNs."""
+def look_at(x: Array, *, for_text: bool = False) -> np.ndarray:
+    """The data of `x`, on the host. Every later call checks that they are the same, bit for bit but for NaNs.
+
+    A derivative would be lost through them, which is an error unless they are only `for_text`.
+    """
     value = x._value
     if value.trace is None:
         return to_host(value.data)
@@ -136,8 +142,8 @@ def look_at(x: Array) -> np.ndarray:
             Require("guard", "Python took a decision on data that have changed"),
             reduced(Min, same, range(x.ndim))._value,
         )
-        if x.dtype.kind in "fc":
-            value.trace.looked_at.append(value)
+        if x.dtype.kind in "fc" and value.trace.tape is not None and not for_text:
+            value.trace.tape.note_look(value)
     return data
 
 
@@ -186,7 +192,15 @@ def _index(x: Array) -> int:
 
 @implements("ndarray.__float__")
 def _float(x: Array) -> float:
-    return float(look_at(_scalar(x, "float", "biuf")))
+    return float(look_at(_scalar(x, "float", "biuf"), for_text=_is_percent_formatting()))
+
+
+def _is_percent_formatting() -> bool:
+    """Whether the caller is at the `%` of `"%f" % x`, which asks for a float as any arithmetic would."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("tensorbackend."):
+        frame = frame.f_back
+    return frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] == _PERCENT
 
 
 @implements("ndarray.__complex__")
@@ -222,5 +236,5 @@ def _format(x: Array, specification: str = "") -> str:
     if trace is not None and (x.ndim or not trace.open or trace.context is None or trace.parent is not None):
         return repr(x)
     # The text of a number may be put to use, so it must be the real one.
-    data = look_at(x)
+    data = look_at(x, for_text=True)
     return format(data.item() if x._kind is Kind.NUMBER else data[()], specification)

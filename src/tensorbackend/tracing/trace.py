@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from tensorbackend.runtime.context import Context, current_context, to_host
 from tensorbackend.runtime.interpreter import run_node
 
 CURRENT: ContextVar[Trace | None] = ContextVar("tensorbackend.trace", default=None)
+_TURNS = itertools.count()
 
 
 class Value:
@@ -50,11 +52,30 @@ class _Source:
     It lets go of its operands once it has run, so examples live only as long as the user's own arrays would.
     """
 
-    __slots__ = ("node", "operands", "results")
+    __slots__ = ("__weakref__", "node", "operands", "results", "specs", "turn")
 
-    def __init__(self, node: Node, operands: Sequence[Value]) -> None:
-        self.node, self.operands = node, operands
+    def __init__(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value]) -> None:
+        self.node, self.specs, self.operands = node, specs, operands
         self.results: list[Any] | None = None
+        self.turn = next(_TURNS)
+
+
+class Watcher(Protocol):
+    """What a derivative in progress needs to hear of."""
+
+    def note(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value], results: Sequence[Value]) -> None:
+        """A new node was recorded."""
+
+    def note_look(self, value: Value) -> None:
+        """Python took a float as a plain number, which no derivative can follow."""
+
+
+class Spare(enum.IntEnum):
+    """Which checks and effects are dropped if nothing uses their results. A user's never are; a derivative's may be."""
+
+    NONE = 0
+    CHECKS_WITH_RESULTS = 1
+    ALL = 2
 
 
 class Trace:
@@ -62,11 +83,19 @@ class Trace:
 
     array_type: type | None = None
     """What its arrays tell `isinstance` they are, when they stand in for a library's."""
+    is_single_use = False
+    """Its examples are the only data that it will ever run on."""
 
     def __init__(self, context: Context | None = None, parent: Trace | None = None) -> None:
         self.context = context
         """Where the examples are."""
         self.parent = parent
+        self.root: Trace = parent.root if parent else self
+        if parent:
+            self.array_type = parent.array_type
+        self.root: Trace = parent.root if parent else self
+        self.capture_of_python: Any = None
+        """On the root, while the user's function runs: the `Capture` that holds its shadows."""
         self.names: set[str] = parent.names if parent else set()
         self._counter: Iterator[int] = parent._counter if parent else itertools.count()
         self.sizes: dict[Symbol, int] = parent.sizes if parent else {}
@@ -77,12 +106,12 @@ class Trace:
         self.began = user_site()
         self.refusal: UnsupportedError | None = None
         """Kept because the user's own `except` may swallow it."""
-        self.closure: dict[tuple[Trace, int], tuple[Value, Value]] = {}
-        """For each value of an enclosing trace that this one uses: that value, and the input that stands for it."""
+        self.closure: dict[int, tuple[Value, Value]] = {}
+        """By its number, each value of the parent that this trace uses, and the value here that stands for it."""
         self.doubts: list[tuple[list[Relation | bool], Sequence[Any], Site | None]] = []
         """Relations that decided between a view and a copy, and the storages concerned. See `settle_doubts`."""
-        self.looked_at: list[Value] = []
-        """Floats that Python took as plain numbers. No derivative can follow them."""
+        self.tape: Watcher | None = None
+        self.spare: Spare = parent.spare if parent else Spare.NONE
         self.memo: dict[Any, Value] = {}
         self._snapshots: dict[int, tuple[np.ndarray, Value]] = {}
         self._size_sources: dict[Symbol, _Source] = {}
@@ -97,6 +126,14 @@ class Trace:
         finally:
             CURRENT.reset(token)
             self.open = False
+
+    @contextmanager
+    def sparing(self, spare: Spare) -> Iterator[None]:
+        before, self.spare = self.spare, max(self.spare, spare)
+        try:
+            yield
+        finally:
+            self.spare = before
 
     def fresh_name(self, prefix: str) -> str:
         while (name := f"{prefix}{next(self._counter)}") in self.names:
@@ -126,6 +163,8 @@ class Trace:
 
     def constant(self, array: np.ndarray) -> Value:
         """A binding that holds `array` as it is now."""
+        if self.parent:
+            return self.adopt(self.parent.constant(array))
         snapshot = frozen(array)
         spec = Spec(snapshot.dtype, snapshot.shape)
         known = self._snapshots.get(key := hash((spec, snapshot.tobytes())))
@@ -157,41 +196,69 @@ class Trace:
                 f"A program can use only its own values.\n  at {user_site()}"
             )
         outer = self.parent.adopt(value)
-        if (key := (self.parent, outer.number)) not in self.closure:
-            self.closure[key] = outer, self.input(outer.spec)
-        return self.closure[key][1]
+        if outer.number not in self.closure:
+            inner = Value(outer.spec, self, self.recorder.value(outer.spec), outer.varies, outer.data)
+            inner.source, inner.position = outer.source, outer.position
+            self.closure[outer.number] = outer, inner
+        return self.closure[outer.number][1]
 
     def record(self, op: Op, operands: Sequence[Value], *, merge: bool = True) -> Any:
         """The value, or tuple of them, that `op` gives."""
         operands = [value if value.trace is self else self.adopt(value) for value in operands]
         check_alive(self)
+        count = len(self.recorder.nodes)
         position, several = self.recorder.record(op, tuple([value.number for value in operands]), merge=merge)
+        results = self._results(position, operands, is_new=position == count)
+        return tuple(results) if several else results[0]
+
+    def repeat(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value]) -> list[Value]:
+        """The results of a new node like `node`, which is of the program with those specs, on other operands."""
+        operands = [self.adopt(value) for value in operands]
+        results = tuple([self.recorder.value(specs[number]) for number in node.results])
+        self.recorder.nodes.append(node._replace(operands=tuple([x.number for x in operands]), results=results))
+        return self._results(len(self.recorder.nodes) - 1, operands, is_new=True)
+
+    def _results(self, position: int, operands: Sequence[Value], *, is_new: bool) -> list[Value]:
         node = self.recorder.nodes[position]
+        op = node.op
         varies = any(value.varies for value in operands) or bool(op.effects or symbols_in(op))
-        source = _Source(node, operands)
+        source = self._source(position, operands)
         for symbol, _, _ in node.binds:
             self._size_sources.setdefault(symbol, source)
-        if op._checks:
-            self._unrun_checks.append(source)
+        if op._checks or op.effects:
+            if self.spare < (Spare.CHECKS_WITH_RESULTS if node.results and not op.effects else Spare.ALL):
+                self.recorder.optional.discard(position)
+                self._must_run(source)
+            elif is_new:
+                self.recorder.optional.add(position)
         results = []
         for index, number in enumerate(node.results):
             results.append(value := Value(self.recorder.specs[number], self, number, varies))
             value.source, value.position = source, index
-        return tuple(results) if several else results[0]
+        if is_new and self.tape is not None:
+            self.tape.note(node, self.recorder.specs, operands, results)
+        return results
+
+    def _source(self, position: int, operands: Sequence[Value]) -> _Source:
+        return _Source(self.recorder.nodes[position], self.recorder.specs, operands)
+
+    def _must_run(self, source: _Source) -> None:
+        if source.node.op._checks and not source.node.op.effects:
+            self._unrun_checks.append(source)
 
     def example(self, value: Value) -> Any:
         """What `value` is for the example inputs, computed by the interpreter. Nothing is guarded."""
-        if value.varies and self.context is not None and self.parent is None:
-            self.run_checks()  # Past a failed check, the data mean nothing.
+        if value.varies and self.context is not None:
+            self.root.run_checks()  # Past a failed check, the data mean nothing.
         if value.source is not None:
-            self._run(value.source)
+            self._run([value.source])
         return self._known(value)
 
     def run_checks(self) -> None:
         """Raise whatever the checks so far raise for the example inputs."""
         checks, self._unrun_checks = self._unrun_checks[::-1], []
         while checks:
-            self._run(checks.pop())
+            self._run([checks.pop()])
 
     def settle_doubts(self) -> None:
         """Guard a choice between a view and a copy only where a write, or the caller, could tell the two apart."""
@@ -201,27 +268,36 @@ class Trace:
                     self.guards._decide(relation, f"whether the reshape at {site} is a view")
         self.doubts.clear()
 
-    def _run(self, goal: _Source) -> None:
+    def _run(self, goals: Iterable[_Source]) -> None:
+        """Compute `goals` and all that they need, in the order of recording, keeping nothing that is done with."""
         context = self.context or current_context()
-        stack = [goal]
+        waiting = self._unrun_ancestors(goals)
+        with context._backend.on_device(context._device), np.errstate(all="ignore"):
+            while waiting:
+                source = waiting.pop()
+                if not symbols_in(source.node.op) <= self.sizes.keys():
+                    raise refuse(_NO_DATA)
+                source.results = self.root._compute(source, [self._known(x) for x in source.operands], context)
+                source.operands = ()
+
+    def _unrun_ancestors(self, goals: Iterable[_Source]) -> list[_Source]:
+        """The latest first."""
+        found: set[_Source] = set()
+        stack = list(goals)
         while stack:
-            source = stack[-1]
-            if source.results is not None:
-                stack.pop()
-                continue
-            needed = [value.source for value in source.operands if value.source is not None]
-            needed += [self._size_sources[s] for s in symbols_in(source.node.op) if s in self._size_sources]
-            if waiting := [other for other in needed if other.results is None]:
-                stack += waiting
-                continue
-            if source.node.op.effects:
-                raise refuse(f"Python looks at data that needs {name_of(source.node.op)}, which has effects")
-            if not symbols_in(source.node.op) <= self.sizes.keys():
-                raise refuse(_NO_DATA)
-            operands = [self._known(value) for value in source.operands]
-            with context._backend.on_device(context._device), np.errstate(all="ignore"):
-                source.results = run_node(source.node, self.recorder.specs, context._xp, operands, self.sizes)
-            source.operands = ()
+            source = stack.pop()
+            if source.results is None and source not in found:
+                found.add(source)
+                stack += [value.source for value in source.operands if value.source is not None]
+                stack += [
+                    self.root._size_sources[s] for s in symbols_in(source.node.op) if s in self.root._size_sources
+                ]
+        return sorted(found, key=lambda source: -source.turn)
+
+    def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
+        if source.node.op.effects:
+            raise refuse(f"Python looks at data that needs {name_of(source.node.op)}, which has effects")
+        return run_node(source.node, source.specs, context._xp, operands, self.sizes)
 
     def _known(self, value: Value) -> Any:
         if value.source is not None and value.source.results is not None:
@@ -233,7 +309,7 @@ class Trace:
     def _example_size(self, symbol: Symbol) -> int | None:
         if symbol not in self.sizes and symbol in self._size_sources and self.context is not None:
             self.run_checks()
-            self._run(self._size_sources[symbol])
+            self._run([self._size_sources[symbol]])
         return self.sizes.get(symbol)
 
 

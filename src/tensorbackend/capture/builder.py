@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from tensorbackend.capture import reaching
 from tensorbackend.errors import DTypeError, ShapeError, TensorBackendError
 from tensorbackend.program.dtypes import as_dtype
 from tensorbackend.program.program import Program, frozen
@@ -74,7 +75,7 @@ def trace(f: Callable[..., Any], *specs_or_arrays: Any) -> Program:
     tracing = Trace(None if specs else choose_context(leaves))
     tracing.names.update(symbol.name for spec in specs for symbol in symbols_of(spec.shape))
     with tracing.active():
-        outputs = f(*nesting.unflatten([_argument(tracing, leaf) for leaf in leaves]))
+        outputs = reaching(f, reused=True)(*nesting.unflatten([_argument(tracing, leaf) for leaf in leaves]))
         if tracing.refusal is not None:
             raise tracing.refusal
         return _freeze(tracing, outputs)

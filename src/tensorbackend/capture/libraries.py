@@ -1,0 +1,253 @@
+"""Stand-ins for the library functions that no dispatch protocol reaches."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import sys
+from collections.abc import Callable
+from functools import reduce
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorbackend import array_api
+from tensorbackend.capture.bytecode import is_calling
+from tensorbackend.capture.origins import is_impure, module_name
+from tensorbackend.program.dtypes import DTYPES, FLOAT64
+from tensorbackend.tracing.array import FUNCTIONS, Array, result
+from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.layout import copy
+from tensorbackend.tracing.numbers import as_float, as_integer, as_number, expect
+from tensorbackend.tracing.protocols import call_ufunc, leave_to
+from tensorbackend.tracing.symint import SymInt, extent_of, larger, public, smaller, trace_in
+from tensorbackend.tracing.trace import CURRENT, refuse
+from tensorbackend.tracing.ufuncs import ufunc
+
+if TYPE_CHECKING:
+    from tensorbackend.capture.shadows import Capture
+
+_PACKAGES = ("numpy", "cupy", "cupyx", "scipy", "array_api_compat", "math", "cmath", "builtins")
+_MATH_UFUNCS = {
+    **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "copysign", "fmod", "degrees", "radians")},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "pow": "power",
+    "fabs": "absolute",
+    "isnan": "isnan",
+    "isinf": "isinf",
+    "isfinite": "isfinite",
+}
+
+
+class LibraryModule:
+    """A module whose functions, fetched while tracing, are the stand-ins."""
+
+    __slots__ = ("_capture", "_module")
+
+    def __init__(self, capture: Capture, module: ModuleType) -> None:
+        self._capture, self._module = capture, module
+
+    def __getattribute__(self, name: str) -> Any:
+        capture, module = (object.__getattribute__(self, slot) for slot in LibraryModule.__slots__)
+        value = getattr(module, name)
+        if name.startswith("__") or not capture.trace.open:
+            return value
+        return stand_in(capture, value, is_calling(sys._getframe(1)), f"{module.__name__}.{name}")
+
+
+def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = None) -> Any:
+    """What traced code gets for a library's module, function or class, which it knows by the dotted `name`.
+
+    Classes and ufuncs are replaced only where they are called, so that `is`, `isinstance` and `dtype=` see the real one.
+    """
+    if isinstance(obj, ModuleType):
+        is_followed = obj.__name__.partition(".")[0] in (*_PACKAGES, "os") or is_impure(obj.__name__)
+        return capture.module(obj) if is_followed else obj
+    if not callable(obj):
+        return obj
+    name = name or _public_name(obj)
+    ours = _choose(capture, obj, name)
+    if ours is None or (not is_called and (isinstance(obj, type | np.ufunc))):
+        return obj
+    if (known := capture.stand_ins.get((id(obj), name))) is None:
+
+        def known(*args: Any, **kwargs: Any) -> Any:
+            # A function that was stored away may be called after the trace, or by another thread.
+            return (obj if CURRENT.get() is None else ours)(*args, **kwargs)
+
+        known.__name__ = known.__qualname__ = name.rpartition(".")[2]
+        capture.stand_ins[id(obj), name] = known
+        capture.remember(known, obj, None)
+    return known
+
+
+def _public_name(obj: Any) -> str:
+    """The name of something that came by `from library import ...`: its package's, without private modules."""
+    name, parts = getattr(obj, "__name__", ""), module_name(obj).split(".")
+    for depth in range(1, len(parts) + 1):
+        if getattr(sys.modules.get(module := ".".join(parts[:depth])), name, None) is obj:
+            return f"{module}.{name}"
+    return f"{module_name(obj)}.{name}"
+
+
+def _choose(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
+    package, _, rest = name.partition(".")
+    if is_impure(name):
+        return _impure(capture, obj, name)
+    if package == "builtins":
+        return _BUILTINS.get(rest)
+    if package in ("math", "cmath"):
+        return _math(obj, _MATH_UFUNCS[rest], package == "cmath") if rest in _MATH_UFUNCS else None
+    if package == "array_api_compat":
+        library, _, function = rest.partition(".")
+        found = reduce(lambda module, part: getattr(module, part, None), function.split("."), array_api)
+        is_function = library in ("numpy", "cupy") and callable(found) and not isinstance(obj, type)
+        return found if is_function else _choose(capture, obj, rest) if library in ("numpy", "cupy") else None
+    if name.startswith("cupyx.scipy.special."):
+        return getattr(importlib.import_module("scipy.special"), name.rpartition(".")[2], None)
+    if package in ("scipy", "cupyx"):
+        return FUNCTIONS.get(name.removeprefix("cupyx."))
+    return _array_function(capture, obj, package, rest) if package in ("numpy", "cupy") else None
+
+
+def _array_function(capture: Capture, obj: Any, package: str, name: str) -> Callable[..., Any] | None:
+    """Ours for one of NumPy's or CuPy's functions. CuPy's have NumPy's names."""
+    if name == "get_array_module":
+        return lambda *arrays: capture.module(sys.modules[(capture.trace.array_type or np.ndarray).__module__])
+    if name in ("errstate", "seterr"):
+        return lambda **modes: _quietly(obj, modes)
+    twin = reduce(lambda module, part: getattr(module, part, None), name.split("."), np)
+    if isinstance(twin, np.ufunc):
+        return lambda *args, **kwargs: _ufunc(twin, args, kwargs)
+    if isinstance(obj, type):
+        return _scalar_type(obj) if issubclass(obj, np.generic) and obj in _SCALAR_TYPES else None
+    # An alias, such as `np.concat`, is registered under its function's own name.
+    key = name if name in FUNCTIONS else f"{name.rpartition('.')[0]}.{getattr(twin, '__name__', '')}".lstrip(".")
+    if key in FUNCTIONS:
+        return FUNCTIONS[key]
+    if not hasattr(obj, "__name__"):
+        return None
+    return lambda *args, **kwargs: leave_to(twin if callable(twin) else obj, f"{package}.{name}", args, kwargs)
+
+
+def _quietly(function: Callable[..., Any], modes: dict[str, str]) -> Any:
+    if {"raise", "call"} & set(modes.values()):
+        raise refuse("compiled kernels raise no floating-point errors, so np.errstate cannot ask for them")
+    return function(**modes)
+
+
+def _ufunc(function: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if all(type(x) not in (Array, SymInt) and np.isscalar(x) for x in args) and not kwargs:
+        return function(*args)
+    out = args[function.nin :] or kwargs.pop("out", None)
+    if out is not None:
+        kwargs["out"] = out if isinstance(out, tuple) else (out,)
+    return call_ufunc(function, "__call__", args[: function.nin], kwargs)
+
+
+_SCALAR_TYPES = {dtype.type for dtype in DTYPES.values()}
+
+
+def _scalar_type(kind: type) -> Callable[..., Any]:
+    def convert(*args: Any) -> Any:
+        if not trace_in(*args):
+            return kind(*args)
+        x = copy(as_array(args[0], kind))
+        return x if x.ndim else result(x._value)
+
+    return convert
+
+
+def _impure(capture: Capture, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # A generator that starts from a seed gives the same numbers on every call.
+        is_generator = isinstance(function, type) or name.endswith("default_rng")
+        is_seeded = is_generator and any(x is not None for x in (*args, *kwargs.values()))
+        if capture.reused and not is_seeded:
+            raise refuse(f"{name} gives something new on each call, which a trace would freeze")
+        args = tuple([int(x) if type(x) is SymInt else x for x in args])
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _math(function: Callable[..., Any], name: str, is_complex: bool) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        if not trace_in(*args) or any(
+            type(x) is Array and (x.ndim or (x.dtype.kind == "c") > is_complex) for x in args
+        ):
+            return function(*args)
+        if name == "log" and len(args) == 2:
+            return call(args[0]) / call(args[1])
+        if len(args) != getattr(np, name).nin:
+            return function(*args)
+        answer = ufunc(name, *(as_array(x, DTYPES["complex128"] if is_complex else FLOAT64) for x in args))
+        # Where NumPy gives a NaN or an infinity, Python may raise instead: let it.
+        return as_number(answer) if answer.dtype.kind == "b" or expect(ufunc("isfinite", answer)) else function(*args)
+
+    return call
+
+
+def _len(x: Any) -> int:
+    return x.shape[0] if type(x) is Array and x.ndim else len(x)
+
+
+def _int(*args: Any, **kwargs: Any) -> Any:
+    kind = type(args[0]) if len(args) == 1 and not kwargs else None
+    return args[0] if kind is SymInt else as_integer(args[0]) if kind is Array else int(*args, **kwargs)
+
+
+def _float(x: Any = 0.0, /) -> Any:
+    return as_float(as_array(x)) if type(x) in (Array, SymInt) else float(x)
+
+
+def _complex(*parts: Any) -> Any:
+    if not trace_in(*parts):
+        return complex(*parts)
+    number = as_array(parts[0], "complex128")
+    if len(parts) == 1:
+        return as_number(number) if not number.ndim else complex(number)
+    if any(isinstance(part, complex) for part in parts):
+        return _complex(parts[0]) + 1j * _complex(parts[1])
+    number = copy(number)
+    number.imag = parts[1]
+    return as_number(number)
+
+
+def _extreme(function: Callable[..., Any], pick: Callable[..., Any]) -> Callable[..., Any]:
+    """`min` or `max`. Of integers it takes no decision, so a kept rank can differ on every call."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        items = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
+        if kwargs or not all(type(x) in (int, SymInt) for x in items) or (trace := trace_in(*items)) is None:
+            return function(*args, **kwargs)
+        return public(reduce(lambda a, b: pick(a, b, trace.guards), map(extent_of, items)), trace)
+
+    return call
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 else type(*args, **kwargs)
+
+
+def _print(*args: Any, **kwargs: Any) -> None:
+    # Showing a value would make the program depend on it.
+    def shown(x: Any) -> Any:
+        is_traced = type(x) is Array and x._storage.value.trace is not None and x._storage.value.varies
+        return repr(x) if is_traced else x._trace.guards._hint(x._extent) if type(x) is SymInt else x
+
+    builtins.print(*map(shown, args), **kwargs)
+
+
+_BUILTINS: dict[str, Callable[..., Any]] = {
+    "len": _len,
+    "int": _int,
+    "float": _float,
+    "complex": _complex,
+    "min": _extreme(min, smaller),
+    "max": _extreme(max, larger),
+    "type": _type,
+    "print": _print,
+}

@@ -1,0 +1,115 @@
+"""Shadows of the user's objects and modules. Attributes are read, and so watched, only as they are used."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from tensorbackend.capture.bytecode import is_calling
+from tensorbackend.capture.changes import Assignment
+from tensorbackend.capture.watch import MISSING, Place
+from tensorbackend.tracing.trace import refuse
+
+if TYPE_CHECKING:
+    from tensorbackend.capture.shadows import Capture
+
+_NOT_FORWARDED = frozenset(
+    {"__init__", "__new__", "__del__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__"}
+    | {"__init_subclass__", "__class_getitem__", "__set_name__", "__post_init__"}
+)
+
+
+def can_shadow(obj: Any) -> bool:
+    """Whether all of the object's state is in its attributes."""
+    bases = type(obj).__mro__[:-1]
+    return isinstance(obj, ModuleType) or all(base is SimpleNamespace or _is_python(base) for base in bases)
+
+
+def _is_python(kind: type) -> bool:
+    return bool(kind.__flags__ & (1 << 9)) and not kind.__flags__ & (1 << 8)  # A heap type that is not immutable.
+
+
+class Attributes:
+    """What the traced code has read from one object and written to it."""
+
+    def __init__(self, capture: Capture, real: Any, place: Place) -> None:
+        self.capture, self.real, self.place = capture, real, place
+        self._read: dict[str, Any] = {}
+        self._written: dict[str, Any] = {}
+        self.shadow = _shadow_class(self)()
+
+    def get(self, name: str) -> Any:
+        capture, real = self.capture, self.real
+        if name == "__class__" or not capture.trace.open:
+            return getattr(real, name)
+        if isinstance(found := self._on_class(name), property) and found.fget is not None:
+            return capture.root(found.fget)(self.shadow)
+        if name not in self._written and name not in self._read:
+            self._read[name] = self._fetch(name)
+        value = self._written[name] if name in self._written else self._read[name]
+        if value is MISSING:
+            raise AttributeError(f"{type(real).__name__!r} object has no attribute {name!r}")
+        return value
+
+    def set(self, name: str, value: Any) -> None:
+        if not self.capture.trace.open:
+            return setattr(self.real, name, value)
+        found = self._on_class(name)
+        if isinstance(found, property) and found.fset is not None and value is not MISSING:
+            return self.capture.root(found.fset)(self.shadow, value)
+        is_plain = not isinstance(self._on_class("__setattr__"), FunctionType) and "__dict__" not in self._read
+        if not is_plain or (hasattr(type(found), "__set__") and not inspect.ismemberdescriptor(found)):
+            raise refuse(f"cannot follow this assignment to {self.place.label}.{name}")
+        self._written[name] = value
+
+    def changes(self) -> Iterator[Assignment]:
+        for name, value in self._written.items():
+            yield Assignment("attribute", self.place.name, self.real, name, value)
+
+    def _on_class(self, name: str) -> Any:
+        return next((vars(base)[name] for base in type(self.real).__mro__ if name in vars(base)), None)
+
+    def _fetch(self, name: str) -> Any:
+        watch, label = self.capture.watch, f"{self.place.label}.{name}"
+        value = getattr(self.real, name, MISSING)
+        is_own_builtin = isinstance(value, BuiltinFunctionType | MethodWrapperType) and value.__self__ is self.real
+        if (is_own_builtin and not isinstance(self.real, ModuleType)) or (name == "__dict__" and self._written):
+            raise refuse(f"cannot follow {label}")
+        place = watch.read(f"getattr({self.place.name}, {name!r}, MISSING)", label, is_argument=self.place.is_argument)
+        return self.capture.shadow(value, place)
+
+
+def _shadow_class(attributes: Attributes) -> type:
+    """Python looks operators up on the class, so each shadow has one with those of the real class."""
+    kind, capture = type(attributes.real), attributes.capture
+
+    def forward(function: FunctionType) -> Any:
+        return lambda self, *args, **kwargs: capture.root(function)(self, *args, **kwargs)
+
+    members: dict[str, Any] = {"__slots__": (), "__module__": __name__}
+    for base in reversed(kind.__mro__):
+        for name, member in vars(base).items():
+            if name.startswith("__") and name not in _NOT_FORWARDED and isinstance(member, FunctionType):
+                members[name] = forward(member)
+            elif name in ("__dataclass_fields__", "__array_ufunc__", "__array_priority__", "__match_args__"):
+                members[name] = member
+    members["__getattribute__"] = lambda _, name: capture.for_use(attributes.get(name), is_calling(sys._getframe(1)))
+    members["__setattr__"] = lambda _, name, value: attributes.set(name, value)
+    members["__delattr__"] = lambda _, name: attributes.set(name, MISSING)
+    return type(kind.__name__, (), members)
+
+
+class Super:
+    """What `super()` gives in a rebuilt method: the parent's methods, rebuilt too."""
+
+    def __init__(self, capture: Capture, kind: type, instance: Any) -> None:
+        self._state = capture, super(kind, instance), instance
+
+    def __getattribute__(self, name: str) -> Any:
+        capture, parent, instance = object.__getattribute__(self, "_state")
+        value = getattr(parent, name)
+        is_method = inspect.ismethod(value) and value.__self__ is instance
+        return capture.root(value.__func__).__get__(instance) if is_method else value

@@ -1,0 +1,159 @@
+"""The arrays and numbers that a jitted function reaches, as inputs of its program."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorbackend.capture.shadows import Capture
+from tensorbackend.capture.watch import Place
+from tensorbackend.jitted.overlap import Overlap, shared_view
+from tensorbackend.ops.checks import Check
+from tensorbackend.ops.creation import Constant
+from tensorbackend.program.op import Op
+from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.context import Context, choose_context, owner_of_array
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.convert import with_layout
+from tensorbackend.tracing.storage import Layout, Storage, layout_of
+from tensorbackend.tracing.symint import public
+from tensorbackend.tracing.trace import Trace, Value, refuse
+
+# Past these, running the function itself is better than unrolling it.
+_MOST_NODES = 150_000
+_MOST_SCALAR_NODES = 15_000
+_MOST_CHECKS = 2_000
+
+
+@dataclass(eq=False)
+class Leaf:
+    """One input of the program, and where each call finds it."""
+
+    place: Place
+    kind: Literal["array", "number", "int", "span"]
+    """A span is the memory that several arrays share."""
+    number: int
+    """Its value in the program; -1 for an array that is read through a span."""
+    dtype: Any = None
+    ndim: int = 0
+    layout: Layout | None = None
+    is_host: bool = True
+    is_static: bool = False
+    """The watch already demands its dtype and shape."""
+
+
+class JitTrace(Trace):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.array_type = np.ndarray
+        self._scalar_nodes = self._check_nodes = 0
+
+    def record(self, op: Op, operands: Sequence[Value], *, merge: bool = True) -> Any:
+        before = len(self.recorder.nodes)
+        results = super().record(op, operands, merge=merge)
+        if len(self.recorder.nodes) > before:
+            self._scalar_nodes += type(results) is Value and not results.spec.shape and type(op) is not Constant
+            self._check_nodes += isinstance(op, Check)
+            if before > _MOST_NODES or self._scalar_nodes > _MOST_SCALAR_NODES or self._check_nodes > _MOST_CHECKS:
+                raise refuse("this loop is too long to unroll. Write it with whole arrays, or with scan")
+        return results
+
+    def capture(self, array: Any) -> Value:
+        # It reached us through code that we could not rebuild, so we do not know where to find it again.
+        self.capture_of_python.watch.same_contents(array)
+        return super().capture(array)
+
+
+class Inputs(Capture):
+    """Makes inputs of arguments and captured arrays.
+
+    A captured number, or a captured array's shape, is a constant unless its label is in `varying`.
+    """
+
+    def __init__(self, backend: Any, varying: Collection[str], overlap: Overlap | None) -> None:
+        super().__init__(JitTrace(choose_context([], backend)), reused=True)
+        self.leaves: list[Leaf] = []
+        self.examples: list[Any] = []
+        self.storages: dict[int, Storage] = {}
+        """By position in `leaves`."""
+        self.wraps_results = False
+        """An argument was one of our own eager arrays, so the results are too."""
+        self.overlap = overlap
+        self._backend, self._varying = backend, varying
+        self._spans: dict[int, Storage] = {}
+
+    def number(self, number: Any, place: Place) -> Any:
+        if not place.is_argument and place.label not in self._varying:
+            self.watch.same_value(place, number, varying=True)
+            return number
+        self.watch.same_type(place, number)
+        if type(number) is int:
+            symbol = self.trace.size_input(number)
+            self._add(Leaf(place, "int", self.trace.recorder.inputs[-1]), number)
+            return public(symbol.size, self.trace)
+        value = self.trace.input(Spec(np.result_type(number)), np.array(number))
+        self._add(Leaf(place, "number", value.number), number)
+        return self.remember(wrap(value, Kind.SCALAR if isinstance(number, np.generic) else Kind.NUMBER), number, place)
+
+    def array(self, array: Any, place: Place) -> Array:
+        watch, given, real = self.watch, place, array
+        watch.same_type(place, array)
+        if type(array) is Array:
+            self.wraps_results |= place.is_argument
+            array, place = array._concrete(), watch.part(place, "._concrete()", place.label)
+            watch.same_type(place, array)
+        if not any(leaf.kind == "array" for leaf in self.leaves):
+            self.trace.context = choose_context([array], self._backend)
+            self.trace.array_type = np.ndarray if isinstance(array, np.ndarray) else type(array)
+        is_static = not place.is_argument and place.label not in self._varying
+        if is_static:
+            watch.demand(place, f"{{0}}.dtype == {watch.constant(array.dtype)}", of_type=True)
+            watch.demand(place, f"{{0}}.shape == {tuple(array.shape)}", varying=True)
+        leaf = Leaf(
+            place, "array", -1, array.dtype, array.ndim, layout_of(array), isinstance(array, np.ndarray), is_static
+        )
+        self._add(leaf, array)
+        if self.overlap is not None and place.label in self.overlap.windows:
+            x = self._in_span(place, array)
+        else:
+            x = with_layout(self._input(leaf, array), leaf.layout)
+            self._own(x._storage)
+        x._writeable = getattr(getattr(array, "flags", None), "writeable", True)
+        return self.remember(x, real, given)
+
+    def _input(self, leaf: Leaf, array: Any) -> Value:
+        lying = array if leaf.layout is None else array.transpose(leaf.layout.order)
+        owner = owner_of_array(array)
+        dtype = array.dtype if isinstance(array.dtype, np.dtype) else choose_context([array], owner)._xp.dtype_of(array)
+        shape = [length if leaf.is_static else self.trace.new_symbol(length).size for length in lying.shape]
+        value = self.trace.input(Spec(dtype, shape), lying)
+        leaf.number = value.number
+        return value
+
+    def _in_span(self, place: Place, array: Any) -> Array:
+        assert self.overlap is not None
+        window = self.overlap.windows[place.label]
+        if window.span not in self._spans:
+            span = self.overlap.spans[window.span]
+            value = self.trace.input(Spec(span.dtype, span.shape), span)
+            self._add(Leaf(Place(f"spans[{window.span}]", place.label), "span", value.number), span)
+            self._spans[window.span] = self._own(Storage(value))
+        return shared_view(self._spans[window.span], window)
+
+    def _add(self, leaf: Leaf, example: Any) -> None:
+        self.leaves.append(leaf)
+        self.examples.append(example)
+
+    def _own(self, storage: Storage) -> Storage:
+        """Mark `storage` as the memory of the latest leaf."""
+        storage.external = len(self.leaves) - 1
+        self.storages[storage.external] = storage
+        return storage
+
+    def arrays(self) -> Mapping[str, Any]:
+        """The example of each array, by label."""
+        pairs = zip(self.leaves, self.examples, strict=True)
+        return {leaf.place.label: example for leaf, example in pairs if leaf.kind == "array"}

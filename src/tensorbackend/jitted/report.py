@@ -1,0 +1,56 @@
+"""What a jitted function has done, and why."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, eq=False)
+class Stats(Mapping[str, int]):
+    """The counts, as attributes and by name."""
+
+    traces: int
+    compiles: int
+    fallbacks: int
+
+    def __getitem__(self, name: str) -> int:
+        return asdict(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(asdict(self))
+
+    def __len__(self) -> int:
+        return len(asdict(self))
+
+
+class Report:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._traces = self._compiles = self._fallbacks = 0
+        self._events: deque[str] = deque(maxlen=100)
+
+    def traced(self, reason: str) -> None:
+        self._traces += 1
+        self._events.append(f"trace {self._traces}: {reason}")
+
+    def built(self) -> None:
+        self._compiles += 1
+
+    def fell_back(self, answer: _T, reason: str | None = None) -> _T:
+        """Count a call that runs the function itself, and pass `answer` on."""
+        self._fallbacks += 1
+        if reason is not None and (event := f"fallback: {reason}") not in self._events:
+            self._events.append(event)
+        return answer
+
+    def stats(self) -> Stats:
+        return Stats(self._traces, self._compiles, self._fallbacks)
+
+    def explain(self) -> str:
+        counts = f"{self.name}: {self._traces} traces, {self._compiles} kernels built, {self._fallbacks} fallbacks"
+        return "\n".join([counts, *self._events])

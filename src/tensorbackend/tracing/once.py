@@ -1,0 +1,176 @@
+"""Tracing for a single call: how derivatives and loops work on plain arrays, outside `jit`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import optree
+
+from tensorbackend.errors import UnsupportedError
+from tensorbackend.ops.views import copy_of
+from tensorbackend.program.dtypes import DTYPES
+from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.context import Context, choose_context, owner_of_array, to_host
+from tensorbackend.runtime.interpreter import run_node
+from tensorbackend.tracing.apply import eager
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.convert import with_layout
+from tensorbackend.tracing.stand_ins import StandIns
+from tensorbackend.tracing.storage import layout_of
+from tensorbackend.tracing.symint import SymInt, trace_in
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, _Source, check_alive
+
+
+class SingleUseTrace(Trace):
+    """A trace that never becomes a program: its examples are the results.
+
+    So sizes are ints, checks and effects happen at once, and the rest is computed only when it is needed. A value
+    `varies` only if a derivative may pass through it, and Python may do as it likes with all the others.
+    """
+
+    context: Context
+    is_single_use = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._sources: WeakValueDictionary[int, _Source] = WeakValueDictionary()
+
+    def given(self, data: Any) -> Value:
+        """A value for one of the context's arrays that will not change."""
+        spec = Spec(self.context._xp.dtype_of(data), data.shape)
+        return Value(spec, self, self.recorder.value(spec), False, data)
+
+    def constant(self, array: np.ndarray) -> Value:
+        return self.capture(array)
+
+    def capture(self, array: Any) -> Value:
+        # A copy, since Python may write to the array before it is used.
+        with self.context._backend.on_device(self.context._device):
+            return self.given(copy_of(self.context._xp, self.context.asarray(array)))
+
+    def compute(self, values: Sequence[Value]) -> list[Any]:
+        """The data of `values`, which may share memory."""
+        self._run([value.source for value in values if value.source is not None])
+        return [self._known(value) for value in values]
+
+    def _results(self, position: int, operands: Sequence[Value], *, is_new: bool) -> list[Value]:
+        results = super()._results(position, operands, is_new=is_new)
+        if self.recorder.nodes[position].binds:
+            for value, data in zip(results, self.compute(results), strict=True):
+                value.spec = self.recorder.specs[value.number] = Spec(value.spec.dtype, data.shape)
+        varies = any(value.varies for value in operands)
+        for value in results:
+            value.varies = varies and value.spec.dtype.kind in "fc"
+        return results
+
+    def _source(self, position: int, operands: Sequence[Value]) -> _Source:
+        return self._sources.setdefault(position, super()._source(position, operands))
+
+    def _must_run(self, source: _Source) -> None:
+        self._run([source])
+
+    def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
+        op = source.node.op
+        compiled = op._compiled(context, lambda: None) if getattr(op, "_repeats", False) else None  # type: ignore[attr-defined]
+        return run_node(source.node, source.specs, context._xp, operands, self.sizes, compiled)
+
+
+def traced_call(function: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:
+    """`function(trace, *args)`, in the trace that is in progress or else in one for this call alone.
+
+    In that case the arrays among `args` are traced and their writes copied back, and the results are computed.
+    """
+    trace = CURRENT.get() or trace_in(optree.tree_leaves(list(args)))
+    if trace is None:
+        return _call_once(function, args, context)
+    with _current(trace):
+        return function(trace, *args)
+
+
+@contextmanager
+def _current(trace: Trace) -> Iterator[None]:
+    check_alive(trace)
+    token = CURRENT.set(trace)
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)
+
+
+def _call_once(function: Callable[..., Any], args: tuple[Any, ...], context: Context | None) -> Any:
+    arrays = [leaf for leaf in optree.tree_leaves(list(args)) if _is_array(leaf)]
+    ours = [x for x in arrays if type(x) is Array]
+    natives = [x._concrete() if type(x) is Array else x for x in arrays]
+    trace = SingleUseTrace(context or (ours[0]._value.context if ours else None) or choose_context(natives))
+    trace.array_type = None if ours else type(trace.context.asarray(np.empty(0)))
+    made: dict[int, Array] = {}
+
+    def stand_in(leaf: Any) -> Any:
+        if _is_array(leaf) and id(leaf) not in made:
+            made[id(leaf)] = _argument(trace, leaf)
+        return made.get(id(leaf), leaf)
+
+    with trace.active():
+        given = StandIns(args, stand_in)
+        outputs = function(trace, *given.tree)
+        if trace.refusal is not None:
+            raise trace.refusal
+        written = {id(x): (x, new) for x, new in given.pairs if new._storage.written}.values()
+        wanted = outputs, [new for _, new in written], given.changes()
+        outputs, contents, changes = _computed(trace, wanted, as_ours=bool(ours))
+    for (target, _), content in zip(written, contents, strict=True):
+        _require_apart(target, arrays)
+        target[...] = content
+    given.apply(changes)
+    return outputs
+
+
+def _is_array(leaf: Any) -> bool:
+    """Whether `leaf` is an array that a program can hold. Anything else is passed on as it is."""
+    if type(leaf) is Array:
+        return True
+    if isinstance(leaf, np.ndarray | np.generic):
+        return type(leaf) in (np.ndarray, np.memmap) and leaf.dtype.name in DTYPES
+    return hasattr(leaf, "shape") and owner_of_array(leaf) is not None
+
+
+def _argument(trace: SingleUseTrace, leaf: Any) -> Array:
+    if type(leaf) is Array and leaf._kind is not Kind.ARRAY:
+        return wrap(trace.capture(leaf._concrete()), leaf._kind)
+    array = leaf._concrete() if type(leaf) is Array else leaf
+    layout = layout_of(array)
+    x = with_layout(trace.capture(array if layout is None else array.transpose(layout.order)), layout)
+    x._writeable = getattr(getattr(array, "flags", None), "writeable", True)
+    return x
+
+
+def _require_apart(target: Any, arrays: list[Any]) -> None:
+    natives = [x._concrete() if type(x) is Array else x for x in [target, *[x for x in arrays if x is not target]]]
+    if hasattr(natives[0], "strides") and any(np.shares_memory(natives[0], other) for other in natives[1:]):
+        raise UnsupportedError("cannot follow a write to an argument that shares memory with another. Pass a copy.")
+
+
+def _computed(trace: SingleUseTrace, tree: Any, *, as_ours: bool) -> Any:
+    """`tree` with what its traced arrays stand for, each in memory of its own."""
+    leaves, nesting = optree.tree_flatten(tree)
+    traced = {i: x for i, x in enumerate(leaves) if type(x) is Array and x._storage.value.trace is not None}
+    values = [trace.adopt(x._value) for x in traced.values()]
+    trace.memo.clear()
+    seen: set[int] = set()
+    context = trace.context
+    for (position, x), value, data in zip(traced.items(), values, trace.compute(values), strict=True):
+        if value.source is None or value.position in value.source.node.op.aliases or id(data) in seen:
+            with context._backend.on_device(context._device):
+                data = copy_of(context._xp, data)
+        seen.add(id(data))
+        if x._kind is Kind.NUMBER:
+            leaves[position] = to_host(data).item()
+        elif as_ours:
+            leaves[position] = wrap(eager(data, context), x._kind)
+        else:
+            leaves[position] = data[()] if x._kind is Kind.SCALAR and type(data) is np.ndarray else data
+    return nesting.unflatten([int(leaf) if type(leaf) is SymInt else leaf for leaf in leaves])
