@@ -15,7 +15,7 @@ VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 @implements("ndarray.__array_namespace__")
-def _namespace(x: Array, /, *, api_version: str | None = None) -> ModuleType:
+def _namespace(x: Array, api_version: str | None) -> ModuleType:
     if api_version is not None and api_version not in VERSIONS:
         raise ArgumentError(f"version {api_version!r} of the array API is not supported. Use one of {VERSIONS}.")
     return sys.modules["tensorbackend.array_api"]

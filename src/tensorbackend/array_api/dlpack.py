@@ -40,20 +40,12 @@ def _imported(x: Any, copy: bool | None) -> Any:
 
 
 @implements("ndarray.__dlpack__")
-def _export(
-    x: Array,
-    /,
-    *,
-    stream: Any = None,
-    max_version: tuple[int, int] | None = None,
-    dl_device: tuple[int, int] | None = None,
-    copy: bool | None = None,
-) -> Any:
+def _export(x: Array, **options: Any) -> Any:
     data = (x if x._kind is Kind.ARRAY else asarray(x))._concrete()
     if not x._writeable and isinstance(data, np.ndarray):
         data = data.view()
         data.flags.writeable = False
-    return data.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+    return data.__dlpack__(**options)
 
 
 @implements("ndarray.__dlpack_device__")

@@ -194,6 +194,27 @@ class Array:
             return f"<traced {self._spec}>"
         return "Array" + np.array_repr(np.asarray(self)).removeprefix("array")
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """`tensorbackend.array_api`."""
+        return FUNCTIONS["ndarray.__array_namespace__"](self, api_version)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A DLPack capsule over the memory of an eager array."""
+        export = FUNCTIONS["ndarray.__dlpack__"]
+        return export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
+        """This array if it is on `device`, and otherwise a copy there."""
+        return FUNCTIONS["ndarray.to_device"](self, device, stream=stream)
+
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
     __mul__, __rmul__, __imul__ = _operators("multiply")
@@ -220,8 +241,7 @@ class Array:
     __str__, __format__ = map(_forward, ("__str__", "__format__"))
     __copy__, __deepcopy__, __reduce_ex__ = map(_forward, ("__copy__", "__deepcopy__", "__reduce_ex__"))
     __array__, __array_ufunc__ = map(_forward, ("__array__", "__array_ufunc__"))
-    __array_function__, __array_namespace__ = map(_forward, ("__array_function__", "__array_namespace__"))
-    __dlpack__, __dlpack_device__, to_device = map(_forward, ("__dlpack__", "__dlpack_device__", "to_device"))
+    __array_function__, __dlpack_device__ = map(_forward, ("__array_function__", "__dlpack_device__"))
     T, mT, device = (property(_forward(name)) for name in ("T", "mT", "device"))
     real, imag = (property(_forward(name), _forward(f"{name}.set")) for name in ("real", "imag"))
 
