@@ -7,6 +7,7 @@ import pytest
 
 import tensorbackend as tb
 from compiler.random_programs import Generator, random_inputs
+from compiler.strict_engine import StrictBackend
 from tensorbackend.compiler.simplify import simplify
 from tensorbackend.program.dtypes import NAMES
 from tensorbackend.runtime.executable import Executable
@@ -39,6 +40,12 @@ def check(seed, context):
         assert not any(np.may_share_memory(a, b) for a, b in pairs)
 
 
-@pytest.mark.parametrize("seed", range(110))
+@pytest.mark.parametrize("seed", range(44))
 def test_compiled_equals_interpreted(seed):
     check(seed, tb.Context())
+
+
+@pytest.mark.parametrize("first", range(1000, 1400, 20))
+def test_plans_keep_the_promises_of_the_loop_form(first):
+    for seed in range(first, first + 20):
+        check(seed, tb.Context(StrictBackend()))

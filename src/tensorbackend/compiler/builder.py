@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from tensorbackend.compiler.plan import KernelStep, Operand
 from tensorbackend.loops.form import Access, Combine, Kernel, Let, Load, Loop, Reduction, Statement, Store
 from tensorbackend.loops.scalars import Scalar, constant, storage
 from tensorbackend.program.sizes import Extent
+
+_storage = cache(storage)
 
 
 class Reference(NamedTuple):
@@ -80,7 +83,7 @@ class Builder:
         self, buffer: Buffer, address: Affine, scope: Scope, offset: Scalar | None = None, mask: Scalar | None = None
     ) -> list[Scalar]:
         """The parts of an element."""
-        dtype, parts = storage(buffer.dtype)
+        dtype, parts = _storage(buffer.dtype)
         extras = _number(offset), _number(mask)
         key = buffer, address, scope, extras
         if key not in self._numbers:
@@ -250,7 +253,7 @@ class _Assembly:
         strides = {self.axes[axis]: stride for axis, stride in reference.address.terms if axis in self.axes}
         axes = tuple(sorted(strides))
         contiguous = next((axis for axis in axes if strides[axis] == 1), None)
-        access = Access(*storage(reference.buffer.dtype), axes, contiguous, reference.buffer.origin == "host")
+        access = Access(*_storage(reference.buffer.dtype), axes, contiguous, reference.buffer.origin == "host")
         operand = Operand(reference.buffer, reference.address.constant, tuple([strides[axis] for axis in axes]))
         return self.accesses.setdefault((is_store, access, operand), len(self.accesses))
 

@@ -19,6 +19,8 @@ _MOST_PAIR_PASSES = 4
 
 def times_computed(terms: list[Term]) -> float:
     """How often an element would be computed, if each term were computed where it is used."""
+    if len(terms) == 1:
+        return _repeats(terms[0])
     # Terms at different constant positions are different elements.
     parts = {tuple([None if p.terms else p.constant for p in term.index]) for term in terms}
     return sum(map(_repeats, terms)) / len(parts)

@@ -126,7 +126,9 @@ class Facts:
         for operand in operands:
             self.sources[value] |= self.sources[operand]
         shape = self.specs[value].shape
-        if all(extent == 1 for extent in shape) or (kind is Kind.VIEW and operands[0] in self.uniform):
+        if all(type(extent) is int and extent == 1 for extent in shape) or (
+            kind is Kind.VIEW and operands[0] in self.uniform
+        ):
             self.uniform.add(value)
         widens = isinstance(node.op, Broadcast) and any(
             old == 1 and not is_short(new) for old, new in zip(self.specs[operands[0]].shape, shape, strict=True)

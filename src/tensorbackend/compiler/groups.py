@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from tensorbackend.compiler.indices import Affine, Index, Scope, axes_of, innermost
 from tensorbackend.loops.form import Combine
@@ -37,7 +36,8 @@ class Term:
         return innermost(axes_of(self.index), self.group.rows)
 
 
-class Write(NamedTuple):
+@dataclass(frozen=True)
+class Write:
     """Stores `term` at `index` of `value`, seen as an array of `shape`."""
 
     value: int

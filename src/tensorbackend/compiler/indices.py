@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from tensorbackend.ops.views import Broadcast, Reshape, Slice, Transpose, inverse
@@ -155,7 +156,7 @@ def through_view(op: Op, index: Index, operand: Shape, known: Guards) -> Index |
     assert isinstance(op, Reshape)
     result = [ZERO] * len(operand)
     for old, new in matching_axes(operand, op.shape):
-        flat = combine([index[axis] for axis in new], dense_strides([op.shape[axis] for axis in new]))
+        flat = combine([index[axis] for axis in new], dense_strides(tuple([op.shape[axis] for axis in new])))
         for axis in old[:0:-1]:
             if (digits := _divide(flat, operand[axis], known)) is None:
                 return None
@@ -180,7 +181,8 @@ def matching_axes(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     return [*runs, (olds[old_start:], news[new_start:])]
 
 
-def dense_strides(shape: Sequence[Extent]) -> Shape:
+@lru_cache(maxsize=1024)
+def dense_strides(shape: Shape) -> Shape:
     """In elements, for C order."""
     strides: list[Extent] = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):

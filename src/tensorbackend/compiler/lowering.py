@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -13,14 +13,15 @@ from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import piece_starts
 from tensorbackend.compiler.groups import Group, Term, Write
 from tensorbackend.compiler.indices import Affine, Index, Scope, axes_of, combine, innermost, limits, resolve
-from tensorbackend.compiler.places import Place
-from tensorbackend.compiler.plan import KernelStep
+from tensorbackend.compiler.places import Buffer, Place
+from tensorbackend.compiler.plan import KernelStep, Operand
 from tensorbackend.loops.form import Combine
 from tensorbackend.loops.scalars import Complex, Scalar, constant, storage
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Update
+from tensorbackend.program.dtypes import DType
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Extent, Shape
@@ -135,13 +136,23 @@ class Lowering:
 
 def copy_step(source: Place | None, target: Place) -> KernelStep:
     """Copy `source`, or else zeros, to `target`."""
+    places = (target,) if source is None else (source, target)
+    from_host = places[0].buffer.origin == "host"
+    step = _copy_pattern(target.buffer.dtype, target.shape, source and source.strides, target.strides, from_host)
+    operands = [Operand(p.buffer, p.offset, operand.strides) for p, operand in zip(places, step.operands, strict=True)]
+    return KernelStep(step.kernel, step.extents, tuple(operands), ())
+
+
+@lru_cache(maxsize=256)
+def _copy_pattern(dtype: DType, shape: Shape, source: Shape | None, target: Shape, from_host: bool) -> KernelStep:
+    """A copy between buffers that stand in for any with these strides."""
     rows = Scope()
-    builder, index = Builder(rows), rows.span(target.shape)
+    builder, index = Builder(rows), rows.span(shape)
     if source is None:
-        parts = _constant(builder, target.buffer.dtype.type(0))
+        parts = _constant(builder, dtype.type(0))
     else:
-        parts = builder.load(source.buffer, combine(index, source.strides, source.offset), rows)
-    builder.store(Reference(target.buffer, combine(index, target.strides, target.offset), rows), parts)
+        parts = builder.load(Buffer(dtype, shape, "host" if from_host else "plan"), combine(index, source), rows)
+    builder.store(Reference(Buffer(dtype, shape), combine(index, target), rows), parts)
     return builder.finish()
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tensorbackend.compiler.indices import dense_strides, matching_axes
@@ -35,7 +37,7 @@ class Place(NamedTuple):
     def is_whole(self) -> bool:
         """Whether this is all of its buffer, in C order."""
         fills = self.offset == 0 and product(self.shape) == product(self.buffer.shape)
-        return fills and self.has_strides(dense_strides(self.shape))
+        return bool(fills) and self.has_strides(dense_strides(self.shape))
 
     @property
     def repeats(self) -> bool:
@@ -52,9 +54,9 @@ class Place(NamedTuple):
         """None if that takes a copy."""
         strides: list[Extent] = [0] * len(shape)
         for old, new in matching_axes(self.shape, shape):
-            if any(self.strides[a] != self.strides[b] * self.shape[b] for a, b in zip(old, old[1:], strict=False)):
+            if any(self.strides[a] != self.strides[b] * self.shape[b] for a, b in pairwise(old)):
                 return None
-            for axis, stride in zip(new, dense_strides([shape[axis] for axis in new]), strict=True):
+            for axis, stride in zip(new, dense_strides(tuple([shape[axis] for axis in new])), strict=True):
                 strides[axis] = stride * (self.strides[old[-1]] if old else 1)
         return Place(self.buffer, self.offset, shape, tuple(strides))
 
@@ -77,8 +79,7 @@ class Place(NamedTuple):
         Elements never overlap unless a stride is 0 or signed, so a positive stride spans the axis of stride 1.
         """
         strides = [stride for extent, stride in zip(self.shape[-2:], self.strides[-2:], strict=True) if extent != 1]
-        is_positive = all(stride != 0 and never_negative(stride, {}) for stride in strides)
-        return is_positive and (len(strides) < 2 or 1 in strides)
+        return all(map(_is_positive, strides)) and (len(strides) < 2 or 1 in strides)
 
 
 def fresh(dtype: DType, shape: Shape, origin: Literal["library", "plan"] = "plan") -> Place:
@@ -94,13 +95,20 @@ def fresh_like(place: Place) -> Place:
     return new._replace(strides=strides) if place.has_strides(strides) and not place.has_strides(new.strides) else new
 
 
+@lru_cache(maxsize=1024)
 def magnitude(stride: Extent) -> int:
     """A guess at a stride, good for putting axes in order."""
     return abs(sum(coefficient * 1024 ** len(monomial) for monomial, coefficient in terms_of(stride)))
 
 
+@lru_cache(maxsize=1024)
+def _is_positive(stride: Extent) -> bool:
+    """Unless the array is empty."""
+    return bool(stride != 0) and never_negative(stride, {})
+
+
 def _strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
-    by_axis = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
+    by_axis = dict(zip(order, dense_strides(tuple([shape[axis] for axis in order])), strict=True))
     return tuple([by_axis[axis] for axis in range(len(shape))])
 
 

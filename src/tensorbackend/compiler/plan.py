@@ -48,6 +48,9 @@ class LibraryStep(NamedTuple):
     results: tuple[Buffer, ...]
 
 
+Step = KernelStep | ProductStep | LibraryStep
+
+
 class Scratch(NamedTuple):
     """A buffer that lives only from one step of a run to another."""
 
@@ -88,7 +91,7 @@ class Plan:
         """The distinct kernels, in order of first use."""
         return list(dict.fromkeys(step.kernel for step in self.steps() if isinstance(step, KernelStep)))
 
-    def steps(self) -> Iterator[KernelStep | ProductStep | LibraryStep]:
+    def steps(self) -> Iterator[Step]:
         for stage in self.stages:
             yield from stage.steps if isinstance(stage, Run) else (stage,)
 

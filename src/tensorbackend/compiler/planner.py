@@ -9,10 +9,10 @@ from types import MappingProxyType
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import fuse
 from tensorbackend.compiler.places import Buffer, Layout, Place
-from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, Run, Scratch, Stage
+from tensorbackend.compiler.plan import LibraryStep, Plan, Run, Scratch, Stage, Step
+from tensorbackend.compiler.sharing import share_kernels
 from tensorbackend.compiler.simplify import simplify
-from tensorbackend.compiler.staging import Stager, Step
-from tensorbackend.loops.form import Kernel
+from tensorbackend.compiler.staging import Stager
 from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Relation, Symbol
@@ -36,21 +36,12 @@ def make_plan(
     facts = Facts(program, inputs)
     fused = fuse(program, facts, known)
     staged = Stager(program, facts, known, fused.steps, inputs, writes)
-    stages, released = _schedule(_share_kernels(staged.steps), staged.outputs)
+    stages, released = _schedule(share_kernels(staged.steps), staged.outputs)
     buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in _buffers(step)]
     slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(buffers))}
     return Plan(
         tuple(inputs.values()), stages, released, staged.outputs, slots, program.guards, program._specs, fused.wishes
     )
-
-
-def _share_kernels(steps: list[Step]) -> list[Step]:
-    """Make equal kernels one object, so that engines find them without comparing their bodies."""
-    kernels: dict[Kernel, Kernel] = {}
-    return [
-        step._replace(kernel=kernels.setdefault(step.kernel, step.kernel)) if isinstance(step, KernelStep) else step
-        for step in steps
-    ]
 
 
 def _buffers(step: Step) -> list[Buffer]:

@@ -59,7 +59,8 @@ class _Rewriter:
             self.renamed.update(zip(node.results, self.keep(node), strict=True))
             return
         (old,) = node.results
-        new = self.renamed[old] = self.rewrite(map_sizes(node.op, self.known._simplify), node.operands, self.specs[old])
+        op = node.op if isinstance(node.op, Elementwise) else map_sizes(node.op, self.known._simplify)
+        new = self.renamed[old] = self.rewrite(op, node.operands, self.specs[old])
         if old in self.superseded:
             self.skippable.add(new)
         if self.uses[old] == 1 and type(node.op) is MatMul:
@@ -68,7 +69,7 @@ class _Rewriter:
     def keep(self, node: Node) -> tuple[int, ...]:
         """The results of `node`, or of an earlier one that does the same."""
         if not (node.op.effects or node.binds):
-            key = type(node.op), op_key(node.op), node.operands
+            key: Hashable = type(node.op), op_key(node.op), node.operands
             if key in self.seen:
                 return self.seen[key]
             self.seen[key] = node.results

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.groups import Group, Write
@@ -11,14 +12,12 @@ from tensorbackend.compiler.indices import dense_strides
 from tensorbackend.compiler.kinds import Kind
 from tensorbackend.compiler.lowering import Lowering, copy_step
 from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like
-from tensorbackend.compiler.plan import KernelStep, LibraryStep, Operand, ProductStep
+from tensorbackend.compiler.plan import LibraryStep, Operand, ProductStep, Step
 from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.sizes import Extent, Shape, product
-
-Step = KernelStep | ProductStep | LibraryStep
 
 
 class Stager:
@@ -174,7 +173,7 @@ class Stager:
             return []
         if is_free and margins is None and isinstance(op, Update):
             new = fresh(base.buffer.dtype, shape)
-            body.store(write._replace(index=write.term.index), new)
+            body.store(replace(write, index=write.term.index), new)
             return [copy_step(new, self.claim(write.value, base).sliced(op.starts, op.steps, shape))]
         place = self.claim(write.value, fresh_like(base))
         ones = (1,) * len(base.shape)

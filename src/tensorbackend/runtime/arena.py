@@ -25,7 +25,8 @@ def pack(blocks: Sequence[Block], results: Sequence[Block]) -> tuple[list[tuple[
     residents: list[list[tuple[int, int, int, int]]] = [[] for _ in range(len(results) + 1)]
     homes = [(0, 0)] * len(blocks)
     arena = 0
-    for number in sorted(range(len(blocks)), key=lambda number: -blocks[number].size):
+    # The largest are the hardest to fit; of equal ones, the latest have the fewest homes.
+    for number in sorted(range(len(blocks)), key=lambda number: (-blocks[number].size, -blocks[number].last)):
         size, first, last = blocks[number]
         idle = [home for home, result in enumerate(results) if last < result.first and size <= result.size]
         for home in (*idle[:4], len(results)):

@@ -63,7 +63,7 @@ class CompiledGraph:
         return describe(self._executable.plan(), _backend_of(backend).name)
 
     def kernel_sources(self, backend: str | Backend | Context = "numpy") -> list[str]:
-        """Self-contained source text for each distinct kernel of that plan. The backend need not be able to run here."""
+        """Self-contained source for each distinct kernel of that plan. The backend need not be able to run here."""
         return list(map(_backend_of(backend)._kernel_source, self._executable.plan().kernels()))
 
     def __reduce__(self) -> tuple[Any, ...]:

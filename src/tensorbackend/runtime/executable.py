@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
@@ -18,6 +18,7 @@ from tensorbackend.runtime.calls import bind_sizes
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import Interpreter, guards_by_symbol
 from tensorbackend.runtime.runner import Call, Runner
+from tensorbackend.runtime.stages import faster_evaluate
 
 _CALLS_KEPT = 64
 _PLANS_KEPT = 32
@@ -83,9 +84,11 @@ class Executable:
     def _interpreted(self, context: Context, on_build: Callable[[], None]) -> Call:
         interpreter, xp, writes, by_value = self._interpreter, context._xp, self.writes, self.by_value
 
+        faster = partial(faster_evaluate, context=context, on_build=on_build)
+
         def call(*inputs: Any) -> tuple[Any, ...]:
             moved = [xp.from_host(x) if position in by_value else x for position, x in enumerate(inputs)]
-            outputs = interpreter.run(xp, moved)
+            outputs = interpreter.run(xp, moved, faster)
             for position, output in writes.items():
                 inputs[position][...] = outputs[output]
                 outputs[output] = inputs[position]
