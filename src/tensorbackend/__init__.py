@@ -27,6 +27,7 @@ from tensorbackend.runtime.compiled import CompiledGraph, compile
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import interpret
 from tensorbackend.runtime.registry import available_backends
+from tensorbackend.transfer.files import load, save
 from tensorbackend.transfer.logical import LogicalTensor
 
 __version__ = "0.1.0"
@@ -59,6 +60,8 @@ __all__ = [
     "interpret",
     "jit",
     "jvp",
+    "load",
+    "save",
     "trace",
     "value_and_grad",
     "vjp",

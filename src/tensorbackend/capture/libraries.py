@@ -60,7 +60,7 @@ class LibraryModule:
 def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = None) -> Any:
     """What traced code gets for a library's module, function or class, which it knows by the dotted `name`.
 
-    Classes and ufuncs are replaced only where they are called, so that `is`, `isinstance` and `dtype=` see the real one.
+    Classes and ufuncs are replaced only where they are called, so that `is` and `dtype=` see the real one.
     """
     if isinstance(obj, ModuleType):
         is_followed = obj.__name__.partition(".")[0] in (*_PACKAGES, "os") or is_impure(obj.__name__)

@@ -29,6 +29,8 @@ class Guard:
     relation: Relation
     reason: str = ""
     site: Site | None = None
+    is_implied: bool = False
+    """Others should imply it. It is checked all the same, but is no part of the structure."""
 
     @property
     def symbols(self) -> frozenset[Symbol]:
@@ -96,6 +98,8 @@ class Guards:
             return relation
         if relation.left is relation.right:
             return relation.operator != "!="
+        if self._equal and _key(relation) in self._assumed:
+            return True
         relation = relation.map(self._simplify)
         if _key(relation) in self._assumed:
             return True
@@ -135,7 +139,7 @@ class Guards:
     def _assume(self, guard: Guard) -> None:
         self._guards.append(guard)
         relation = guard.relation.map(self._simplify)
-        self._assumed.add(_key(relation))
+        self._assumed.update([_key(relation), _key(guard.relation)])
         slack = relation.slack
         if not isinstance(slack, Size):
             return

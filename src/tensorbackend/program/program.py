@@ -68,7 +68,7 @@ class Program:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the structure, the same in every process. Bindings, names of sizes and source lines are left out."""
+        """A hash of the structure, the same in every process. It leaves out bindings, names and source lines."""
         numbers: dict[int, int] = {}
         names: dict[Symbol, Extent] = {}
 
@@ -89,7 +89,7 @@ class Program:
             operands = [numbers.get(value) for value in node.operands]
             rows.append((op_key(map_sizes(node.op, rename)), operands, list(map(define, node.results))))
             rows += [(rename(symbol.size), rename(symbol.bound)) for symbol, _, _ in node.binds]
-        rows.append([guard.relation.map(rename) for guard in self.guards])
+        rows.append([guard.relation.map(rename) for guard in self.guards if not guard.is_implied])
         rows.append([numbers.get(value) for value in self._outputs])
         return hashlib.sha256(repr(rows).encode()).hexdigest()
 
@@ -117,6 +117,11 @@ class Program:
             bound = [s.name if s.bound is None else f"{s.name} <= {s.bound}" for s, _, _ in node.binds]
             lines.append(line + (f"  # gives {', '.join(bound)}" if bound else ""))
         return "\n".join([*lines, f"  return {', '.join(f'%{value}' for value in self._outputs)}".rstrip()])
+
+    def _repr_html_(self) -> str:
+        from tensorbackend.program.display import as_html
+
+        return as_html(self)
 
     def __repr__(self) -> str:
         return f"<Program {self.inputs} -> {self.outputs}, {len(self.nodes)} nodes>"

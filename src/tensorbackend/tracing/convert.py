@@ -101,7 +101,7 @@ def with_layout(value: Value, layout: Layout | None) -> Array:
 
 
 def call(op: Op, *operands: Any) -> Any:
-    """`op(*operands)`: arrays of ours, or the library's own if it was given nothing else and nothing is being traced."""
+    """`op(*operands)`: arrays of ours, or, outside a trace and given only a library's arrays, the library's."""
     found: list[SymInt] = []
 
     def unwrapped(item: Any) -> Any:

@@ -1,0 +1,5 @@
+import sys
+
+from tensorbackend.cli import main
+
+sys.exit(main())

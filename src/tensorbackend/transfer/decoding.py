@@ -1,0 +1,213 @@
+"""From a manifest's JSON to objects. The file is not trusted: a program is recorded anew, op by op.
+
+Kernels rely on specs and guards for their memory safety, so those are inferred here and never read.
+"""
+
+from __future__ import annotations
+
+import struct
+import types
+import typing
+from collections import OrderedDict, namedtuple
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import optree
+
+from tensorbackend.errors import FormatError
+from tensorbackend.program.dtypes import DTYPES
+from tensorbackend.program.guards import Guard, Guards
+from tensorbackend.program.op import FAMILIES, Op, is_builtin
+from tensorbackend.program.payload import field_names, symbols_in
+from tensorbackend.program.program import Program, frozen
+from tensorbackend.program.recorder import Recorder
+from tensorbackend.program.sizes import Extent, Relation, Size, Symbol, maximum, minimum, product, symbols_of
+from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.calls import check_well_formed
+from tensorbackend.transfer.container import Container
+from tensorbackend.transfer.encoding import MOST_DEPTH, MOST_TERMS
+from tensorbackend.transfer.logical import LogicalTensor
+
+_MOST_FACTORS = 256
+
+
+class Decoder:
+    def __init__(self, container: Container) -> None:
+        self._container = container
+        # One array may be named many times, and must not be copied as often.
+        self._snapshot = cache(lambda number: LogicalTensor.from_array(container.array(number)))
+        self._binding = cache(lambda number: frozen(container.array(number)))
+
+    def decode(self, item: Any, depth: int = 0) -> Any:
+        if depth > MOST_DEPTH:
+            raise FormatError(f"it has more than {MOST_DEPTH} levels of nesting")
+
+        def each(items: list[Any]) -> list[Any]:
+            return [self.decode(part, depth + 1) for part in items]
+
+        match item:
+            case None | int() | str():
+                return item
+            case ["float", str(digits)]:
+                return struct.unpack(">d", bytes.fromhex(digits))[0]
+            case ["complex", str(digits)]:
+                return complex(*struct.unpack(">dd", bytes.fromhex(digits)))
+            case ["bytes", str(digits)]:
+                return bytes.fromhex(digits)
+            case ["tuple" | "list" | "frozenset" as kind, *parts]:
+                return {"tuple": tuple, "list": list, "frozenset": frozenset}[kind](each(parts))
+            case ["namedtuple", str(name), list(fields), *parts]:
+                return _named_tuple(name, *fields)(*each(parts))
+            case ["dict" | "OrderedDict" as kind, *pairs]:
+                return (dict if kind == "dict" else OrderedDict)(map(each, pairs))
+            case ["dtype", str(name)]:
+                return DTYPES[name]
+            case ["scalar", str(name), str(digits)]:
+                (scalar,) = np.frombuffer(bytes.fromhex(digits), DTYPES[name].newbyteorder("<"))
+                return scalar
+            case ["snapshot", int(number)]:
+                return self._snapshot(number)
+            case ["array", int(number)]:
+                return self._container.array(number)
+            case ["size", *terms] if len(terms) <= MOST_TERMS:
+                return sum(self._term(term, depth + 1) for term in terms)
+            case ["spec", str(name), *shape]:
+                return Spec(DTYPES[name], [self._extent(axis, depth + 1) for axis in shape])
+            case ["op", str(family), dict(fields)]:
+                return _op(family, dict(zip(fields, each(list(fields.values())), strict=True)))
+            case ["program", dict(program)]:
+                return self._program(program, depth + 1)
+            case ["nesting", tree]:
+                return optree.tree_structure(self.decode(tree, depth + 1))
+        raise FormatError(f"it holds something unknown: {str(item)[:80]}")
+
+    def _expect(self, item: Any, kind: Any, depth: int) -> Any:
+        value = self.decode(item, depth)
+        if not _fits(value, kind):
+            raise FormatError(f"it has {str(item)[:80]} in the place of {kind}")
+        return value
+
+    def _extent(self, item: Any, depth: int) -> Extent:
+        return self._expect(item, Extent, depth)
+
+    def _term(self, term: Any, depth: int) -> Extent:
+        match term:
+            case [int(coefficient), *atoms] if len(atoms) <= _MOST_FACTORS:
+                factors = [self._atom(atom, depth + 1) for atom in atoms]
+                # Were a factor a sum, multiplying out could take for ever.
+                if all(isinstance(factor, Size) and factor.atom for factor in factors):
+                    return coefficient * product(factors)
+        raise FormatError(f"it holds a malformed size: {str(term)[:80]}")
+
+    def _atom(self, atom: Any, depth: int) -> Extent | None:
+        match atom:
+            case ["symbol", str(name), bool(signed), bool(from_data), bound]:
+                return Symbol(name, signed, from_data, self._expect(bound, Extent | None, depth)).size
+            case ["min" | "max" as function, *arguments] if len(arguments) <= _MOST_FACTORS:
+                return (minimum if function == "min" else maximum)(*(self._extent(a, depth) for a in arguments))
+            case ["floordiv", dividend, divisor]:
+                return self._extent(dividend, depth) // self._extent(divisor, depth)
+        return None
+
+    def _program(self, saved: dict[str, Any], depth: int) -> Program:
+        names: list[str] = []
+        recorder = Recorder(Guards(), lambda prefix: names.pop(0))
+        values: dict[int, int] = {}
+
+        def define(saved_values: list[int], ours: tuple[int, ...]) -> None:
+            for value, number in zip(saved_values, ours, strict=True):
+                if values.setdefault(value, number) != number:
+                    raise FormatError(f"its value %{value} has two producers")
+
+        for column, given in ((recorder.inputs, saved["inputs"]), (recorder.constants, saved["constants"])):
+            for value, spec in given:
+                column.append(recorder.value(self._expect(spec, Spec, depth + 1)))
+                define([value], (column[-1],))
+        for value, size in saved["sizes"]:
+            symbol = self._expect(size, Size, depth + 1).atom
+            if not isinstance(symbol, Symbol) or values[value] not in recorder.inputs:
+                raise FormatError(f"its value %{value} cannot give a size")
+            recorder.size_inputs.append((values[value], symbol))
+        recorder.bindings.update({values[value]: self._binding(number) for value, number in saved["bindings"]})
+        if not recorder.bindings.keys() <= {*recorder.inputs, *recorder.constants}:
+            raise FormatError("it binds a value that is computed")
+
+        guards = [self._guard(guard, depth + 1) for guard in saved["guards"]]
+        known = set(symbols_of(e for spec in recorder.specs for e in spec.shape))
+        known.update(symbol for _, symbol in recorder.size_inputs)
+        waiting = _assume_ready(recorder.guards, guards, known)
+        for item, operands, results, bound in saved["nodes"]:
+            op, names[:] = self._expect(item, Op, depth + 1), map(str, bound)
+            if not symbols_in(op) <= known:
+                raise FormatError(f"its {op.family} uses a size before anything gives it")
+            node = recorder.nodes[recorder.record(op, tuple(values[value] for value in operands), merge=False)[0]]
+            define(results, node.results)
+            for symbol, _, _ in node.binds:
+                if symbol in known:
+                    raise FormatError(f"its size {symbol.name} is given twice")
+                known.add(symbol)
+            waiting = _assume_ready(recorder.guards, waiting, known) if node.binds else waiting
+        if waiting:
+            raise FormatError(f"nothing gives the sizes of its guard {waiting[0]}")
+
+        nesting = self._expect(saved["nesting"], optree.PyTreeSpec | None, depth + 1)
+        program = recorder.freeze([values[value] for value in saved["outputs"]], nesting)
+        if nesting is not None and nesting.num_leaves != len(program._outputs):
+            raise FormatError("its outputs do not fill their nesting")
+        # In this order of assumptions, inference may have failed to prove something and asked for it to be checked.
+        added = [replace(guard, is_implied=True) for guard in set(program.guards).difference(guards)]
+        program = replace(program, guards=(*guards, *sorted(added, key=repr)))
+        check_well_formed(program)
+        return program
+
+    def _guard(self, saved: Any, depth: int) -> Guard:
+        left, operator, right, reason = saved
+        if operator not in ("==", "!=", "<=", ">="):
+            raise FormatError(f"it has a guard with {operator!r}")
+        return Guard(Relation(self._extent(left, depth), operator, self._extent(right, depth)), str(reason))
+
+
+def _assume_ready(assumptions: Guards, guards: list[Guard], known: set[Symbol]) -> list[Guard]:
+    """Assume the guards that a run will have checked by now, and give back the rest."""
+    for guard in guards:
+        if guard.symbols <= known:
+            assumptions._assume(guard)
+    return [guard for guard in guards if not guard.symbols <= known]
+
+
+def _op(family: str, fields: dict[str, Any]) -> Op:
+    if family not in FAMILIES:
+        raise FormatError(f"it uses the op {family!r}, which is not defined. Import the module that defines it first")
+    kind = FAMILIES[family]
+    if fields.keys() != set(field_names(kind)):
+        raise FormatError(f"its {family} has the fields {sorted(fields)}, not {sorted(field_names(kind))}")
+    op = kind(**fields)
+    for name, value in fields.items() if is_builtin(op) else ():
+        if not _fits(value, _annotations(kind)[name]):
+            raise FormatError(f"its {family} has {name}={value!r}")
+    return op
+
+
+_annotations = cache(typing.get_type_hints)
+
+
+def _fits(value: Any, annotation: Any) -> bool:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_fits(value, argument) for argument in arguments)
+    if origin is typing.Literal:
+        return isinstance(value, str | int) and value in arguments
+    if origin is tuple and type(value) is tuple:
+        kinds = arguments[:1] * len(value) if arguments[-1:] == (...,) else arguments
+        return len(kinds) == len(value) and all(map(_fits, value, kinds))
+    if annotation is float:
+        return isinstance(value, int | float)
+    return annotation is Any or isinstance(value, origin or annotation)
+
+
+@cache
+def _named_tuple(name: str, *fields: str) -> Any:
+    """A class with the saved name and fields. The original's is not imported."""
+    return namedtuple(name, fields, rename=True)
