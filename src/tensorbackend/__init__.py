@@ -3,9 +3,10 @@
 What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is public; every other module is internal.
 """
 
-from tensorbackend import array_api, numpy_api  # noqa: F401  (importing numpy_api registers NumPy's functions)
-from tensorbackend.autodiff import grad, hvp, jvp, value_and_grad, vjp
+from tensorbackend import array_api, linalg, numpy_api  # noqa: F401  (importing numpy_api registers NumPy's functions)
+from tensorbackend.autodiff import checkpoint, custom_vjp, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
 from tensorbackend.capture.builder import ProgramBuilder, trace
+from tensorbackend.control import cond, scan, while_loop
 from tensorbackend.errors import (
     BackendUnavailableError,
     DegenerateSpectrumWarning,
@@ -54,7 +55,10 @@ __all__ = [
     "UnsupportedError",
     "array_api",
     "available_backends",
+    "checkpoint",
     "compile",
+    "cond",
+    "custom_vjp",
     "grad",
     "hvp",
     "interpret",
@@ -62,7 +66,10 @@ __all__ = [
     "jvp",
     "load",
     "save",
+    "scan",
+    "stop_gradient",
     "trace",
     "value_and_grad",
     "vjp",
+    "while_loop",
 ]

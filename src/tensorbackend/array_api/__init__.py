@@ -6,7 +6,7 @@ own arrays, any backend's, and Python numbers.
 
 from math import e, inf, nan, pi
 
-from tensorbackend.array_api import attributes
+from tensorbackend.array_api import attributes, fft, linalg
 from tensorbackend.array_api.creation import (
     asarray,
     empty,
@@ -205,6 +205,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float32",
@@ -231,6 +232,7 @@ __all__ = [
     "isnan",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",

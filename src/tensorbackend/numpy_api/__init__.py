@@ -1,3 +1,26 @@
 """NumPy as people type it: our versions of its functions and methods, registered under its names."""
 
-from tensorbackend.numpy_api import special, ufuncs  # noqa: F401
+from tensorbackend.numpy_api import (  # noqa: F401
+    calculus,
+    conversion,
+    creation,
+    fft,
+    histograms,
+    joining,
+    linalg,
+    matrices,
+    methods,
+    ordering,
+    picking,
+    products,
+    queries,
+    reductions,
+    scipy_linalg,
+    shapes,
+    special,
+    statistics,
+    ufunc_methods,
+    ufuncs,
+    values,
+    views,
+)

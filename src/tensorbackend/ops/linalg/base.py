@@ -1,0 +1,125 @@
+"""What the primitives of linear algebra share: checks for `infer`, and matrix algebra for any namespace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.errors import DTypeError, LinAlgError
+from tensorbackend.ops.base import require_same_dtype, require_shape
+from tensorbackend.ops.views import Slice
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.sizes import Extent, minimum
+from tensorbackend.program.spec import Spec
+
+
+def require_matrices(a: Spec) -> None:
+    if a.dtype.char not in "fdFD":
+        raise DTypeError(f"needs single or double precision, real or complex, not {a.dtype}")
+    if a.ndim < 2:
+        raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be at least two-dimensional")
+
+
+def require_square(guards: Guards, a: Spec) -> None:
+    require_matrices(a)
+    guards.require(a.shape[-2] == a.shape[-1], "the last 2 dimensions of the array must be square")
+
+
+def require_system(guards: Guards, a: Spec, b: Spec) -> None:
+    """`b` holds right-hand sides for `a`, as columns."""
+    require_matrices(a)
+    require_same_dtype(a, b)
+    require_shape(guards, b.shape[:-1], a.shape[:-1])
+
+
+def require_like(guards: Guards, x: Spec, wanted: Spec) -> None:
+    require_same_dtype(x, wanted)
+    require_shape(guards, x.shape, wanted.shape)
+
+
+def shorter_side(guards: Guards, a: Spec) -> Extent:
+    m, n = a.shape[-2:]
+    return n if guards._prove(n <= m) else m if guards._prove(m <= n) else minimum(m, n)
+
+
+def checked(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call a library's routine, and make its `LinAlgError` ours."""
+    try:
+        return function(*arguments, **options)
+    except np.linalg.LinAlgError as error:
+        raise LinAlgError(str(error), phase="run") from None
+
+
+def is_complex(xp: Any, x: Any) -> bool:
+    return x.dtype in (xp.complex64, xp.complex128)
+
+
+def conjugate(xp: Any, x: Any) -> Any:
+    return xp.conj(x) if is_complex(xp, x) else x
+
+
+def adjoint(xp: Any, x: Any) -> Any:
+    return conjugate(xp, x).mT
+
+
+def epsilon(xp: Any, x: Any) -> float:
+    return float(xp.finfo(x.dtype).eps)
+
+
+def rows(x: Any) -> Any:
+    """A vector for each matrix, shaped to scale that matrix's rows."""
+    return x[..., :, None]
+
+
+def columns(x: Any) -> Any:
+    """A vector for each matrix, shaped to scale that matrix's columns."""
+    return x[..., None, :]
+
+
+# The rest is for derivatives, which are traced. None of it compares sizes, so one trace serves tall and wide alike.
+
+
+def on_diagonal(xp: Any, a: Any) -> Any:
+    return xp.arange(a.shape[-2])[:, None] == xp.arange(a.shape[-1])
+
+
+def or_zeros(xp: Any, cotangent: Any, like: Any) -> Any:
+    return xp.zeros_like(like) if cotangent is None else cotangent
+
+
+def column_products(xp: Any, x: Any, y: Any) -> Any:
+    """The inner product of each column of `x` with the same column of `y`."""
+    return xp.sum(conjugate(xp, x) * y, axis=-2)
+
+
+def split(x: Any, length: Any, axis: int) -> tuple[Any, Any]:
+    """The first `length` rows or columns, and the others; None for those if there are none at any size."""
+    shape, axis = x.shape, axis % x.ndim
+    if not may_exceed(shape[axis], length):
+        return x, None
+
+    def part(start: Any, count: Any) -> Any:
+        starts = tuple([start if i == axis else 0 for i in range(x.ndim)])
+        return Slice(starts, (1,) * x.ndim, (*shape[:axis], count, *shape[axis + 1 :]))(x)
+
+    return part(0, length), part(length, shape[axis] - length)
+
+
+def may_exceed(length: Any, other: Any) -> bool:
+    """False if one traced length is known never to exceed another. Unlike a comparison, this adds no guard."""
+    excess = length - other
+    return excess > 0 if type(excess) is int else not excess._trace.guards._prove(excess._extent <= 0)
+
+
+def hermitian_from(xp: Any, a: Any, *, lower: bool) -> Any:
+    """The Hermitian matrix that one triangle of `a` stands for."""
+    beyond = xp.tril(a, k=-1) if lower else xp.triu(a, k=1)
+    return xp.where(on_diagonal(xp, a), xp.real(a), beyond + adjoint(xp, beyond))
+
+
+def onto_triangle(xp: Any, cotangent: Any, *, lower: bool) -> Any:
+    """The transpose of `hermitian_from`: the other triangle is never read, so its cotangent is zero."""
+    both = cotangent + adjoint(xp, cotangent)
+    return xp.where(on_diagonal(xp, both), both / 2, xp.tril(both) if lower else xp.triu(both))

@@ -1,0 +1,62 @@
+"""The few routines that `numpy.linalg` does not offer, from the LAPACK that NumPy itself has loaded.
+
+SciPy bundles another copy, whose idle threads spin and slow NumPy's, and ours, to half their speed. It is used only
+where NumPy's cannot be found.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+_LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_SPELLING = "scipy_{}_64_"  # In NumPy's wheels.
+
+
+@cache
+def _numpys() -> ctypes.CDLL | None:
+    with suppress(OSError, AttributeError):
+        library = ctypes.CDLL(np.linalg._umath_linalg.__file__)  # type: ignore[attr-defined]
+        if all(hasattr(library, _SPELLING.format(name)) for name in ("dgetri", "dtrsm")):
+            return library
+    return None
+
+
+@cache
+def _routine(name: str) -> Callable[..., Any]:
+    if (library := _numpys()) is not None:
+        return library[_SPELLING.format(name)]
+    from scipy.linalg import cython_blas, cython_lapack
+
+    capsule = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}[name]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    opening = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = opening(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule))
+    return ctypes.CFUNCTYPE(None)(address)
+
+
+def integer() -> type[np.signedinteger[Any]]:
+    """The dtype of the library's pivots."""
+    return np.int32 if _numpys() is None else np.int64
+
+
+def call(name: str, dtype: np.dtype[Any], *arguments: int | bytes | np.ndarray) -> None:
+    """Call a Fortran routine, such as "trsm", at that dtype. Nothing is checked: arrays must be as it expects."""
+    number = ctypes.c_int32 if _numpys() is None else ctypes.c_int64
+
+    def by_address(argument: int | bytes | np.ndarray) -> Any:
+        if isinstance(argument, np.ndarray):
+            return ctypes.c_void_p(argument.ctypes.data)
+        return argument if isinstance(argument, bytes) else ctypes.byref(number(argument))
+
+    _routine(_LETTERS[dtype.char] + name)(*map(by_address, arguments))
+
+
+def fortran(a: np.ndarray) -> np.ndarray:
+    """`a` as a routine can read it; a copy only if need be."""
+    return np.require(a, requirements="FA")

@@ -1,0 +1,172 @@
+"""Triangular systems, and the factorisations into triangles."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.ops.linalg import lapack
+from tensorbackend.ops.linalg.base import (
+    adjoint,
+    checked,
+    conjugate,
+    on_diagonal,
+    onto_triangle,
+    or_zeros,
+    require_matrices,
+    require_square,
+    require_system,
+    shorter_side,
+    split,
+)
+from tensorbackend.program.dtypes import INT64
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import Op
+from tensorbackend.program.spec import Spec
+
+
+@dataclass(frozen=True)
+class SolveTriangular(Op):
+    """The `x` for which one triangle of `a`, times `x`, is `b`. A zero on the diagonal gives infinities."""
+
+    family = "tensorbackend.solve_triangular.v1"
+    lower: bool
+    unit_diagonal: bool = False
+
+    def infer(self, guards: Guards, a: Spec, b: Spec) -> Spec:
+        require_square(guards, a)
+        require_system(guards, a, b)
+        return b
+
+    def evaluate(self, xp: Any, a: Any, b: Any) -> Any:
+        return xp.call(solve_triangular, a, b, lower=self.lower, unit_diagonal=self.unit_diagonal)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, b: Any) -> tuple[Any, ...]:
+        for_b = self.by_adjoint(xp, a, cotangent)
+        for_a = -for_b @ adjoint(xp, result)
+        skipped = int(self.unit_diagonal)
+        return xp.tril(for_a, k=-skipped) if self.lower else xp.triu(for_a, k=skipped), for_b
+
+    def by_adjoint(self, xp: Any, a: Any, b: Any) -> Any:
+        """The inverse of the triangle's adjoint, times `b`."""
+        return SolveTriangular(not self.lower, self.unit_diagonal)(adjoint(xp, a), b)
+
+    def by_adjoint_on_right(self, xp: Any, a: Any, b: Any) -> Any:
+        """`b` times the inverse of the triangle's adjoint."""
+        return self(conjugate(xp, a), b.mT).mT
+
+
+@dataclass(frozen=True)
+class Cholesky(Op):
+    """Reads only the triangle that it gives."""
+
+    family = "tensorbackend.cholesky.v1"
+    _checks = True
+    lower: bool = True
+
+    def infer(self, guards: Guards, a: Spec) -> Spec:
+        require_square(guards, a)
+        return a
+
+    def evaluate(self, xp: Any, a: Any) -> Any:
+        # The standard does not say which triangle `upper` reads, and libraries differ.
+        return checked(xp.linalg.cholesky, a) if self.lower else checked(xp.call, cholesky_upper, a)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any) -> tuple[Any, ...]:
+        if not self.lower:
+            cotangent, result = adjoint(xp, cotangent), adjoint(xp, result)
+        inner = adjoint(xp, result) @ xp.tril(cotangent)
+        inner = xp.where(on_diagonal(xp, inner), inner / 2, xp.tril(inner))
+        solve = SolveTriangular(lower=True)
+        half = solve.by_adjoint(xp, result, inner)
+        return (onto_triangle(xp, solve.by_adjoint(xp, result, adjoint(xp, half)), lower=self.lower),)
+
+
+@dataclass(frozen=True)
+class Lu(Op):
+    """`places`, `lower` and `upper`, such that `a` is `lower[places] @ upper`."""
+
+    family = "tensorbackend.lu.v1"
+
+    def infer(self, guards: Guards, a: Spec) -> tuple[Spec, ...]:
+        require_matrices(a)
+        *batch, m, n = a.shape
+        k = shorter_side(guards, a)
+        return Spec(INT64, (*batch, m)), Spec(a.dtype, (*batch, m, k)), Spec(a.dtype, (*batch, k, n))
+
+    def evaluate(self, xp: Any, a: Any) -> tuple[Any, ...]:
+        return xp.call(lu, a)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any) -> tuple[Any, ...]:
+        places, lower, upper = result
+        k = upper.shape[-2]
+        for_lower, for_below = split(or_zeros(xp, cotangent[1], lower), k, -2)
+        for_upper, for_beside = split(or_zeros(xp, cotangent[2], upper), k, -1)
+        (lower, below), (upper, beside) = split(lower, k, -2), split(upper, k, -1)
+        by_lower, by_upper = SolveTriangular(lower=True, unit_diagonal=True), SolveTriangular(lower=False)
+        # What lies below or beside the leading square is solved from that square's factors.
+        if below is not None:
+            for_below = by_upper.by_adjoint_on_right(xp, upper, for_below)
+            for_upper = for_upper - adjoint(xp, below) @ for_below
+        if beside is not None:
+            for_beside = by_lower.by_adjoint(xp, lower, for_beside)
+            for_lower = for_lower - for_beside @ adjoint(xp, beside)
+        # The last column of `inner` is zero, so the last pivot may be.
+        inner = xp.tril(adjoint(xp, lower) @ for_lower - xp.triu(for_upper) @ adjoint(xp, upper), k=-1)
+        is_last = on_diagonal(xp, upper) & (xp.arange(k) == k - 1)
+        inner = xp.triu(for_upper) + by_upper.by_adjoint_on_right(xp, xp.where(is_last, 1, upper), inner)
+        total = xp.zeros_like(a)
+        total[..., :k, :k] = by_lower.by_adjoint(xp, lower, inner)
+        if below is not None:
+            total[..., k:, :k] = for_below
+        if beside is not None:
+            total[..., :k, k:] = for_beside
+        return (xp.take_along_axis(total, xp.broadcast_to(places[..., None], a.shape), axis=-2),)
+
+
+def cholesky_upper(a: np.ndarray) -> np.ndarray:
+    return np.linalg.cholesky(a, upper=True)
+
+
+def lu(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    from scipy import linalg
+
+    places, lower, upper = linalg.lu(a, p_indices=True, check_finite=False)
+    if not a.size:
+        places = np.broadcast_to(np.arange(a.shape[-2]), a.shape[:-1])
+    return places.astype(INT64), lower, upper
+
+
+def solve_triangular(a: np.ndarray, b: np.ndarray, *, lower: bool, unit_diagonal: bool) -> np.ndarray:
+    # Either order in memory will do, and a derivative often hands over a transposed view.
+    x = np.array(b, order="F" if b.ndim == 2 and b.flags.f_contiguous else "C")
+    count = math.prod(a.shape[:-2])
+    if count > x.shape[-2] and x.size < 1024 * count:
+        _substitute(a, x, lower, unit_diagonal)
+    elif x.size:
+        for index in np.ndindex(a.shape[:-2]):
+            _solve_in_place(a[index], x[index], lower, unit_diagonal)
+    return x
+
+
+def _substitute(a: np.ndarray, x: np.ndarray, lower: bool, unit_diagonal: bool) -> None:
+    """A row at a time for the whole stack, which for many small systems beats a call for each."""
+    if not lower:
+        a, x = a[..., ::-1, ::-1], x[..., ::-1, :]
+    with np.errstate(all="ignore"):
+        for i in range(a.shape[-1]):
+            x[..., i, :] -= np.einsum("...j,...jk->...k", a[..., i, :i], x[..., :i, :])
+            if not unit_diagonal:
+                x[..., i, :] /= a[..., i, i, None]
+
+
+def _solve_in_place(a: np.ndarray, x: np.ndarray, lower: bool, unit_diagonal: bool) -> None:
+    # To Fortran, a matrix in C order is its own transpose.
+    flips_a, flips_x = not a.flags.f_contiguous, not x.flags.f_contiguous
+    a, x = lapack.fortran(a.T if flips_a else a), x.T if flips_x else x
+    side, triangle = b"R" if flips_x else b"L", b"L" if lower != flips_a else b"U"
+    how, diagonal = b"T" if flips_a != flips_x else b"N", b"U" if unit_diagonal else b"N"
+    lapack.call("trsm", x.dtype, side, triangle, how, diagonal, *x.shape, np.ones(1, x.dtype), a, len(a), x, len(x))
