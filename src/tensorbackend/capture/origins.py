@@ -29,7 +29,9 @@ def module_name(obj: Any) -> str:
         return obj.__name__
     if isinstance(obj, BuiltinFunctionType) and obj.__module__ is None:
         return type(obj.__self__).__module__
-    name = getattr(obj, "__module__", None) if callable(obj) else None
+    # A gradient or a jitted function bears its function's module, and must not be taken for that function.
+    is_ours = type(obj).__module__.startswith("tensorbackend.")
+    name = getattr(obj, "__module__", None) if callable(obj) and not is_ours else None
     return name if isinstance(name, str) else type(obj).__module__
 
 

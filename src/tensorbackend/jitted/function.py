@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import threading
 import warnings
 from collections import deque
@@ -16,6 +15,7 @@ import optree
 
 from tensorbackend.capture import reaching
 from tensorbackend.capture.watch import Miss
+from tensorbackend.capture.wrappers import name_taken_by
 from tensorbackend.errors import (
     ArgumentError,
     BackendUnavailableError,
@@ -79,13 +79,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        # As a decorator we have taken the function's name, so it cannot be pickled by that name; we can.
-        found: Any = sys.modules.get(self.__module__)
-        for part in getattr(self, "__qualname__", "").split("."):
-            found = getattr(found, part, None)
-        if found is self and (self.__module__ != "__main__" or not _pickled_by_value()):
-            return self.__qualname__  # type: ignore[attr-defined]
-        return Jitted, (self._function, self._backend, self._strict)
+        return name_taken_by(self) or (Jitted, (self._function, self._backend, self._strict))
 
     def __repr__(self) -> str:
         return f"<jitted {self._report.name}>"
@@ -235,14 +229,6 @@ def _definition(function: Any) -> Site | None:
 
 def _is_traced(leaf: Any) -> bool:
     return type(leaf) is SymInt or (type(leaf) is Array and leaf._storage.value.trace is not None)
-
-
-def _pickled_by_value() -> bool:
-    """Whether cloudpickle is at work, which sends what `__main__` defines by value."""
-    frame: Any = sys._getframe()
-    while frame is not None and "cloudpickle" not in frame.f_globals.get("__name__", ""):
-        frame = frame.f_back
-    return frame is not None
 
 
 @overload

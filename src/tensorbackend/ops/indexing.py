@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.base import require_kind, require_same_dtype, require_shape
+from tensorbackend.ops.elementwise.chain import chain
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
@@ -74,11 +75,28 @@ class Scatter(Op):
             won = (picked(last) == turn)[(..., *[None] * (base.ndim - len(indices)))]
             return self(cotangent, xp.zeros_like(new), *indices), xp.where(won, picked(cotangent), 0), *unmoved
         if self.combine == "prod":
-            return super().vjp(xp, cotangent, result, base, new, *indices)
+            for_base, for_new = self._other_factors(xp, base, new, indices)
+            return chain(xp, cotangent, for_base), chain(xp, picked(cotangent), for_new), *unmoved
         # Ties share the cotangent equally, as they do in a reduction.
         kept, won = base == result, new == picked(result)
         share = cotangent / Scatter("sum")(xp.astype(kept, base.dtype), xp.astype(won, base.dtype), *indices)
         return xp.where(kept, share, 0), xp.where(won, picked(share), 0), *unmoved
+
+    def _other_factors(self, xp: Any, base: Any, new: Any, indices: tuple[Any, ...]) -> list[Any]:
+        """For each factor, the product of the others at its place. `result / factor` would fail at zeros."""
+
+        def parts(x: Any) -> tuple[Any, Any, Any]:
+            return xp.where(x == 0, 1, x), xp.astype(x == 0, INT64), xp.where(x == 0, x, 0)
+
+        def others(x: Any, product: Any, zeros: Any, zero: Any) -> Any:
+            own_factor, own_count, own_zero = parts(x)
+            # A lone zero stays in as a factor, for the sake of second derivatives.
+            rest = xp.where(zeros == own_count, 1, xp.where(zeros == own_count + 1, zero - own_zero, 0))
+            return product / own_factor * rest
+
+        joins = self, Scatter("sum"), Scatter("sum")
+        totals = [join(old, part, *indices) for join, old, part in zip(joins, parts(base), parts(new), strict=True)]
+        return [others(base, *totals), others(new, *[Gather()(total, *indices) for total in totals])]
 
 
 @dataclass(frozen=True)

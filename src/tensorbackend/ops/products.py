@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tensorbackend.errors import ShapeError
 from tensorbackend.ops.base import require_same_dtype, require_shape
 from tensorbackend.program.guards import Guards
@@ -27,7 +29,17 @@ class MatMul(Op):
         return Spec(left.dtype, (*left.shape[:-1], right.shape[-1]))
 
     def evaluate(self, xp: Any, left: Any, right: Any) -> Any:
-        return xp.matmul(left, right)
+        return xp.call(np.matmul, left, right) if left.dtype == xp.bool else xp.matmul(left, right)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, left: Any, right: Any) -> tuple[Any, ...]:
         return self(cotangent, xp.conj(right).mT), self(xp.conj(left).mT, cotangent)
+
+    def without_dropped(self, xp: Any, cotangent: Any, left: Any, right: Any) -> list[Any]:
+        """The operands for `vjp`, with zeros for the infinities and NaNs that reach only unused results.
+
+        One such element spoils a whole row or column of the product, so it is harmless only if all of that is unused.
+        """
+        return [
+            xp.where(xp.isfinite(x) | xp.any(cotangent != 0, axis=axis, keepdims=True), x, 0)
+            for x, axis in ((left, -1), (right, -2))
+        ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorbackend.errors import ArgumentError, ShapeError
 from tensorbackend.ops.base import require_axes, require_lengths, require_same_dtype, require_shape
@@ -27,6 +27,28 @@ class Copy(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (cotangent,)
+
+
+@dataclass(frozen=True)
+class Barrier(Op):
+    """Its first `count` operands again, once all the others are there. No work moves or merges across it."""
+
+    family = "tensorbackend.barrier.v1"
+    count: int
+
+    if not TYPE_CHECKING:
+
+        @property
+        def aliases(self):
+            return {position: position for position in range(self.count)}
+
+    def infer(self, guards: Guards, *specs: Spec) -> tuple[Spec, ...]:
+        if not 0 <= self.count <= len(specs):
+            raise ArgumentError(f"cannot pass on {self.count} of {len(specs)} operands")
+        return specs[: self.count]
+
+    def evaluate(self, xp: Any, *arrays: Any) -> tuple[Any, ...]:
+        return arrays[: self.count]
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ class Guards:
         self._ranges: dict[Symbol, Range] = {}
         self._simplified: dict[Extent, Extent] = {}
         self._reason = ""
+        self._of_bodies: set[Symbol] = set()
+        """Sizes that come from data inside a loop's body or a branch, which checks the guards on them itself."""
 
     def require(self, relation: Relation | bool, reason: str = "") -> None:
         """Demand `relation`, such as `x.shape[0] == y.shape[0]` or `n >= 2`.

@@ -70,7 +70,7 @@ class Recorder:
     def freeze(self, outputs: Sequence[int], nesting: optree.PyTreeSpec | None = None) -> Program:
         program = Program(
             tuple(self.nodes),
-            tuple(self.guards._guards),
+            tuple([guard for guard in self.guards._guards if guard.symbols.isdisjoint(self.guards._of_bodies)]),
             tuple(self.specs),
             tuple(self.inputs),
             tuple(outputs),

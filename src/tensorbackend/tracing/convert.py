@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.errors import ShapeError
+from tensorbackend.errors import DTypeError, ShapeError
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Cast
 from tensorbackend.ops.views import Broadcast, Concatenate, inverse
@@ -46,6 +46,28 @@ def as_array(obj: Any, dtype: Any = None) -> Array:
     if obj._kind is Kind.NUMBER:
         obj = wrap(obj._value, Kind.SCALAR)
     return obj if dtype is None else cast(obj, dtype)
+
+
+def is_numeric(obj: Any) -> bool:
+    """Whether `obj` is a number or an array, traced or not."""
+    kind = type(obj)
+    return (
+        kind in (Array, SymInt, *PYTHON_NUMBERS)
+        or isinstance(obj, np.number | np.bool)
+        or owner_of_array(obj) is not None
+    )
+
+
+def as_kept(obj: Any, dtype: DType | None = None) -> Array:
+    """A leaf of a nested value as an array of its own kind. A Python number takes `dtype` if NumPy would give it that."""
+    if not is_numeric(obj):
+        raise DTypeError(f"expected arrays and numbers, in tuples, lists and dicts, but got a {type(obj).__name__}")
+    x = as_array(obj) if type(obj) is not int or dtype is None or dtype.kind == "b" else as_array(obj, dtype)
+    if type(obj) not in (int, float, complex, SymInt) and getattr(obj, "_kind", None) is not Kind.NUMBER:
+        return x
+    if dtype is not None and np.result_type(dtype, x.dtype.type(0).item()) == dtype:
+        x = as_array(obj, dtype)
+    return wrap(x._value, Kind.NUMBER) if x.dtype.name in ("float64", "complex128") else x
 
 
 def cast(x: Array, dtype: DType) -> Array:

@@ -70,7 +70,11 @@ def _between_numbers(name: str, *operands: Any) -> Any:
         return operator.pow(*(look_at(as_array(x)).item() for x in operands))
     if isinstance(answer, tuple):
         return tuple(map(as_number, answer))
-    return bool(answer) if answer.dtype == BOOL else as_number(answer)
+    if answer.dtype != BOOL:
+        return as_number(answer)
+    # In the body of a loop the answer differs from turn to turn, so it stays traced.
+    trace = trace_for(answer)
+    return answer if trace is not None and trace.parent is not None else bool(answer)
 
 
 def _nonzero(x: Any) -> bool:

@@ -1,0 +1,176 @@
+"""Runs a function on a tape, with marked arguments that otherwise behave as the caller's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optree
+
+from tensorbackend.autodiff.rules import fitted
+from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, demanded, reached
+from tensorbackend.autodiff.tape import Tape, mark, taping
+from tensorbackend.errors import DTypeError, UnsupportedError
+from tensorbackend.ops.views import inverse
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.convert import as_array, as_kept, constant, filled, is_numeric
+from tensorbackend.tracing.layout import in_order, laid_out, memory_order
+from tensorbackend.tracing.stand_ins import StandIns
+from tensorbackend.tracing.trace import Spare, Trace, Value, refuse
+from tensorbackend.tracing.views import transposed
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a taped function: a value that holds an array's axes in `order`."""
+
+    spec: Spec
+    kind: Kind
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, trace: Trace, x: Array) -> tuple[Port, Value]:
+        """The port for `x`, and its value with the axes in the order of its memory."""
+        order = memory_order(x)
+        value = trace.adopt(in_order(x, order))
+        return cls(value.spec, x._kind, order), value
+
+    def array(self, value: Value) -> Array:
+        """An array like this one, from a value like this one's."""
+        x = laid_out(value, self.order)
+        x._kind = self.kind
+        return x
+
+    def value(self, array: Any, what: str) -> Value:
+        """The reverse, for a tangent or a cotangent from the user."""
+        spec = Spec(self.spec.dtype, [self.spec.shape[axis] for axis in inverse(self.order)])
+        return transposed(fitted(array, spec, what), self.order)
+
+
+@dataclass(frozen=True)
+class Linearized:
+    """A call that has been taped. Its derivatives can be taken any number of times."""
+
+    entries: Sequence[Entry]
+    values: Values
+    active: set[int]
+    inputs: list[tuple[Port, int]]
+    """Each with its number on the tape."""
+    input_nesting: optree.PyTreeSpec
+    outputs: list[tuple[Port, int]]
+    output_nesting: optree.PyTreeSpec
+
+    def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
+        sweep = Reverse(trace, self.values, self.active)
+        for (port, number), leaf in zip(
+            self.outputs, leaves_like(self.output_nesting, cotangents, "cotangent"), strict=True
+        ):
+            if leaf is not None and port.spec.dtype.kind in "fc":
+                sweep.add(number, port.value(leaf, "the cotangent"))
+        sweep.run(self.entries)
+        return self.input_nesting.unflatten([port.array(sweep.total(n)) for port, n in self.inputs])  # type: ignore[return-value]
+
+    def push(self, trace: Trace, tangents: Any) -> Any:
+        leaves = leaves_like(self.input_nesting, tangents, "tangents")
+        given = {n: port.value(leaf, "a tangent") for (port, n), leaf in zip(self.inputs, leaves, strict=True)}
+        needed = demanded(self.entries, self.active, [number for _, number in self.outputs])
+        sweep = Forward(trace, self.values, given, needed)
+        sweep.run(self.entries)
+        self._warn_as_in_reverse(trace)
+        return self.output_nesting.unflatten([port.array(sweep.total(n)) for port, n in self.outputs])
+
+    def _warn_as_in_reverse(self, trace: Trace) -> None:
+        """Some rules warn if certain results are used, which only cotangents can tell. Of this pass, just that is run."""
+        warns = [any(getattr(op, "_vjp_warns", False) for op in entry.ops()) for entry in self.entries]
+        if True not in warns:
+            return
+        sweep = Reverse(trace, self.values, self.active)
+        for port, number in self.outputs:
+            sweep.add(number, filled(port.spec.shape, constant(np.ones((), port.spec.dtype)))._value)
+        with suppress(UnsupportedError):
+            sweep.run(self.entries[warns.index(True) :], Spare.NONE)
+
+
+def leaves_like(nesting: optree.PyTreeSpec, tree: Any, what: str) -> list[Any]:
+    try:
+        return nesting.flatten_up_to(tree)
+    except ValueError:
+        raise DTypeError(f"the {what} must be nested as {nesting}, not as {optree.tree_structure(tree)}") from None
+
+
+def linearize(
+    trace: Trace, f: Callable[..., Any], args: Sequence[Any], positions: Sequence[int], *, has_aux: bool
+) -> tuple[Any, Any, Linearized]:
+    """The output of `f(*args)`, its auxiliary one, and the call as a function of the arguments at `positions`."""
+    for position in positions:
+        _require_differentiable(args[position], position)
+    input_nesting = optree.tree_structure(tuple([args[position] for position in positions]))  # type: ignore[arg-type]
+    # Marks belong on an enclosing tape, which must see through them, and not on ours.
+    marked = _MarkedArguments(trace, tuple([args[position] for position in positions]))
+    given = dict(zip(positions, marked.stand_ins.tree, strict=True))
+    with taping(trace) as tape:
+        output, aux = f(*[given.get(position, argument) for position, argument in enumerate(args)]), None
+        if has_aux:
+            output, aux = _split_aux(output)
+        leaves, output_nesting = optree.tree_flatten(output)
+        outputs = [Port.of(trace, as_kept(leaf)) for leaf in leaves]
+    if trace.refusal is not None:
+        raise trace.refusal
+    marked.write_back(tape)
+    values = {value.number: value for _, value in marked.ports + outputs} | tape.values
+    active = reached(tape.entries, [value.number for _, value in marked.ports])
+    ins, outs = ([(port, value.number) for port, value in ports] for ports in (marked.ports, outputs))
+    return output, aux, Linearized(tape.entries, values, active, ins, input_nesting, outs, output_nesting)
+
+
+def _split_aux(output: Any) -> tuple[Any, Any]:
+    if not isinstance(output, tuple | list) or len(output) != 2:
+        raise DTypeError("with has_aux=True, the function must return a pair: the output and the auxiliary data")
+    return output[0], output[1]
+
+
+def _require_differentiable(argument: Any, position: int) -> None:
+    for accessor, leaf in zip(*optree.tree_flatten_with_accessor(argument)[:2], strict=True):
+        if not is_numeric(leaf):
+            kind, advice = type(leaf).__name__, "Pass arrays and floats, in tuples, lists and dicts."
+        elif (dtype := as_array(leaf).dtype if type(leaf) is not int else np.dtype(int)).kind not in "fc":
+            kind, advice = f"{dtype.name} ({'a bool' if dtype.kind == 'b' else 'an integer'})", "Convert it to floats."
+        else:
+            continue
+        name = accessor.codify(f"argument {position}")
+        raise DTypeError(f"cannot differentiate with respect to {name}, which is {kind}. {advice}")
+
+
+class _MarkedArguments:
+    def __init__(self, trace: Trace, args: tuple[Any, ...]) -> None:
+        self._trace = trace
+        self.ports: list[tuple[Port, Value]] = []
+        self._originals: list[tuple[Array, Value]] = []
+        self.stand_ins = StandIns(args, self._marked)
+
+    def _marked(self, leaf: Any) -> Array:
+        x = as_kept(leaf)
+        port, value = Port.of(self._trace, x)
+        self.ports.append((port, value := mark(self._trace, value)))
+        self._originals.append((x, x._storage.value))
+        marked = port.array(value)
+        marked._writeable = x._writeable
+        return marked
+
+    def write_back(self, tape: Tape) -> None:
+        """Do to the caller's arrays and containers what was done to their stand-ins."""
+        for x, before in self._originals:
+            if x._storage.value is not before:
+                raise refuse("cannot follow a write to a differentiated argument through another name for its memory")
+        for (x, before), (_, marked) in zip(self._originals, self.stand_ins.pairs, strict=True):
+            if not marked._storage.written:
+                continue
+            sharers = sum(other._storage is x._storage for other, _ in self._originals)
+            if sharers > 1 or (before.trace is self._trace and before.number in tape.values):
+                raise refuse("cannot follow a write to a differentiated argument whose memory has another name too")
+            x._write(marked._value)
+        self.stand_ins.apply(self.stand_ins.changes())

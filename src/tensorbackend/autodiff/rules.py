@@ -1,0 +1,88 @@
+"""Calls an op's `vjp`, and holds it to its word."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorbackend import array_api as xp
+from tensorbackend.errors import DTypeError, ShapeError, UnsupportedError
+from tensorbackend.ops.products import MatMul
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import Op, is_builtin, name_of
+from tensorbackend.program.program import Node
+from tensorbackend.program.sizes import Shape
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import wrap
+from tensorbackend.tracing.convert import as_kept
+from tensorbackend.tracing.symint import holds
+from tensorbackend.tracing.trace import CURRENT, Value
+
+
+def apply_rule(
+    node: Node,
+    cotangents: Sequence[Value | None],
+    results: Sequence[Value],
+    operands: Sequence[Value],
+    wanted: Sequence[bool],
+    *,
+    gaps: bool,
+) -> list[Value | None]:
+    """The cotangent of each `wanted` operand. `gaps` says that parts of the results may have been dropped."""
+    op, where = node.op, f"\n  at {node.site}" if node.site else ""
+    if type(op).vjp is Op.vjp:
+        raise UnsupportedError(
+            f"{name_of(op)} has no derivative. Define vjp on {type(op).__name__}, wrap it in custom_vjp, "
+            f"or pass its operands through stop_gradient.{where}"
+        )
+    cotangent: Any = tuple([None if value is None else wrap(value) for value in cotangents])
+    result: Any = tuple(map(wrap, results))
+    arrays = list(map(wrap, operands))
+    if len(results) == 1 and not _gives_tuple(op, operands):
+        cotangent, result = cotangent[0], result[0]
+    if gaps and isinstance(op, MatMul):
+        arrays = op.without_dropped(xp, cotangent, *arrays)
+    terms = op.vjp(xp, cotangent, result, *arrays)
+    rule = f"the vjp of {name_of(op)}"
+    require_count(terms, len(operands), rule, where)
+    return [
+        fitted(term, value.spec, f"{rule} for operand {position}", where) if term is not None and is_wanted else None
+        for position, (term, value, is_wanted) in enumerate(zip(terms, operands, wanted, strict=True))
+    ]
+
+
+def _gives_tuple(op: Op, operands: Sequence[Value]) -> bool:
+    """Whether an op with one result has it in a tuple. None of ours does."""
+    return not is_builtin(op) and isinstance(op.infer(Guards(), *[value.spec for value in operands]), tuple)
+
+
+def require_count(terms: Any, count: int, rule: str, where: str = "") -> None:
+    if type(terms) not in (tuple, list) or len(terms) != count:
+        gave = f"{len(terms)}" if type(terms) in (tuple, list) else "no tuple"
+        raise DTypeError(f"{rule} must return a tuple of {count}, a cotangent or None for each, but gave {gave}{where}")
+
+
+def fitted(array: Any, spec: Spec, what: str, where: str = "") -> Value:
+    """The value of a tangent or a cotangent, which must have that spec. A Python number takes its dtype."""
+    value = as_kept(array, spec.dtype)._value
+    require_like(value.spec, spec, what, where)
+    return value
+
+
+def require_like(spec: Spec, wanted: Spec, what: str, where: str = "") -> None:
+    trace = CURRENT.get()
+    assert trace is not None
+    if spec.dtype != wanted.dtype:
+        raise DTypeError(f"{what} must be {wanted.dtype}, but is {spec.dtype}{where}")
+    if spec.ndim != wanted.ndim or not all(
+        length is other or holds(length == other, trace, what)
+        for length, other in zip(spec.shape, wanted.shape, strict=True)
+    ):
+        raise ShapeError(f"{what} must have shape {shown_shape(wanted)}, but has {shown_shape(spec)}{where}")
+
+
+def shown_shape(spec: Spec) -> Shape:
+    """The shape at the example sizes, where there are any."""
+    trace = CURRENT.get()
+    assert trace is not None
+    return tuple([extent if (hint := trace.guards._hint(extent)) is None else hint for extent in spec.shape])

@@ -1,0 +1,231 @@
+"""The tape: what a trace records while a derivative is being taken, with the rule for each part.
+
+It lives beside the program and is dropped with the trace. So marks, custom rules and checkpoints leave no op of their
+own behind, and no Python function ends up in a payload.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from tensorbackend.autodiff.cotangents import zeros
+from tensorbackend.autodiff.rules import apply_rule
+from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, reached
+from tensorbackend.errors import UnsupportedError
+from tensorbackend.ops.indexing import Gather
+from tensorbackend.ops.views import Copy, Slice
+from tensorbackend.program.op import Op, is_builtin, name_of
+from tensorbackend.program.program import Node
+from tensorbackend.program.sites import Site, user_site
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.trace import Spare, Trace, Value, refuse
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.values: Values = {}
+
+    def note(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value], results: Sequence[Value]) -> None:
+        self.append(Step(node, specs), [*operands, *results])
+
+    def note_look(self, value: Value) -> None:
+        self.entries.append(Look(value.number, user_site()))
+
+    def append(self, entry: Entry, values: Sequence[Value]) -> None:
+        self.entries.append(entry)
+        for value in values:
+            self.values.setdefault(value.number, value)
+
+
+def tape_of(trace: Trace) -> Tape | None:
+    assert trace.tape is None or isinstance(trace.tape, Tape)
+    return trace.tape
+
+
+@contextmanager
+def taping(trace: Trace) -> Iterator[Tape]:
+    """A new tape. Whatever it holds at the end is added to the one that it interrupted."""
+    outer, tape = tape_of(trace), Tape()
+    trace.tape = tape
+    try:
+        yield tape
+    finally:
+        trace.tape = outer
+        if outer is not None:
+            outer.entries += tape.entries
+            outer.values.update(tape.values)
+
+
+def mark(trace: Trace, value: Value) -> Value:
+    """`value` under a number that nothing else has, to differentiate with respect to."""
+    marked = trace.record(Copy(), [value], merge=False)
+    marked.varies = True
+    return marked
+
+
+def detach(trace: Trace, value: Value) -> Value:
+    """`value`, with no derivative."""
+    detached = trace.record(Copy(), [value], merge=False)
+    change_last(trace, Stop)
+    detached.varies &= not trace.is_single_use
+    return detached
+
+
+def change_last(trace: Trace, kind: type[Step], **fields: object) -> None:
+    """Give the node that was just recorded, unmerged, a rule other than its op's."""
+    if (tape := tape_of(trace)) is not None:
+        step = tape.entries[-1]
+        assert isinstance(step, Step)
+        tape.entries[-1] = kind(step.node, step.specs, **fields)
+
+
+class Transposed(Entry):
+    """An entry whose forward rule is the transpose of its reverse one."""
+
+    @property
+    def unproven(self) -> str | None:
+        """The name of the reverse rule, if it is a user's and so may not be linear."""
+        return None
+
+    def push(self, sweep: Forward) -> None:
+        trace = sweep.trace
+        moving = [number for number in dict.fromkeys(self.operands) if number in sweep.tangents]
+        wanted = [number for number in self.results if number in sweep.needed]
+        # The reverse rule is recorded for made-up cotangents, only to be differentiated. It is never run.
+        with taping(trace) as tape, trace.sparing(Spare.ALL):
+            seeds = [mark(trace, zeros(sweep.values[number].spec)) for number in wanted]
+            back = Reverse(trace, sweep.values, set(moving))
+            for number, seed in zip(wanted, seeds, strict=True):
+                back.sum_for(number).add(seed)
+            self.pull(back)
+            pulled = [None if value is None else trace.adopt(value) for value in back.take(moving)[0]]
+        numbers = [seed.number for seed in seeds]
+        transpose = Reverse(trace, tape.values, reached(tape.entries, numbers))
+        with taping(trace) as second:
+            for number, value in zip(moving, pulled, strict=True):
+                if value is not None:
+                    transpose.add(value.number, sweep.tangents[number])
+            transpose.run(tape.entries[_position_after(tape, numbers[-1]) :])
+            tangents = {number: x for number, x in zip(wanted, transpose.take(numbers)[0], strict=True) if x}
+        if self.unproven and _depends(tape.entries + second.entries, numbers, list(tangents.values()), trace):
+            raise UnsupportedError(f"forward mode needs {self.unproven} to be linear in the cotangent, and it is not")
+        sweep.tangents.update(tangents)
+
+
+def _position_after(tape: Tape, number: int) -> int:
+    return next(position + 1 for position, entry in enumerate(tape.entries) if number in entry.results)
+
+
+def _depends(entries: Sequence[Entry], sources: Sequence[int], values: Sequence[Value], trace: Trace) -> bool:
+    """Whether any of `values` is computed from any of `sources`, with a derivative or without."""
+    touched = set(sources)
+    for entry in entries:
+        if not touched.isdisjoint(entry.operands):
+            touched.update(entry.results)
+    return any(value.trace is trace and value.number in touched for value in values)
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Transposed):
+    """One node, with its op's rule."""
+
+    node: Node
+    specs: Sequence[Spec]
+    """Those of the program that the node is in."""
+
+    @property
+    def operands(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.node.operands
+
+    @property
+    def results(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.node.results
+
+    @property
+    def kept(self) -> tuple[int, ...]:
+        return self.results if self.node.binds or self.node.op.effects else ()
+
+    def ops(self) -> Iterator[Op]:
+        yield self.node.op
+
+    @property
+    def unproven(self) -> str | None:
+        return None if is_builtin(self.node.op) else f"the vjp of {name_of(self.node.op)}"
+
+    def activate(self, active: set[int]) -> None:
+        if not active.isdisjoint(self.operands):
+            active.update([number for number in self.results if self.specs[number].dtype.kind in "fc"])
+
+    def again(self, trace: Trace, values: Values) -> None:
+        op = self.node.op
+        if not self.results or self.results[0] in values:
+            return
+        if op.effects and not is_builtin(op):
+            raise UnsupportedError(
+                f"the derivative of a loop or a branch runs its body again, and {name_of(op)} has effects. "
+                f"Move it out of the body.\n  at {self.node.site}"
+            )
+        results = trace.repeat(self.node, self.specs, [values[number] for number in self.operands])
+        values.update(zip(self.results, results, strict=True))
+        if (tape := tape_of(trace)) is not None:
+            tape.entries[-1] = replace(self, node=trace.recorder.nodes[-1], specs=trace.recorder.specs)
+
+    def pull(self, sweep: Reverse) -> None:
+        op, operands = self.node.op, [sweep.values[number] for number in self.operands]
+        cotangents, gaps = sweep.take(self.results)
+        wanted = [number in sweep.active for number in self.operands]
+        if not any(wanted):
+            return
+        if isinstance(op, Slice) and cotangents[0] is not None:
+            sweep.sum_for(self.operands[0], gaps=True).add_slice(op, cotangents[0])
+        elif isinstance(op, Gather) and cotangents[0] is not None:
+            sweep.sum_for(self.operands[0], gaps=True).add_at(operands[1:], cotangents[0])
+        else:
+            results = [sweep.values[number] for number in self.results]
+            terms = apply_rule(self.node, cotangents, results, operands, wanted, gaps=gaps)
+            for number, term in zip(self.operands, terms, strict=True):
+                sweep.add(number, term, gaps=gaps or self.leaves_gaps)
+
+
+class Stop(Step):
+    """A copy that no derivative passes."""
+
+    def activate(self, active: set[int]) -> None:
+        pass
+
+    def demand(self, needed: set[int], active: set[int]) -> None:
+        pass
+
+    def pull(self, sweep: Reverse) -> None:
+        pass
+
+    def push(self, sweep: Forward) -> None:
+        pass
+
+
+class Look(Entry):
+    """A float that Python took as a plain number."""
+
+    operands = results = ()
+
+    def __init__(self, number: int, site: Site | None) -> None:
+        self.number, self.site = number, site
+
+    def activate(self, active: set[int]) -> None:
+        if self.number in active:
+            raise refuse(
+                f"the derivative would be lost: Python takes a differentiated value as a plain number at {self.site}\n"
+                "Keep it an array, or pass it through stop_gradient first."
+            )
+
+    def again(self, trace: Trace, values: Values) -> None:
+        pass
+
+    def pull(self, sweep: Reverse) -> None:
+        pass
+
+    def push(self, sweep: Forward) -> None:
+        pass

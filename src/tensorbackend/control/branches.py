@@ -1,0 +1,126 @@
+"""A choice between two functions, of which only one runs, and its derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import optree
+
+from tensorbackend.autodiff.rules import require_like
+from tensorbackend.autodiff.sweeps import Forward, Reverse
+from tensorbackend.capture import reaching
+from tensorbackend.capture.wrappers import require_callable
+from tensorbackend.control.bodies import Body, Recipe, close
+from tensorbackend.control.compound import Compound, positions_in, pushed
+from tensorbackend.control.ops import Cond
+from tensorbackend.errors import DTypeError, ShapeError
+from tensorbackend.program.dtypes import BOOL, DType
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.convert import as_kept, cast, is_numeric
+from tensorbackend.tracing.layout import failure
+from tensorbackend.tracing.once import traced_call
+from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.tracing.ufuncs import weak_type
+
+
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands)` if `pred` is true, and else `false_fun(*operands)`.
+
+    Both are traced, and must give the same nesting, shapes and dtypes; only one is run. They may write to the
+    operands, which are their own copies.
+    """
+    require_callable(true_fun)
+    require_callable(false_fun)
+
+    def call(trace: Trace, pred: Any, operands: tuple[Any, ...]) -> Any:
+        choice = trace.adopt(truth_of(pred, "the predicate of a cond"))
+        first, second = _Branch(trace, true_fun, operands), _Branch(trace, false_fun, operands)
+        if first.nesting != second.nesting:
+            raise DTypeError(f"the branches of a cond must give one nesting, not {first.nesting} and {second.nesting}")
+        first, second = first.beside(second), second.beside(first)
+        for position, (one, other) in enumerate(zip(first.body.outputs, second.body.outputs, strict=True)):
+            require_like(other.spec, one.spec, f"to match the true branch, result {position} of the false one")
+        values = _record(trace, choice, first.body, second.body)
+        kinds = [b if a is Kind.NUMBER else a for a, b in zip(first.kinds, second.kinds, strict=True)]
+        return first.nesting.unflatten(map(wrap, values, kinds))
+
+    return traced_call(call, pred, operands)
+
+
+def truth_of(condition: Any, what: str) -> Value:
+    if not is_numeric(condition):
+        raise DTypeError(f"{what} must be one bool, not a {type(condition).__name__}")
+    x = as_kept(condition)
+    if x.ndim:
+        raise failure(ShapeError("must be one bool. Use any or all."), what, x)
+    return cast(x, BOOL)._value
+
+
+class _Branch:
+    """One of the user's functions, traced. Python numbers among its results take `dtypes`, if they can."""
+
+    def __init__(self, trace: Trace, f: Callable[..., Any], operands: Any, dtypes: Sequence[DType | None] = ()) -> None:
+        self._again = partial(_Branch, trace, f, operands)
+
+        def function(inner: Trace, _: list[Value]) -> list[Value]:
+            own = optree.tree_map(lambda x: wrap(inner.adopt(x._value), x._kind) if type(x) is Array else x, operands)
+            leaves, self.nesting = optree.tree_flatten(reaching(f)(*own))
+            self._weak = [bool(weak_type(leaf)) for leaf in leaves]
+            arrays = list(map(as_kept, leaves, dtypes or [None] * len(leaves)))
+            self.kinds = [x._kind for x in arrays]
+            return [x._value for x in arrays]
+
+        self.body = Body(trace, [Spec(BOOL)], function)
+
+    def beside(self, other: _Branch) -> _Branch:
+        """This branch, traced again if a Python number that it gives should have the other's dtype."""
+        dtypes = [value.spec.dtype for value in other.body.outputs]
+        ours = zip(self._weak, self.body.outputs, dtypes, strict=True)
+        return self._again(dtypes) if any(weak and value.spec.dtype != dtype for weak, value, dtype in ours) else self
+
+
+def _record(trace: Trace, choice: Value, if_true: Body, if_false: Body) -> tuple[Value, ...]:
+    closed = close(if_true, if_false)
+    return _CondStep.record(trace, Cond(closed.programs, closed.sizes), [choice], closed)
+
+
+class _CondStep(Compound):
+    def pull(self, sweep: Reverse) -> None:
+        operands = [sweep.values[number] for number in self.operands]
+        moving = [self.moving_inside(recipe, sweep.active, sweep.cotangents) for recipe in self.recipes]
+        wanted = sorted(
+            {p for r, inside in zip(self.recipes, moving, strict=True) for p in positions_in(r.inputs, inside)}
+        )
+        cotangents, gaps = sweep.take(self.results)
+
+        def branch(recipe: Recipe, inside: set[int], inner: Trace, _: list[Value]) -> list[Value]:
+            back = Reverse(inner, recipe.replayed(inner, operands), inside)
+            for number, cotangent in zip(recipe.outputs, cotangents, strict=True):
+                back.add(number, cotangent, gaps=gaps)
+            back.run(recipe.entries)
+            return [back.total(recipe.inputs[position]) for position in wanted]
+
+        for position, term in zip(wanted, self._choose(sweep.trace, operands[0], branch, moving), strict=True):
+            sweep.add(self.operands[position], term, gaps=True)
+
+    def push(self, sweep: Forward) -> None:
+        operands = [sweep.values[number] for number in self.operands]
+        moving = [self.moving_inside(recipe, sweep.tangents, sweep.needed) for recipe in self.recipes]
+        given = {p: sweep.tangents[self.operands[p]] for p in positions_in(self.operands, sweep.tangents)}
+        wanted = positions_in(self.results, sweep.needed)
+
+        def branch(recipe: Recipe, inside: set[int], inner: Trace, _: list[Value]) -> list[Value]:
+            step = pushed(inner, recipe, inside, operands, given)
+            return [step.total(recipe.outputs[position]) for position in wanted]
+
+        tangents = self._choose(sweep.trace, operands[0], branch, moving)
+        sweep.tangents.update(zip([self.results[position] for position in wanted], tangents, strict=True))
+
+    def _choose(
+        self, trace: Trace, choice: Value, branch: Callable[..., list[Value]], moving: list[set[int]]
+    ) -> tuple[Value, ...]:
+        functions = map(partial, [branch] * 2, self.recipes, moving)
+        return _record(trace, choice, *[Body(trace, [Spec(BOOL)], function) for function in functions])

@@ -1,0 +1,93 @@
+"""What the derivatives of loops and branches share: finding the values inside that a derivative passes through."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from tensorbackend.autodiff.sweeps import Forward, Values, demanded, reached
+from tensorbackend.autodiff.tape import Step, change_last
+from tensorbackend.control.bodies import Closed, Recipe
+from tensorbackend.control.ops import Control
+from tensorbackend.program.op import Op
+from tensorbackend.tracing.trace import Trace, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Compound(Step):
+    """The entry of an op with bodies."""
+
+    recipes: tuple[Recipe, ...]
+
+    @classmethod
+    def record(cls, trace: Trace, op: Control, operands: Sequence[Value], closed: Closed) -> tuple[Value, ...]:
+        """Apply `op`, with this class as its rule."""
+        # Equal programs have equal derivatives, unless a tape says more of one than its program does.
+        is_plain = all(type(entry) is Step for recipe in closed.recipes for entry in recipe.entries)
+        operands = [trace.adopt(value) for value in operands]
+        count = len(trace.recorder.nodes)
+        results = trace.record(op, [*operands, *closed.closure], merge=is_plain)
+        if len(trace.recorder.nodes) > count:
+            change_last(trace, cls, recipes=closed.recipes)
+        return results
+
+    @property
+    def carries(self) -> int:
+        """How many of the first results become the first operands again."""
+        return getattr(self.node.op, "carries", 0)
+
+    @property
+    def sources(self) -> Sequence[Recipe]:
+        """The bodies that the results come from."""
+        return self.recipes
+
+    def ops(self) -> Iterator[Op]:
+        return (op for recipe in self.sources for entry in recipe.entries for op in entry.ops())
+
+    def activate(self, active: set[int]) -> None:
+        for recipe in self.sources:
+            inside = self._active_inside(recipe, active)
+            ends = (*recipe.inputs[: self.carries], *recipe.outputs[self.carries :])
+            active.update([result for result, end in zip(self.results, ends, strict=True) if end in inside])
+
+    def demand(self, needed: set[int], active: set[int]) -> None:
+        for recipe in self.sources:
+            inside = self.moving_inside(recipe, active, needed)
+            needed.update([x for x, n in zip(self.operands, recipe.inputs, strict=True) if n in inside and x in active])
+
+    def moving_inside(self, recipe: Recipe, active: Collection[int], needed: Collection[int]) -> set[int]:
+        """The values of a body that lie between the `active` operands and the `needed` results, on any turn."""
+        inside = self._active_inside(recipe, active)
+        wanted = {position for position, result in enumerate(self.results) if result in needed}
+        while True:
+            moving = demanded(recipe.entries, inside, [recipe.outputs[position] for position in wanted])
+            # With no turns at all, a carry is its own result.
+            moving.update(
+                [n for position, n in enumerate(recipe.inputs[: self.carries]) if position in wanted and n in inside]
+            )
+            more = {position for position in range(self.carries) if recipe.inputs[position] in moving}
+            if more <= wanted:
+                return moving
+            wanted |= more
+
+    def _active_inside(self, recipe: Recipe, active: Collection[int]) -> set[int]:
+        sources = {number for number, operand in zip(recipe.inputs, self.operands, strict=True) if operand in active}
+        while True:
+            inside = reached(recipe.entries, sources)
+            more = {recipe.inputs[position] for position in range(self.carries) if recipe.outputs[position] in inside}
+            if more <= sources:
+                return inside
+            sources |= more
+
+
+def pushed(trace: Trace, recipe: Recipe, moving: set[int], inputs: Sequence[Value], tangents: Values) -> Forward:
+    """A body and its forward derivative, recorded in `trace`. `tangents` are by the positions of the inputs."""
+    given = {recipe.inputs[position]: tangent for position, tangent in tangents.items()}
+    sweep = Forward(trace, recipe.replayed(trace, inputs), given, moving)
+    sweep.run(recipe.entries)
+    return sweep
+
+
+def positions_in(numbers: Sequence[int], chosen: Collection[int], start: int = 0, stop: int | None = None) -> list[int]:
+    """Where the `chosen` are among `numbers`, within a range of positions."""
+    return [position for position in range(len(numbers))[start:stop] if numbers[position] in chosen]

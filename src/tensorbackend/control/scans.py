@@ -1,0 +1,261 @@
+"""A loop over the leading axis of arrays, and its derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import optree
+
+from tensorbackend.autodiff.checkpoints import Checkpoint
+from tensorbackend.autodiff.cotangents import zeros
+from tensorbackend.autodiff.sweeps import Forward, Reverse
+from tensorbackend.capture import reaching
+from tensorbackend.capture.wrappers import require_callable
+from tensorbackend.control.bodies import Body, Recipe, close
+from tensorbackend.control.carries import Carry
+from tensorbackend.control.compound import Compound, positions_in, pushed
+from tensorbackend.control.ops import Scan
+from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
+from tensorbackend.ops.views import Concatenate, Slice
+from tensorbackend.program.sizes import Extent, product
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.apply import apply
+from tensorbackend.tracing.array import result, wrap
+from tensorbackend.tracing.convert import as_kept
+from tensorbackend.tracing.layout import failure
+from tensorbackend.tracing.once import traced_call
+from tensorbackend.tracing.symint import extent_of, holds
+from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.tracing.views import reshaped
+
+Turn = Callable[[Trace, list[Value], list[Value]], tuple[list[Value], list[Value]]]
+"""Takes a body's trace, the carries and a row of each stack. Gives the next carries and the rows to stack."""
+
+_LEAST_CHUNK = 64
+"""Of turns between the carries that a reverse pass keeps, when one program must serve for any number of turns."""
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each `x` along the leading axis of `xs`. Gives the last carry and every `y`.
+
+    All three may be nested, and the `y` are stacked. With no `xs`, `length` says how often. `f` is traced once, so the
+    carry must keep its shapes and dtypes. It may write to its arguments, which are its own copies.
+    """
+    require_callable(f)
+
+    def call(trace: Trace, init: Any, xs: Any, length: Any) -> tuple[Any, Any]:
+        carry = Carry(init)
+        leaves, nesting = optree.tree_flatten(xs)
+        stacks = [trace.adopt(as_kept(leaf)._value) for leaf in leaves]
+        turns = _length(trace, stacks, length)
+        nestings = []
+
+        def turn(_: Trace, carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+            answer = reaching(f)(carry.nested(carries), nesting.unflatten(map(result, rows)))
+            if not isinstance(answer, tuple | list) or len(answer) != 2:
+                raise DTypeError("the body of a scan must return a pair: the next carry, and an output or None")
+            outputs, output_nesting = optree.tree_flatten(answer[1])
+            nestings.append(output_nesting)
+            return carry.flat(answer[0]), [as_kept(output)._value for output in outputs]
+
+        body = carry.settled(lambda: _trace_turn(trace, turn, carry.values, stacks))
+        last, stacked = _record(trace, body, carry.values, stacks, turns, bool(reverse))
+        return carry.final(last), nestings[-1].unflatten(map(wrap, stacked))
+
+    return traced_call(call, init, xs, length)
+
+
+def _length(trace: Trace, stacks: Sequence[Value], length: Any) -> Extent:
+    if any(not stack.spec.ndim for stack in stacks):
+        problem = "each array in xs needs an axis to loop over. A list holds several arrays: np.asarray makes it one"
+        raise failure(ShapeError(problem), "scan", *map(wrap, stacks))
+    lengths = [stack.spec.shape[0] for stack in stacks] + ([] if length is None else [extent_of(length)])
+    if not lengths:
+        raise ArgumentError("scan needs xs or a length")
+    if not all(holds(other == lengths[0], trace, "scan") for other in lengths[1:]):
+        problem = "the leading axes of xs" + " and length" * (length is not None) + " must be equal"
+        raise failure(ShapeError(problem), "scan", *map(wrap, stacks))
+    if not holds(lengths[0] >= 0, trace, "scan"):
+        raise ArgumentError(f"scan cannot run {length} times")
+    return lengths[0]
+
+
+def _trace_turn(trace: Trace, turn: Turn, carries: Sequence[Value], stacks: Sequence[Value]) -> Body:
+    def function(inner: Trace, inputs: list[Value]) -> list[Value]:
+        following, rows = turn(inner, inputs[: len(carries)], inputs[len(carries) :])
+        return following + rows
+
+    return Body(trace, [x.spec for x in carries] + [Spec(x.spec.dtype, x.spec.shape[1:]) for x in stacks], function)
+
+
+def _record(
+    trace: Trace, body: Body, carries: Sequence[Value], stacks: Sequence[Value], length: Extent, reverse: bool
+) -> tuple[list[Value], list[Value]]:
+    count = len(carries)
+    # A stack that the body ignores need never be computed.
+    read = [(stack, row) for stack, row in zip(stacks, body.inputs[count:], strict=True) if body.reads(row)]
+    body.inputs[count:] = [row for _, row in read]
+    closed = close(body)
+    op = Scan(closed.programs, closed.sizes, count, len(read), length, reverse)
+    results = _ScanStep.record(trace, op, [*carries, *[stack for stack, _ in read]], closed)
+    return list(results[:count]), list(results[count:])
+
+
+def _scan(
+    trace: Trace, turn: Turn, carries: Sequence[Value], stacks: Sequence[Value], length: Extent, reverse: bool
+) -> tuple[list[Value], list[Value]]:
+    return _record(trace, _trace_turn(trace, turn, carries, stacks), carries, stacks, length, reverse)
+
+
+class _Stretch(NamedTuple):
+    """Turns of a loop, as a reverse pass needs them."""
+
+    advance: Turn
+    """Gives the next carries alone."""
+    retreat: Turn
+    """Its carries are cotangents. Its rows are the turn's first carries, rows of `stacks` and rows of `arrived`."""
+    length: Extent
+    stacks: list[Value]
+    arrived: list[Value]
+    """Cotangents of the stacked results."""
+    is_chunked: bool = False
+
+    def starts(self, trace: Trace, carries: list[Value], reverse: bool) -> tuple[list[Value], list[Value]]:
+        """The last carries, and stacks of those that each turn began with."""
+
+        def turn(inner: Trace, carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+            return self.advance(inner, carries, rows)[0], carries
+
+        return _scan(trace, turn, carries, self.stacks, self.length, reverse)
+
+    def back(
+        self, trace: Trace, starts: list[Value], sums: list[Value], reverse: bool
+    ) -> tuple[list[Value], list[Value]]:
+        """The final `sums`, and the cotangents of the stacks with a row for each of the loop's own turns."""
+        sums, rows = _scan(trace, self.retreat, sums, starts + self.stacks + self.arrived, self.length, not reverse)
+        if self.is_chunked:
+            rows = [reshaped(x, (product(x.spec.shape[:2]), *x.spec.shape[2:])) for x in rows]
+        return sums, rows
+
+    def part(self, start: Extent, shape: tuple[Extent, ...]) -> _Stretch:
+        """The turns from `start` on, with their stacks' leading axis split into `shape`."""
+
+        def rows(stack: Value) -> Value:
+            rest = stack.spec.shape[1:]
+            window = Slice((start, *[0] * len(rest)), (1,) * stack.spec.ndim, (product(shape), *rest))
+            return reshaped(apply(window, stack), shape + rest)
+
+        return self._replace(
+            length=shape[0], stacks=list(map(rows, self.stacks)), arrived=list(map(rows, self.arrived))
+        )
+
+    def in_chunks(self, size: int, reverse: bool) -> _Stretch:
+        """As many whole chunks as there are, each as one turn that runs its own turns again on the way back."""
+
+        def advance(trace: Trace, carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+            return _scan(trace, self.advance, carries, rows, size, reverse)
+
+        def retreat(trace: Trace, sums: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+            arrived = len(rows) - len(self.arrived)
+            stacks = arrived - len(self.stacks)
+            chunk = self._replace(length=size, stacks=rows[stacks:arrived], arrived=rows[arrived:])
+            return chunk.back(trace, chunk.starts(trace, rows[:stacks], reverse)[1], sums, reverse)
+
+        return self.part(0, (self.length // size, size))._replace(advance=advance, retreat=retreat, is_chunked=True)
+
+
+class _ScanStep(Compound):
+    def pull(self, sweep: Reverse) -> None:
+        op, trace = self.node.op, sweep.trace
+        assert isinstance(op, Scan)
+        recipe, is_checkpointed = _opened(self.recipes[0])
+        moving = self.moving_inside(recipe, sweep.active, sweep.cotangents)
+        carries, stacks, rest = map(list, op.split([sweep.values[number] for number in self.operands]))
+        cotangents, gaps = sweep.take(self.results)
+        gaps |= self.leaves_gaps
+        sliced = positions_in(recipe.inputs, moving, op.carries, op.carries + op.sliced)
+        # The reverse loop carries the cotangents of the carries, and the running sums for what every turn reads.
+        carried = [position for position in positions_in(recipe.inputs, moving) if position not in sliced]
+        ends = [recipe.outputs[p] if p < op.carries else recipe.inputs[p] for p in carried]
+        stacked = [p for p in range(op.carries, len(cotangents)) if cotangents[p] is not None]
+
+        def advance(inner: Trace, carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+            values = recipe.replayed(inner, carries + rows + rest)
+            return [values[number] for number in recipe.outputs[: op.carries]], []
+
+        def retreat(inner: Trace, sums: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+            count = op.carries + op.sliced
+            back = Reverse(inner, recipe.replayed(inner, rows[:count] + rest), moving)
+            for number, term in zip(ends + [recipe.outputs[p] for p in stacked], sums + rows[count:], strict=True):
+                back.add(number, term, gaps=gaps)
+            back.run(recipe.entries)
+            return [back.total(recipe.inputs[p]) for p in carried], [back.total(recipe.inputs[p]) for p in sliced]
+
+        whole = _Stretch(advance, retreat, op.length, stacks, [x for x in cotangents[op.carries :] if x is not None])
+        sums = [(p < op.carries and cotangents[p]) or zeros(sweep.values[self.operands[p]].spec) for p in carried]
+        terms = _reverse(trace, _chunked(trace, whole, op.reverse) if is_checkpointed else [whole], carries, sums, op)
+        for position, term in zip(carried + sliced, terms, strict=True):
+            sweep.add(self.operands[position], term, gaps=gaps)
+
+    def push(self, sweep: Forward) -> None:
+        op, (recipe, _) = self.node.op, _opened(self.recipes[0])
+        assert isinstance(op, Scan)
+        moving = self.moving_inside(recipe, sweep.tangents, sweep.needed)
+        carries, stacks, rest = map(list, op.split([sweep.values[number] for number in self.operands]))
+        carried = positions_in(recipe.inputs, moving, 0, op.carries)
+        sliced = positions_in(recipe.inputs, moving, op.carries, op.carries + op.sliced)
+        stacked = positions_in(recipe.outputs, moving, op.carries)
+        given = {position: sweep.total(self.operands[position]) for position in positions_in(recipe.inputs, moving)}
+
+        def turn(inner: Trace, state: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+            tangents = given | dict(zip(carried + sliced, state[op.carries :] + rows[op.sliced :], strict=True))
+            step = pushed(inner, recipe, moving, state[: op.carries] + rows[: op.sliced] + rest, tangents)
+            following = [step.values[number] for number in recipe.outputs[: op.carries]]
+            return following + [step.total(recipe.outputs[p]) for p in carried], [
+                step.total(recipe.outputs[p]) for p in stacked
+            ]
+
+        state, rows = carries + [given[p] for p in carried], stacks + [given[p] for p in sliced]
+        last, tangents = _scan(sweep.trace, turn, state, rows, op.length, op.reverse)
+        sweep.tangents.update(
+            zip([self.results[p] for p in carried + stacked], last[op.carries :] + tangents, strict=True)
+        )
+
+
+def _opened(recipe: Recipe) -> tuple[Recipe, bool]:
+    """`recipe`, and whether it has a checkpoint. A lone one is taken apart, as each turn is computed again anyway."""
+    groups = [entry for entry in recipe.entries if isinstance(entry, Checkpoint)]
+    if len(groups) == 1:
+        entries = [part for entry in recipe.entries for part in (groups[0].entries if entry is groups[0] else [entry])]
+        recipe = recipe._replace(entries=entries)
+    return recipe, bool(groups)
+
+
+def _chunked(trace: Trace, whole: _Stretch, reverse: bool) -> list[_Stretch]:
+    """Chunks of about the square root of the number of turns, and the turns that are left over."""
+    if isinstance(whole.length, int):
+        size = max(math.isqrt(whole.length), 1)
+    else:
+        size = max(math.isqrt(trace.guards._hint(whole.length) or 0), _LEAST_CHUNK)
+    left = whole.length % size
+    return [whole.in_chunks(size, reverse), *[whole.part(whole.length - left, (left,))] * bool(left != 0)]
+
+
+def _reverse(trace: Trace, parts: list[_Stretch], carries: list[Value], sums: list[Value], op: Scan) -> list[Value]:
+    """The final `sums`, and then the cotangents of the stacks. `parts` are in the order of the stacks' rows."""
+    order = range(len(parts))[:: -1 if op.reverse else 1]
+    starts, pieces = {}, {}
+    for i in order:
+        carries, starts[i] = parts[i].starts(trace, carries, op.reverse)
+    for i in reversed(order):
+        sums, pieces[i] = parts[i].back(trace, starts[i], sums, op.reverse)
+    columns = zip(*[pieces[i] for i in sorted(pieces)], strict=True)
+    return sums + [apply(Concatenate(0), *rows) if len(rows) > 1 else rows[0] for rows in columns]
