@@ -20,6 +20,7 @@ _NOT_FORWARDED = frozenset(
     {"__init__", "__new__", "__del__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__"}
     | {"__init_subclass__", "__class_getitem__", "__set_name__", "__post_init__"}
 )
+_DESCRIPTIVE = ("__class__", "__dataclass_fields__", "__array_ufunc__", "__array_priority__", "__match_args__")
 
 
 def can_shadow(obj: Any) -> bool:
@@ -43,7 +44,7 @@ class Attributes:
 
     def get(self, name: str) -> Any:
         capture, real = self.capture, self.real
-        if name == "__class__" or not capture.trace.open:
+        if name in _DESCRIPTIVE or not capture.trace.open:
             return getattr(real, name)
         if isinstance(found := self._on_class(name), property) and found.fget is not None:
             return capture.root(found.fget)(self.shadow)
@@ -94,7 +95,7 @@ def _shadow_class(attributes: Attributes) -> type:
         for name, member in vars(base).items():
             if name.startswith("__") and name not in _NOT_FORWARDED and isinstance(member, FunctionType):
                 members[name] = forward(member)
-            elif name in ("__dataclass_fields__", "__array_ufunc__", "__array_priority__", "__match_args__"):
+            elif name in _DESCRIPTIVE and base is not object:
                 members[name] = member
     members["__getattribute__"] = lambda _, name: capture.for_use(attributes.get(name), is_calling(sys._getframe(1)))
     members["__setattr__"] = lambda _, name, value: attributes.set(name, value)

@@ -15,7 +15,7 @@ from tensorbackend.ops.checks import Check
 from tensorbackend.ops.creation import Constant
 from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
-from tensorbackend.runtime.context import Context, choose_context, owner_of_array
+from tensorbackend.runtime.context import choose_context, owner_of_array
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import with_layout
 from tensorbackend.tracing.storage import Layout, Storage, layout_of
@@ -46,8 +46,8 @@ class Leaf:
 
 
 class JitTrace(Trace):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self) -> None:
+        super().__init__()
         self.array_type = np.ndarray
         self._scalar_nodes = self._check_nodes = 0
 
@@ -74,7 +74,7 @@ class Inputs(Capture):
     """
 
     def __init__(self, backend: Any, varying: Collection[str], overlap: Overlap | None) -> None:
-        super().__init__(JitTrace(choose_context([], backend)), reused=True)
+        super().__init__(JitTrace(), reused=True)
         self.leaves: list[Leaf] = []
         self.examples: list[Any] = []
         self.storages: dict[int, Storage] = {}
@@ -84,6 +84,10 @@ class Inputs(Capture):
         self.overlap = overlap
         self._backend, self._varying = backend, varying
         self._spans: dict[int, Storage] = {}
+
+    def settle_context(self) -> None:
+        """Call once the arguments are read: if none was an array, the current context decides."""
+        self.trace.context = self.trace.context or choose_context([], self._backend)
 
     def number(self, number: Any, place: Place) -> Any:
         if not place.is_argument and place.label not in self._varying:

@@ -68,7 +68,9 @@ def _run(inputs: Inputs, function: Callable[..., Any], args: tuple[Any, ...], kw
 
     args = tuple([shadow(arg, f"args[{i}]", f"argument {i}") for i, arg in enumerate(args)])
     kwargs = {name: shadow(arg, f"kwargs[{name!r}]", f"argument {name}") for name, arg in kwargs.items()}
-    return inputs.root(function)(*args, **kwargs)
+    rebuilt = inputs.root(function)
+    inputs.settle_context()
+    return rebuilt(*args, **kwargs)
 
 
 def _check_effects(program: Program) -> None:

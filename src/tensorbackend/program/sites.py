@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import linecache
 import sys
+from functools import lru_cache
 from types import FrameType, TracebackType
 from typing import NamedTuple
-
-_LIBRARIES = frozenset({"tensorbackend", "numpy", "array_api_compat", "opt_einsum", "optree", "contextlib"})
 
 
 class Site(NamedTuple):
@@ -20,7 +19,7 @@ class Site(NamedTuple):
 
 
 def user_site() -> Site | None:
-    """The innermost line on the stack that is not ours or an array library's."""
+    """The innermost line on the stack that is not ours or a library's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not _is_users(frame):
         frame = frame.f_back
@@ -39,4 +38,13 @@ def site_of(error: BaseException) -> Site | None:
 
 
 def _is_users(frame: FrameType) -> bool:
-    return dict.get(frame.f_globals, "__name__", "").partition(".")[0] not in _LIBRARIES
+    # Globals that are no plain dict are those of a function that the tracer rebuilt, wherever it is installed.
+    scope = frame.f_globals
+    return type(scope) is not dict or not _is_library(scope.get("__name__") or "", frame.f_code.co_filename)
+
+
+@lru_cache(maxsize=4096)
+def _is_library(module: str, filename: str) -> bool:
+    package = module.partition(".")[0]
+    is_standard = package in sys.stdlib_module_names and filename.startswith((sys.base_prefix, "<frozen"))
+    return package == "tensorbackend" or is_standard or "site-packages" in filename or "dist-packages" in filename

@@ -1,0 +1,249 @@
+"""Arguments, sizes, decisions, errors and fallbacks."""
+
+import math
+import pickle
+import subprocess
+import sys
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+
+import tensorbackend as tb
+from agreement import assert_same, check, real
+
+ANY_SIZE = {
+    "stencil": lambda u: u[1:-1, 1:-1] + 0.1 * (u[2:, 1:-1] + u[:-2, 1:-1] - u[1:-1, 2:]),
+    "softmax": lambda x: np.exp(x - x.max(-1, keepdims=True)) / np.exp(x).sum(axis=0),
+    "reshape": lambda x: (x.T * 2).reshape(-1)[::3] + x.size,
+    "head and tail": lambda x: x[:5].sum() + x[-6:, ::-2].sum() / len(x),
+    "product": lambda x: np.tanh(x @ x.T),
+    "mask": lambda x: x[x > 0] ** 2,
+    "rank from data": lambda x: x[:, : np.sum(x[0] > 0) + 1] * 2,
+}
+
+
+@pytest.mark.parametrize("case", ANY_SIZE)
+def test_a_new_size_needs_no_trace_and_no_kernel(case):
+    compiled = check(ANY_SIZE[case], (real(4, 7),))
+    built = compiled.stats().compiles
+    for shape in [(9, 5), (33, 70), (300, 129)]:
+        assert_same(compiled(real(*shape)), ANY_SIZE[case](real(*shape)))
+    assert dict(compiled.stats()) == {"traces": 1, "compiles": built, "fallbacks": 0}
+
+
+@pytest.mark.parametrize("case", ["stencil", "reshape", "product", "mask"])
+def test_empty_and_unit_sizes_are_right_in_any_order(case):
+    check(ANY_SIZE[case], *[(real(n, m),) for n, m in [(1, 1), (4, 5), (0, 3), (1, 6), (2, 2), (3, 0), (5, 4)]])
+
+
+def unaligned():
+    return np.frombuffer(bytearray(97), np.float64, 12, 1).reshape(3, 4)
+
+
+LAYOUTS = {
+    "fortran": lambda: np.asfortranarray(real(3, 4)),
+    "strided": lambda: real(6, 9)[::2, 1::2],
+    "reversed": lambda: real(3, 4)[::-1, ::-1],
+    "broadcast": lambda: np.broadcast_to(real(4), (3, 4)),
+    "swapped": lambda: real(3, 4).astype(">f8"),
+    "unaligned": unaligned,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_gives_numpys_values_in_numpys_order(layout):
+    compiled = check(lambda x: x * 2 + 1, (real(3, 4),), lambda: (LAYOUTS[layout](),))
+    assert compiled(LAYOUTS[layout]()).strides == (LAYOUTS[layout]() * 2 + 1).strides
+
+
+@pytest.mark.parametrize("layout", sorted(LAYOUTS.keys() - {"broadcast"}))
+def test_a_write_reaches_an_argument_of_any_layout(layout):
+    def function(x):
+        x[1:, ::2] += 5
+
+    check(function, lambda: (LAYOUTS[layout](),))
+
+
+def test_keywords_and_nesting():
+    def function(tree, *, scale=2.0, mode="add", flag=None):
+        a, (b,) = tree["a"], tree["b"]
+        return {"out": [a + b if mode == "add" else a - b, (scale * a, flag)]}
+
+    compiled, tree = tb.jit(function, strict=True), {"a": real(3), "b": (real(3, seed=1),)}
+    for keywords in ({}, {"scale": 3.0}, {"scale": 4.0}, {"mode": "sub"}, {"flag": True}, {"flag": False}):
+        assert_same(compiled(tree, **keywords), function(tree, **keywords))
+    assert compiled.stats().traces == 5
+
+
+NUMBERS = {
+    "weak float": (lambda x, dt: (x * (dt / 4), dt * 2, -dt), [0.3, 0.5, -1.5], 1),
+    "weak int": (lambda x, k: (x * k + k // 2, k % 3, k / 2, k**2), [3, 5, -7], 1),
+    "weak complex": (lambda x, z: (x * z, z * z), [1j, 2 + 1j], 1),
+    "numpy scalar": (lambda x, s: (x * s, s + 1), [np.float64(2), np.float64(3)], 1),
+    "size": (lambda x, n: np.ones(n) * x[0] + x[:n].sum(), [2, 3, 9], 1),
+    "loop count": (lambda x, n: [x + i for i in range(n)], [2, 3, 2], 2),
+    "branch": (lambda x, dt: x * dt if dt > 0 else x, [0.3, 0.5, -1.0, 0.7, -2.0], 2),
+    "complex root": (lambda x, a: a**0.5, [4.0, 9.0, -4.0], 2),
+    "key": (lambda x, k: {1: x, 2: -x}[k], [1, 2, 1], 2),
+    "text": (lambda x, dt: f"{dt:.2f} {x.shape}", [0.5, 0.25, 0.5], 2),
+}
+
+
+@pytest.mark.parametrize("case", NUMBERS)
+def test_python_numbers_are_run_time_values_until_python_needs_them(case):
+    function, values, traces = NUMBERS[case]
+    check(function, *[(real(4).astype(np.float32), value) for value in values], traces=traces)
+
+
+ERRORS = {
+    "division": (lambda x, a: x * (1 / a), 2.0, 0.0, ZeroDivisionError),
+    "integer division": (lambda x, k: x * (1 // k), 2, 0, ZeroDivisionError),
+    "domain": (lambda x, a: x * math.sqrt(a), 2.0, -1.0, ValueError),
+    "overflow": (lambda x, k: x.astype(np.int8) + k, 5, 300, OverflowError),
+    "index": (lambda x, k: x[k], 1, 4, IndexError),
+    "index array": (lambda x, i: x[i], np.array([0, -4]), np.array([0, 4]), IndexError),
+    "shapes": (lambda x, y: x + y, real(4), real(3), ValueError),
+    "casting": (lambda x, y: x.__iadd__(y), real(4), real(4) * 1j, TypeError),
+    "empty maximum": (lambda x, y: y.max(), real(4), real(0), ValueError),
+    "read-only": (lambda x, y: y.fill(0), real(4), np.broadcast_to(real(4), 4), ValueError),
+    "the user's own": (lambda x, a: x if a > 0 else {}["key"], 1.0, -1.0, KeyError),
+}
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize("case", ERRORS)
+def test_what_the_function_raises_is_raised(case, strict):
+    function, good, bad, error = ERRORS[case]
+    compiled = tb.jit(function, strict=strict)
+    for _ in range(2):
+        with pytest.raises(error):
+            compiled(real(4), bad)
+        assert_same(compiled(real(4), good), function(real(4), good))
+
+
+def test_a_mismatch_names_the_op_the_operands_and_the_line():
+    def function(a, b):
+        return a * b
+
+    with pytest.raises(tb.ShapeError, match=r"(?s)multiply.*float64\[2, 3\].*float64\[4\].*return a \* b") as caught:
+        tb.jit(function)(real(2, 3), real(4))
+    assert caught.value.phase == "trace"
+
+
+def test_writes_before_an_error_stay_as_in_numpy():
+    def function(x, i):
+        x[0] = 7
+        return x[i]
+
+    compiled, x = tb.jit(function), np.zeros(3)
+    compiled(np.zeros(3), np.array([1]))
+    with pytest.raises(IndexError):
+        compiled(x, np.array([5]))
+    assert x[0] == 7
+
+
+def relax(u):
+    u += 1
+    while np.abs(u).max() > 1:
+        u *= 0.5
+    return u.sum()
+
+
+def test_a_decision_is_checked_on_each_call_and_leaves_no_write_behind():
+    check(relax, *[(np.full(n, start),) for n, start in [(3, 2.0), (4, 2.5), (3, 9.0), (5, 2.2), (3, 10.0)]], traces=2)
+
+
+def scalar_loop(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * i
+    return total
+
+
+def swallowed(x):
+    try:
+        return np.asarray(memoryview(np.asarray(x).tobytes())).sum()
+    except Exception:
+        return -1
+
+
+FALLBACKS = {
+    "foreign code": (lambda x: __import__("scipy.ndimage").ndimage.median_filter(x, 3), real(5)),
+    "masked array": (lambda x: x.sum(), np.ma.masked_less(real(5), 0)),
+    "long double": (lambda x: x * 2, real(5).astype(np.longdouble)),
+    "scalar loop": (scalar_loop, real(20_000)),
+    "swallowed refusal": (swallowed, real(5)),
+}
+
+
+@pytest.mark.parametrize("case", FALLBACKS)
+def test_what_cannot_compile_warns_once_and_runs_as_it_is(case):
+    function, x = FALLBACKS[case]
+    compiled = tb.jit(function)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            assert_same(compiled(x), function(x))
+    assert [(w.category, w.filename) for w in caught] == [(tb.FallbackWarning, __file__)]
+    assert (compiled.stats().traces, compiled.stats().fallbacks) == (1, 3)
+    assert __file__ in compiled.explain()
+    with pytest.raises(tb.UnsupportedError):
+        tb.jit(function, strict=True)(x)
+
+
+def test_decisions_that_never_settle_fall_back():
+    def function(x):
+        return x * math.gamma(x[0])
+
+    compiled = tb.jit(function)
+    with pytest.warns(tb.FallbackWarning, match="nearly every call"):
+        for start in range(1, 40):
+            assert_same(compiled(np.full(2, start / 8)), function(np.full(2, start / 8)))
+    assert compiled.stats().traces < 15
+
+
+def pair_energy(r):
+    d = r[:, None, :] - r[None, :, :]
+    return np.sum(1 / (np.sum(d * d, axis=-1) + 0.5) ** 3)
+
+
+def set_corner(x):
+    x[0, :2] = x[1, 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "results"),
+    [(lambda x: np.exp(x * 2) / (1 + x * x), (10**6,), 1), (pair_energy, (3000, 3), 0), (set_corner, (2000, 500), 0)],
+)
+def test_a_fused_program_allocates_only_its_results(function, shape, results):
+    with tb.Context():
+        compiled, x = tb.jit(function, strict=True), real(*shape)
+        compiled(real(*[3] * len(shape)))
+        tracemalloc.start()
+        compiled(x)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < results * x.nbytes * 1.3 + 10**6
+
+
+@tb.jit
+def decorated(x):
+    return x + 1
+
+
+def test_jitted_functions_pickle():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    assert pickle.loads(pickle.dumps(tb.jit(relax)))(np.ones(2)) == 2
+
+
+def test_jit_nests_and_takes_eager_arrays():
+    check(lambda x: decorated(x) * 2, (real(3),), (real(4),), traces=1)
+    result = decorated(tb.array_api.asarray([1.0]))
+    assert (result.__array_namespace__(), float(result[0])) == (tb.array_api, 2.0)
+
+
+def test_importing_loads_no_compiler_and_no_gpu_library():
+    script = "import sys, tensorbackend; print({'llvmlite', 'cupy', 'scipy', 'dask'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
