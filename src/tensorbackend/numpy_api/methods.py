@@ -1,0 +1,125 @@
+"""The methods and attributes of arrays that no function of the same name provides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tensorbackend.array_api.manipulation import flattened
+from tensorbackend.errors import ArgumentError
+from tensorbackend.numpy_api.arguments import deliver, is_fortran, kind_kept
+from tensorbackend.numpy_api.creation import count_to
+from tensorbackend.numpy_api.picking import put, write_flat
+from tensorbackend.tracing.array import Array, Kind, implements
+from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.layout import copy, is_contiguous
+from tensorbackend.tracing.numbers import as_number
+from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.ufuncs import ufunc
+
+
+@implements("ndarray.conj", "ndarray.conjugate")
+def conjugate(x: Array, out: Any = None, /) -> Any:
+    new = ufunc("conjugate", x) if x.dtype.kind == "c" else x
+    return as_number(new) if x._kind is Kind.NUMBER else deliver(new, out, "conjugate")
+
+
+@implements("ndarray.fill")
+def fill(x: Array, /, value: Any) -> None:
+    if as_array(value).ndim:
+        raise ArgumentError("an array can only be filled with a scalar")
+    x[...] = value
+
+
+@implements("ndarray.is_integer")
+def is_integer(x: Array) -> bool:
+    if x._kind is Kind.ARRAY or x.dtype.kind not in "iuf":
+        raise AttributeError(f"'{x.__class__.__name__}' object has no attribute 'is_integer'")
+    return x.dtype.kind != "f" or bool(ufunc("isfinite", x) & (ufunc("trunc", x) == x))
+
+
+@implements("ndarray.resize")
+def resize(x: Array, /, *args: Any, **options: Any) -> None:
+    raise refuse("an array cannot be resized in place while it is traced. Use np.resize")
+
+
+@implements("ndarray.strides")
+def strides(x: Array) -> tuple[int, ...]:
+    # Gaps are known only to be there, and NumPy puts any stride on an axis of length 1.
+    if (x._storage.packed is not None and not all(x._storage.packed)) or any(length <= 1 for length in x.shape):
+        raise refuse("the strides of this array cannot be traced")
+    return tuple([x._public(stride) * x.itemsize for stride in x._strides()])
+
+
+@implements("ndarray.flags")
+class Flags:
+    """What can be known of `ndarray.flags`. Nothing can be set."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Array) -> None:
+        object.__setattr__(self, "_array", array)
+
+    def __getattr__(self, name: str) -> bool:
+        if name in ("c_contiguous", "contiguous"):
+            return is_contiguous(self._array)
+        if name in ("f_contiguous", "fortran"):
+            return is_fortran(self._array)
+        if name in ("fnc", "forc"):
+            return not self.c_contiguous and self.f_contiguous if name == "fnc" else self.c_contiguous or self.fortran
+        if name == "writeable":
+            return self._array._writeable and self._array._kind is Kind.ARRAY
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise refuse(f"the flag {name} cannot be traced")
+
+    def __getitem__(self, key: str) -> bool:
+        return getattr(self, {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}.get(key, key.lower()))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise refuse("setting a flag cannot be traced")
+
+    __setitem__ = __setattr__
+
+
+@implements("ndarray.flat")
+class Flat:
+    """What `ndarray.flat` gives: the elements in C order, to read, to write and to iterate over."""
+
+    def __init__(self, array: Array) -> None:
+        self.base, self.index = array, 0
+
+    def __len__(self) -> int:
+        return int(self.base.size)
+
+    def __iter__(self) -> Iterator[Array]:
+        return self
+
+    def __next__(self) -> Array:
+        if self.index >= len(self):
+            raise StopIteration
+        self.index += 1
+        return flattened(self.base)[self.index - 1]
+
+    def __getitem__(self, key: Any) -> Array:
+        self.index = 0
+        chosen = flattened(self.base)[key]
+        return kind_kept(copy(chosen), chosen)
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        self.index = 0
+        if as_array(values).ndim:
+            put(self.base, count_to(self.base.size)[key], values)
+        else:
+            write_flat(self.base, key, values)
+
+    def copy(self) -> Array:
+        return self[:]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise refuse("ndarray.flat cannot be traced as an array. Use ravel()")
+
+    def _compare(self, other: Any) -> Any:
+        return self.__array__()
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare

@@ -1,0 +1,86 @@
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorbackend import array_api as xp
+from tensorbackend.array_api.manipulation import flattened
+from tensorbackend.errors import ArgumentError, ShapeError
+from tensorbackend.numpy_api.arguments import array_of, copy_in_order, deliver, unboxed
+from tensorbackend.numpy_api.conversion import with_rank
+from tensorbackend.numpy_api.shapes import moveaxis, reshape
+from tensorbackend.numpy_api.ufunc_methods import call
+from tensorbackend.tracing.array import Array, implements
+from tensorbackend.tracing.layout import arranged, failure, is_contiguous
+from tensorbackend.tracing.ufuncs import common_dtype, ufunc
+
+
+@implements("tensordot")
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    return xp.tensordot(a, b, axes=axes)
+
+
+@implements("dot")
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = array_of(a), array_of(b)
+    if not a.ndim or not b.ndim:
+        new = a * b
+    elif a.ndim <= 2 and b.ndim <= 2:
+        new = ufunc("matmul", a, b)
+    else:
+        new = tensordot(a, b, (-1, max(b.ndim - 2, 0)))
+    if out is not None and (out.dtype != new.dtype or not is_contiguous(array_of(out))):
+        raise ArgumentError("the output array must have the right dtype, and be C-contiguous")
+    return deliver(new, out, "dot")
+
+
+@implements("inner")
+def inner(a: Any, b: Any, /) -> Array:
+    a, b = array_of(a), array_of(b)
+    return dot(a, b.mT if a.ndim and b.ndim >= 2 else b)
+
+
+@implements("vdot")
+def vdot(a: Any, b: Any, /) -> Array:
+    a = flattened(array_of(a))
+    return dot(ufunc("conjugate", a) if a.dtype.kind == "c" else a, flattened(array_of(b)))
+
+
+@implements("outer")
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    return call(np.multiply, flattened(array_of(a))[:, None], flattened(array_of(b)), out=out)
+
+
+@implements("kron")
+def kron(a: Any, b: Any) -> Array:
+    a, b = array_of(a), array_of(b)
+    if not b.ndim:
+        return unboxed(a * b)
+    a, b = with_rank(a, b.ndim), with_rank(b, a.ndim)
+    slow = arranged(a, [part for axis in range(a.ndim) for part in (axis, None)])
+    fast = arranged(b, [part for axis in range(a.ndim) for part in (None, axis)])
+    return reshape(slow * fast, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+@implements("cross")
+def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    dtype = common_dtype(array_of(a), array_of(b))
+    a, b = moveaxis(array_of(a, dtype), axisa, -1), moveaxis(array_of(b, dtype), axisb, -1)
+    if a.shape[-1] not in (3, 2) or b.shape[-1] not in (3, 2):
+        raise failure(ShapeError("incompatible dimensions for cross product: they must be 2 or 3"), "cross", a, b)
+    u, v = ([x[..., i] for i in range(x.shape[-1])] for x in (a, b))
+
+    def component(i: int, j: int) -> Array:
+        # A vector of two has no third element, which is not the same as 0 times an infinity.
+        if i >= len(u) or j >= len(v):
+            return -(u[j] * v[i])
+        return u[i] * v[j] - u[j] * v[i] if j < len(u) and i < len(v) else u[i] * v[j]
+
+    if len(u) == len(v) == 2:
+        return copy_in_order(component(0, 1))
+    return moveaxis(copy_in_order(xp.stack([component(1, 2), component(2, 0), component(0, 1)], axis=-1)), -1, axisc)

@@ -1,0 +1,160 @@
+"""Functions of each element that are not ufuncs, and comparisons of whole arrays."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensorbackend import array_api as xp
+from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.numpy_api.arguments import MISSING, array_of, copy_in_order, deliver, unboxed
+from tensorbackend.numpy_api.creation import zeros
+from tensorbackend.numpy_api.ufunc_methods import call
+from tensorbackend.ops.elementwise import MakeComplex
+from tensorbackend.program.dtypes import BOOL
+from tensorbackend.tracing.array import Array, implements
+from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.layout import failure, join_shapes, trace_for
+from tensorbackend.tracing.ufuncs import common_dtype, elementwise, select, ufunc, weak_type
+
+
+@implements("clip")
+def clip(
+    a: Any,
+    a_min: Any = MISSING,
+    a_max: Any = MISSING,
+    out: Any = None,
+    *,
+    min: Any = MISSING,
+    max: Any = MISSING,
+    **kwargs: Any,
+) -> Any:
+    if (a_min is MISSING) != (a_max is MISSING):
+        raise DTypeError("clip() needs both a_min and a_max, or neither")
+    if a_min is MISSING:
+        a_min, a_max = (None if bound is MISSING else bound for bound in (min, max))
+    elif min is not MISSING or max is not MISSING:
+        raise ArgumentError("passing `min` or `max` when `a_min` and `a_max` are provided is forbidden")
+    return _clip_method(as_array(a), a_min, a_max, out, **kwargs)
+
+
+@implements("ndarray.clip")
+def _clip_method(x: Array, /, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+    if x.dtype.kind in "iu":
+        # A Python int beyond the dtype's range is no bound at all.
+        min = None if weak_type(min) is int and min <= np.iinfo(x.dtype).min else min
+        max = None if weak_type(max) is int and max >= np.iinfo(x.dtype).max else max
+    bounds = [bound for bound in (min, max) if bound is not None]
+    both = np._core.umath.clip  # type: ignore[attr-defined]
+    function = [np.positive, np.minimum if min is None else np.maximum, both][len(bounds)]
+    return call(function, x, *bounds, out=out, **kwargs)
+
+
+@implements("round", "around")
+def round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    x, places = as_array(a), operator.index(decimals)
+    if x.dtype.kind == "c":
+        rounded = elementwise(MakeComplex(), round(x.real, places), round(x.imag, places))
+    elif x.dtype.kind in "iu" and places >= 0:
+        rounded = +x
+    elif places == 0:
+        rounded = ufunc("rint", x)
+    elif x.dtype == BOOL:
+        raise failure(DTypeError("bools cannot be rounded to decimals"), "round", x)
+    else:
+        scale = 10.0 ** abs(places) if abs(places) <= 308 else np.inf
+        rounded = ufunc("rint", x * scale) / scale if places > 0 else ufunc("rint", x / scale) * scale
+        rounded = cast(rounded, x.dtype)
+        rounded = unboxed(copy_in_order(rounded, "F" if x.ndim > 1 and x.flags.fnc else "C"))
+    return deliver(rounded, out, "round", "same_kind")
+
+
+@implements("fix")
+def fix(x: Any, out: Any = None) -> Any:
+    return call(np.trunc, x, out=out)
+
+
+@implements("angle")
+def angle(z: Any, deg: bool = False) -> Array:
+    z = as_array(z)
+    radians = ufunc("arctan2", z.imag if z.dtype.kind == "c" else 0, z.real)
+    return radians * (180 / np.pi) if deg else radians
+
+
+@implements("sinc")
+def sinc(x: Any) -> Array:
+    turned = np.pi * as_array(x)
+    tiny = float(np.finfo(turned.dtype).eps) if turned.dtype.kind == "f" else 1e-20
+    safe = select(turned, turned, tiny)
+    return ufunc("sin", safe) / safe
+
+
+@implements("nan_to_num")
+def nan_to_num(x: Any, copy: bool | None = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    new = copy_in_order(as_array(x), "K") if copy else array_of(x)
+    for part in {"f": [new], "c": [new.real, new.imag]}.get(new.dtype.kind, []):
+        largest = np.finfo(part.dtype).max
+        cleaned = select(ufunc("isnan", part), as_array(nan, part.dtype), part)
+        cleaned = select(part == np.inf, as_array(largest if posinf is None else posinf, part.dtype), cleaned)
+        part[...] = select(part == -np.inf, as_array(-largest if neginf is None else neginf, part.dtype), cleaned)
+    return unboxed(new)
+
+
+@implements("isposinf")
+def isposinf(x: Any, out: Any = None) -> Any:
+    return call(np.logical_and, ufunc("isinf", x), ~ufunc("signbit", x), out=out)
+
+
+@implements("isneginf")
+def isneginf(x: Any, out: Any = None) -> Any:
+    return call(np.logical_and, ufunc("isinf", x), ufunc("signbit", x), out=out)
+
+
+@implements("isreal")
+def isreal(x: Any) -> Any:
+    return xp.imag(x) == 0
+
+
+@implements("iscomplex")
+def iscomplex(x: Any) -> Array:
+    x = as_array(x)
+    return x.imag != 0 if x.dtype.kind == "c" else unboxed(zeros(x.shape, BOOL))
+
+
+@implements("real_if_close")
+def real_if_close(a: Any, tol: Any = 100) -> Array:
+    x = array_of(a)
+    if x.dtype.kind != "c":
+        return x
+    return x.real if (abs(x.imag) < (np.finfo(x.dtype).eps * tol if tol > 1 else tol)).all() else x
+
+
+@implements("isclose")
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Array:
+    a, rtol, atol = (x if weak_type(x) else as_array(x) for x in (a, rtol, atol))
+    b = b * 1.0 if weak_type(b) else as_array(b, common_dtype(b, 1.0))
+    near = ufunc("less_equal", abs(a - b), atol + rtol * abs(b))
+    close = (near & ufunc("isfinite", b)) | ufunc("equal", a, b)
+    return close | (ufunc("isnan", a) & ufunc("isnan", b)) if equal_nan else close
+
+
+@implements("allclose")
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> bool:
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+@implements("array_equal")
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    if a1 is None or a2 is None:
+        return a1 is a2
+    a, b = as_array(a1), as_array(a2)
+    return a.shape == b.shape and bool((((a != a) & (b != b)) | (a == b) if equal_nan else a == b).all())
+
+
+@implements("array_equiv")
+def array_equiv(a1: Any, a2: Any) -> bool:
+    a, b = as_array(a1), as_array(a2)
+    fits = join_shapes([a._spec.shape, b._spec.shape], trace_for(a, b), "array_equiv") is not None
+    return fits and bool((a == b).all())
