@@ -26,7 +26,7 @@ from tensorbackend_numpy.tiling import Tiler
 # The sizes of a launch with fewer instructions than this say little about those to come.
 _SMALL_WORK = 200_000
 _TYPICAL_EXTENT = 256
-_TINY_EXTENT = 8
+_TINY_EXTENT = 16
 _MOST_UNROLLED_STATEMENTS = 500
 # Another variant is built only if it needs at most this share of the instructions.
 _WORTHWHILE = 0.7
@@ -38,7 +38,7 @@ class Nested:
     def __init__(
         self, kernel: Kernel, extents: Sequence[int], processor: Processor, unrolled: Unrolled | None = None
     ) -> None:
-        kernel = kernel if unrolled is None else unrolled.kernel
+        kernel = stash(kernel if unrolled is None else unrolled.kernel)
         self.schedule = Schedule(kernel, best_walks(kernel, extents, processor))
         self._rows, self._processor, self._unrolled = rows_of(kernel), processor, unrolled
         # Without tiles, a transpose misses the cache at every element.
@@ -68,7 +68,7 @@ def general_variant(kernel: Kernel, processor: Processor) -> Variant:
 
 def general_source(kernel: Kernel) -> str:
     """LLVM IR for the host."""
-    return str(kernel_module(general_variant(stash(kernel), host()).schedule, host()))
+    return str(kernel_module(general_variant(kernel, host()).schedule, host()))
 
 
 def _variants_for(kernel: Kernel, launch: Launch, processor: Processor) -> list[Variant]:
@@ -97,7 +97,7 @@ def _tiny_extents(kernel: Kernel, extents: Sequence[int]) -> dict[int, int]:
         statements = sum(prod(trial.get(each, 1) for each in axes) for axes in kernel.varies.values())
         stores = prod(trial.get(each, 1) for each in kernel.rows)
         longest_sum = max((prod(trial.get(each, 1) for each in axes) for axes in loops), default=1)
-        if statements <= _MOST_UNROLLED_STATEMENTS and max(stores, longest_sum) <= 2 * _TINY_EXTENT:
+        if statements <= _MOST_UNROLLED_STATEMENTS and max(stores, longest_sum) <= _TINY_EXTENT:
             chosen = trial
     return chosen
 
@@ -168,7 +168,7 @@ class KernelCache:
             compiled = self._by_content.get(kernel)
             if compiled is None:
                 copy = dataclasses.replace(kernel)  # The original must be free to die.
-                compiled = self._by_content[copy] = CompiledKernel(stash(copy), self._processor, self._loader)
+                compiled = self._by_content[copy] = CompiledKernel(copy, self._processor, self._loader)
                 weakref.finalize(compiled, self._on_drop).atexit = False
             cache, key = weakref.ref(self), id(kernel)
 

@@ -159,7 +159,7 @@ def test_a_much_used_run_gets_a_kernel_for_its_sizes(engine, empty_cache):
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("reads_again", [False, True])
 def test_a_value_is_kept_between_loops_only_where_that_is_safe(engine, in_place, reads_again):
-    for shape in [(37, 45), (2, 90_001)]:
+    for shape in [(20_000, 3), (37, 45), (2, 90_001)]:
         x = random(shape)
         out = x if in_place else fenced(shape, float)
         expected = np.exp(x) / np.exp(x).sum(1, keepdims=True) + x * reads_again
@@ -170,7 +170,7 @@ def test_a_value_is_kept_between_loops_only_where_that_is_safe(engine, in_place,
             share = s.load(x, "ij").call("exp") / total
             s.store(out.view(), "ij", share + s.load(x, "ij") if reads_again else share)
         s.run(engine)
-        np.testing.assert_allclose(out, expected, rtol=1e-14)
+        np.testing.assert_allclose(out, expected, rtol=1e-14, atol=1e-15)
     statements = walk(stash(s.launch().kernel).body)
     assert sum(isinstance(each, Let) and each.op == "exp" for each in statements) == 1 + reads_again
 

@@ -14,7 +14,7 @@ MOST_ROWS = 4
 """Rows that a kernel loops over. The driver walks the others."""
 
 # In instructions: moving one lane by itself, entering a loop, combining the lanes of a reduction, and starting a tile.
-_LANE, _ENTRY, _ACROSS, _TILE = 2.0, 8.0, 20.0, 200.0
+_LANE, _ENTRY, _ACROSS, _TILE = 2.0, 12.0, 30.0, 200.0
 
 
 def scatter_of(kernel: Kernel) -> Store | None:
@@ -59,7 +59,7 @@ def _cost(nest: Nest, walks: Iterator[Walk], extents: Sequence[int], processor: 
     # A part of a vector costs as much as a whole one, and a little more for its mask.
     trips = {axis: float(extents[axis]) for axis in walk.order}
     if walk.vector is not None:
-        trips[walk.vector] = extents[walk.vector] // lanes + 1.25 * bool(extents[walk.vector] % lanes)
+        trips[walk.vector] = extents[walk.vector] // lanes + 1.5 * bool(extents[walk.vector] % lanes)
     points = prod(trips.values())
     cost = points * (
         nest.instructions + sum(_cost(child, walks, extents, processor, vector) for child in nest.children)

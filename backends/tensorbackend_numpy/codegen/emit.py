@@ -172,7 +172,8 @@ class _Writer:
         if span.is_masked:
             left = (span.stop - position).at_most(span.step)
             lanes = [(left - 1).at_most(lane) for lane in lanes]
-            self.lanes = Lanes(axis, span.width, self.code.iota(span.width, "i32") < left.convert("trunc", "i32"))
+            live = self.code.iota(span.width, "i32") < left.convert("trunc", "i32")
+            self.lanes = Lanes(axis, span.width, live, left.eq(span.width))
         elif span.width:
             self.lanes = Lanes(axis, span.width)
         self.places = [self._moved(index, axis, position, lanes) for index in range(len(self.places))]

@@ -17,7 +17,8 @@ class Lanes(NamedTuple):
     axis: int
     width: int
     live: Value | None = None
-    """In the last vector along the axis, which lanes are points."""
+    """In the last vectors along the axis, which lanes are points."""
+    all_live: Value | None = None
 
 
 class Place(NamedTuple):
@@ -74,7 +75,14 @@ def _store(
         if access.parts == 2:
             order = [lane + part * lanes.width for lane in range(lanes.width) for part in range(2)]
             whole = whole.shuffle(order, parts[1].spread(lanes.width))
+        done = place.base.code.name()
+        if mask is None and lanes.all_live is not None:
+            # On some processors a masked store costs as much as ten plain ones.
+            with place.base.code.when(lanes.all_live):
+                place.base.store(whole)
+                place.base.code.jump(done)
         _store_adjacent(place.base, whole, _element_mask(access, lanes, mask), streams)
+        place.base.code.place(done)
         return
     if lanes is None or _is_uniform(place, mask):
         addresses = [place.base]

@@ -13,7 +13,7 @@ from tensorbackend_numpy.codegen.nests import inputs_of, results_of
 
 
 def stash(kernel: Kernel) -> Kernel:
-    """An equivalent kernel for the same launches."""
+    """An equivalent kernel for the same launches. It reads what it has stored, so its loops must stay loops."""
     places = [index for index, statement in enumerate(kernel.body) if isinstance(statement, Loop)]
     if len(places) < 2:
         return kernel

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tensorbackend.loops.form import FLOATS, Access, Kernel, Let, Load, Loop, Reduction, Statement, Store
 from tensorbackend.loops.launch import Launch, Window
+from tensorbackend_numpy.codegen.nests import results_of
 
 _Point = dict[int, int]
 """A position along some of the unrolled axes."""
@@ -52,6 +53,7 @@ class _Rewriter:
         self.sources: list[tuple[int, _Point]] = []
         self._numbers = itertools.count()
         self._copies: dict[tuple[int, ...], int] = {}
+        self._in_scope: dict[Let | Load, tuple[int, ...]] = {}
 
     def kept(self, axes: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(axis for axis in axes if axis not in self.extents)
@@ -71,43 +73,53 @@ class _Rewriter:
     def _use(self, value: int, point: _Point) -> int:
         return self._copies[self._key(value, point)]
 
-    def _placed(self, transfer: Load | Store, point: _Point) -> tuple[int, int | None, int | None]:
-        """A new access for `transfer` at `point`, with its offset and its mask."""
-        access = self.kernel.accesses[transfer.access]
-        contiguous = None if access.contiguous in self.extents else access.contiguous
-        self.accesses.append(access._replace(axes=self.kept(access.axes), contiguous=contiguous))
-        self.sources.append((transfer.access, point))
-        offset, mask = (
-            None if value is None else self._use(value, point) for value in (transfer.offset, transfer.mask)
-        )
-        return len(self.accesses) - 1, offset, mask
+    def _access(self, index: int, point: _Point) -> int:
+        """The number of the access that is the original's `index` at `point`."""
+        access = self.kernel.accesses[index]
+        source = index, {axis: point[axis] for axis in access.axes if axis in self.extents}
+        if source not in self.sources:
+            contiguous = None if access.contiguous in self.extents else access.contiguous
+            self.accesses.append(access._replace(axes=self.kept(access.axes), contiguous=contiguous))
+            self.sources.append(source)
+        return self.sources.index(source)
 
     def body(self, statements: tuple[Statement, ...], enclosing: frozenset[int]) -> tuple[Statement, ...]:
         copies: list[Statement] = []
         for statement in statements:
             if isinstance(statement, Loop):
                 copies += self._loop(statement, enclosing)
-            elif isinstance(statement, Let):
-                copies += (self._let(statement, point) for point in self._points(self.kernel.varies[statement.result]))
-            elif isinstance(statement, Load):
-                for point in self._points(self.kernel.varies[statement.results[0]]):
-                    placed = self._placed(statement, point)
-                    copies.append(Load(tuple(self._define(value, point) for value in statement.results), *placed))
-            else:
+            elif isinstance(statement, Store):
                 for point in self._points(enclosing):
-                    access, offset, mask = self._placed(statement, point)
-                    copies.append(Store(access, tuple(self._use(x, point) for x in statement.values), offset, mask))
+                    values = tuple(self._use(value, point) for value in statement.values)
+                    mask = None if statement.mask is None else self._use(statement.mask, point)
+                    copies.append(Store(self._access(statement.access, point), values, mask=mask))
+            else:
+                for point in self._points(self.kernel.varies[results_of(statement)[0]]):
+                    copies += self._copy(statement, point)
         return tuple(copies)
 
-    def _let(self, let: Let, point: _Point) -> Let:
-        if let.op == "index" and let.literal in point:
-            return Let(self._define(let.result, point), let.dtype, "const", (), point[let.literal])
-        operands = tuple(self._use(operand, point) for operand in let.operands)
-        return let._replace(result=self._define(let.result, point), operands=operands)
+    def _copy(self, statement: Let | Load, point: _Point) -> list[Statement]:
+        """Nothing if the value is there already, as happens when sibling loops are written out."""
+        pattern: Let | Load
+        if isinstance(statement, Load):
+            offset, mask = (None if x is None else self._use(x, point) for x in (statement.offset, statement.mask))
+            pattern = Load((), self._access(statement.access, point), offset, mask)
+        elif statement.op == "index" and statement.literal in point:
+            pattern = Let(0, statement.dtype, "const", (), point[statement.literal])
+        else:
+            pattern = statement._replace(result=0, operands=tuple(self._use(x, point) for x in statement.operands))
+        is_new = pattern not in self._in_scope
+        numbers = self._in_scope.setdefault(pattern, tuple(next(self._numbers) for _ in results_of(statement)))
+        self._copies.update(zip((self._key(value, point) for value in results_of(statement)), numbers, strict=True))
+        if not is_new:
+            return []
+        return [pattern._replace(results=numbers) if isinstance(pattern, Load) else pattern._replace(result=numbers[0])]
 
     def _loop(self, loop: Loop, enclosing: frozenset[int]) -> list[Statement]:
+        remaining, outside = self.kept(loop.axes), dict(self._in_scope)
         body = list(self.body(loop.body, enclosing.union(loop.axes)))
-        remaining = self.kept(loop.axes)
+        if remaining:
+            self._in_scope = outside
         reductions = []
         products = [s for s in loop.body if isinstance(s, Let) and s.op == "mul"]
         for reduction in loop.reductions:
