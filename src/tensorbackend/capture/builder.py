@@ -70,7 +70,7 @@ def trace(f: Callable[..., Any], *specs_or_arrays: Any) -> Program:
     Python floats and ints are inputs too. Arrays that `f` reaches by itself become bindings, as they are now.
     A program is pure: `f` may write to its arguments, but only what it returns is kept.
     """
-    leaves, nesting = optree.tree_flatten(specs_or_arrays)  # type: ignore[arg-type]
+    leaves, nesting = optree.tree_flatten(specs_or_arrays)
     specs = [leaf for leaf in leaves if type(leaf) is Spec]
     tracing = Trace(None if specs else choose_context(leaves))
     tracing.names.update(symbol.name for spec in specs for symbol in symbols_of(spec.shape))

@@ -41,7 +41,8 @@ def _callees(code: CodeType) -> frozenset[int]:
 @lru_cache(maxsize=1024)
 def only_appended_to(code: CodeType) -> frozenset[str]:
     """The globals and closure variables that `code` uses as `name.append(...)` and in no other way."""
-    appended, used = set(), set()
+    appended: set[str] = set()
+    used: set[str] = set()
     for part in _with_nested(code):
         instructions = [
             instruction for instruction in dis.get_instructions(part) if instruction.opname != "EXTENDED_ARG"

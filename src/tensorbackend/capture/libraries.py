@@ -102,7 +102,7 @@ def _choose(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
         return _math(obj, _MATH_UFUNCS[rest], package == "cmath") if rest in _MATH_UFUNCS else None
     if package == "array_api_compat":
         library, _, function = rest.partition(".")
-        found = reduce(lambda module, part: getattr(module, part, None), function.split("."), array_api)
+        found = _member(array_api, function)
         is_function = library in ("numpy", "cupy") and callable(found) and not isinstance(obj, type)
         return found if is_function else _choose(capture, obj, rest) if library in ("numpy", "cupy") else None
     if name.startswith("cupyx.scipy.special."):
@@ -118,7 +118,7 @@ def _array_function(capture: Capture, obj: Any, package: str, name: str) -> Call
         return lambda *arrays: capture.module(sys.modules[(capture.trace.array_type or np.ndarray).__module__])
     if name in ("errstate", "seterr"):
         return lambda **modes: _quietly(obj, modes)
-    twin = reduce(lambda module, part: getattr(module, part, None), name.split("."), np)
+    twin = _member(np, name)
     if isinstance(twin, np.ufunc):
         return lambda *args, **kwargs: _ufunc(twin, args, kwargs)
     if isinstance(obj, type):
@@ -130,6 +130,12 @@ def _array_function(capture: Capture, obj: Any, package: str, name: str) -> Call
     if not hasattr(obj, "__name__"):
         return None
     return lambda *args, **kwargs: leave_to(twin if callable(twin) else obj, f"{package}.{name}", args, kwargs)
+
+
+def _member(module: Any, dotted: str) -> Any:
+    for part in dotted.split("."):
+        module = getattr(module, part, None)
+    return module
 
 
 def _quietly(function: Callable[..., Any], modes: dict[str, str]) -> Any:

@@ -197,11 +197,8 @@ class Capture:
 
     def changes(self) -> list[Assignment]:
         """Every assignment that the traced code made to something from outside it."""
-        found = [
-            change
-            for holder in (*self._scopes.values(), *self.cells.values(), *self._objects)
-            for change in holder.changes()
-        ]
+        holders: list[Globals | Cell | Attributes] = [*self._scopes.values(), *self.cells.values(), *self._objects]
+        found = [change for holder in holders for change in holder.changes()]
         for origin, before in self._containers:
             assert origin.place is not None
             if id(origin.real) in self._logs:

@@ -78,8 +78,8 @@ class Watch:
 
     def same_contents(self, array: Any) -> None:
         """For an array whose data went into the program as they were. It is compared on each call while it lives."""
-        while type(getattr(array, "base", None)) is type(array):
-            array = array.base
+        while type(base := getattr(array, "base", None)) is type(array):
+            array = base
         known = self._contents.get(id(array))
         if known is None or known.array() is not array:
             self._contents[id(array)] = _Contents(array)

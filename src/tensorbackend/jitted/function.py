@@ -94,7 +94,7 @@ class Jitted:
 
     def _search(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: Call, miss: Miss) -> Any:
         """Try the other versions, and then trace a new one."""
-        if any(map(_is_traced, optree.tree_leaves([args, kwargs]))):  # type: ignore[arg-type]
+        if any(map(_is_traced, optree.tree_leaves([args, kwargs]))):
             return self._function(*args, **kwargs)  # The values of a `ProgramBuilder`.
         seen = [tried]
         while True:

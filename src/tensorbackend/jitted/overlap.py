@@ -46,7 +46,7 @@ def shares_memory(written: Any, other: Any) -> bool:
     if not np.may_share_memory(written, other):
         return False
     try:
-        return not isinstance(written, np.ndarray) or np.shares_memory(written, other, max_work=10_000)
+        return not isinstance(written, np.ndarray) or np.shares_memory(written, other, max_work=10_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

@@ -147,7 +147,7 @@ def _parts(obj: Any) -> list[Any] | None:
 
 
 def _state(obj: Any) -> dict[str, Any]:
-    state = object.__getstate__(obj)
+    state: Any = object.__getstate__(obj)
     return {
         name: value for part in (state if isinstance(state, tuple) else [state]) for name, value in (part or {}).items()
     }

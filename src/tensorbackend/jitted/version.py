@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.capture.shadows import Origin
 from tensorbackend.capture.watch import Miss, Watch
 from tensorbackend.errors import GuardError, UnsupportedError
 from tensorbackend.jitted.inputs import Inputs, Leaf
@@ -66,7 +67,7 @@ class Version:
         """The function that serves calls. It holds this version, and nothing of the trace."""
         watch, names = inputs.watch, {"runs": self._runs, "prepare": self._prepare, "array": np.array}
         body = self._overlap_checks(inputs)
-        mutable = [origin.place.name for origin in inputs.origins.values() if _is_mutable(origin)]
+        mutable = [origin.place.name for origin in inputs.origins.values() if origin.place and _is_mutable(origin)]
         if results.changed and len(mutable) > 1:
             distinct = f"len({{{', '.join(f'id({name})' for name in mutable)}}}) == {len(set(mutable))}"
             body.append(f"if not {distinct}: return {watch.constant(_ALIASED)}")
@@ -181,8 +182,8 @@ def _is_permuted(leaf: Leaf) -> bool:
     return leaf.layout is not None and leaf.layout.order != tuple(range(leaf.ndim))
 
 
-def _is_mutable(origin: Any) -> bool:
-    return origin.place is not None and not callable(origin.real) and not hasattr(origin.shadow, "_storage")
+def _is_mutable(origin: Origin) -> bool:
+    return not callable(origin.real) and not hasattr(origin.shadow, "_storage")
 
 
 def _on_host(x: Any) -> bool:

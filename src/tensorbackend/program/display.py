@@ -20,6 +20,7 @@ def as_html(program: Program) -> str:
         return ", ".join(str(program._specs[number]) for number in numbers)
 
     # Each row is a box of the graph too: what it is called, what it reads, what it gives, and its payload.
+    rows: list[tuple[str, tuple[int, ...], tuple[int, ...], str]]
     rows = [("input", (), (value,), "") for value in program._inputs]
     rows += [("constant", (), (value,), "") for value in program._constants]
     rows += [(name_of(n.op), n.operands, n.results, ", ".join(describe_payload(n.op))) for n in program.nodes]

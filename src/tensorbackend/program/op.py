@@ -40,6 +40,9 @@ class Op:
     _gives_size: ClassVar[bool] = False
     """The op's result is one integer, which the program then uses as a size."""
 
+    _field_names: ClassVar[tuple[str, ...]]
+    """Filled in for each class on its first use."""
+
     _apply: ClassVar[Callable[..., Any]]
     """Set by the tracer, which this layer cannot import."""
 

@@ -7,7 +7,6 @@ import enum
 import hashlib
 import struct
 from collections.abc import Callable, Hashable, Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,15 @@ from tensorbackend.program.sizes import Size, Symbol, evaluate
 from tensorbackend.program.spec import Spec
 
 
-@cache
 def field_names(kind: type[Op]) -> tuple[str, ...]:
-    if not dataclasses.is_dataclass(kind) or not kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+    names = kind.__dict__.get("_field_names")
+    if names is None:
+        names = kind._field_names = _checked_field_names(kind)
+    return names
+
+
+def _checked_field_names(kind: type[Op]) -> tuple[str, ...]:
+    if not dataclasses.is_dataclass(kind) or not kind.__dataclass_params__.frozen:
         raise DTypeError(f"{kind.__name__} must be a frozen dataclass: decorate it with @dataclass(frozen=True)")
     if not hasattr(kind, "family"):
         raise DTypeError(f"{kind.__name__} needs a family: a versioned name such as 'mylab.blur.v1'")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +33,7 @@ class Recorder:
         self.optional: set[int] = set()
         """Positions of nodes that stay only if their results are used, though they check or have effects."""
         self._fresh_name = fresh_name
-        self._seen: dict[Hashable, tuple[int, bool]] = {}
+        self._seen: dict[object, tuple[int, bool]] = {}
 
     def value(self, spec: Spec) -> int:
         self.specs.append(spec)

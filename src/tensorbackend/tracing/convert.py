@@ -84,7 +84,7 @@ def constant(array: np.ndarray) -> Value:
     """A value for a host array that nobody else holds."""
     array = array.astype(as_dtype(array.dtype), copy=False)
     if array.ndim == 0:
-        return apply(Constant(array[()]))
+        return apply(Constant(array.flat[0]))
     if (trace := CURRENT.get()) is not None:
         return trace.constant(array)
     context = current_context()

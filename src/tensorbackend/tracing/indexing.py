@@ -113,7 +113,7 @@ def _items(x: Array, key: Any) -> list[Any]:
             )
             if index is None or index.dtype.kind not in "iub":
                 problem = "only integers, slices, ellipsis, None and integer or boolean arrays are valid indices"
-                raise failure(IndexingError(problem), "indexing", x, *[index] * (index is not None))
+                raise failure(IndexingError(problem), "indexing", x, *([] if index is None else [index]))
             items.append(index)
     return items
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 import optree
@@ -38,11 +38,14 @@ class SingleUseTrace(Trace):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._sources: WeakValueDictionary[int, _Source] = WeakValueDictionary()
+        self._users: WeakSet[Value] = WeakSet()
+        """The living values that the user's code made, as opposed to a derivative's rules."""
 
     def given(self, data: Any) -> Value:
         """A value for one of the context's arrays that will not change."""
         spec = Spec(self.context._xp.dtype_of(data), data.shape)
-        return Value(spec, self, self.recorder.value(spec), False, data)
+        self._users.add(value := Value(spec, self, self.recorder.value(spec), False, data))
+        return value
 
     def constant(self, array: np.ndarray) -> Value:
         return self.capture(array)
@@ -57,6 +60,15 @@ class SingleUseTrace(Trace):
         self._run([value.source for value in values if value.source is not None])
         return [self._known(value) for value in values]
 
+    def release_survivors(self) -> None:
+        """Turn the values that Python has kept, in a log for instance, into eager ones, which outlive the trace."""
+        survivors = list(self._users)
+        for value, data in zip(survivors, self.compute(survivors), strict=True):
+            if value.source is not None:
+                with self.context._backend.on_device(self.context._device):
+                    data = copy_of(self.context._xp, data)
+            value.trace, value.source, value.data, value.context = None, None, data, self.context
+
     def _results(self, position: int, operands: Sequence[Value], *, is_new: bool) -> list[Value]:
         results = super()._results(position, operands, is_new=is_new)
         if self.recorder.nodes[position].binds:
@@ -65,6 +77,8 @@ class SingleUseTrace(Trace):
         varies = any(value.varies for value in operands)
         for value in results:
             value.varies = varies and value.spec.dtype.kind in "fc"
+        if not self.spare:
+            self._users.update(results)
         return results
 
     def _source(self, position: int, operands: Sequence[Value]) -> _Source:
@@ -103,28 +117,30 @@ def _current(trace: Trace) -> Iterator[None]:
 
 def _call_once(function: Callable[..., Any], args: tuple[Any, ...], context: Context | None) -> Any:
     arrays = [leaf for leaf in optree.tree_leaves(list(args)) if _is_array(leaf)]
-    ours = [x for x in arrays if type(x) is Array]
-    natives = [x._concrete() if type(x) is Array else x for x in arrays]
-    trace = SingleUseTrace(context or (ours[0]._value.context if ours else None) or choose_context(natives))
+    ours = [x._value.context for x in arrays if type(x) is Array]
+    trace = SingleUseTrace(context or (ours[0] if ours else None) or choose_context(arrays))
     trace.array_type = None if ours else type(trace.context.asarray(np.empty(0)))
-    made: dict[int, Array] = {}
-
-    def stand_in(leaf: Any) -> Any:
-        if _is_array(leaf) and id(leaf) not in made:
-            made[id(leaf)] = _argument(trace, leaf)
-        return made.get(id(leaf), leaf)
-
     with trace.active():
-        given = StandIns(args, stand_in)
-        outputs = function(trace, *given.tree)
-        if trace.refusal is not None:
-            raise trace.refusal
-        written = {id(x): (x, new) for x, new in given.pairs if new._storage.written}.values()
-        wanted = outputs, [new for _, new in written], given.changes()
-        outputs, contents, changes = _computed(trace, wanted, as_ours=bool(ours))
-    for (target, _), content in zip(written, contents, strict=True):
-        _require_apart(target, arrays)
-        target[...] = content
+        outputs = _run_on_stand_ins(trace, function, args, arrays)
+        trace.release_survivors()
+    return outputs
+
+
+def _run_on_stand_ins(trace: SingleUseTrace, function: Callable[..., Any], args: Any, arrays: list[Any]) -> Any:
+    made = {id(x): _argument(trace, x) for x in arrays}
+    given = StandIns(args, lambda leaf: made.get(id(leaf), leaf))
+    outputs = function(trace, *given.tree)
+    if trace.refusal is not None:
+        raise trace.refusal
+    written = {id(x): x for x in arrays if made[id(x)]._storage.written}
+    outputs, contents, changes = _computed(trace, (outputs, [made[key] for key in written], given.changes()))
+    token = CURRENT.set(None)
+    try:
+        for target, content in zip(written.values(), contents, strict=True):
+            _require_apart(target, arrays)
+            target[...] = content
+    finally:
+        CURRENT.reset(token)
     given.apply(changes)
     return outputs
 
@@ -154,7 +170,7 @@ def _require_apart(target: Any, arrays: list[Any]) -> None:
         raise UnsupportedError("cannot follow a write to an argument that shares memory with another. Pass a copy.")
 
 
-def _computed(trace: SingleUseTrace, tree: Any, *, as_ours: bool) -> Any:
+def _computed(trace: SingleUseTrace, tree: Any) -> Any:
     """`tree` with what its traced arrays stand for, each in memory of its own."""
     leaves, nesting = optree.tree_flatten(tree)
     traced = {i: x for i, x in enumerate(leaves) if type(x) is Array and x._storage.value.trace is not None}
@@ -169,7 +185,7 @@ def _computed(trace: SingleUseTrace, tree: Any, *, as_ours: bool) -> Any:
         seen.add(id(data))
         if x._kind is Kind.NUMBER:
             leaves[position] = to_host(data).item()
-        elif as_ours:
+        elif trace.array_type is None:
             leaves[position] = wrap(eager(data, context), x._kind)
         else:
             leaves[position] = data[()] if x._kind is Kind.SCALAR and type(data) is np.ndarray else data

@@ -68,7 +68,7 @@ def leave_to(function: Callable[..., Any], name: str, args: Any, kwargs: dict[st
         is_numeric = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
         return wrap(constant(leaf.copy())) if is_numeric else leaf
 
-    args, kwargs = optree.tree_map(plain, (args, kwargs))  # type: ignore[arg-type, misc]
+    args, kwargs = optree.tree_map(plain, (args, kwargs))
     return optree.tree_map(ours, function(*args, **kwargs))
 
 

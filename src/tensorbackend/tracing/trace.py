@@ -31,7 +31,7 @@ _TURNS = itertools.count()
 class Value:
     """One immutable array: a value of a trace, or, with no trace, eager data on a context."""
 
-    __slots__ = ("context", "data", "number", "position", "source", "spec", "trace", "varies")
+    __slots__ = ("__weakref__", "context", "data", "number", "position", "source", "spec", "trace", "varies")
 
     def __init__(self, spec: Spec, trace: Trace | None, number: int, varies: bool, data: Any = None) -> None:
         self.spec = spec
@@ -93,7 +93,6 @@ class Trace:
         self.root: Trace = parent.root if parent else self
         if parent:
             self.array_type = parent.array_type
-        self.root: Trace = parent.root if parent else self
         self.capture_of_python: Any = None
         """On the root, while the user's function runs: the `Capture` that holds its shadows."""
         self.names: set[str] = parent.names if parent else set()
@@ -189,7 +188,7 @@ class Trace:
         if value.trace is None:
             if value.varies or value.spec.shape:
                 return self.capture(value.data)
-            return self.record(Constant(to_host(value.data)[()]), ())
+            return self.record(Constant(to_host(value.data).flat[0]), ())
         if self.parent is None:
             raise TensorBackendError(
                 f"this value belongs to another builder or trace (begun at {value.trace.began}). "

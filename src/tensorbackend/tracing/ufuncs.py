@@ -28,7 +28,7 @@ from tensorbackend.tracing.layout import (
     trace_for,
 )
 from tensorbackend.tracing.symint import SymInt
-from tensorbackend.tracing.trace import Value, refuse
+from tensorbackend.tracing.trace import Trace, Value, refuse
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -120,7 +120,7 @@ def elementwise(op: Op, *arrays: Array, name: str = "elementwise") -> Any:
     return tuple([laid_out(value, order) for value in values]) if isinstance(values, tuple) else laid_out(values, order)
 
 
-def _stretched(x: Array, shape: Shape, order: tuple[int, ...], name: str, trace: Any) -> Value:
+def _stretched(x: Array, shape: Shape, order: tuple[int, ...], name: str, trace: Trace | None) -> Value:
     if x.ndim or not shape or trace is None or x._value.trace is not trace:
         return in_order(broadcast_to(x, shape, name, trace), order)
     # The same number meets the same shape on every turn of an unrolled loop.

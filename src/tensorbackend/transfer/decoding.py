@@ -9,6 +9,7 @@ import struct
 import types
 import typing
 from collections import OrderedDict, namedtuple
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -97,8 +98,9 @@ class Decoder:
             case [int(coefficient), *atoms] if len(atoms) <= _MOST_FACTORS:
                 factors = [self._atom(atom, depth + 1) for atom in atoms]
                 # Were a factor a sum, multiplying out could take for ever.
-                if all(isinstance(factor, Size) and factor.atom for factor in factors):
-                    return coefficient * product(factors)
+                plain = [factor for factor in factors if isinstance(factor, Size) and factor.atom]
+                if len(plain) == len(factors):
+                    return coefficient * product(plain)
         raise FormatError(f"it holds a malformed size: {str(term)[:80]}")
 
     def _atom(self, atom: Any, depth: int) -> Extent | None:
@@ -190,7 +192,7 @@ def _op(family: str, fields: dict[str, Any]) -> Op:
     return op
 
 
-_annotations = cache(typing.get_type_hints)
+_annotations: Callable[[type], dict[str, Any]] = cache(typing.get_type_hints)
 
 
 def _fits(value: Any, annotation: Any) -> bool:
