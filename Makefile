@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CUDA ?= cuda13
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint cuda-check gpu-check clean
 
 demo: $(VENV)/.base
 	$(BIN)/tensorbackend demo
@@ -17,6 +18,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Needs no GPU. `make test` includes it.
+cuda-check: $(VENV)/.dev
+	CI=true $(BIN)/pytest -q -n 2 tests/cuda
+
+# For an older driver: `make gpu-check CUDA=cuda12 VENV=.venv12`.
+gpu-check: $(VENV)/.$(CUDA)
+	$(BIN)/python -m benchmarks.gpu_check
+
 clean:
 	rm -rf $(VENV) build dist reports
 
@@ -27,4 +36,8 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@
+
+$(VENV)/.$(CUDA): $(VENV)/.base
+	$(BIN)/python -m pip install -q -e ".[$(CUDA),conformance]"
 	touch $@

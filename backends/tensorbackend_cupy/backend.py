@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from numbers import Integral
@@ -28,17 +28,15 @@ class CupyBackend(Backend):
     def __init__(self) -> None:
         self._library = Library()
 
-    @cached_property
+    @property
     def namespace(self) -> Any:
-        from tensorbackend_cupy.namespace import make_namespace
-
-        self.check()
-        return make_namespace(self._library, self._routines.ufuncs)
+        return self._routines.namespace
 
     @cached_property
     def _routines(self) -> Routines:
         from tensorbackend_cupy.routines import Routines
 
+        self.check()
         return Routines(self._library)
 
     def owns(self, array: object) -> bool:
@@ -76,7 +74,8 @@ class CupyBackend(Backend):
         return self._library.cupy.cuda.Device(device)
 
     def call(self, function: Callable[..., Any], device: Any, *arrays: Any, **options: Any) -> Any:
-        result = self._routines.call(function, *arrays, **options)
+        routine = self._routines.by_function.get(function) if isinstance(function, Hashable) else None
+        result = NotImplemented if routine is None else routine(*arrays, **options)
         return super().call(function, device, *arrays, **options) if result is NotImplemented else result
 
     def _engine(self, threads: int | None, device: Any) -> Engine:

@@ -3,54 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorbackend.ops.elementwise import UFUNCS, MakeComplex
+from tensorbackend.ops.elementwise import UFUNCS, MakeComplex, special
+from tensorbackend.ops.elementwise.conversions import make_complex
+from tensorbackend.ops.indexing import gather, scatter
+from tensorbackend.ops.linalg import eigen, exponential, least_squares, qr, solving, triangular
 from tensorbackend_cupy.library import Library
+from tensorbackend_cupy.linalg import Linalg
+from tensorbackend_cupy.namespace import Corrected, make_namespace
 from tensorbackend_cupy.single_ops import SingleOps
 from tensorbackend_cupy.ufuncs import Ufuncs
 
 
 class Routines:
-    """Each routine is named after the function of `tensorbackend.ops` that it does. One that returns
-    `NotImplemented` leaves those operands to the host."""
+    """A routine does on CuPy's arrays what an op's function does on NumPy's. It returns `NotImplemented` for operands
+    that it leaves to the host."""
 
     def __init__(self, library: Library) -> None:
         self._library, self._cupy = library, library.cupy
         self._single_ops = SingleOps(library)
-        self.ufuncs = Ufuncs(library, self._single_ops)
-        ours: list[Callable[..., Any]] = [self.gather, self.scatter, self.make_complex, self.special_function]
-        self._by_name = {routine.__name__: routine for routine in ours}
+        self._ufuncs, linalg = Ufuncs(library, self._single_ops), Linalg(library)
+        self.namespace = make_namespace(library, self._ufuncs, linalg)
+        self.by_function: dict[Callable[..., Any], Callable[..., Any]] = {
+            **{getattr(np, name): partial(self._ufunc, name) for name in UFUNCS},
+            np.frexp: self._frexp,
+            np.maximum.accumulate: partial(self._accumulate, "maximum"),
+            np.minimum.accumulate: partial(self._accumulate, "minimum"),
+            np.sort: partial(self._ordered, self._cupy.sort),
+            np.argsort: partial(self._ordered, self._cupy.argsort),
+            gather: self._single_ops.gather,
+            scatter: self._scatter,
+            make_complex: partial(self._single_ops.elementwise, MakeComplex()),
+            special.special_function: self._special_function,
+            eigen.eigh_upper: linalg.eigh_upper,
+            exponential.expm: partial(exponential.scale_and_square, Corrected(self.namespace, {"device": None})),
+            least_squares.least_squares: linalg.least_squares,
+            qr.qr_triangle: linalg.qr_triangle,
+            solving.lu_factor: linalg.lu_factor,
+            solving.lu_inverse: linalg.lu_inverse,
+            solving.lu_solve: linalg.lu_solve,
+            triangular.cholesky_upper: linalg.cholesky_upper,
+            triangular.lu: linalg.lu,
+            triangular.solve_triangular: linalg.solve_triangular,
+        }
 
-    def call(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
-        name = getattr(function, "__name__", "")
-        if name in UFUNCS and function is getattr(np, name) and not options:
-            return self.ufuncs.apply(name, *arrays)
-        if function is np.frexp and arrays[0].dtype == np.float64:  # Narrower subnormals would be flushed.
-            return self._cupy.frexp(*arrays)
-        # An extension's function may have the name of one of ours.
-        if name in self._by_name and function.__module__.startswith("tensorbackend."):
-            return self._by_name[name](*arrays, **options)
-        return NotImplemented
+    # An extension may call NumPy's functions with options that our ops never use.
 
-    def gather(self, x: Any, *indices: Any) -> Any:
-        return self._single_ops.gather(x, *indices)
+    def _ufunc(self, name: str, *arrays: Any, **others: Any) -> Any:
+        return NotImplemented if others else self._ufuncs.apply(name, *arrays)
 
-    def scatter(self, base: Any, new: Any, *indices: Any, combine: Any) -> Any:
+    def _frexp(self, x: Any, **others: Any) -> Any:
+        # A narrower subnormal would be flushed.
+        return self._cupy.frexp(x) if x.dtype == np.float64 and not others else NotImplemented
+
+    def _ordered(self, function: Callable[..., Any], x: Any, axis: int = -1, stable: bool = True, **others: Any) -> Any:
+        return NotImplemented if others else function(x, axis=axis, kind="stable")
+
+    def _accumulate(self, name: str, x: Any, axis: int = 0, **others: Any) -> Any:
+        if others:
+            return NotImplemented
+        result = x.copy()
+        along, reach = self._cupy.moveaxis(result, axis, 0), 1
+        # Each round doubles the stretch that an element has taken in.
+        while reach < len(along):
+            along[reach:] = self._ufuncs.apply(name, along[:-reach], along[reach:])
+            reach *= 2
+        return result
+
+    def _scatter(self, base: Any, new: Any, *indices: Any, combine: Any) -> Any:
         if combine is not None and base.dtype == np.float16:  # To a kernel these are mere bits.
             return NotImplemented
         return self._single_ops.scatter(base, new, *indices, combine=combine)
 
-    def make_complex(self, real: Any, imag: Any) -> Any:
-        return self._single_ops.elementwise(MakeComplex(), real, imag)
-
-    def special_function(self, *arrays: Any, name: str, output: int) -> Any:
-        function = getattr(self._library.module("cupyx.scipy.special:"), name, None)
+    def _special_function(self, *arrays: Any, name: str, output: int) -> Any:
+        function: Any = getattr(self._library.module("cupyx.scipy.special:"), name, None)
         dtype = arrays[0].dtype
         loop = f"{dtype.char * len(arrays)}->{dtype.char}"
         if dtype.kind != "f" or any(x.dtype != dtype for x in arrays) or loop not in getattr(function, "types", ()):
             return NotImplemented
-        assert function is not None and output == 0
         return function(*arrays)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import cupy
 import numpy as np
+import optree
 import pytest
 import scipy.special
 
@@ -13,6 +14,7 @@ import tensorbackend as tb
 from cupy_stand_in.mirror import wrap
 from tensorbackend.ops import indexing
 from tensorbackend.ops.elementwise.special import special_function
+from tensorbackend.ops.linalg import eigen, exponential, least_squares, qr, solving, triangular
 from tensorbackend_cupy import CupyBackend, nvrtc
 from tensorbackend_cupy.ufuncs import AGREEING_KINDS
 
@@ -21,6 +23,7 @@ import sys
 sys.modules["cupy"] = None
 import tensorbackend as tb
 from tensorbackend.loops.form import Access, Kernel, Load, Store
+from tensorbackend.ops.linalg import eigen, exponential, least_squares, qr, solving, triangular
 from tensorbackend_cupy import CupyBackend
 
 backend = CupyBackend()
@@ -138,6 +141,8 @@ CALLS = {
     "scatter": (indexing.scatter, (BLOCK, NEW, *INDICES), {"combine": None}),
     "scatter and add": (indexing.scatter, (BLOCK, NEW, *INDICES), {"combine": "sum"}),
     "a ufunc": (np.gcd, INDICES, {}),
+    "running maxima": (np.maximum.accumulate, (np.array([[1, nan, 0, 5, 2], [3, 1, 4, 1, 5]]),), {"axis": 1}),
+    "a complex sort": (np.argsort, (NEW * 1j**NEW,), {"axis": 1, "stable": True}),
     "a special function": (special_function, (NEW.real,), {"name": "gammaln", "output": 0}),
 }
 
@@ -159,3 +164,56 @@ def test_other_calls_visit_the_host(backend):
     np.testing.assert_array_equal(backend.call(gather, 0, wrap(x)).get(), x + 1)
     result = backend.call(special_function, 0, wrap(x), name="dawsn", output=0)
     np.testing.assert_array_equal(result.get(), scipy.special.dawsn(x))
+
+
+SQUARE = np.random.default_rng(0).standard_normal((4, 4, 2)) @ [1, 1j]
+FACTORS = solving.lu_factor(SQUARE)
+FACTORISATIONS = {
+    "cholesky": (triangular.cholesky_upper, (SQUARE + 9 * np.eye(4),), {}),
+    "eigvalsh": (eigen.eigh_upper, (SQUARE,), {"vectors": False}),
+    "eigh": (eigen.eigh_upper, (SQUARE,), {"vectors": True}),
+    "qr": (qr.qr_triangle, (SQUARE[:3],), {}),
+    "lstsq": (least_squares.least_squares, (SQUARE[:, :2], SQUARE[:, 2:]), {"rcond": 1e-9}),
+    "lstsq without residuals": (least_squares.least_squares, (SQUARE[:2], SQUARE[2:]), {"rcond": 1e-9}),
+    "triangular": (triangular.solve_triangular, (SQUARE, SQUARE[:, :2]), {"lower": True, "unit_diagonal": True}),
+    "lu": (triangular.lu, (SQUARE[:, :3],), {}),
+    "factor": (solving.lu_factor, (SQUARE,), {}),
+    "solve": (solving.lu_solve, (*FACTORS, SQUARE[:, :2]), {"adjoint": False}),
+    "solve by the adjoint": (solving.lu_solve, (*FACTORS, SQUARE[:, :2]), {"adjoint": True}),
+    "inverse": (solving.lu_inverse, FACTORS, {}),
+    "expm": (exponential.expm, (np.stack([SQUARE, 3 * SQUARE]),), {}),
+}
+
+
+@pytest.mark.parametrize("case", FACTORISATIONS)
+def test_factorisations_stay_on_the_device(backend, monkeypatch, case):
+    function, arrays, options = FACTORISATIONS[case]
+    refuse_the_host(backend, monkeypatch)
+    results, expected = backend.call(function, 0, *wrap(arrays), **options), function(*arrays, **options)
+    for result, wanted in zip(*map(optree.tree_leaves, (results, expected)), strict=True):
+        np.testing.assert_allclose(result.get(), wanted, rtol=1e-10, atol=1e-13, strict=True)
+
+
+FAILURES = {
+    "inv": (np.ones((2, 2)), "Singular matrix"),
+    "cholesky": (-np.eye(2), "not positive definite"),
+    "eigvals": (np.full((2, 2), nan), "infinity or a NaN"),
+    "svd": (np.full((2, 2), nan), "SVD did not converge"),
+}
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_failed_factorisation_raises(backend, name):
+    a, message = FAILURES[name]
+    with pytest.raises(np.linalg.LinAlgError, match=message):
+        getattr(backend.namespace.linalg, name)(wrap(a))
+
+
+@pytest.mark.parametrize("length", [None, 3, 4, 5, 9, 10])
+def test_an_inverse_real_fft_ignores_what_numpy_ignores(backend, length):
+    result = backend.namespace.fft.irfft(wrap(SQUARE), n=length, axis=0)
+    np.testing.assert_allclose(result.get(), np.fft.irfft(SQUARE, length, axis=0), atol=1e-14)
+
+
+def test_an_empty_batch_of_ffts_is_empty(backend):
+    assert backend.namespace.fft.fftn(wrap(np.zeros((0, 2, 3), complex)), axes=(1, 2)).shape == (0, 2, 3)

@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from compiler.random_programs import Generator, random_inputs
-from cupy_stand_in.mirror import wrap
 
 import tensorbackend as tb
+from compiler.random_programs import Generator, random_inputs
+from cupy_stand_in.mirror import wrap
 from tensorbackend.program.dtypes import NAMES
 from tensorbackend.runtime.executable import Executable
 

@@ -16,14 +16,16 @@ import numpy as np
 
 from cupy_stand_in.installed import check_call, installed
 from cupy_stand_in.mirror import Device, DeviceArray, Mirror, at_address
+from cupy_stand_in.quirks import QUIRKS
 from tensorbackend_cupy import CupyBackend
 from tensorbackend_cupy.library import Library
 
-STANDARD = ("cupy", "array_api_compat.cupy")
 HOST_MODULES = {
     "cupy": "numpy",
-    "array_api_compat.cupy": "array_api_compat.numpy",
+    "cupyx.scipy.linalg": "scipy.linalg",
     "cupyx.scipy.special": "scipy.special",
+    "array_api_compat.cupy": "array_api_compat.numpy",
+    "array_api_compat.cupy.linalg": "array_api_compat.numpy.linalg",
 }
 
 
@@ -54,7 +56,7 @@ class Gpu(Library):
             "cupy.cuda.runtime.getDevice": lambda: 0,
             "cupy.cuda.runtime.getDeviceCount": lambda: 1,
             "cupy.get_default_memory_pool": lambda: SimpleNamespace(free_bytes=int, free_all_blocks=int),
-            **{f"{module}.{name}": function for module in STANDARD for name, function in QUIRKS.items()},
+            **QUIRKS,
             **{f"cupy.cuda.nvrtc.{name}": function for name, function in NVRTC.items()},
             **{f"cupy.cuda.cublas.{name}": function for name, function in CUBLAS.items()},
         }
@@ -95,18 +97,6 @@ class RawKernel:
 
     kernel = property(lambda self: self)
 
-
-def _asarray(x, *arguments, **keywords):
-    x = np.asarray(x, *arguments, **keywords)
-    return np.zeros_like(x) if x.ndim == 0 and x == 0 else x
-
-
-# Where CuPy's source shows an answer other than NumPy's, so does the stand-in, and the backend must correct it.
-QUIRKS = {
-    "floor_divide": lambda x, y: np.floor(x / y).astype(x.dtype),
-    "remainder": lambda x, y: x - np.floor(x / y).astype(x.dtype) * y,
-    "asarray": _asarray,
-}
 
 # The "machine code" of a text is the text.
 NVRTC = {

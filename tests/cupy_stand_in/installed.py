@@ -1,9 +1,10 @@
 """The names and signatures of the installed CuPy, even in modules that cannot be imported without CUDA's libraries."""
 
+import ast
 import inspect
 import pkgutil
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,18 @@ UFUNC_KEYWORDS = {"out", "dtype", "casting"}
 
 @cache
 def installed(name):
-    return _cublas() if name == "cupy.cuda:cublas" else pkgutil.resolve_name(name)
+    return {"cupy.cuda:cublas": _cublas, "cupyx.scipy.linalg:": _scipy_linalg}.get(
+        name, partial(pkgutil.resolve_name, name)
+    )()
+
+
+def _scipy_linalg():
+    """Read from the source."""
+    folder = SITE / "cupyx/scipy/linalg"
+    exported = re.findall(r"\w+", (folder / "__init__.py").read_text())
+    statements = [statement for path in folder.glob("*.py") for statement in ast.parse(path.read_text()).body]
+    functions = [each for each in statements if isinstance(each, ast.FunctionDef) and each.name in exported]
+    return SimpleNamespace(**{each.name: _function(ast.unparse(each.args)) for each in functions})
 
 
 def _cublas():

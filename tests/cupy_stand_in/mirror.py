@@ -1,6 +1,7 @@
 """Objects that look like CuPy's and compute with NumPy. Each use is first checked against the installed CuPy."""
 
 import operator
+from functools import reduce
 from types import ModuleType, SimpleNamespace
 
 import cupy
@@ -46,6 +47,18 @@ class DeviceArray:
 
     def __array__(self, *arguments, **keywords):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_function__(self, function, types, arguments, keywords):
+        """CuPy takes over those of NumPy's functions that it has too."""
+        _, *modules = function.__module__.split(".")
+        real = getattr(reduce(getattr, modules, cupy), function.__name__, None)
+        if real is None or any(each is not DeviceArray for each in types):
+            return NotImplemented
+        return _mirrored(function.__name__, real, function)(*arguments, **keywords)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.host.__array_interface__
 
     def __getattr__(self, name):
         real, value = getattr(cupy.ndarray, name), getattr(self.host, name)
