@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, device_of, placed, to_device
 from tensorbackend.array_api.manipulation import along, flattened
-from tensorbackend.errors import ArgumentError, ShapeError
+from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.dtypes import DType, as_dtype
 from tensorbackend.program.sizes import Extent, Shape
@@ -147,7 +147,7 @@ def diagonal_numbers(rows: Extent, columns: Extent, trace: Trace | None) -> Arra
 
 def _diagonals_of(x: Array, name: str) -> Array:
     if not x.ndim:
-        raise failure(ShapeError("needs a matrix or a stack of them"), name, x)
+        raise failure(DTypeError("needs a matrix or a stack of them"), name, x)
     # NumPy takes a vector for every row of a square matrix.
     return diagonal_numbers(x._spec.shape[-min(x.ndim, 2)], x._spec.shape[-1], trace_for(x))
 

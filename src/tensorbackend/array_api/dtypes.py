@@ -53,8 +53,8 @@ def can_cast(from_: DType | Array, to: DType, /) -> bool:
 def finfo(type: DType | Array, /) -> FloatInfo:
     """The limits of a floating or complex dtype, or of an array's."""
     info = np.finfo(_dtype_of(type))
-    limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
-    return FloatInfo(info.bits, *limits, dtype=as_dtype(info.dtype))  # type: ignore[misc]
+    eps, greatest, smallest_normal = float(info.eps), float(info.max), float(info.smallest_normal)
+    return FloatInfo(info.bits, eps, greatest, -greatest, smallest_normal, as_dtype(info.dtype))
 
 
 def iinfo(type: DType | Array, /) -> IntegerInfo:

@@ -21,6 +21,8 @@ from tensorbackend.tracing.symint import extent_of, holds, public, trace_in
 from tensorbackend.tracing.ufuncs import weak_type
 from tensorbackend.tracing.views import transposed
 
+_BAD_REPEATS = "repeats may not contain negative values, or add up to more than an array can hold"
+
 
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`; with no axis, of `x` flattened. One out of range raises `IndexError`."""
@@ -80,14 +82,15 @@ def taken(x: Array, positions: Array, axis: int) -> Array:
 
 def _owners(counts: Array) -> Array:
     """Each position of `counts`, as many times as it says."""
-    apply(Require("value", "repeats may not contain negative values"), statistics.all(counts >= 0)._value)
+    ends = statistics.cumulative_sum(counts)
+    is_sound = statistics.all((counts >= 0) & (ends >= 0))
+    apply(Require("value", _BAD_REPEATS), is_sound._value)
     trace, total = trace_for(counts), extent_of(statistics.sum(counts))
     if not holds(total >= 0, trace, "repeat"):
-        raise failure(ShapeError("the repeats are negative, or too many for an array"), "repeat", counts)
+        raise failure(ShapeError(_BAD_REPEATS), "repeat", counts)
     # The owner of a place is the number of runs that have ended by then.
     none, one = full(public(total, trace), 0), full(counts.shape, 1)
-    ends = apply(Scatter("sum"), none._value, one._value, statistics.cumulative_sum(counts)._value)
-    return statistics.cumulative_sum(wrap(ends))
+    return statistics.cumulative_sum(wrap(apply(Scatter("sum"), none._value, one._value, ends._value)))
 
 
 def _integers(given: Any, name: str) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import Broadcast, Concatenate, Slice
-from tensorbackend.program.dtypes import as_dtype
 from tensorbackend.program.sizes import Extent, maximum, product, symbols_of
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.apply import apply, trace_of, unshared
@@ -27,6 +26,7 @@ from tensorbackend.tracing.layout import (
 )
 from tensorbackend.tracing.symint import decide, holds, public, shape_of, trace_in
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
+from tensorbackend.tracing.ufuncs import common_dtype, weak_type
 from tensorbackend.tracing.views import reshaped
 
 Axes = int | Sequence[int]
@@ -61,15 +61,16 @@ def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
 
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     """The arrays joined along an axis that they have; for None, flattened and then joined."""
-    given = [as_array(x) for x in arrays]
-    if not given:
+    items = [x if weak_type(x) else as_array(x) for x in arrays]
+    if not items:
         raise ArgumentError("need at least one array to concatenate")
+    dtype = common_dtype(*items)
+    given = [as_array(x, dtype) if weak_type(x) else x for x in items]
     if axis is None:
         given, axis = [flattened(x) for x in given], 0
     if not given[0].ndim or any(x.ndim != given[0].ndim for x in given):
         raise failure(ShapeError("needs arrays with one number of axes, and at least one axis"), "concat", *given)
     axis = normal_axis(axis, given[0].ndim)
-    dtype = as_dtype(np.result_type(*{x.dtype for x in given}))
     order = memory_order(*given)
     return laid_out(apply(Concatenate(order.index(axis)), *[in_order(cast(x, dtype), order) for x in given]), order)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorbackend.errors import DTypeError, LinAlgError, ShapeError
 from tensorbackend.ops.linalg import Factor, PseudoInverse, Solve
+from tensorbackend.ops.reductions import Sum
 from tensorbackend.program.dtypes import FLOAT64, DType
 from tensorbackend.program.sizes import Extent
 from tensorbackend.tracing.apply import guards_of
@@ -15,6 +16,7 @@ from tensorbackend.tracing.array import Array, Kind, result
 from tensorbackend.tracing.convert import as_array, cast, size_value
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_shapes, trace_for
 from tensorbackend.tracing.symint import holds, larger
+from tensorbackend.tracing.ufuncs import reduced
 
 # Below this size a second factorisation costs less than the extra call that would save it.
 _WORTH_SHARING = 150
@@ -94,7 +96,8 @@ def solved(a: Array, b: Array) -> Array:
 def above(s: Array, ratio: Any) -> Array:
     """Which of the descending singular values exceed `ratio` times the first."""
     ratio = as_array(ratio)
-    return s > arranged(ratio, [*range(ratio.ndim), None]) * s[..., :1]
+    largest = reduced(Sum, s[..., :1], [s.ndim - 1], keepdims=True)  # Zero if there are none.
+    return s > arranged(ratio, [*range(ratio.ndim), None]) * largest
 
 
 def pseudo_inverse(a: Array, factors: tuple[Array, Array, Array], ratio: Any) -> Array:

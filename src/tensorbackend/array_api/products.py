@@ -54,7 +54,7 @@ def matrix_transpose(x: Array, /) -> Array:
 def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Array:
     """The sum of products over paired axes: two sequences of them, or so many that end `x1` and begin `x2`."""
     left, right = _promoted(x1, x2)
-    pairs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))  # type: ignore[operator, arg-type]
+    pairs = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     if len(pairs) != 2:
         raise failure(ShapeError(f"axes must be a number or two sequences, not {axes}"), "tensordot", left, right)
     left_axes, right_axes = normal_axes(pairs[0], left.ndim), normal_axes(pairs[1], right.ndim)

@@ -12,12 +12,13 @@ from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.reductions import Max
 from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64, DType, as_dtype
 from tensorbackend.program.sizes import Extent
+from tensorbackend.tracing.apply import guards_of
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_array, cast, iota
 from tensorbackend.tracing.layout import trace_for
 from tensorbackend.tracing.numbers import as_integer, expect
 from tensorbackend.tracing.slicing import not_below_zero
-from tensorbackend.tracing.symint import extent_of, holds, larger, public, trace_in
+from tensorbackend.tracing.symint import SymInt, extent_of, holds, larger, public, trace_in
 from tensorbackend.tracing.trace import Trace, refuse
 from tensorbackend.tracing.ufuncs import common_dtype, reduced, select, ufunc
 
@@ -43,7 +44,7 @@ def arange(
     if trace is not None and all(x.dtype.kind in "iu" for x in given) and trace_in(start, stop, step):
         length = _exact_length(extent_of(stop) - extent_of(start), extent_of(step), trace)
     else:
-        length = _rounded_length(stop - start, step, trace)
+        length = _rounded_length(stop - start, step)
     if dtype == BOOL and not holds(length <= 2, trace):
         raise DTypeError("arange() is only supported for booleans when the result has at most length 2")
     with placed(device):
@@ -96,23 +97,34 @@ def _exact_length(span: Extent, step: Extent, trace: Trace) -> Extent:
     return (not_below_zero(span, trace.guards) + step - 1) // step
 
 
-def _rounded_length(span: Any, step: Any, trace: Trace | None) -> Extent:
-    steps = as_array(span / step, FLOAT64)
-    if not expect(ufunc("absolute", steps) < 2.0**63):
+def _rounded_length(span: Any, step: Any) -> Extent:
+    steps = span / step
+    if type(steps) is Array:
+        steps = as_array(steps, FLOAT64)
+    fits = np.abs(steps) < np.float64(2**63)
+    if not (expect(fits) if type(fits) is Array else fits):
         raise ArgumentError("arange: cannot compute length")
     # A step so long that the quotient underflows still leaves room for the start.
-    vanished = (steps == 0) & (as_array(span, FLOAT64) != 0) & ~ufunc("signbit", steps)
-    return extent_of(as_integer(ufunc("maximum", ufunc("ceil", steps), cast(vanished, FLOAT64))))
+    vanished = (steps == 0) & np.not_equal(span, 0) & ~np.signbit(steps)
+    length = np.maximum(np.ceil(steps), vanished)
+    return extent_of(as_integer(length)) if type(length) is Array else int(length)
 
 
 def _counted(index: Array, start: Any, step: Any, dtype: DType) -> Array:
     """NumPy converts the first two numbers to `dtype`, and goes on by their difference."""
     if type(start) is int and type(step) is int and (start, step) == (0, 1):
         return cast(index, dtype)
-    # What is not an element need not fit the dtype.
-    (length,) = index._spec.shape
-    first = as_array(0 if length == 0 else start, dtype)
-    second = first if length in (0, 1) else as_array(start + step, dtype)
+    first, second = _element(start, 0, index, dtype), _element(start + step, 1, index, dtype)
     wide = DTYPES["float32"] if dtype in (BOOL, np.float16) else dtype
     rest = cast(cast(first, wide) + cast(index, wide) * (cast(second, wide) - cast(first, wide)), dtype)
     return rest if dtype.kind in "iub" else select(index == 0, first, select(index == 1, second, rest))
+
+
+def _element(number: Any, position: int, index: Array, dtype: DType) -> Array:
+    """`number` as `dtype`. It has to fit an integer dtype, but only if the range reaches `position`."""
+    if dtype.kind not in "iu" or (dtype == INT64 and type(number) is SymInt):
+        return as_array(number, dtype)
+    is_free = type(number) is int and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+    if not is_free and guards_of(index._value)._decide(index._spec.shape[0] > position, "arange") is False:
+        return as_array(0, dtype)
+    return as_array(as_integer(number) if type(number) is Array else number, dtype)

@@ -56,8 +56,9 @@ def searchsorted(
     if side not in ("left", "right"):
         raise ArgumentError(f"search side must be 'left' or 'right', not {side!r}")
     ascending = as_array(x1) if sorter is None else _sorted_by(as_array(x1), as_array(sorter))
-    dtype = common_dtype(ascending, x2)
-    return result(apply(SearchSorted(side == "right"), cast(ascending, dtype)._value, as_array(x2, dtype)._value))
+    wanted = as_array(x2)
+    dtype = common_dtype(ascending, wanted)
+    return result(apply(SearchSorted(side == "right"), cast(ascending, dtype)._value, cast(wanted, dtype)._value))
 
 
 def where(condition: Array, x1: Array | complex, x2: Array | complex, /) -> Array:

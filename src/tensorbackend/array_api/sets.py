@@ -40,9 +40,8 @@ class UniqueInverseResult(NamedTuple):
 
 def isin(x1: Array | complex, x2: Array | complex, /, *, invert: bool = False) -> Array:
     """For each element of `x1`, whether it equals any of `x2`; with `invert`, whether it equals none."""
-    dtype = common_dtype(x1, x2)
-    wanted, members = (as_array(x, None if hasattr(x, "dtype") else dtype) for x in (x1, x2))
-    members = flattened(members)
+    wanted, members = as_array(x1), flattened(as_array(x2))
+    dtype = common_dtype(wanted, members)
     if dtype.kind == "f" and wanted.dtype.kind in "iu" and members.dtype.kind in "iu":
         # Signed and unsigned integers would meet as floats, which round. Only those from 0 up can be equal.
         dtype, members = DTYPES["uint64"], members[members >= 0]

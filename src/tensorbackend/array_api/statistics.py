@@ -46,7 +46,10 @@ def min(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Arr
 def sum(x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
     """The sum along `axis`, computed in `dtype`. By default, bools and integers are widened to 64 bits."""
     x = widened(as_array(x), dtype)
-    return reduced(Max if x.dtype == BOOL else Sum, x, reduction_axes(axis, x.ndim), keepdims=keepdims)
+    axes = reduction_axes(axis, x.ndim)
+    if not axes and x.dtype.kind in "fc":
+        return x + 0  # Even a sum of one term starts from 0.0, which shows in the sign of a zero.
+    return reduced(Max if x.dtype == BOOL else Sum, x, axes, keepdims=keepdims)
 
 
 def prod(x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False) -> Array:

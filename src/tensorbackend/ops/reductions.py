@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tensorbackend.loops.form import Combine
 from tensorbackend.ops.base import require_axes, require_kind
 from tensorbackend.ops.cumulative import CumulativeProd, delayed
@@ -92,6 +94,8 @@ class Max(_Extreme):
     combine = "max"
 
     def evaluate(self, xp: Any, x: Any) -> Any:
+        if xp.dtype_of(x).kind == "c":
+            return xp.call(np.max, x, axis=self.axes)
         return (xp.any if x.dtype == xp.bool else xp.max)(x, axis=self.axes)
 
 
@@ -103,4 +107,6 @@ class Min(_Extreme):
     combine = "min"
 
     def evaluate(self, xp: Any, x: Any) -> Any:
+        if xp.dtype_of(x).kind == "c":
+            return xp.call(np.min, x, axis=self.axes)
         return (xp.all if x.dtype == xp.bool else xp.min)(x, axis=self.axes)
