@@ -185,7 +185,8 @@ class Tiled:
             steps += [launch.windows[index].offset, self._width * element_bytes(self._kernel.accesses[index])]
             if any(step % CACHE_LINE for step in steps):
                 return False
-        return bool(stores)
+        # It does not pay beside an operand that is read a line here and a line there.
+        return bool(stores) and set(self._dense) == set(stores)
 
 
 def _cut(axis: int, extent: int, sides: tuple[_Side, _Side], strides: list[dict[int, int]]) -> Cut:

@@ -7,7 +7,6 @@ import struct
 from tensorbackend.loops.form import FLOATS, FUNCTIONS, Combine, Let, Statement
 from tensorbackend_numpy.native.ir import BITS, Function, Value
 from tensorbackend_numpy.native.machine import Processor
-from tensorbackend_numpy.vector_math import math_function
 
 TYPES = {"bool": "i1", "float32": "float", "float64": "double"} | {
     f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -107,6 +106,9 @@ def cast(value: Value, source: str, target: str) -> Value:
 
 
 def call(name: str, dtype: str, operands: list[Value], processor: Processor, inline: bool) -> Value:
+    # Imported late, because the first call of a function waits for every module that it loads.
+    from tensorbackend_numpy.vector_math import math_function
+
     code, lanes = operands[0].code, max(operand.lanes for operand in operands)
     symbol, definitions = math_function(name, dtype, lanes or 1, processor.has_fma)
     code.module.definitions.update(definitions)
