@@ -6,6 +6,7 @@ What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is pu
 from tensorbackend import array_api, linalg, numpy_api  # noqa: F401  (importing numpy_api registers NumPy's functions)
 from tensorbackend.autodiff import checkpoint, custom_vjp, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
 from tensorbackend.capture.builder import ProgramBuilder, trace
+from tensorbackend.contraction.einsum import einsum
 from tensorbackend.control import cond, scan, while_loop
 from tensorbackend.errors import (
     BackendUnavailableError,
@@ -59,6 +60,7 @@ __all__ = [
     "compile",
     "cond",
     "custom_vjp",
+    "einsum",
     "grad",
     "hvp",
     "interpret",

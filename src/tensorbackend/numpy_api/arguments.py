@@ -126,7 +126,9 @@ def axes_in_order(x: Array, letter: str) -> tuple[int, ...]:
     """The axes, outermost first, of a new array that lies as an `order=` argument says."""
     if letter == "K":
         # A copy of a broadcast array has the repeated axes innermost.
-        repeated = [bool(stride == 0 and extent != 1) for stride, extent in zip(x._strides(), x._spec.shape, strict=True)]
+        repeated = [
+            bool(stride == 0 and extent != 1) for stride, extent in zip(x._strides(), x._spec.shape, strict=True)
+        ]
         return tuple(sorted(memory_order(x), key=repeated.__getitem__))
     backwards = letter == "F" or (letter == "A" and not is_contiguous(x) and is_fortran(x))
     return tuple(range(x.ndim))[:: -1 if backwards else 1]
