@@ -65,7 +65,7 @@ def subnormals_survive_and_nothing_is_contracted(cupy: Any) -> None:
     def arithmetic(tiny: Any, a: Any, b: Any) -> Any:
         return tiny * 0.5 + tiny, a * b - b * (a + 0)
 
-    arguments = np.float32([1e-40, 3e-45]), np.float32([1.1e9, 0.3]), np.float32([3.3e9, 0.7])
+    arguments = np.array([[1e-40, 3e-45], [1.1e9, 0.3], [3.3e9, 0.7]], np.float32)
     results = tb.jit(arithmetic, strict=True)(*map(cupy.asarray, arguments))
     np.testing.assert_array_equal([result.get() for result in results], arithmetic(*arguments))
 

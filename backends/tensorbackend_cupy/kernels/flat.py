@@ -6,7 +6,7 @@ from tensorbackend.loops.form import Kernel, Loop
 from tensorbackend.loops.launch import Launch
 from tensorbackend_cupy.kernels import sizes
 from tensorbackend_cupy.kernels.sizes import BLOCK, Call, Schedule
-from tensorbackend_cupy.kernels.writer import Writer, lanes_for
+from tensorbackend_cupy.kernels.writer import Writer, index_widths, lanes_for
 
 
 class Flat:
@@ -14,7 +14,8 @@ class Flat:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.entries: tuple[str, ...] = ("flat32", "flat64") if kernel.rows else ("flat32",)
+        self._widths = index_widths(kernel)
+        self.entries = tuple(f"flat{bits}" for bits in self._widths)
         has_vectors = bool(kernel.rows) and any(access.contiguous == kernel.rows[-1] for access in kernel.accesses)
         self._lanes = lanes_for(kernel, kernel.rows[-1], kernel.body) if has_vectors else 1
 
@@ -30,13 +31,12 @@ class Flat:
             else:
                 for statement in kernel.body:
                     out.statement(statement)
-        out.entry("flat32", f"flat<i32, {self._lanes}>", "const Sizes s")
-        if kernel.rows:
-            out.entry("flat64", f"flat<i64, {self._lanes}>", "const Sizes s")
+        for bits in self._widths:
+            out.entry(f"flat{bits}", f"flat<i{bits}, {self._lanes}>", "const Sizes s")
         return out.text
 
     def schedule(self, launch: Launch) -> Schedule:
-        wide = sizes.is_wide(launch, [self.kernel.rows])
+        wide = 32 not in self._widths or sizes.is_wide(launch, [self.kernel.rows])
         rows = sizes.nest_words(launch, self.kernel.rows, self._lanes, wide)
         words = sizes.structure([*sizes.launch_words(launch), *rows])
         return Schedule((Call("flat64" if wide else "flat32", (sizes.ceil_divide(rows[0], BLOCK),), (words,)),))

@@ -16,7 +16,7 @@ from tensorbackend.loops.launch import Launch
 from tensorbackend_cupy.kernels import sizes
 from tensorbackend_cupy.kernels.scalars import TYPES, accumulator
 from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Call, Schedule, ceil_divide
-from tensorbackend_cupy.kernels.writer import Writer, lanes_for
+from tensorbackend_cupy.kernels.writer import Writer, index_widths, lanes_for
 
 # Enough to fill a large device about twice.
 _BLOCKS_WANTED = 2048
@@ -39,10 +39,11 @@ class _Shape(NamedTuple):
 
 class Teams:
     headers = ("teams",)
-    entries = ("teams32", "teams64")
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
+        self._widths = index_widths(kernel)
+        self.entries = tuple(f"teams{bits}" for bits in self._widths)
         self._loops = [statement for statement in kernel.body if isinstance(statement, Loop)]
         self._inner = [
             statement for loop in self._loops for statement in walk(loop.body) if isinstance(statement, Loop)
@@ -62,7 +63,7 @@ class Teams:
         out.line("template <class I, int LANES>")
         with out.block(f"DEVICE void teams({out.parameters('i64* partials', 'const Sizes& s')})"):
             self._write_body(out)
-        for bits in (32, 64):
+        for bits in self._widths:
             out.entry(f"teams{bits}", f"teams<i{bits}, {self._lanes}>", "i64* partials", "const Sizes s")
         return out.text
 
@@ -118,7 +119,7 @@ class Teams:
         return f"*({TYPES[reduction.dtype]}*)&partials[({number} * rows + row) * parts + {part}]"
 
     def schedule(self, launch: Launch) -> Schedule:
-        wide = sizes.is_wide(launch, self._nests)
+        wide = 32 not in self._widths or sizes.is_wide(launch, self._nests)
         rows = sizes.nest_words(launch, self.kernel.rows, 1, wide)
         loops = [sizes.nest_words(launch, loop.axes, self._lanes, wide) for loop in self._loops]
         chunks, longest = max((words[0], number) for number, words in enumerate(loops))

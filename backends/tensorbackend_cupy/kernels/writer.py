@@ -50,6 +50,11 @@ def lanes_for(kernel: Kernel, axis: int, body: tuple[Statement, ...]) -> int:
     return lanes
 
 
+def index_widths(kernel: Kernel) -> tuple[int, ...]:
+    """The bits of the index in each entry point. Beside heavy arithmetic a narrow one would only slow the build."""
+    return (32, 64) if kernel.axis_count and cost(kernel.body) <= _LANE_BUDGET else (64,)
+
+
 def is_plain(statement: Load | Store) -> bool:
     """Whether the strides alone say which element every point touches."""
     return statement.offset is None and statement.mask is None
