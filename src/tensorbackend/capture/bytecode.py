@@ -10,6 +10,7 @@ from types import CodeType, FrameType
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 
 
 def is_calling(frame: FrameType) -> bool:
@@ -35,6 +36,12 @@ def _callees(code: CodeType) -> frozenset[int]:
         calls = {end for end, instruction in group if instruction.opname.startswith("CALL")}
         following = dict(pairwise(sorted({end for end, _ in group})))
         offsets |= {instruction.offset for end, instruction in group if following.get(end) in calls}
+    # The same goes for a ufunc whose method is fetched.
+    offsets |= {
+        load.offset
+        for load, after in pairwise(step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+        if after.opname in _ATTRIBUTES and after.argval in UFUNC_METHODS
+    }
     return frozenset(offsets)
 
 

@@ -6,14 +6,14 @@ import builtins
 import importlib
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorbackend import array_api
-from tensorbackend.capture.bytecode import is_calling
+from tensorbackend.capture.bytecode import UFUNC_METHODS, is_calling
 from tensorbackend.capture.origins import is_impure, module_name
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
 from tensorbackend.tracing.array import FUNCTIONS, Array, result
@@ -57,6 +57,16 @@ class LibraryModule:
         return stand_in(capture, value, is_calling(sys._getframe(1)), f"{module.__name__}.{name}")
 
 
+class _Indexed:
+    """Stands in for an object such as `np.r_`, which is indexed rather than called."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._function(key)
+
+
 def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = None) -> Any:
     """What traced code gets for a library's module, function or class, which it knows by the dotted `name`.
 
@@ -66,7 +76,9 @@ def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = Non
         is_followed = obj.__name__.partition(".")[0] in (*_PACKAGES, "os") or is_impure(obj.__name__)
         return capture.module(obj) if is_followed else obj
     if not callable(obj):
-        return obj
+        package, _, rest = (name or "").partition(".")
+        indexed = FUNCTIONS.get(f"{rest}[]") if package in ("numpy", "cupy") else None
+        return obj if indexed is None else _Indexed(indexed)
     name = name or _public_name(obj)
     ours = _choose(capture, obj, name)
     if ours is None or (not is_called and (isinstance(obj, type | np.ufunc))):
@@ -78,6 +90,8 @@ def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = Non
             return (obj if CURRENT.get() is None else ours)(*args, **kwargs)
 
         known.__name__ = known.__qualname__ = name.rpartition(".")[2]
+        if isinstance(twin := getattr(np, known.__name__, None), np.ufunc):
+            vars(known).update({method: partial(_ufunc_method, twin, method) for method in UFUNC_METHODS})
         capture.stand_ins[id(obj), name] = known
         capture.remember(known, obj, None)
     return known
@@ -151,6 +165,11 @@ def _ufunc(function: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if out is not None:
         kwargs["out"] = out if isinstance(out, tuple) else (out,)
     return call_ufunc(function, "__call__", args[: function.nin], kwargs)
+
+
+def _ufunc_method(function: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    # NumPy's own dispatch would miss traced arrays in a list.
+    return call_ufunc(function, method, args, kwargs)
 
 
 _SCALAR_TYPES = {dtype.type for dtype in DTYPES.values()}
@@ -241,7 +260,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 def _print(*args: Any, **kwargs: Any) -> None:
     # Showing a value would make the program depend on it.
     def shown(x: Any) -> Any:
-        is_traced = type(x) is Array and x._storage.value.trace is not None and x._storage.value.varies
+        trace = x._storage.value.trace if type(x) is Array else None
+        is_traced = trace is not None and not trace.is_single_use and x._storage.value.varies
         return repr(x) if is_traced else x._trace.guards._hint(x._extent) if type(x) is SymInt else x
 
     builtins.print(*map(shown, args), **kwargs)

@@ -167,7 +167,7 @@ def _filled(empty: Any, entries: tuple[Any, ...]) -> Any:
 
 
 def _symbols(view: tuple[Step, ...]) -> frozenset[Symbol]:
-    fields = [value for step in view for value in vars(step).values() if type(value) is tuple]
+    fields = [value if type(value) is tuple else (value,) for step in view for value in vars(step).values()]
     return symbols_of(item for field in fields for item in field if type(item) is Size)
 
 

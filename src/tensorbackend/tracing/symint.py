@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorbackend.errors import DTypeError, ShapeError
 from tensorbackend.ops.checks import AsSize
+from tensorbackend.ops.creation import SizeValue
 from tensorbackend.ops.elementwise import Cast
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
@@ -184,6 +185,8 @@ def extent_of(number: Any) -> Extent:
     if type(number) is Array and number._value.trace is not None and number._value.varies:
         if number.ndim or number.dtype.kind not in "iu":
             raise DTypeError(f"only an integer scalar can be a size or an index, not {number._spec}")
+        if (source := number._value.source) is not None and type(source.node.op) is SizeValue:
+            return source.node.op.size
         value = apply(AsSize(), number._value if number.dtype == INT64 else apply(Cast(INT64), number._value))
         return value.source.node.binds[0][0].size
     try:
