@@ -1,6 +1,7 @@
 """NumPy as people type it: our versions of its functions and methods, registered under its names."""
 
 from tensorbackend.numpy_api import (  # noqa: F401
+    brackets,
     calculus,
     conversion,
     creation,
@@ -12,6 +13,7 @@ from tensorbackend.numpy_api import (  # noqa: F401
     methods,
     ordering,
     picking,
+    polynomials,
     products,
     queries,
     reductions,

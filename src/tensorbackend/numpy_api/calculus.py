@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation, convolution and polynomials of sampled functions."""
+"""Differences, integrals, interpolation and convolution of sampled functions."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tensorbackend.array_api.manipulation import along, flattened
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.numpy_api.arguments import array_of, check_cast, copy_in_order, on_axis, one_of, unboxed
 from tensorbackend.numpy_api.conversion import with_rank
-from tensorbackend.numpy_api.creation import count_to, zeros, zeros_like
+from tensorbackend.numpy_api.creation import count_to
 from tensorbackend.numpy_api.joining import concatenate
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
 from tensorbackend.tracing.array import Array, implements
@@ -175,39 +175,3 @@ def _slid(signal: Array, kernel: Array, mode: Any) -> Array:
     if mode != "valid" and terms.dtype.kind in "fc":
         terms = select((index >= 0) & (index < n), terms, 0)
     return terms.sum(1, terms.dtype)
-
-
-@implements("polyval")
-def polyval(p: Any, x: Any) -> Array:
-    x = array_of(x)
-    y = zeros_like(x)
-    for coefficient in array_of(p):
-        y = y * x + coefficient
-    return y
-
-
-@implements("polyder")
-def polyder(p: Any, m: Any = 1) -> Array:
-    if m < 0:
-        raise ArgumentError("the order of a derivative must not be negative: see polyint")
-    p = array_of(p)
-    for _ in range(m):
-        p = p[:-1] * count_to(p.shape[0])[:0:-1]
-    return p
-
-
-def _aligned(a1: Any, a2: Any) -> list[Array]:
-    """Two polynomials with as many coefficients as each other."""
-    pair = [with_rank(array_of(a), 1) for a in (a1, a2)]
-    longest = max(p.shape[0] for p in pair)
-    return [concatenate([zeros(longest - p.shape[0], p.dtype), p]) for p in pair]
-
-
-@implements("polyadd")
-def polyadd(a1: Any, a2: Any) -> Array:
-    return xp.add(*_aligned(a1, a2))
-
-
-@implements("polysub")
-def polysub(a1: Any, a2: Any) -> Array:
-    return xp.subtract(*_aligned(a1, a2))

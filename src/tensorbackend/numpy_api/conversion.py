@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any
 
 from tensorbackend.array_api.devices import placed
@@ -104,3 +105,21 @@ def _astype_method(
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     with placed(device):
         return _astype_method(as_array(x), dtype, copy=copy)
+
+
+@implements("require")
+def require_layout(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Array:
+    letters = {flag[0].upper() for flag in requirements or ()}
+    if not letters <= set("CFAWE") or {"C", "F"} <= letters:
+        raise refuse(f"np.require is not supported with {requirements!r}")
+    x = asarray(a, dtype, order := "F" if "F" in letters else "C" if "C" in letters else "A")
+    return array(x, order=order) if "W" in letters and not x._writeable else x
+
+
+@implements("fromiter")
+def fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> Array:
+    items = list(iter if count < 0 else islice(iter, int(count)))
+    x = array(items, dtype_of(dtype))
+    if len(items) < count or x.ndim != 1:
+        raise ArgumentError(f"the iterator must give {count} numbers, but gave an array of shape {x.shape}")
+    return x

@@ -110,6 +110,20 @@ def _nesting(item: Any) -> tuple[int, int]:
     return depths[0] + 1, max(ranks)
 
 
+@implements("apply_along_axis")
+def apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Array:
+    """The function is traced once for each line, so the program is good for that number of lines alone."""
+    x = array_of(arr)
+    axis = normal_axis(axis, x.ndim)
+    lines = moveaxis(x, axis, -1)
+    outer = tuple(map(int, lines.shape[:-1]))
+    results = [array_of(func1d(lines[index], *args, **kwargs)) for index in np.ndindex(outer)]
+    first = _sequence(results)[0]
+    stacked = reshape(copy_in_order(stack(results, dtype=first.dtype, casting="unsafe")), outer + first.shape)
+    own = range(len(outer), stacked.ndim)
+    return moveaxis(stacked, own, range(axis, axis + len(own)))
+
+
 @implements("append")
 def append(arr: Any, values: Any, axis: Any = None) -> Array:
     return concatenate([array_of(arr), array_of(values)], axis)

@@ -96,7 +96,7 @@ class Flat:
         return self
 
     def __next__(self) -> Array:
-        if self.index >= len(self):
+        if self.index >= self.base.size:
             raise StopIteration
         self.index += 1
         return flattened(self.base)[self.index - 1]

@@ -157,7 +157,7 @@ def _ranks_of_layers(x: Array) -> Array:
 
 
 @implements("unique_values")
-def unique_values(x: Any, /) -> Array:
+def unique_values(x: Any) -> Array:
     """NumPy promises no order for these. Ours ascend."""
     return xp.unique_values(x)
 
@@ -168,17 +168,17 @@ def _as_numpys(function: Any, fields: tuple[Array, ...]) -> Any:
 
 
 @implements("unique_counts")
-def unique_counts(x: Any, /) -> Any:
+def unique_counts(x: Any) -> Any:
     return _as_numpys(np.unique_counts, xp.unique_counts(x))
 
 
 @implements("unique_inverse")
-def unique_inverse(x: Any, /) -> Any:
+def unique_inverse(x: Any) -> Any:
     return _as_numpys(np.unique_inverse, xp.unique_inverse(x))
 
 
 @implements("unique_all")
-def unique_all(x: Any, /) -> Any:
+def unique_all(x: Any) -> Any:
     return _as_numpys(np.unique_all, xp.unique_all(x))
 
 

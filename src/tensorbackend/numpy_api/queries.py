@@ -50,6 +50,11 @@ def isscalar(element: Any) -> bool:
     return np.isscalar(_sample(element))
 
 
+@implements("iterable")
+def iterable(y: Any) -> bool:
+    return y.ndim > 0 if type(y) is Array else np.iterable(y)
+
+
 @implements("iscomplexobj")
 def iscomplexobj(x: Any) -> bool:
     return as_array(x).dtype.kind == "c" if _is_ours(x) else np.iscomplexobj(x)

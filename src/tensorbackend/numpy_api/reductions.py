@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tensorbackend.numpy_api.ufunc_methods import accumulate, call, reduce
 from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import select, ufunc
 
@@ -43,6 +45,10 @@ def prod(
     initial: Any = MISSING,
     where: Any = True,
 ) -> Any:
+    is_plain = axis is None and dtype is None and out is None and not keepdims and initial is MISSING and where is True
+    if is_plain and isinstance(a, tuple | list) and {type(length) for length in a} - {int} == {SymInt}:
+        # The product of a shape stays a size, so that an array of that length needs no data to be read.
+        return as_array(math.prod(a))
     return reduce(np.multiply, a, axis, dtype, out, keepdims, initial, where)
 
 

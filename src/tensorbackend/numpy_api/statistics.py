@@ -24,7 +24,7 @@ from tensorbackend.numpy_api.views import diagonal
 from tensorbackend.program.dtypes import FLOAT64, INT64
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
-from tensorbackend.tracing.layout import arranged, failure, normal_axes
+from tensorbackend.tracing.layout import arranged, copy, failure, normal_axes
 from tensorbackend.tracing.numbers import expect
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc, weak_type
@@ -157,7 +157,10 @@ class _Sorted:
         if keepdims:
             places = [own + self.kept.index(axis) if axis in self.kept else None for axis in range(self.x.ndim)]
             found = arranged(found, [*range(own), *places])
-        return deliver(unboxed(copy_in_order(found)), out, name)
+        # Where NaNs are skipped, NumPy fills in the quantiles of one group after another.
+        axes = range(found.ndim)
+        order = (*axes[own:], *axes[:own]) if self.skips_nans else tuple(axes)
+        return deliver(unboxed(copy(found, order)), out, name)
 
 
 def _median(groups: _Sorted, keepdims: Any, out: Any) -> Any:

@@ -68,7 +68,9 @@ def call(
     **core_axes: Any,
 ) -> Any:
     name = function.__name__
-    outs = out if isinstance(out, tuple) else (None if out is ... else out,) * function.nout
+    outs = out if isinstance(out, tuple) else (out,) * function.nout
+    keeps_arrays = outs[0] is ...
+    outs = (None,) * function.nout if keeps_arrays else outs
     targets = [None if given is None else target_of(given, name) for given in outs]
     if dtype is not None:
         signature = (None,) * function.nin + (dtype_of(dtype),) * function.nout
@@ -95,7 +97,7 @@ def call(
             store(target, new, name, casting=casting)
         else:
             store(target, select(mask_of(where), cast(new, target.dtype), target), name)
-        finished.append(given if target is not None else array_of(new) if out is ... else new)
+        finished.append(given if target is not None else array_of(new) if keeps_arrays else new)
     return tuple(finished) if function.nout > 1 else finished[0]
 
 

@@ -13,7 +13,7 @@ from tensorbackend.numpy_api.arguments import MISSING, array_of, copy_in_order, 
 from tensorbackend.numpy_api.creation import zeros
 from tensorbackend.numpy_api.ufunc_methods import call
 from tensorbackend.ops.elementwise import MakeComplex
-from tensorbackend.program.dtypes import BOOL
+from tensorbackend.program.dtypes import BOOL, FLOAT64
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import failure, join_shapes, trace_for
@@ -89,6 +89,16 @@ def sinc(x: Any) -> Array:
     tiny = float(np.finfo(turned.dtype).eps) if turned.dtype.kind == "f" else 1e-20
     safe = select(turned, turned, tiny)
     return ufunc("sin", safe) / safe
+
+
+@implements("i0")
+def i0(x: Any) -> Array:
+    from scipy import special
+
+    x = as_array(x)
+    if x.dtype.kind == "c":
+        raise DTypeError("i0 not supported for complex values")
+    return array_of(cast(special.i0(cast(x, FLOAT64)), x.dtype if x.dtype.kind == "f" else FLOAT64))
 
 
 @implements("nan_to_num")

@@ -1,0 +1,118 @@
+"""Polynomials as vectors of coefficients, the highest power first unless a function says otherwise."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorbackend import array_api as xp
+from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.numpy_api.arguments import array_of
+from tensorbackend.numpy_api.calculus import convolve
+from tensorbackend.numpy_api.conversion import with_rank
+from tensorbackend.numpy_api.creation import count_to, zeros, zeros_like
+from tensorbackend.numpy_api.joining import concatenate
+from tensorbackend.numpy_api.linalg import lstsq
+from tensorbackend.numpy_api.matrices import vander
+from tensorbackend.numpy_api.ordering import trim_zeros
+from tensorbackend.tracing.array import Array, implements
+from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.layout import arranged, failure
+from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.ufuncs import ufunc, weak_type
+
+
+@implements("polyval")
+def polyval(p: Any, x: Any) -> Array:
+    x = array_of(x)
+    y = zeros_like(x)
+    for coefficient in array_of(p):
+        y = y * x + coefficient
+    return y
+
+
+@implements("polyder")
+def polyder(p: Any, m: Any = 1) -> Array:
+    if m < 0:
+        raise ArgumentError("the order of a derivative must not be negative: see polyint")
+    p = array_of(p)
+    for _ in range(m):
+        p = p[:-1] * count_to(p.shape[0])[:0:-1]
+    return p
+
+
+def _aligned(a1: Any, a2: Any) -> list[Array]:
+    """Two polynomials with as many coefficients as each other."""
+    pair = [with_rank(array_of(a), 1) for a in (a1, a2)]
+    longest = max(p.shape[0] for p in pair)
+    return [concatenate([zeros(longest - p.shape[0], p.dtype), p]) for p in pair]
+
+
+@implements("polyadd")
+def polyadd(a1: Any, a2: Any) -> Array:
+    return xp.add(*_aligned(a1, a2))
+
+
+@implements("polysub")
+def polysub(a1: Any, a2: Any) -> Array:
+    return xp.subtract(*_aligned(a1, a2))
+
+
+@implements("polymul")
+def polymul(a1: Any, a2: Any) -> Array:
+    # Leading zeros are dropped, but one coefficient always stays.
+    pair = [with_rank(array_of(a), 1) for a in (a1, a2)]
+    return convolve(*[concatenate([trim_zeros(p[:-1], "f"), p[-1:]]) for p in pair])
+
+
+@implements("polyint")
+def polyint(p: Any, m: Any = 1, k: Any = None) -> Array:
+    p, constants = array_of(p), with_rank(array_of(0.0 if k is None else k), 1)
+    if m < 0 or (constants.shape[0] != 1 and constants.shape[0] < m):
+        raise ArgumentError("the order must not be negative, and k must be a scalar or have as many elements")
+    for turn in range(m):
+        place = turn % constants.shape[0]
+        p = concatenate([p / (p.shape[0] - count_to(p.shape[0])), constants[place : place + 1]])
+    return p
+
+
+@implements("polyfit")
+def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False) -> Any:
+    if cov and not full:
+        raise refuse("np.polyfit is not supported with cov=")
+    x, y = array_of(x) + 0.0, array_of(y) + 0.0
+    if deg < 0:
+        raise ArgumentError("expected deg >= 0")
+    weights = None if w is None else array_of(w) + 0.0
+    if (
+        x.ndim != 1
+        or not x.size
+        or y.shape[:1] != x.shape
+        or y.ndim > 2
+        or (weights is not None and weights.shape != x.shape)
+    ):
+        raise failure(DTypeError("x and w must be vectors as long as y, and not empty"), "polyfit", x, y)
+    rcond = x.size * np.finfo(x.dtype).eps if rcond is None else rcond
+    powers = vander(x, deg + 1)
+    if weights is not None:
+        powers, y = powers * weights[:, None], (y.T * weights).T
+    # Columns of one length make the problem better conditioned.
+    lengths = ufunc("sqrt", (powers * powers).sum(0))
+    scaled, *diagnostics = lstsq(powers / lengths, y, rcond)
+    coefficients = (scaled.T / lengths).T
+    return (coefficients, *diagnostics, rcond) if full else coefficients
+
+
+@implements("polynomial.polynomial.polyval")
+def ascending_polyval(x: Any, c: Any, tensor: bool = True) -> Array:
+    """The lowest power comes first."""
+    x, c = x if weak_type(x) else as_array(x), with_rank(array_of(c), 1)
+    c = c + 0.0 if c.dtype.kind in "biu" else c
+    if tensor and type(x) is Array:
+        c = arranged(c, [*range(c.ndim), *[None] * x.ndim])
+    *lower, highest = c
+    y = highest + x * 0
+    for coefficient in reversed(lower):
+        y = coefficient + y * x
+    return y
