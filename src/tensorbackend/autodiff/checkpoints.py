@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import optree
+
 from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, replay
 from tensorbackend.autodiff.tape import Step, Tape, change_last, tape_of
 from tensorbackend.capture import reaching
 from tensorbackend.capture.wrappers import Wrapper
 from tensorbackend.ops.views import Barrier, Broadcast
 from tensorbackend.program.op import Op
+from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
 
 
@@ -27,7 +30,10 @@ class Checkpointed(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = CURRENT.get()
         with _grouping(trace):
-            return reaching(self._f)(*args, **kwargs)
+            outputs = reaching(self._f)(*args, **kwargs)
+        if trace is not None:
+            trace.catch_up(x._storage.value for x in optree.tree_leaves(outputs) if type(x) is Array)
+        return outputs
 
 
 @contextmanager
@@ -75,6 +81,7 @@ class Checkpoint(Entry):
 
     def pull(self, sweep: Reverse) -> None:
         arrived = [sweep.total(number) for number in self.results if number in sweep.cotangents]
+        sweep.trace.catch_up(map(sweep.total, sweep.cotangents))
         values = self._start(sweep.values)
         # Behind a barrier, the work can neither be merged with its first run nor begin before it is needed.
         if held := [number for number in self.operands if _is_worth_holding(values[number])]:

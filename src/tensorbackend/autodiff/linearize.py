@@ -103,7 +103,13 @@ def leaves_like(nesting: optree.PyTreeSpec, tree: Any, what: str) -> list[Any]:
 
 
 def linearize(
-    trace: Trace, f: Callable[..., Any], args: Sequence[Any], positions: Sequence[int], *, has_aux: bool
+    trace: Trace,
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    positions: Sequence[int],
+    *,
+    has_aux: bool,
+    check: Callable[[Any], None] = lambda output: None,
 ) -> tuple[Any, Any, Linearized]:
     """The output of `f(*args)`, its auxiliary one, and the call as a function of the arguments at `positions`."""
     for position in positions:
@@ -116,6 +122,7 @@ def linearize(
         output, aux = f(*[given.get(position, argument) for position, argument in enumerate(args)]), None
         if has_aux:
             output, aux = _split_aux(output)
+        check(output)
         leaves, output_nesting = optree.tree_flatten(output)
         outputs = [Port.of(trace, as_kept(leaf)) for leaf in leaves]
     if trace.refusal is not None:

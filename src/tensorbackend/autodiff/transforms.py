@@ -18,7 +18,7 @@ from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.runtime.context import Context
 from tensorbackend.tracing.apply import eager
 from tensorbackend.tracing.array import Array, wrap
-from tensorbackend.tracing.convert import is_numeric
+from tensorbackend.tracing.convert import as_array, is_numeric
 from tensorbackend.tracing.once import SingleUseTrace, traced_call
 from tensorbackend.tracing.trace import CURRENT, Trace
 
@@ -93,8 +93,9 @@ class Gradient(Wrapper):
 
     def _call(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         f = partial(reaching(self._f), **kwargs)
-        loss, aux, taped = linearize(trace, f, args, self._positions(len(args)), has_aux=self._has_aux)
-        self._require_real_scalar(loss, taped)
+        loss, aux, taped = linearize(
+            trace, f, args, self._positions(len(args)), has_aux=self._has_aux, check=self._require_real_scalar
+        )
         gradients = taped.pull(trace, 1)
         gradient = gradients[0] if self._is_single else gradients
         if self._with_value:
@@ -109,11 +110,11 @@ class Gradient(Wrapper):
             raise ArgumentError(f"argnums names an argument twice: {self._argnums}")
         return positions
 
-    def _require_real_scalar(self, loss: Any, taped: Linearized) -> None:
+    def _require_real_scalar(self, loss: Any) -> None:
         if not is_numeric(loss):
             gave = "None" if loss is None else f"a {type(loss).__name__}"
             advice = "To return more than the loss, pass has_aux=True."
-        elif (spec := taped.outputs[0][0].spec).ndim:
+        elif (spec := as_array(loss)._spec).ndim:
             gave, advice = f"an array of shape {shown_shape(spec)}", "Sum it, or use vjp."
         elif spec.dtype.kind != "f":
             gave = f"{'a complex' if spec.dtype.kind == 'c' else 'an integer or bool'} result ({spec.dtype})"

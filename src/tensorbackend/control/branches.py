@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -37,7 +38,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
     def call(trace: Trace, pred: Any, operands: tuple[Any, ...]) -> Any:
         choice = trace.adopt(truth_of(pred, "the predicate of a cond"))
-        first, second = _Branch(trace, true_fun, operands), _Branch(trace, false_fun, operands)
+        first, second = _both(trace, choice, (true_fun, false_fun), operands)
         if first.nesting != second.nesting:
             raise DTypeError(f"the branches of a cond must give one nesting, not {first.nesting} and {second.nesting}")
         first, second = first.beside(second), second.beside(first)
@@ -80,6 +81,17 @@ class _Branch:
         dtypes = [value.spec.dtype for value in other.body.outputs]
         ours = zip(self._weak, self.body.outputs, dtypes, strict=True)
         return self._again(dtypes) if any(weak and value.spec.dtype != dtype for weak, value, dtype in ours) else self
+
+
+def _both(trace: Trace, choice: Value, functions: Sequence[Callable[..., Any]], operands: Any) -> list[_Branch]:
+    """The two branches. One that is sure not to run may raise, as `x[i]` does under `i < len(x)`: the other stands in."""
+    if choice.varies:
+        return [_Branch(trace, function, operands) for function in functions]
+    taken = 0 if trace.example(choice) else 1
+    branches = [_Branch(trace, functions[taken], operands)] * 2
+    with suppress(IndexError, ArithmeticError, ValueError):
+        branches[1 - taken] = _Branch(trace, functions[1 - taken], operands)
+    return branches
 
 
 def _record(trace: Trace, choice: Value, if_true: Body, if_false: Body) -> tuple[Value, ...]:

@@ -61,7 +61,7 @@ class Carry:
         for position, (leaf, old, new) in enumerate(zip(self._leaves, self._arrays, self._returned, strict=True)):
             if weak_type(leaf) and new.dtype != old.dtype and np.can_cast(old.dtype, new.dtype, "same_kind"):
                 # An int is held as an int64, which may be all that made the result so wide. Try a Python float first.
-                is_trial = old.dtype.kind == "i" and new.dtype == np.float64
+                is_trial = old.dtype.kind == "i" and new.dtype.name in ("float64", "complex128")
                 widened = wrap(as_array(leaf, new.dtype)._value, Kind.NUMBER if is_trial else Kind.SCALAR)
                 self._leaves[position] = self._arrays[position] = widened
                 changed = True

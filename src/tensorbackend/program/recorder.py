@@ -67,6 +67,12 @@ class Recorder:
             self._seen[key] = len(self.nodes) - 1, several
         return len(self.nodes) - 1, several
 
+    def forget(self) -> None:
+        """Drop the nodes so far, for a trace that has run them and will never be frozen."""
+        self.nodes.clear()
+        self.optional.clear()
+        self._seen.clear()
+
     def freeze(self, outputs: Sequence[int], nesting: optree.PyTreeSpec | None = None) -> Program:
         program = Program(
             tuple(self.nodes),

@@ -140,14 +140,14 @@ def look_at(x: Array, *, for_text: bool = False) -> np.ndarray:
         return to_host(value.data)
     check_alive(value.trace)
     data = to_host(value.trace.example(value))
-    if value.varies:
+    if value.varies and not value.trace.root.is_single_use:
         same = _same(x, np.array(data))
         apply(
             Require("guard", "Python took a decision on data that have changed"),
             reduced(Min, same, range(x.ndim))._value,
         )
-        if x.dtype.kind in "fc" and value.trace.tape is not None and not for_text:
-            value.trace.tape.note_look(value)
+    if value.varies and x.dtype.kind in "fc" and value.trace.tape is not None and not for_text:
+        value.trace.tape.note_look(value)
     return data
 
 
@@ -237,7 +237,8 @@ def _round(x: Array, digits: int | None = None) -> Any:
 @implements("ndarray.__format__", "ndarray.__str__")
 def _format(x: Array, specification: str = "") -> str:
     trace = x._storage.value.trace
-    if trace is not None and (x.ndim or not trace.open or trace.context is None or trace.parent is not None):
+    is_known = trace is None or (trace.open and trace.context is not None and trace.parent is None)
+    if not is_known or (trace is not None and x.ndim and not trace.is_single_use):
         return repr(x)
     # The text of a number may be put to use, so it must be the real one.
     data = look_at(x, for_text=True)

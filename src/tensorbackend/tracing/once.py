@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
@@ -59,6 +59,12 @@ class SingleUseTrace(Trace):
         """The data of `values`, which may share memory."""
         self._run([value.source for value in values if value.source is not None])
         return [self._known(value) for value in values]
+
+    def catch_up(self, values: Iterable[Value]) -> None:
+        # What has been done need not be remembered. With a million ops, that would be most of the memory.
+        self.compute(list(values))
+        self.recorder.forget()
+        self._sources.clear()
 
     def release_survivors(self) -> None:
         """Turn the values that Python has kept, in a log for instance, into eager ones, which outlive the trace."""

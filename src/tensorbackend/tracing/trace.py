@@ -253,6 +253,9 @@ class Trace:
             self._run([value.source])
         return self._known(value)
 
+    def catch_up(self, values: Iterable[Value]) -> None:
+        """A hint, between the parts of a long computation, that `values` are all that the next part needs."""
+
     def run_checks(self) -> None:
         """Raise whatever the checks so far raise for the example inputs."""
         checks, self._unrun_checks = self._unrun_checks[::-1], []
