@@ -8,7 +8,25 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError
 from tensorbackend.loops.form import Kernel
+from tensorbackend.program.dtypes import NAMES
 from tensorbackend.runtime.backend import Backend, Engine
+
+# Besides its ufuncs and dtypes, NumPy has these just as the standard does.
+_STANDARD = frozenset(
+    {"reshape", "permute_dims", "broadcast_to", "concat", "empty", "arange", "where"}
+    | {"sum", "prod", "max", "min", "any", "all", *NAMES}
+)
+
+
+class _Namespace:
+    """array-api-compat's NumPy. Importing that takes longer than most first calls, so it waits until it is needed."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _STANDARD or isinstance(vars(np).get(name), np.ufunc):
+            return getattr(np, name)
+        import array_api_compat.numpy
+
+        return getattr(array_api_compat.numpy, name)
 
 
 class NumpyBackend(Backend):
@@ -16,9 +34,7 @@ class NumpyBackend(Backend):
 
     @property
     def namespace(self) -> Any:
-        import array_api_compat.numpy
-
-        return array_api_compat.numpy
+        return _Namespace()
 
     def owns(self, array: object) -> bool:
         return isinstance(array, np.ndarray | np.generic)

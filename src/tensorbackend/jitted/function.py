@@ -30,7 +30,7 @@ from tensorbackend.errors import (
 from tensorbackend.jitted.inputs import Inputs
 from tensorbackend.jitted.report import Report, Stats
 from tensorbackend.jitted.tracer import trace_call
-from tensorbackend.jitted.version import Call, generate
+from tensorbackend.jitted.version import Call, Settings, generate
 from tensorbackend.program.sites import Site, site_of, user_site
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context
@@ -149,7 +149,9 @@ class Jitted:
                 reason = UnsupportedError(f"it needs a new trace for nearly every call: {_described(miss)}")
                 return lambda args, kwargs: plainly(_Itself), reason
         self._report.traced(_described(miss))
-        traced = trace_call(self._function, args, kwargs, self._backend, self._varying, self._report.built)
+        traced = trace_call(
+            self._function, args, kwargs, Settings(self._backend, self._strict, self._report.built), self._varying
+        )
         if isinstance(traced, tuple):
             inputs, failure = traced
             return _falling_back(inputs, plainly), failure

@@ -13,7 +13,7 @@ from tensorbackend.capture.watch import Place
 from tensorbackend.jitted.inputs import Inputs
 from tensorbackend.jitted.overlap import Overlap, find_overlap
 from tensorbackend.jitted.results import Results
-from tensorbackend.jitted.version import Call, Version
+from tensorbackend.jitted.version import Call, Settings, Version
 from tensorbackend.ops.checks import Require
 from tensorbackend.program.op import name_of
 from tensorbackend.program.program import Program
@@ -26,21 +26,20 @@ def trace_call(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    backend: Any,
+    settings: Settings,
     varying: Collection[str],
-    on_build: Callable[[], None],
 ) -> Call | tuple[Inputs, Exception]:
     """A version that serves this call; or else what had been read when tracing failed, and the error."""
     overlap: Overlap | None = None
     while True:
-        inputs = Inputs(backend, varying, overlap)
+        inputs = Inputs(settings.backend, varying, overlap)
         try:
             with inputs, inputs.trace.active(), _no_random_draws():
                 results = Results(inputs, _run(inputs, function, args, kwargs))
                 if inputs.trace.refusal is not None:
                     raise inputs.trace.refusal
                 inputs.trace.settle_doubts()
-                version = Version(inputs, results, backend, on_build)
+                version = Version(inputs, results, settings)
                 _check_effects(version.program)
                 # Only now do we know which arrays are written, and so whether their overlap matters.
                 arrays = {label: array for label, array in inputs.arrays().items() if label in version.labels}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tensorbackend.capture.watch import Miss, Watch
 from tensorbackend.errors import GuardError, UnsupportedError
 from tensorbackend.jitted.inputs import Inputs, Leaf
 from tensorbackend.jitted.overlap import find_overlap, shares_memory
+from tensorbackend.jitted.patience import Patience
 from tensorbackend.jitted.results import Results
 from tensorbackend.program.program import pruned
 from tensorbackend.runtime.context import ENTERED, Context, choose_context, current_context, owner_of_array
@@ -28,6 +29,14 @@ _OVERLAP = Miss("the arrays overlap in another way")
 _ALIASED = Miss("an object that it changes is passed twice")
 
 
+class Settings(NamedTuple):
+    """What all versions of one function share."""
+
+    backend: Any
+    strict: bool
+    on_build: Callable[[], None]
+
+
 def generate(watch: Watch, body: Sequence[str], names: dict[str, Any]) -> Call:
     """A function that runs `body` if the watch passes."""
     checks = [f"        {line}" for line in watch.finish()]
@@ -40,7 +49,7 @@ def generate(watch: Watch, body: Sequence[str], names: dict[str, Any]) -> Call:
 class Version:
     """A program, and a prepared run of it for each set of sizes seen lately."""
 
-    def __init__(self, inputs: Inputs, results: Results, backend: Any, on_build: Callable[[], None]) -> None:
+    def __init__(self, inputs: Inputs, results: Results, settings: Settings) -> None:
         program = pruned(inputs.trace.recorder.freeze(results.outputs))
         read = {*program._outputs, *(value for node in program.nodes for value in node.operands)}
         # A closure or a dict may hold many arrays that this function never touches.
@@ -59,7 +68,9 @@ class Version:
         self.written |= {self._fed[position].place.label for position in self._writes}
         by_value = [position for position, leaf in enumerate(self._fed) if leaf.kind == "number"]
         self._executable = Executable(self.program, self._writes, by_value)
-        self._backend, self._on_build = backend, on_build
+        self._backend, self._on_build = settings.backend, settings.on_build
+        self._patience = None if settings.strict else Patience(self.program)
+        self._interpreted: set[Any] = set()
         self._runs: dict[Any, Any] = {}
         self._constants: dict[tuple[Any, Any], list[Any]] = {}
 
@@ -115,8 +126,21 @@ class Version:
     def _prepare(self, key: Any, given: tuple[Any, ...]) -> Any:
         if len(self._runs) >= _MOST_RUNS:
             self._runs.clear()
-        run = self._runs[key] = self._mismatch(given) or self._bind(given)
+        if key in self._interpreted:
+            self._patience = None  # Sizes that come twice will come again.
+        run = self._mismatch(given) or self._bind(given)
+        if self._patience is None or type(run) is Miss:
+            self._runs[key] = run
+        else:
+            self._interpreted.add(key)
         return run
+
+    def _start(self, context: Context, inputs: list[Any]) -> Callable[..., tuple[Any, ...]]:
+        patience = self._patience
+        if patience is not None and (sizes := patience.sizes_if_waiting(inputs)) is not None:
+            return self._executable.interpreted(context, sizes, self._on_build)
+        self._patience = None
+        return self._executable.prepare(context, inputs, self._on_build)
 
     def _mismatch(self, given: tuple[Any, ...]) -> Miss | None:
         for leaf, x in zip(self.leaves, given, strict=True):
@@ -144,7 +168,7 @@ class Version:
                 raise UnsupportedError(f"{self._fed[position].place.label} is written and overlaps itself", phase="run")
         constants = self._constants_on(context)
         try:
-            run = self._executable.prepare(context, [*_moved(context, fed, moving), *constants], self._on_build)
+            run = self._start(context, [*_moved(context, fed, moving), *constants])
         except GuardError as error:
             return Miss(str(error), unsettled=any(symbol.signed for symbol in error.symbols))
         if not moving:

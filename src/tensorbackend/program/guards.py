@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from tensorbackend.errors import DTypeError, GuardError, ShapeError
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import (
+    ON_INTEGERS,
+    Call,
     Extent,
-    Range,
+    Ranges,
     Relation,
     Size,
     Symbol,
+    as_python,
     evaluate,
+    extreme,
     range_of,
     substitute,
     symbols_of,
@@ -48,6 +53,27 @@ class Guard:
             raise error
 
 
+SizeCheck = Callable[[Mapping[Symbol, int]], None]
+
+
+def checker(guards: Sequence[Guard]) -> SizeCheck:
+    """A function that checks all of `guards`, much faster than one by one."""
+    symbols = {symbol: i for i, symbol in enumerate(frozenset().union(*(guard.symbols for guard in guards)))}
+    signs = {"==": "==", "!=": "!=", "<=": ">=", ">=": ">="}
+    tests = [
+        f"{as_python(g.relation.slack, lambda s: f's{symbols[s]}')} {signs[g.relation.operator]} 0" for g in guards
+    ]
+    source = f"lambda {', '.join(f's{i}' for i in symbols.values())}: {' and '.join(tests) or True}"
+    all_hold = eval(source, {"__builtins__": {}, **ON_INTEGERS})  # It is made of integers and our own names alone.
+
+    def check(sizes: Mapping[Symbol, int]) -> None:
+        if not all_hold(*[sizes[symbol] for symbol in symbols]):
+            for guard in guards:
+                guard.check(sizes)
+
+    return check
+
+
 class Guards:
     """Collects the relations that a program needs, and reasons from those that it has."""
 
@@ -56,7 +82,8 @@ class Guards:
         self._guards: list[Guard] = []
         self._assumed: set[tuple[str, Extent]] = set()
         self._equal: dict[Symbol, Extent] = {}
-        self._ranges: dict[Symbol, Range] = {}
+        self._ranges: Ranges = {}
+        self._verdicts: dict[tuple[str, Extent], bool | None] = {}
         self._simplified: dict[Extent, Extent] = {}
         self._reason = ""
         self._of_bodies: set[Symbol] = set()
@@ -103,9 +130,20 @@ class Guards:
         if self._equal and _key(relation) in self._assumed:
             return True
         relation = relation.map(self._simplify)
-        if _key(relation) in self._assumed:
+        if (key := _key(relation)) in self._assumed:
             return True
-        return False if _key(relation.negated()) in self._assumed else relation.verdict(self._ranges)
+        if _key(relation.negated()) in self._assumed:
+            return False
+        if key not in self._verdicts:
+            self._verdicts[key] = relation.verdict(self._ranges)
+        return self._verdicts[key]
+
+    def _extreme(self, function: Literal["min", "max"], a: Extent, b: Extent) -> Extent:
+        """The smaller or the larger, as simply as the guards so far allow. It adds no guard."""
+        for winner, loser in ((a, b), (b, a)):
+            if self._prove(winner <= loser if function == "min" else winner >= loser):
+                return winner
+        return extreme(function, (self._simplify(a), self._simplify(b)), self._ranges)
 
     def _decide(self, relation: Relation | bool, reason: str = "") -> bool | None:
         """Prove `relation`, or else go by the example sizes and guard that outcome. None if there are no examples."""
@@ -181,7 +219,11 @@ class Guards:
             low = max(low, -(offset // scale))
         else:
             high = min(high, offset // -scale)
-        self._ranges[symbol] = low, high
+        if (low, high) != range_of(symbol, self._ranges):
+            self._ranges[symbol] = low, high
+            self._verdicts.clear()
+            for call in [atom for atom in self._ranges if isinstance(atom, Call)]:
+                del self._ranges[call]
 
 
 def _key(relation: Relation) -> tuple[str, Extent]:

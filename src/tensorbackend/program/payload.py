@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import DTypeError
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.program.sizes import Size, Symbol, evaluate
 from tensorbackend.program.spec import Spec
 
@@ -108,6 +108,17 @@ def map_sizes(op: Op, change: Callable[[Size], Any]) -> Op:
 def with_sizes(op: Op, sizes: Mapping[Symbol, int]) -> Op:
     """`op` as it is evaluated: with plain ints for the sizes in its payload."""
     return map_sizes(op, lambda size: evaluate(size, sizes))
+
+
+def size_resolver(op: Op) -> Callable[[Mapping[Symbol, int]], Op]:
+    """`with_sizes` for an op that is evaluated many times."""
+    if not symbols_in(op):
+        return lambda sizes: op
+    match list(payload(op).values()):
+        case [tuple(shape)] if is_builtin(op) and all(isinstance(extent, int | Size) for extent in shape):
+            kind: Callable[..., Op] = type(op)
+            return lambda sizes: kind(tuple([evaluate(extent, sizes) for extent in shape]))
+    return lambda sizes: with_sizes(op, sizes)
 
 
 def symbols_in(op: Op) -> set[Symbol]:

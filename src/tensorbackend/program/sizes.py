@@ -20,8 +20,11 @@ class Symbol:
     """An integer argument may be negative; the length of an axis may not."""
     from_data: bool = False
     """Known only once the node that produces it has run."""
-    bound: Extent | None = field(default=None, hash=False)
+    bound: Extent | None = None
     """An upper bound. It is never the size."""
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def text(self) -> str:
@@ -38,7 +41,7 @@ class Call:
 
     function: Literal["min", "max", "floordiv"]
     arguments: tuple[Extent, ...]
-    text: str
+    text: str = field(compare=False)
 
 
 Atom = Symbol | Call
@@ -132,7 +135,8 @@ class Size:
 Extent = int | Size
 Shape = tuple[Extent, ...]
 Range = tuple[float, float]
-Ranges = Mapping[Symbol, Range]
+Ranges = dict[Atom, Range]
+"""What is known of symbols. The prover also notes there what it has worked out for calls."""
 
 
 class Relation:
@@ -175,10 +179,11 @@ class Relation:
         slack = self.slack
         if self.operator in (">=", "<="):
             return True if never_negative(slack, ranges) else False if never_negative(-slack - 1, ranges) else None
-        if never_negative(slack - 1, ranges) or never_negative(-slack - 1, ranges):
-            return self.operator == "!="
-        if never_negative(slack, ranges) and never_negative(-slack, ranges):
+        above, below = never_negative(slack, ranges), never_negative(-slack, ranges)
+        if above and below:
             return self.operator == "=="
+        if (above and never_negative(slack - 1, ranges)) or (below and never_negative(-slack - 1, ranges)):
+            return self.operator == "!="
         return None
 
     def holds(self, values: Mapping[Symbol, int]) -> bool:
@@ -240,6 +245,17 @@ def substitute(extent: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     return sum(coefficient * product(map(replaced, monomial)) for monomial, coefficient in extent.terms)
 
 
+def as_python(extent: Extent, name: Callable[[Symbol], str]) -> str:
+    """An expression for `extent`, to evaluate in the scope `ON_INTEGERS`."""
+
+    def factor(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return name(atom)
+        return f"{atom.function}({', '.join(as_python(argument, name) for argument in atom.arguments)})"
+
+    return " + ".join("*".join([f"{c:d}", *map(factor, monomial)]) for monomial, c in terms_of(extent)) or "0"
+
+
 def evaluate(extent: Extent, values: Mapping[Symbol, int]) -> int:
     """The value of `extent`. Dividing by zero gives 0, so that guards can be checked in any order."""
     if not isinstance(extent, Size):
@@ -259,8 +275,9 @@ def never_negative(extent: Extent, ranges: Ranges, depth: int = 3) -> bool:
     """Whether `extent >= 0` can be shown for all sizes within `ranges`."""
     if not isinstance(extent, Size):
         return extent >= 0
-    if _interval(extent, ranges)[0] >= 0:
-        return True
+    low, high = _interval(extent, ranges)
+    if low >= 0 or high < 0:
+        return low >= 0
     # Intervals forget that min(n, 5) moves with n. Put in its place what limits it, one atom at a time.
     for monomial, coefficient in extent.terms if depth else ():
         for position, atom in enumerate(monomial):
@@ -308,6 +325,12 @@ def _interval(extent: Extent, ranges: Ranges) -> Range:
 def _atom_interval(atom: Atom, ranges: Ranges) -> Range:
     if isinstance(atom, Symbol):
         return range_of(atom, ranges)
+    if (known := ranges.get(atom)) is None:
+        known = ranges[atom] = _call_interval(atom, ranges)
+    return known
+
+
+def _call_interval(atom: Call, ranges: Ranges) -> Range:
     lows, highs = zip(*(_interval(argument, ranges) for argument in atom.arguments), strict=True)
     if atom.function != "floordiv":
         pick = ON_INTEGERS[atom.function]
@@ -360,19 +383,31 @@ def _floordiv(dividend: Extent, divisor: Extent) -> Extent:
     return whole + _as_size(Call("floordiv", (dividend, divisor), f"({sides[0]} // {sides[1]})"))
 
 
-@lru_cache(maxsize=8192)
-def _extreme(function: Literal["min", "max"], extents: Shape) -> Extent:
+def extreme(function: Literal["min", "max"], extents: Shape, ranges: Ranges) -> Extent:
+    """The least or greatest, without the candidates that cannot win for any sizes within `ranges`."""
     sign = 1 if function == "min" else -1
     kept: list[Extent] = []
-    for extent in extents:
-        atom = extent.atom if isinstance(extent, Size) else None
-        for candidate in atom.arguments if isinstance(atom, Call) and atom.function == function else (extent,):
-            if not any(never_negative(sign * (candidate - other), {}) for other in kept):
-                kept = [other for other in kept if not never_negative(sign * (other - candidate), {})] + [candidate]
+    for candidate in dict.fromkeys(c for extent in extents for c in _candidates(function, extent)):
+        if not any(never_negative(sign * (candidate - other), ranges) for other in kept):
+            kept = [other for other in kept if not never_negative(sign * (other - candidate), ranges)] + [candidate]
     if len(kept) == 1:
         return kept[0]
     kept.sort(key=str)
     return _as_size(Call(function, tuple(kept), f"{function}({', '.join(map(str, kept))})"))
+
+
+@lru_cache(maxsize=8192)
+def _extreme(function: Literal["min", "max"], extents: Shape) -> Extent:
+    return extreme(function, extents, {})
+
+
+def _candidates(function: str, extent: Extent) -> Shape:
+    """Among minima, 2*min(a, b) + 1 counts as 2*a + 1 and 2*b + 1, so that a loop's sizes do not nest ever deeper."""
+    match terms_of(extent):
+        case [((Call() as call,), scale), *rest] if call.function == function and scale > 0:
+            if not any(monomial for monomial, _ in rest):
+                return tuple([scale * argument + sum(c for _, c in rest) for argument in call.arguments])
+    return (extent,)
 
 
 _FUNCTIONS: dict[str, Callable[..., Extent]] = {"min": minimum, "max": maximum, "floordiv": _floordiv}

@@ -59,7 +59,7 @@ def bind_sizes(program: Program, inputs: Sequence[Any]) -> dict[Symbol, int]:
         if isinstance(extent, Size) and isinstance(symbol := extent.atom, Symbol):
             sizes.setdefault(symbol, length)
     for _, extent, length in axes:
-        if isinstance(extent, Size) and (line := _line(extent, sizes.keys())):
+        if isinstance(extent, Size) and not extent.symbols <= sizes.keys() and (line := _line(extent, sizes.keys())):
             symbol, scale = line
             sizes[symbol] = max((length - evaluate(extent, {**sizes, symbol: 0})) // scale, 0)
     for value, extent, length in axes:

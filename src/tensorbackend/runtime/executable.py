@@ -8,15 +8,18 @@ from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import Plan
 from tensorbackend.compiler.planner import make_plan
+from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.calls import bind_sizes
 from tensorbackend.runtime.context import Context
-from tensorbackend.runtime.interpreter import Interpreter, guards_by_symbol
+from tensorbackend.runtime.interpreter import Interpreter
 from tensorbackend.runtime.runner import Call, Runner
 from tensorbackend.runtime.stages import faster_evaluate
 
@@ -53,7 +56,7 @@ class Executable:
         sizes = bind_sizes(self.program, inputs)
         layouts = None if context._engine is None else _layouts(inputs, sizes)
         if layouts is None:
-            return _on_device(context, self._interpreted(context, on_build))
+            return self.interpreted(context, sizes, on_build)
         runner = self._runner(layouts)
         if short := frozenset((s, sizes[s]) for s in runner.plan.wishes if 1 <= sizes[s] <= SHORT):
             runner = self._runner(layouts, short)
@@ -73,7 +76,7 @@ class Executable:
         runner = self._runners.get((layouts, fixed))
         if runner is None:
             plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed))
-            runner = Runner(plan, guards_by_symbol(self.program))
+            runner = Runner(plan, self.program.guards)
             _remember(self._runners, (layouts, fixed), runner, _PLANS_KEPT)
         return runner
 
@@ -81,20 +84,22 @@ class Executable:
     def _interpreter(self) -> Interpreter:
         return Interpreter(self.program)
 
-    def _interpreted(self, context: Context, on_build: Callable[[], None]) -> Call:
+    def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
+        """As `prepare`, for inputs with those sizes, but on the library's own calls: nothing is planned or built."""
         interpreter, xp, writes, by_value = self._interpreter, context._xp, self.writes, self.by_value
-
         faster = partial(faster_evaluate, context=context, on_build=on_build)
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             moved = [xp.from_host(x) if position in by_value else x for position, x in enumerate(inputs)]
-            outputs = interpreter.run(xp, moved, faster)
+            with np.errstate(all="ignore"):
+                outputs = interpreter.run(xp, moved, faster, sizes)
+            outputs = [x if not hasattr(x, "flags") or x.flags.c_contiguous else copy_of(xp, x) for x in outputs]
             for position, output in writes.items():
                 inputs[position][...] = outputs[output]
                 outputs[output] = inputs[position]
             return tuple(outputs)
 
-        return call
+        return _on_device(context, call)
 
 
 def _layouts(inputs: Sequence[Any], sizes: dict[Symbol, int]) -> tuple[Layout, ...] | None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.errors import ShapeError, TensorBackendError
-from tensorbackend.ops.views import copy_of
-from tensorbackend.program.guards import Guard
+from tensorbackend.ops.views import Reshape, copy_of
+from tensorbackend.program.guards import Guard, SizeCheck, checker
 from tensorbackend.program.op import Op, is_builtin, name_of
-from tensorbackend.program.payload import with_sizes
+from tensorbackend.program.payload import size_resolver, with_sizes
 from tensorbackend.program.program import Node, Program, ancestors
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.program.spec import Spec, concrete_shape
@@ -44,24 +45,32 @@ class Interpreter:
             self.deaths.append({*node.operands, *node.results} - alive)
             alive.update(node.operands)
         self.deaths.reverse()
-        self.waiting = guards_by_symbol(program)
+        self.resolvers = [size_resolver(node.op) for node in self.nodes]
+        self.checks = late_checks(program.guards, self.nodes)
         self.borrowed = self._borrowed_outputs()
 
     def run(
-        self, xp: Namespace, inputs: Sequence[Any], faster: Callable[[Op], Callable[..., Any] | None] | None = None
+        self,
+        xp: Namespace,
+        inputs: Sequence[Any],
+        faster: Callable[[Op], Callable[..., Any] | None] | None = None,
+        sizes: dict[Symbol, int] | None = None,
     ) -> list[Any]:
         """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it.
 
-        `faster` may offer, for an op, something to call instead of its `evaluate`.
+        `faster` may offer, for an op, something to call instead of its `evaluate`. `sizes` is what `bind_sizes` gave,
+        if the caller has that already.
         """
         program = self.program
-        sizes = bind_sizes(program, inputs)
+        sizes = bind_sizes(program, inputs) if sizes is None else dict(sizes)
         values = dict(zip(program._inputs + program._constants, inputs, strict=True))
-        for node, deaths in zip(self.nodes, self.deaths, strict=True):
-            implementation = faster(with_sizes(node.op, sizes)) if faster else None
+        for node, resolve, check, deaths in zip(self.nodes, self.resolvers, self.checks, self.deaths, strict=True):
+            op = resolve(sizes)
+            implementation = (faster and faster(op)) or partial(op.evaluate, xp)
             results = run_node(node, program._specs, xp, [values[v] for v in node.operands], sizes, implementation)
             values.update(zip(node.results, results, strict=True))
-            check_new_sizes(node, self.waiting, sizes)
+            if check is not None:
+                check(sizes)
             for value in deaths:
                 del values[value]
         outputs = [values[value] for value in program._outputs]
@@ -69,13 +78,15 @@ class Interpreter:
 
     def _borrowed_outputs(self) -> list[bool]:
         """Which outputs may share memory with an input, a binding or an earlier output, or be read-only."""
-        fresh: set[int] = set()
+        owners: dict[int, int] = {}
         for node in self.nodes:
-            fresh.update(value for position, value in enumerate(node.results) if position not in node.op.aliases)
-        borrowed = []
+            owners.update({value: value for i, value in enumerate(node.results) if i not in node.op.aliases})
+            if isinstance(node.op, Reshape) and node.operands[0] in owners:
+                owners[node.results[0]] = owners[node.operands[0]]
+        borrowed, taken = [], set()
         for value in self.program._outputs:
-            borrowed.append(value not in fresh)
-            fresh.discard(value)
+            borrowed.append(value not in owners or owners[value] in taken)
+            taken.add(owners.get(value))
         return borrowed
 
 
@@ -112,22 +123,14 @@ def as_arrays(xp: Namespace, results: Any) -> list[Any]:
     return [xp.from_host(np.asarray(x)) if isinstance(x, np.generic) else x for x in results]
 
 
-def guards_by_symbol(program: Program) -> dict[Symbol, list[Guard]]:
-    """The guards that wait for each size that comes from data."""
-    waiting: dict[Symbol, list[Guard]] = {}
-    for guard in program.guards:
-        for symbol in guard.symbols:
-            if symbol.from_data:
-                waiting.setdefault(symbol, []).append(guard)
-    return waiting
-
-
-def check_new_sizes(node: Node, waiting: dict[Symbol, list[Guard]], sizes: dict[Symbol, int]) -> None:
-    """Check the guards for which `node` gave the last missing size."""
-    for symbol, _, _ in node.binds:
-        for guard in waiting.get(symbol, ()):
-            if guard.symbols <= sizes.keys():
-                guard.check(sizes)
+def late_checks(guards: Sequence[Guard], nodes: Sequence[Node | None]) -> list[SizeCheck | None]:
+    """For each of `nodes`, run in this order: a check of the guards for which it gives the last missing size."""
+    given_at = {symbol: at for at, node in enumerate(nodes) if node is not None for symbol, _, _ in node.binds}
+    due: dict[int, list[Guard]] = {}
+    for guard in guards:
+        if places := [given_at[symbol] for symbol in guard.symbols if symbol in given_at]:
+            due.setdefault(max(places), []).append(guard)
+    return [checker(due[at]) if at in due else None for at in range(len(nodes))]
 
 
 # Kernels trust specs, so an extension op that breaks its own must not get past here.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,15 @@ class Namespace:
 
     def __init__(self, backend: Backend, device: Any) -> None:
         self._backend = backend
-        self._library = backend.namespace
         self.device = device
-        self._dtypes = [(getattr(self._library, n), dtype) for n, dtype in DTYPES.items() if hasattr(self._library, n)]
+
+    @cached_property
+    def _library(self) -> Any:
+        return self._backend.namespace
+
+    @cached_property
+    def _dtypes(self) -> list[tuple[Any, DType]]:
+        return [(getattr(self._library, name), dtype) for name, dtype in DTYPES.items() if hasattr(self._library, name)]
 
     def __getattr__(self, name: str) -> Any:
         value = self.__dict__[name] = getattr(self._library, name)

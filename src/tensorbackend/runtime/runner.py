@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from tensorbackend.program.guards import Guard
 from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 from tensorbackend.runtime.context import Context
-from tensorbackend.runtime.interpreter import check_new_sizes
+from tensorbackend.runtime.interpreter import late_checks
 from tensorbackend.runtime.stages import Action, Binder, Slots
 
 Call = Callable[..., tuple[Any, ...]]
@@ -24,8 +24,9 @@ _DATA_SIZES_KEPT = 32
 class Runner:
     """A plan, with what can be worked out before any size is known."""
 
-    def __init__(self, plan: Plan, waiting: dict[Symbol, list[Guard]]) -> None:
-        self.plan, self._waiting = plan, waiting
+    def __init__(self, plan: Plan, guards: Sequence[Guard]) -> None:
+        self.plan = plan
+        self._checks = late_checks(guards, [s.node if isinstance(s, LibraryStep) else None for s in plan.stages])
         self._shapes = [spec for spec in set(plan.specs) if not _from_data(spec.shape) and symbols_of(spec.shape)]
         has_data_sizes = any(isinstance(stage, LibraryStep) and stage.node.binds for stage in plan.stages)
         self._late = [_late_symbols(stage) if has_data_sizes else () for stage in plan.stages]
@@ -48,21 +49,20 @@ class Runner:
         return make(binder.engine.allocate, enter, *[item for allocation in allocations for item in allocation])
 
     def _staged(self, binder: Binder) -> Call:
-        plan, known, waiting = self.plan, binder.sizes, self._waiting
+        plan, known = self.plan, binder.sizes
         stages = []
-        for stage, late, released in zip(plan.stages, self._late, plan.released, strict=True):
+        for stage, late, check, released in zip(plan.stages, self._late, self._checks, plan.released, strict=True):
             action = _late_action(binder, stage, late) if late else binder.action(stage)
-            giver = stage.node if isinstance(stage, LibraryStep) and stage.node.binds else None
-            stages.append((action, giver, [plan.slots[buffer] for buffer in released]))
+            stages.append((action, check, [plan.slots[buffer] for buffer in released]))
         outputs = [_output(binder, place) for place in plan.outputs]
         blanks = [None] * (len(plan.slots) - len(plan.inputs))
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             slots, sizes = [*inputs, *blanks], dict(known)
-            for action, giver, released in stages:
+            for action, check, released in stages:
                 action(slots, sizes)
-                if giver is not None:
-                    check_new_sizes(giver, waiting, sizes)
+                if check is not None:
+                    check(sizes)
                 for slot in released:
                     slots[slot] = None
             return tuple([get(slots, sizes) for get in outputs])

@@ -15,7 +15,7 @@ from tensorbackend.ops.elementwise import Cast
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent, Relation, Size, maximum, minimum
+from tensorbackend.program.sizes import Extent, Relation, Size
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import FUNCTIONS, Array, implements
 from tensorbackend.tracing.trace import CURRENT, Trace, check_alive
@@ -259,8 +259,8 @@ def fix(extent: Extent, trace: Trace | None) -> int:
 
 def smaller(a: Extent, b: Extent, guards: Guards) -> Extent:
     """The minimum, with no new guard."""
-    return a if guards._prove(a <= b) else b if guards._prove(b <= a) else minimum(a, b)
+    return guards._extreme("min", a, b)
 
 
 def larger(a: Extent, b: Extent, guards: Guards) -> Extent:
-    return a if guards._prove(a >= b) else b if guards._prove(b >= a) else maximum(a, b)
+    return guards._extreme("max", a, b)

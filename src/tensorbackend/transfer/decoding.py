@@ -37,6 +37,7 @@ _MOST_FACTORS = 256
 class Decoder:
     def __init__(self, container: Container) -> None:
         self._container = container
+        self._given: dict[str, Symbol] = {}
         # One array may be named many times, and must not be copied as often.
         self._snapshot = cache(lambda number: LogicalTensor.from_array(container.array(number)))
         self._binding = cache(lambda number: frozen(container.array(number)))
@@ -105,8 +106,10 @@ class Decoder:
 
     def _atom(self, atom: Any, depth: int) -> Extent | None:
         match atom:
-            case ["symbol", str(name), bool(signed), bool(from_data), bound]:
-                return Symbol(name, signed, from_data, self._expect(bound, Extent | None, depth)).size
+            case ["symbol", str(name), bool(signed)]:
+                return Symbol(name, signed).size
+            case ["given", str(name)] if name in self._given:
+                return self._given[name].size
             case ["min" | "max" as function, *arguments] if len(arguments) <= _MOST_FACTORS:
                 return (minimum if function == "min" else maximum)(*(self._extent(a, depth) for a in arguments))
             case ["floordiv", dividend, divisor]:
@@ -136,10 +139,22 @@ class Decoder:
         if not recorder.bindings.keys() <= {*recorder.inputs, *recorder.constants}:
             raise FormatError("it binds a value that is computed")
 
-        guards = [self._guard(guard, depth + 1) for guard in saved["guards"]]
         known = set(symbols_of(e for spec in recorder.specs for e in spec.shape))
         known.update(symbol for _, symbol in recorder.size_inputs)
-        waiting = _assume_ready(recorder.guards, guards, known)
+        due: dict[int, list[int]] = {}
+        for position, (nodes_before, *_) in enumerate(saved["guards"]):
+            due.setdefault(nodes_before, []).append(position)
+        assumed: dict[int, Guard] = {}
+
+        def assume_checked() -> None:
+            """A run will have checked these guards by now, and no others."""
+            for position in due.get(len(recorder.nodes), ()):
+                guard = assumed[position] = self._guard(saved["guards"][position][1:], depth + 1)
+                if not guard.symbols <= known:
+                    raise FormatError(f"nothing gives the sizes of its guard {guard}")
+                recorder.guards._assume(guard)
+
+        assume_checked()
         for item, operands, results, bound in saved["nodes"]:
             op, names[:] = self._expect(item, Op, depth + 1), map(str, bound)
             if not symbols_in(op) <= known:
@@ -149,10 +164,10 @@ class Decoder:
             for symbol, _, _ in node.binds:
                 if symbol in known:
                     raise FormatError(f"its size {symbol.name} is given twice")
+                self._given[symbol.name] = symbol
                 known.add(symbol)
-            waiting = _assume_ready(recorder.guards, waiting, known) if node.binds else waiting
-        if waiting:
-            raise FormatError(f"nothing gives the sizes of its guard {waiting[0]}")
+            assume_checked()
+        guards = [assumed[position] for position in range(len(saved["guards"]))]
 
         nesting = self._expect(saved["nesting"], optree.PyTreeSpec | None, depth + 1)
         program = recorder.freeze([values[value] for value in saved["outputs"]], nesting)
@@ -169,14 +184,6 @@ class Decoder:
         if operator not in ("==", "!=", "<=", ">="):
             raise FormatError(f"it has a guard with {operator!r}")
         return Guard(Relation(self._extent(left, depth), operator, self._extent(right, depth)), str(reason))
-
-
-def _assume_ready(assumptions: Guards, guards: list[Guard], known: set[Symbol]) -> list[Guard]:
-    """Assume the guards that a run will have checked by now, and give back the rest."""
-    for guard in guards:
-        if guard.symbols <= known:
-            assumptions._assume(guard)
-    return [guard for guard in guards if not guard.symbols <= known]
 
 
 def _op(family: str, fields: dict[str, Any]) -> Op:

@@ -11,6 +11,7 @@ import optree
 
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.program.dtypes import as_dtype
+from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import payload
 from tensorbackend.program.program import Program
@@ -81,7 +82,8 @@ class Encoder:
 
     def _atom(self, atom: Atom, depth: int) -> list[Any]:
         if isinstance(atom, Symbol):
-            return ["symbol", atom.name, atom.signed, atom.from_data, self.encode(atom.bound, depth + 1)]
+            # The node that gives a size from data also says what bounds it.
+            return ["given", atom.name] if atom.from_data else ["symbol", atom.name, atom.signed]
         return [atom.function, *(self.encode(argument, depth + 1) for argument in atom.arguments)]
 
     def _program(self, program: Program, depth: int) -> dict[str, Any]:
@@ -89,13 +91,18 @@ class Encoder:
             return self.encode(obj, depth + 1)
 
         check_well_formed(program)
-        relations = [(guard.relation, guard.reason) for guard in program.guards if not guard.is_implied]
+        given_by = {symbol: count for count, node in enumerate(program.nodes, 1) for symbol, _, _ in node.binds}
+
+        def guard(guard: Guard) -> list[Any]:
+            relation, nodes_before = guard.relation, max((given_by.get(s, 0) for s in guard.symbols), default=0)
+            return [nodes_before, encode(relation.left), relation.operator, encode(relation.right), guard.reason]
+
         return {
             "inputs": [[value, encode(program._specs[value])] for value in program._inputs],
             "constants": [[value, encode(program._specs[value])] for value in program._constants],
             "sizes": [[value, encode(symbol.size)] for value, symbol in program._size_inputs],
             "bindings": [[value, self._array(array, array)] for value, array in program._bindings.items()],
-            "guards": [[encode(r.left), r.operator, encode(r.right), reason] for r, reason in relations],
+            "guards": [guard(each) for each in program.guards if not each.is_implied],
             "nodes": [
                 [encode(node.op), node.operands, node.results, [symbol.name for symbol, _, _ in node.binds]]
                 for node in program.nodes

@@ -12,7 +12,7 @@ from tensorbackend.ops.base import require_same_dtype, require_shape
 from tensorbackend.ops.views import Slice
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.sizes import Extent, minimum
-from tensorbackend.program.spec import Spec
+from tensorbackend.program.spec import AtMost, Spec
 
 
 def require_matrices(a: Spec) -> None:
@@ -42,6 +42,12 @@ def require_like(guards: Guards, x: Spec, wanted: Spec) -> None:
 def shorter_side(guards: Guards, a: Spec) -> Extent:
     m, n = a.shape[-2:]
     return n if guards._prove(n <= m) else m if guards._prove(m <= n) else minimum(m, n)
+
+
+def new_shorter_side(guards: Guards, a: Spec) -> Extent | AtMost:
+    """`shorter_side` as a result's axis. A sweep would nest minima without end, so a long one gets a symbol."""
+    k = shorter_side(guards, a)
+    return k if len(str(k)) <= 48 or any(k is side for side in a.shape[-2:]) else AtMost(k)
 
 
 def checked(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -13,10 +13,10 @@ from tensorbackend.ops.linalg.base import (
     columns,
     epsilon,
     hermitian_from,
+    new_shorter_side,
     on_diagonal,
     or_zeros,
     require_matrices,
-    shorter_side,
     split,
 )
 from tensorbackend.ops.linalg.degeneracy import NOISE, WarnDegenerate
@@ -40,7 +40,7 @@ class Qr(Op):
         if self.mode not in ("reduced", "complete", "r"):
             raise ArgumentError(f"Unrecognized mode {self.mode!r}")
         *batch, m, n = a.shape
-        k = m if self.mode == "complete" else shorter_side(guards, a)
+        k = m if self.mode == "complete" else new_shorter_side(guards, a)
         r = Spec(a.dtype, (*batch, k, n))
         return r if self.mode == "r" else (Spec(a.dtype, (*batch, m, k)), r)
 

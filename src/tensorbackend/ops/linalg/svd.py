@@ -14,9 +14,9 @@ from tensorbackend.ops.linalg.base import (
     column_products,
     columns,
     is_complex,
+    new_shorter_side,
     or_zeros,
     require_matrices,
-    shorter_side,
     split,
 )
 from tensorbackend.ops.linalg.degeneracy import UsesDegenerate, WarnDegenerate
@@ -42,7 +42,7 @@ class Svd(Op):
         if self.mode not in ("thin", "full", "values"):
             raise ArgumentError(f"knows no mode {self.mode!r}")
         *batch, m, n = a.shape
-        k = shorter_side(guards, a)
+        k = new_shorter_side(guards, a)
         s = Spec(real_of(a.dtype), (*batch, k))
         if self.mode == "values":
             return s

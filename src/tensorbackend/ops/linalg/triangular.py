@@ -13,13 +13,13 @@ from tensorbackend.ops.linalg.base import (
     adjoint,
     checked,
     conjugate,
+    new_shorter_side,
     on_diagonal,
     onto_triangle,
     or_zeros,
     require_matrices,
     require_square,
     require_system,
-    shorter_side,
     split,
 )
 from tensorbackend.program.dtypes import INT64
@@ -94,7 +94,7 @@ class Lu(Op):
     def infer(self, guards: Guards, a: Spec) -> tuple[Spec, ...]:
         require_matrices(a)
         *batch, m, n = a.shape
-        k = shorter_side(guards, a)
+        k = new_shorter_side(guards, a)
         return Spec(INT64, (*batch, m)), Spec(a.dtype, (*batch, m, k)), Spec(a.dtype, (*batch, k, n))
 
     def evaluate(self, xp: Any, a: Any) -> tuple[Any, ...]:
