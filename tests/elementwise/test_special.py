@@ -15,13 +15,13 @@ def test_fused_special_functions_agree_with_scipy(name, dtype):
     ufunc = getattr(special, name)
     arrays = operands(*[dtype] * ufunc.nin)
     assert Special(name).fuses(*(x.dtype for x in arrays))
-    assert_same(compiled(ufunc, *arrays), plainly(ufunc, *arrays), ulps=6)
+    assert_same(compiled(lambda *arrays: getattr(special, name)(*arrays), *arrays), plainly(ufunc, *arrays), ulps=6)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-7), ("float64", 1e-14)])
 def test_the_normal_distribution_keeps_its_digits_in_the_tail(dtype, tolerance):
     x = np.linspace(-12, 6, 200, dtype=dtype)
-    np.testing.assert_allclose(compiled(special.ndtr, x), special.ndtr(x), rtol=tolerance)
+    np.testing.assert_allclose(compiled(lambda x: special.ndtr(x), x), special.ndtr(x), rtol=tolerance)
 
 
 CALLS = {
@@ -32,6 +32,7 @@ CALLS = {
     "several results": lambda x: special.sici(x),
     "a ufunc behind a wrapper": lambda x: special.zeta(2.0, x),
     "a name that numpy has too": lambda x: special.log1p(1e-20j * x - 1e-20),
+    "polygamma": lambda x: special.polygamma(np.arange(4), x),
     "out": lambda x: special.gammaln(x, out=x * 2),
 }
 

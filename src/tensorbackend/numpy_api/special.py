@@ -11,7 +11,7 @@ from tensorbackend.ops.elementwise.special import Special, scipy_ufuncs
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.protocols import leave_to
-from tensorbackend.tracing.ufuncs import elementwise, promoted, store, ufunc
+from tensorbackend.tracing.ufuncs import elementwise, promoted, select, store, ufunc
 
 
 @implements("ufunc.foreign")
@@ -28,6 +28,16 @@ def foreign_ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any)
             store(as_array(target), results[position], name)
             results[position] = target
     return tuple(results) if function.nout > 1 else results[0]
+
+
+@implements("scipy.special.polygamma")
+def polygamma(n: Any, x: Any) -> Array:
+    """SciPy's is a Python function that asks for plain arrays."""
+    from scipy import special
+
+    n, x = as_array(n), as_array(x)
+    higher = (-1.0) ** (n + 1) * special.gamma(n + 1.0) * special.zeta(n + 1, x)
+    return select(n == 0, special.psi(x), higher)
 
 
 def _special(function: np.ufunc, inputs: tuple[Any, ...]) -> list[Array]:

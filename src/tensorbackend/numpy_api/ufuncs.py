@@ -29,11 +29,20 @@ from tensorbackend.program.dtypes import BOOL, DTYPES
 from tensorbackend.program.sizes import product
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind
-from tensorbackend.tracing.convert import PYTHON_NUMBERS, cast, size_value
+from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, size_value
 from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, trace_for
 from tensorbackend.tracing.symint import SymInt, holds
 from tensorbackend.tracing.trace import Value
-from tensorbackend.tracing.ufuncs import composed, elementwise, primitive_ufunc, promoted, reduced, select, ufunc
+from tensorbackend.tracing.ufuncs import (
+    composed,
+    elementwise,
+    primitive_ufunc,
+    promoted,
+    reduced,
+    select,
+    ufunc,
+    weak_type,
+)
 
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 _KEEP_THE_AXIS = (Add, Subtract, Negative, Conjugate, Cast, Broadcast, Copy, Reshape, Slice, Transpose)
@@ -91,8 +100,9 @@ def power(base: Any, exponent: Any) -> Array:
 
 @composed("operator.power")
 def power_operator(base: Any, exponent: Any) -> Array:
-    """An array's `**` has shortcuts of its own, which show in dtypes, in rounding and at infinity."""
-    if type(base) is Array and base._kind is Kind.ARRAY:
+    """An array's `**` has shortcuts of its own and a scalar's has none, which shows in dtypes and at -0.0 and -inf."""
+    is_array = _is_array(base)
+    if is_array and type(base) is Array:
         exponent = int(exponent) if type(exponent) is SymInt and base.dtype == BOOL else exponent
         if type(exponent) is int and exponent == 2:
             return square(base)
@@ -100,7 +110,16 @@ def power_operator(base: Any, exponent: Any) -> Array:
             return ufunc("reciprocal", base)
         if base.dtype.kind in "fc" and type(exponent) is float and exponent == 0.5:
             return ufunc("sqrt", base)
-    return power(base, exponent)
+    result = power(base, exponent)
+    may_be_half = type(exponent) is Array or (isinstance(exponent, float | np.floating) and exponent == 0.5)
+    if result.dtype.kind != "f" or not may_be_half or _is_array(exponent):
+        return result
+    if is_array and not (result.dtype == np.float16 and weak_type(exponent) is float):
+        return result
+    # At those two places, `power` has given sqrt's answer where pow's is wanted, or for float16 the other way round.
+    x = as_array(base, result.dtype)
+    root = ufunc("sqrt", x if is_array else select(x == -np.inf, np.inf, x + 0))
+    return _as_result(select(ufunc("equal", exponent, 0.5) & ((x == 0) | (x == -np.inf)), root, result))
 
 
 @composed("float_power")
@@ -189,6 +208,11 @@ def _quarter_turns(value: Value, depth: int = 12) -> int | None:
 def _precedes(z: Array, w: Array) -> Array:
     """The order that `clip` goes by. Unlike `<`, it looks at imaginary parts, NaN or not, only to break a tie."""
     return select(z.real == w.real, z.imag < w.imag, z.real < w.real)
+
+
+def _is_array(x: Any) -> bool:
+    """As opposed to a scalar or a Python number."""
+    return x._kind is Kind.ARRAY if type(x) is Array else not (weak_type(x) or np.isscalar(x))
 
 
 def _constant(given: Any, converted: Array) -> float | None:

@@ -142,10 +142,14 @@ class HalfIntegerPower(Elementwise):
         # Unlike sqrt, pow ignores the signs of zero and of infinity.
         x = x.eq(-math.inf).select(math.inf, x + 0)
         root = x.call("sqrt")
+        # The exact root is `root - half_excess / root`.
+        half_excess = fma(root, root, -x) * 0.5
         if self.n > 0:
-            return _rounded(_multiply_pairs(_pair_power((x, None), self.n // 2), (root, None)))
+            high, low = two_product(x, root)
+            power: _Pair = high, fma(-half_excess, root, low)
+            return _rounded(_by_squaring((x, None), self.n // 2 - 1, _multiply_pairs, power))
         high, low = _inverse(root)
-        low = fma(fma(root, root, -x) * high * high, high * 0.5, low)
+        low = fma(half_excess * high * high, high, low)
         return _rounded(_pair_power((high, low), -self.n))
 
     def cost(self, *dtypes: DType) -> int:
@@ -156,7 +160,7 @@ class HalfIntegerPower(Elementwise):
 
 
 def _by_squaring(base: T, n: int, multiply: Callable[[T, T], T], start: T | None = None) -> T:
-    """`start` times the `n`th power of `base`, for a positive `n`."""
+    """`start` times the `n`th power of `base`. Without a `start`, `n` must be positive."""
     total = start
     for bit in range(n.bit_length()):
         base = multiply(base, base) if bit else base
