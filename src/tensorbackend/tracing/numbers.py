@@ -64,7 +64,7 @@ def _between_numbers(name: str, *operands: Any) -> Any:
     if dtype.kind == "c" and name in ("less", "less_equal", "greater", "greater_equal"):
         return NotImplemented
     arrays = [x if type(x) in PYTHON_NUMBERS else as_array(x, dtype) for x in operands]
-    answer = ufunc(name, *arrays)
+    answer = ufunc(_OWN_OPERATORS.get(name, name), *arrays)
     if name == "power" and not expect(ufunc("isfinite", answer)):
         # An overflow, a division by zero or a complex root: Python knows which.
         return operator.pow(*(look_at(as_array(x)).item() for x in operands))
