@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.program.op import Op
 from tensorbackend_numpy.buffers import BufferPool
 from tensorbackend_numpy.cores import default_threads
 
@@ -49,6 +50,11 @@ class NumpyEngine:
             # The buffers that were kept for a function should go when it does.
             self._runner = self._runner or Runner(self._threads, self._processor, on_drop=self._buffers.clear)
             return self._runner
+
+    def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
+        from tensorbackend_numpy.factorisations import tuned
+
+        return tuned(op, evaluate, self._threads)
 
     def stats(self) -> dict[str, int]:
         runner = self._runner

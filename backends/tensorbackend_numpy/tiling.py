@@ -9,7 +9,7 @@ from tensorbackend.loops.launch import Launch
 from tensorbackend_numpy.codegen.choice import scatter_of
 from tensorbackend_numpy.codegen.emit import Phase
 from tensorbackend_numpy.codegen.nests import Nest, Schedule, rows_of
-from tensorbackend_numpy.codegen.totals import RUN, plane_count
+from tensorbackend_numpy.codegen.totals import plane_count
 from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.machine import Processor
@@ -22,7 +22,7 @@ _VECTOR_INSTRUCTION_NS = 0.25
 _FEW_TILES = 16
 _MOST_SAVED_TOTALS = 1 << 15
 # A reduction down the columns of a large array reads bands of so many rows and columns, which prefetch well.
-_BAND_ROWS, _BAND_COLUMNS = RUN, 1024
+_BAND_ROWS, _BAND_COLUMNS = 8, 1024
 
 
 class Tiler:
@@ -90,7 +90,7 @@ class Tiler:
             access = self.kernel.accesses[transfer.access]
             if access.contiguous == across:
                 length = prod([launch.extents[axis] for axis in loop.axes if axis in access.axes])
-                if length > 2 * _BAND_ROWS and length * launch.extents[across] > 1 << 15:
+                if length > 4 * _BAND_ROWS and length * launch.extents[across] > 1 << 13:
                     return True
         return False
 
@@ -194,7 +194,7 @@ class _Split:
         tiler.block(tiler.rows, blocks, _BAND_COLUMNS if in_bands else 1)
         points = chunk_nanoseconds(nanoseconds) / point_ns / prod([blocks[axis] for axis in tiler.kernel.rows])
         if loop.reductions:
-            points = max(points, length * self.row_count / _MOST_SAVED_TOTALS, 8 * _BAND_ROWS if in_bands else 1)
+            points = max(points, length * self.row_count / _MOST_SAVED_TOTALS, 16 * _BAND_ROWS if in_bands else 1)
         tiler.block(loop, blocks, points)
         part_blocks = list(blocks)
         if in_bands:

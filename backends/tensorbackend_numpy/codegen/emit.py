@@ -26,6 +26,7 @@ from tensorbackend_numpy.native.machine import Processor
 _SHORT_SUM = 8
 # Each copy of a math function takes milliseconds to compile.
 _MOST_INLINED = 6
+_ROWS_AHEAD, _BYTES_AHEAD = 6, 256
 
 
 class Phase(NamedTuple):
@@ -61,6 +62,7 @@ class _Writer:
         self.kernel = kernel = schedule.kernel
         self.rows = rows_of(kernel)
         self.walks = dict(zip(self.rows.all(), schedule.walks, strict=True))
+        self.is_copy = len(self.rows.transfers) == len(kernel.body)
         self.inlines = self.rows.calls <= _MOST_INLINED
         self.loaded = {transfer.access for transfer in self.rows.transfers if isinstance(transfer, Load)}
         self.stored = {transfer.access for transfer in self.rows.transfers if isinstance(transfer, Store)}
@@ -155,6 +157,18 @@ class _Writer:
         with self.code.range(span.start, span.stop, span.step * steps) as start:
             yield start, (start + span.step * steps).at_most(span.stop)
 
+    def _prefetch_ahead(self, load: Load) -> None:
+        """Hardware foresees long runs only, so ask for what comes after a run that may be short."""
+        access, place = self.kernel.accesses[load.access], self.places[load.access]
+        order = self.walks[self.rows].order
+        if self.lanes is None or not place.adjacent or load.offset is not None or self.schedule.tabled:
+            return
+        walks_columns = order[-1:] == (self.lanes.axis,) and not set(access.axes) <= set(self.kernel.rows)
+        if walks_columns:
+            memory.prefetch(access, place.base + _BYTES_AHEAD, self.lanes.width)
+        elif self.is_copy and len(order) > 1 and order[-2] in access.axes:
+            memory.prefetch(access, place.base + self.strides[load.access][order[-2]] * _ROWS_AHEAD, self.lanes.width)
+
     def _prefetch_next_row(self, width: int) -> None:
         """Memory is idle while a loop revisits a row, so fetch the next one, and the place for this one's results."""
         row = self.walks[self.rows].order[-1]
@@ -232,6 +246,7 @@ class _Writer:
             offset = self.values[transfer.offset] * memory.element_bytes(access)
             place = place._replace(indices=offset) if offset.lanes else place._replace(base=place.base + offset)
         if isinstance(transfer, Load):
+            self._prefetch_ahead(transfer)
             self.values.update(zip(transfer.results, memory.load(access, place, self.lanes, mask), strict=True))
             return
         parts = [self.values[value] for value in transfer.values]

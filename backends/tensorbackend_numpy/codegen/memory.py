@@ -95,11 +95,8 @@ def _store(
 
 
 def prefetch(access: Access, address: Value, width: int) -> None:
-    """Ask for `width` elements to be brought into the cache. Never faults."""
-    code = address.code
-    read, second_level, data = (code.constant(flag, "i32") for flag in (0, 2, 1))
     for start in range(0, width * element_bytes(access), CACHE_LINE):
-        code.call("llvm.prefetch.p0", address + start, read, second_level, data)
+        address.code.prefetch(address + start)
 
 
 def _is_uniform(place: Place, mask: Value | None) -> bool:

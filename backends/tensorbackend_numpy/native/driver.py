@@ -169,6 +169,8 @@ def _define_share(module: Module, processor: Processor) -> None:
     """Run a range of chunks with the workers, unless another caller has them. Says whether it did."""
     with module.function("share", "ptr", "ptr", "ptr", "i64", "i64", returns="i1") as code:
         shared, step, data, first, count = code.arguments
+        with code.when(shared[Shared.THREADS].eq(0)):  # A signal handler forked in the middle of this step.
+            code.give(code.constant(0, "i1"))
         with code.when(_update(shared.word(Shared.OWNED), "xchg", 1).ne(0)):
             code.give(code.constant(0, "i1"))
         threads = shared[Shared.THREADS].at_most(step[Record.THREADS])

@@ -241,6 +241,10 @@ class Function:
         spread = [operand.spread(lanes) for operand in operands]
         return self.call(f"llvm.{name}.{spread[0].mangled}", *spread, returns=spread[0].scalar, lanes=lanes)
 
+    def prefetch(self, address: Value) -> None:
+        """Ask for a line to be brought into the second-level cache. Never faults."""
+        self.call("llvm.prefetch.p0", address, *(self.constant(flag, "i32") for flag in (0, 2, 1)))
+
     def place(self, label: str) -> None:
         """Put `label` here, and go on from it."""
         self.lines += [f"br label %{label}", f"{label}:"]

@@ -12,10 +12,12 @@ from tensorbackend_numpy.codegen.arithmetic import BYTES, TYPES
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
 from tensorbackend_numpy.native.machine import Code, Processor
 
-DIRECT_DEPTH = 256
+DIRECT_DEPTH = 512
 """The longest sums that `direct` takes."""
 
 _TILE_ROWS = 4
+# Hardware does not foresee short rows that are read side by side.
+_ROWS_AHEAD, _BYTES_AHEAD = 16, 256
 
 
 class Axis(IntEnum):
@@ -113,6 +115,9 @@ class _Direct:
         self.m, self.n, self.k, self.batch = _counts(code)
         self.strides = {number: self.numbers[number] for number in DirectNumber}
         self.out_row = self.numbers[Axis.N] * self.size
+        along = self.strides[DirectNumber.LEFT_K]
+        self.prefetch_step = along.eq(self.size).select(along * _TILE_ROWS, along)
+        self.out_ahead = (self.m > 2 * _ROWS_AHEAD).select(self.out_row * _ROWS_AHEAD, code.constant(_BYTES_AHEAD))
         self.widest = 2 * processor.vector_bytes // self.size
         self.packed = code.reserve(f"[{DIRECT_DEPTH} x <{self.widest} x {self.scalar}>]")
 
@@ -122,13 +127,14 @@ class _Direct:
             left = self.frame.pointer(0) + index * strides[DirectNumber.LEFT_BATCH]
             right = self.frame.pointer(1) + index * strides[DirectNumber.RIGHT_BATCH]
             out = self.frame.pointer(2) + index * strides[DirectNumber.OUT_BATCH]
-            with code.range(0, self.n & -self.widest, self.widest) as column:
-                self._panel(left, right, out, column, self.widest)
-            # What remains goes by halves, which needs no masks.
-            width = self.widest
-            while width := width // 2:
-                with code.when((self.n & width).ne(0)):
-                    self._panel(left, right, out, self.n & -2 * width, width)
+            done = code.name()
+            for width in (self.widest >> halvings for halvings in range(self.widest.bit_length())):
+                # The widest panel that fits. The last one overlaps its neighbour, which needs no masks.
+                with code.when(self.n > width - 1):
+                    with code.range(0, self.n, width) as column:
+                        self._panel(left, right, out, column.at_most(self.n - width), width)
+                    code.jump(done)
+            code.place(done)
 
     def _panel(self, left: Value, right: Value, out: Value, column: Value, width: int) -> None:
         code, strides = self.code, self.strides
@@ -138,13 +144,17 @@ class _Direct:
             rows = [first, *((first + row).at_most(self.m - 1) for row in range(1, _TILE_ROWS))]
             lefts = [left + row * strides[DirectNumber.LEFT_M] for row in rows]
             totals = [Variable(code.constant("0.0", self.scalar, width)) for _ in rows]
+            ahead = lefts[0] + strides[DirectNumber.LEFT_M] * _ROWS_AHEAD
             with code.range(0, self.k) as depth:
+                code.prefetch(ahead + depth * self.prefetch_step)
                 factors = (panel + depth * panel_row).load(self.scalar, width)
                 for start, total in zip(lefts, totals, strict=True):
                     factor = (start + depth * strides[DirectNumber.LEFT_K]).load(self.scalar)
                     total.set(code.intrinsic("fmuladd", factor, factors, total.get()))
             for row, total in zip(rows, totals, strict=True):
-                (out + (row * self.out_row + column * self.size)).store(total.get())
+                address = out + (row * self.out_row + column * self.size)
+                address.store(total.get())
+                code.prefetch(address + self.out_ahead)
 
     def _adjacent(self, right: Value, width: int) -> tuple[Value, Value]:
         """The panel with its columns side by side, copied if need be, and the stride between its rows."""
@@ -154,7 +164,9 @@ class _Direct:
         # Rows that are far apart evict one another, which matters if they are read more than once.
         is_apart = across.ne(self.size) | ((down > 512) & (self.m > _TILE_ROWS))
         with code.when(is_apart), code.range(0, self.k) as depth:
-            row = code.vector([(right + depth * down + across * lane).load(self.scalar) for lane in range(width)])
+            start = right + depth * down
+            code.prefetch(start + _BYTES_AHEAD)
+            row = code.vector([(start + across * lane).load(self.scalar) for lane in range(width)])
             (self.packed + depth * (width * self.size)).store(row)
         return is_apart.select(self.packed, right), is_apart.select(code.constant(width * self.size), down)
 

@@ -92,10 +92,13 @@ def _suits_direct(product: Product) -> bool:
         return False
     if m == 1 or n == 1:
         return m * n * k <= 512
-    if k <= 16 or m <= 32 or m * n * k <= 64**3:
+    if m <= 32:
+        return m <= 8 or n * k <= 1 << 17  # Past that, BLAS reads the right operand in a better order.
+    if k <= 16 or m * n * k <= 48**3:
         return True
     # It reads the left operand where it lies, which is slow down the columns of a large one.
-    return min(n, k) <= 32 and product.left.strides[-1] < product.left.strides[-2]
+    is_thin = min(n, k) <= 32 or (k <= 64 and m >= 32 * n)
+    return is_thin and product.left.strides[-1] < product.left.strides[-2]
 
 
 def _cuts(product: Product, size: int, blocks: list[int], part_bytes: int) -> list[Cut]:
