@@ -25,8 +25,8 @@ def assert_same(got, want):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         tolerance = 200 * np.finfo(want.dtype).eps if want.dtype.kind in "fc" else 0
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
-    elif dataclasses.is_dataclass(want) or type(want).__eq__ is object.__eq__:
-        assert got is want or (assert_same(vars(got), vars(want)) is None)
+    elif got is not want and (dataclasses.is_dataclass(want) or type(want).__eq__ is object.__eq__):
+        assert_same(vars(got), vars(want))
     else:
         assert got == want
 

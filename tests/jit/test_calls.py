@@ -83,6 +83,7 @@ NUMBERS = {
     "weak complex": (lambda x, z: (x * z, z * z), [1j, 2 + 1j], 1),
     "numpy scalar": (lambda x, s: (x * s, s + 1), [np.float64(2), np.float64(3)], 1),
     "size": (lambda x, n: np.ones(n) * x[0] + x[:n].sum(), [2, 3, 9], 1),
+    "slice": (lambda x, n: slice(1, n), [2, 3], 1),
     "loop count": (lambda x, n: [x + i for i in range(n)], [2, 3, 2], 2),
     "branch": (lambda x, dt: x * dt if dt > 0 else x, [0.3, 0.5, -1.0, 0.7, -2.0], 2),
     "complex root": (lambda x, a: a**0.5, [4.0, 9.0, -4.0], 2),

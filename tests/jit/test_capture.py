@@ -13,6 +13,7 @@ from math import sqrt
 import numpy as np
 import pytest
 from numpy import zeros
+from scipy.special import erf, log1p
 
 import tensorbackend as tb
 from agreement import assert_same, check, real
@@ -198,6 +199,7 @@ UNDISPATCHED = {
     "arange": lambda x: np.arange(x.shape[0]) * x,
     "math": lambda x: x / math.sqrt(x.shape[0]) + sqrt(abs(x[0])) + math.log(2 + x[1] ** 2, 3),
     "builtins": lambda x: (float(x[0]), int(x[1] * 10), complex(x[0], 2), min(len(x), 4), max(2, x.size)),
+    "another library's ufuncs": lambda x: (erf(x), log1p(x * 1e-20 + 0j) * 1e20),
     "scalar type": lambda x: np.float32(x[0]) * np.float32(2),
     "types": lambda x: (type(x) is np.ndarray, isinstance(x[0], float), x.dtype.type is np.float64, float is float),
     "partial": functools.partial(lambda xp, x: xp.ones(x.shape) + x, types.SimpleNamespace(ones=np.ones)),

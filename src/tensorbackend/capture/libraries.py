@@ -108,6 +108,8 @@ def _public_name(obj: Any) -> str:
 
 def _choose(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
     package, _, rest = name.partition(".")
+    if package == "numpy" and isinstance(obj, np.ufunc) and getattr(np, obj.__name__, None) is not obj:
+        return None  # Another library's ufunc has no module of its own, and may have the name of one of NumPy's.
     if is_impure(name):
         return _impure(capture, obj, name)
     if package == "builtins":

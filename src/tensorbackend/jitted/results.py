@@ -98,6 +98,8 @@ class Results:
         items = "".join(f"{self._build(part)}, " for part in parts)
         if isinstance(obj, tuple):
             return f"({items})" if kind is tuple else f"tuple.__new__({constant(kind)}, ({items}))"
+        if kind is slice:
+            return f"slice({items})"
         if kind in (list, set):
             return f"{kind.__name__}([{items}])"
         if kind in DICTS:
@@ -140,6 +142,8 @@ def _parts(obj: Any) -> list[Any] | None:
     kind = type(obj)
     if kind in (list, tuple, set) or (isinstance(obj, tuple) and hasattr(kind, "_fields")):
         return list(obj)
+    if kind is slice:
+        return [obj.start, obj.stop, obj.step]
     if kind in DICTS:
         return [part for pair in obj.items() for part in pair]
     is_plain = kind is not object and not isinstance(obj, type | ModuleType) and not hasattr(kind, "_member_map_")
