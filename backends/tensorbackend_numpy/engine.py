@@ -54,7 +54,7 @@ class NumpyEngine:
     def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
         from tensorbackend_numpy.factorisations import tuned
 
-        return tuned(op, evaluate, self._threads)
+        return tuned(op, evaluate, self._threads, self.allocate)
 
     def stats(self) -> dict[str, int]:
         runner = self._runner
