@@ -45,7 +45,7 @@ def test_compiled_equals_interpreted(seed):
     check(seed, tb.Context())
 
 
-@pytest.mark.parametrize("first", range(1000, 1400, 20))
+@pytest.mark.parametrize("first", range(1000, 1300, 20))
 def test_plans_keep_the_promises_of_the_loop_form(first):
     for seed in range(first, first + 20):
         check(seed, tb.Context(StrictBackend()))

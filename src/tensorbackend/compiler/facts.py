@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorbackend.compiler.kinds import Kind, is_short, kind_of
-from tensorbackend.compiler.places import Place, fresh, fresh_like
+from tensorbackend.compiler.places import Place, fresh, fresh_like, margins_of
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.views import Broadcast, Update
 from tensorbackend.program.program import Node, Program
@@ -63,9 +63,12 @@ class Facts:
         """Whether no kernel can compute `value` for its own use."""
         if (node := self.producers.get(value)) is None:
             return True
-        # Padding, and a concatenation of a few pieces, can be a choice between operands at each element.
+        # Padding, filling all but a frame, and joining a few pieces can be a choice between operands at each element.
         if isinstance(node.op, Update):
-            return node.operands[0] not in self.uniform or any(step != 1 for step in node.op.steps)
+            base, new = node.operands
+            if base in self.uniform:
+                return any(step != 1 for step in node.op.steps)
+            return new not in self.uniform or margins_of(node.op, self.specs[base].shape, self.specs[new].shape) is None
         if self.kinds[value] is Kind.CONCATENATE:
             return len(node.operands) > _MOST_PIECES
         return self.kinds[value] in (Kind.SCATTER, Kind.PRODUCT, Kind.LIBRARY)

@@ -63,6 +63,8 @@ class _Fuser:
         self.terms: dict[int, dict[tuple[Group, Index], Term]] = {}
         self.deadlines = dict.fromkeys(program._outputs, -1)
         """For each value that must be in memory, the rank of the first step that reads it there."""
+        self.last_reads = dict.fromkeys(program._outputs, len(program.nodes))
+        """And the position of the last."""
         self.dense = {value for value in program._outputs if not facts.places[value].is_whole}
         """Views that are better stored than left to be copied."""
         self.latest: dict[Shape, Group] = {}
@@ -113,21 +115,21 @@ class _Fuser:
 
     def settle(self, term: Term, operands: tuple[Term, ...], node: Node | None = None) -> None:
         term.node, term.operands = node, operands
-        term.group.terms.append(term)
         term.group.arrays -= 1
-        term.group.ops += bool(node and operands)
+        if node and operands:
+            term.group.computed.append(term)
 
     def load(self, terms: list[Term]) -> None:
         for term in terms:
-            term.group.terms.append(term)
             self.read(term.group, term.value)
 
     def read(self, group: Group, value: int) -> None:
         group.reads.append(value)
-        self.need(value, group.rank)
+        self.need(value, group.rank, group.position)
 
-    def need(self, value: int, rank: int) -> None:
+    def need(self, value: int, rank: int, position: int) -> None:
         self.deadlines[value] = max(self.deadlines.get(value, rank), rank)
+        self.last_reads[value] = max(self.last_reads.get(value, position), position)
 
     def expand(self, term: Term) -> None:
         """Compute `term` in its kernel."""
@@ -198,12 +200,12 @@ class _Fuser:
         return group.can_loop(term, self.loop_key(term.value))
 
     def reads_too_late(self, node: Node, terms: list[Term]) -> bool:
-        """Whether computing `terms` where they are used would keep an update from happening in place."""
+        """Whether leaving `node` to its users would keep an update of its operand from happening in place."""
         for operand in node.operands:
             if (found := self.facts.overwritten.get(self.facts.bases[operand])) and found[0] > self.position:
                 # An update copes with reading what it overwrites, at the cost of its slice. A scatter cannot.
-                last = found[0] - (found[1] is Kind.SCATTER)
-                if operand not in self.facts.uniform and any(term.group.position > last for term in terms):
+                latest = max([self.last_reads.get(node.results[0], 0), *[term.group.position for term in terms]])
+                if operand not in self.facts.uniform and latest > found[0] - (found[1] is Kind.SCATTER):
                     return True
         return False
 
@@ -250,7 +252,7 @@ class _Fuser:
             else:
                 self.settle(term, (self.ask(term.group, operand, index, term.may_stray),))
         if value in self.deadlines and is_view:
-            self.need(operand, self.deadlines[value])
+            self.need(operand, self.deadlines[value], self.last_reads[value])
         elif value in self.deadlines:
             self.store(node, [])
 
@@ -260,7 +262,7 @@ class _Fuser:
         for value in node.results:
             self.load(self.take(value))
         for value in node.operands:
-            self.need(value, len(self.steps))
+            self.need(value, len(self.steps), self.position)
             place = self.facts.places[value]
             if kind is Kind.PRODUCT and not place.holds_matrices() and not place.repeats:
                 self.dense.add(value)

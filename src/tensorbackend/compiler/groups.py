@@ -60,22 +60,21 @@ class Group:
     rows: Scope = field(default_factory=Scope)
     points: list[Index] = field(default_factory=list)
     """Where in its domain it stores: one index, or one for each element of a short axis."""
-    terms: list[Term] = field(default_factory=list)
-    """Each before its operands."""
+    computed: list[Term] = field(default_factory=list)
+    """The terms that are computed from others, each before its operands."""
     writes: list[Write] = field(default_factory=list)
     reads: list[int] = field(default_factory=list)
     """The values that it needs in memory."""
     sources: int = 0
     across: bool | None = None
     """Whether its reductions walk outer axes rather than inner ones."""
-    ops: int = 0
     arrays: int = 0
     """The terms that are loaded or stored, or may yet be."""
     is_split: bool = False
 
     @property
     def is_full(self) -> bool:
-        return self.ops >= _MOST_OPS or self.arrays >= _MOST_ARRAYS
+        return len(self.computed) >= _MOST_OPS or self.arrays >= _MOST_ARRAYS
 
     @property
     def scatters(self) -> bool:

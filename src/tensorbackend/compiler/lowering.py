@@ -37,12 +37,11 @@ class Lowering:
         self.builder = Builder(group.rows)
         self._facts, self._known, self._locate = facts, known, locate
         self._elements: dict[Term, Parts] = {}
-        for term in reversed(group.terms):
-            operands = [self._elements[operand] for operand in term.operands]
-            if term.node is not None:
-                self._elements[term] = self._compute(term, term.node, operands)
-            else:
-                self._elements[term] = operands[0] if operands else self._load(term, locate(term.value), term.index)
+        for term in reversed(group.computed):
+            self._element(term)
+        for write in group.writes:
+            for term in write.term, *write.positions:
+                self._element(term)
 
     def target(self, write: Write, place: Place) -> Reference:
         """What `write` would touch, if its value lay at `place`."""
@@ -60,7 +59,18 @@ class Lowering:
 
     def store(self, write: Write, place: Place) -> None:
         offset, mask = self._offset(place, write.positions) if write.positions else (None, None)
-        self.builder.store(self.target(write, place), self._elements[write.term], offset, mask, write.combine)
+        self.builder.store(self.target(write, place), self._element(write.term), offset, mask, write.combine)
+
+    def _element(self, term: Term) -> Parts:
+        """Loads and constants are made at their first use, so that a kernel's text depends on its own ops alone."""
+        while term.node is None and term.operands:
+            (term,) = term.operands
+        if term not in self._elements:
+            if term.node is None:
+                self._elements[term] = self._load(term, self._locate(term.value), term.index)
+            else:
+                self._elements[term] = self._compute(term, term.node, list(map(self._element, term.operands)))
+        return self._elements[term]
 
     def _load(self, term: Term, place: Place, index: Index, positions: Sequence[Term] = ()) -> Parts:
         index, leading = resolve(index), len(positions)
@@ -80,7 +90,7 @@ class Lowering:
         size = self.builder.size
         offsets, conditions = [], []
         for term, extent, stride in zip(positions, place.shape, place.strides, strict=False):
-            (position,) = self._elements[term]
+            (position,) = self._element(term)
             offsets.append(position if stride == 1 else position * size(stride))
             conditions += [position >= 0, position < size(extent)]
         return reduce(operator.add, offsets), _all(conditions)

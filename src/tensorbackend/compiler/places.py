@@ -10,10 +10,10 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tensorbackend.compiler.indices import dense_strides, matching_axes
-from tensorbackend.ops.views import Broadcast, Reshape, Slice, Transpose
+from tensorbackend.ops.views import Broadcast, Reshape, Slice, Transpose, Update
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.op import Op
-from tensorbackend.program.sizes import Extent, Shape, Symbol, never_negative, product, terms_of
+from tensorbackend.program.sizes import Extent, Shape, Symbol, product, terms_of
 from tensorbackend.program.spec import Spec
 
 
@@ -32,6 +32,8 @@ class Place(NamedTuple):
     offset: Extent
     shape: Shape
     strides: Shape
+    is_nested: bool = True
+    """Each stride is 0, or is positive and spans the axes with smaller ones."""
 
     @property
     def is_whole(self) -> bool:
@@ -48,7 +50,8 @@ class Place(NamedTuple):
 
     def sliced(self, starts: Shape, steps: Sequence[int], shape: Shape) -> Place:
         offset = self.offset + sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
-        return Place(self.buffer, offset, shape, tuple([a * b for a, b in zip(self.strides, steps, strict=True)]))
+        strides = tuple([stride * step for stride, step in zip(self.strides, steps, strict=True)])
+        return Place(self.buffer, offset, shape, strides, self.is_nested and all(step > 0 for step in steps))
 
     def reshaped(self, shape: Shape) -> Place | None:
         """None if that takes a copy."""
@@ -58,7 +61,7 @@ class Place(NamedTuple):
                 return None
             for axis, stride in zip(new, dense_strides(tuple([shape[axis] for axis in new])), strict=True):
                 strides[axis] = stride * (self.strides[old[-1]] if old else 1)
-        return Place(self.buffer, self.offset, shape, tuple(strides))
+        return self._replace(shape=shape, strides=tuple(strides))
 
     def viewed(self, op: Op) -> Place | None:
         """None if that takes a copy."""
@@ -68,18 +71,15 @@ class Place(NamedTuple):
             return self.sliced(op.starts, op.steps, op.shape)
         if isinstance(op, Transpose):
             shape, strides = (tuple([items[axis] for axis in op.axes]) for items in (self.shape, self.strides))
-            return Place(self.buffer, self.offset, shape, strides)
+            return self._replace(shape=shape, strides=strides)
         assert isinstance(op, Broadcast)
         strides = tuple([0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)])
-        return Place(self.buffer, self.offset, op.shape, strides)
+        return self._replace(shape=op.shape, strides=strides)
 
     def holds_matrices(self) -> bool:
-        """Whether BLAS can read the last two axes where they lie.
-
-        Elements never overlap unless a stride is 0 or signed, so a positive stride spans the axis of stride 1.
-        """
+        """Whether BLAS can read the last two axes where they lie."""
         strides = [stride for extent, stride in zip(self.shape[-2:], self.strides[-2:], strict=True) if extent != 1]
-        return all(map(_is_positive, strides)) and (len(strides) < 2 or 1 in strides)
+        return self.is_nested and 0 not in strides and (len(strides) < 2 or 1 in strides)
 
 
 def fresh(dtype: DType, shape: Shape, origin: Literal["library", "plan"] = "plan") -> Place:
@@ -95,16 +95,28 @@ def fresh_like(place: Place) -> Place:
     return new._replace(strides=strides) if place.has_strides(strides) and not place.has_strides(new.strides) else new
 
 
+def margins_of(op: Update, whole: Shape, part: Shape) -> list[tuple[Shape, Shape]] | None:
+    """The starts and shapes of slices that cover what an update leaves, if that is only a thin frame."""
+    starts: list[Extent] = [0] * len(whole)
+    extents = list(whole)
+    frame = []
+    for axis, (start, step, extent, length) in enumerate(zip(op.starts, op.steps, whole, part, strict=True)):
+        after = extent - length - start
+        if step != 1 or not isinstance(start, int) or not isinstance(after, int) or min(start, after) < 0:
+            return None
+        if isinstance(length, int) and start + after > length // 4:
+            return None
+        for starts[axis], extents[axis] in (0, start), (start + length, after):
+            if extents[axis] != 0:
+                frame.append((tuple(starts), tuple(extents)))
+        starts[axis], extents[axis] = start, length
+    return frame
+
+
 @lru_cache(maxsize=1024)
 def magnitude(stride: Extent) -> int:
     """A guess at a stride, good for putting axes in order."""
     return abs(sum(coefficient * 1024 ** len(monomial) for monomial, coefficient in terms_of(stride)))
-
-
-@lru_cache(maxsize=1024)
-def _is_positive(stride: Extent) -> bool:
-    """Unless the array is empty."""
-    return bool(stride != 0) and never_negative(stride, {})
 
 
 def _strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
@@ -151,4 +163,5 @@ class Layout(NamedTuple):
         if not self.strided:
             return Place(buffer, 0, spec.shape, _strides_in_order(spec.shape, self.order or range(spec.ndim)))
         symbols = self.stride_symbols(position, spec.ndim)
-        return Place(buffer, 0, spec.shape, tuple([symbols[a].size if a in symbols else 1 for a in range(spec.ndim)]))
+        strides = tuple([symbols[axis].size if axis in symbols else 1 for axis in range(spec.ndim)])
+        return Place(buffer, 0, spec.shape, strides, self.nested)

@@ -163,10 +163,9 @@ class _Rewriter:
         inner = self.made_by(base, Update) if base in self.skippable else None
         if inner and _window(inner, self.specs) == window:
             base = inner.operands[0]
-        read = self.made_by(new, Slice)
-        if read and read.operands == (base,) and _window(read, self.specs) == window:
-            return base
-        return self.add(op, (base, new), self.specs[base])
+        # A gradient reads the old contents after it has replaced them. Read here, they let the update be in place.
+        old = self.add(Slice(*window), (base,), self.specs[new])
+        return base if old == new else self.add(op, (base, new), self.specs[base])
 
     def summed_products(self, left: int, right: int, spec: Spec) -> int:
         """A matrix product of a dtype that BLAS lacks, as ops that fuse into a kernel."""

@@ -11,13 +11,13 @@ from tensorbackend.compiler.groups import Group, Write
 from tensorbackend.compiler.indices import dense_strides
 from tensorbackend.compiler.kinds import Kind
 from tensorbackend.compiler.lowering import Lowering, copy_step
-from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like
+from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.plan import LibraryStep, Operand, ProductStep, Step
 from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.sizes import Extent, Shape, product
+from tensorbackend.program.sizes import Shape, product
 
 
 class Stager:
@@ -131,7 +131,7 @@ class Stager:
     # Steps.
 
     def kernel(self, group: Group) -> None:
-        for term in group.terms:
+        for term in group.computed:
             if term.node is not None and self.facts.kinds[term.value] is Kind.GATHER:
                 self.places[term.node.operands[0]] = self.on_device(term.node.operands[0])
         body = Lowering(group, self.facts, self.known, self.locate)
@@ -153,7 +153,7 @@ class Stager:
         if self.facts.kinds[write.value] is Kind.CONCATENATE or write.shape != spec.shape:
             return None
         candidates = [self.destinations[write.value]] if write.value in self.destinations else []
-        for buffer in dict.fromkeys(load.buffer for load in body.builder.loads):
+        for buffer in dict.fromkeys(load.buffer for load in body.builder.loads if load.address.terms):
             if buffer.origin == "plan" and buffer.dtype == spec.dtype and product(buffer.shape) == product(spec.shape):
                 candidates.append(Place(buffer, 0, spec.shape, dense_strides(spec.shape)))
         taken = {store.buffer for store in body.builder.stores}
@@ -166,7 +166,7 @@ class Stager:
         """Store the new elements, in the old array if it is free. Gives the steps that must follow the kernel."""
         base, op = self.locate(node.operands[0]), node.op
         shape = self.facts.specs[node.operands[1]].shape
-        margins = _margins(op, base.shape, shape) if isinstance(op, Update) else None
+        margins = margins_of(op, base.shape, shape) if isinstance(op, Update) else None
         is_free = self.is_free(base) and not base.repeats
         if is_free and not body.conflicts(body.target(write, base)):
             body.store(write, self.claim(write.value, base))
@@ -192,7 +192,7 @@ class Stager:
             # One matrix serves the whole batch, so that this can be one tall product.
             tall = left.reshaped((product(batch) * m, k))
             if tall is not None and tall.holds_matrices():
-                left, right = tall, Place(right.buffer, right.offset, right.shape[-2:], right.strides[-2:])
+                left, right = tall, right._replace(shape=right.shape[-2:], strides=right.strides[-2:])
                 batch, m, out = [], tall.shape[0], _as_dense(out, (tall.shape[0], n))
         operands = tuple([_matrix_operand(place) for place in (left, right, out)])
         self.steps.append(ProductStep((*batch, m, n, k), operands, copy_step(None, whole)))
@@ -244,21 +244,3 @@ def _matrix_operand(place: Place) -> Operand:
     """An axis of extent 1 has no stride to speak of; one element suits BLAS."""
     strides = [1 if extent == 1 else stride for extent, stride in zip(place.shape, place.strides, strict=True)]
     return Operand(place.buffer, place.offset, tuple(strides))
-
-
-def _margins(op: Update, whole: Shape, part: Shape) -> list[tuple[Shape, Shape]] | None:
-    """The starts and shapes of slices that cover what an update leaves, if that is only a thin frame."""
-    starts: list[Extent] = [0] * len(whole)
-    extents = list(whole)
-    frame = []
-    for axis, (start, step, extent, length) in enumerate(zip(op.starts, op.steps, whole, part, strict=True)):
-        after = extent - length - start
-        if step != 1 or not isinstance(start, int) or not isinstance(after, int) or min(start, after) < 0:
-            return None
-        if isinstance(length, int) and start + after > length // 4:
-            return None
-        for starts[axis], extents[axis] in (0, start), (start + length, after):
-            if extents[axis] != 0:
-                frame.append((tuple(starts), tuple(extents)))
-        starts[axis], extents[axis] = start, length
-    return frame
