@@ -50,6 +50,13 @@ def test_every_function_has_a_docstring():
     assert [name for name in xp.__all__ if inspect.isfunction(f := getattr(xp, name)) and not f.__doc__] == []
 
 
+def test_a_dtype_equals_its_arrays_and_nothing_else():
+    dtypes = [getattr(xp, name) for name in xp.__array_namespace_info__().dtypes()]
+    for dtype in dtypes:
+        assert [other for other in [*dtypes, None] if other == dtype] == [dtype]
+        assert [other for other in dtypes if other == xp.ones(1, dtype=dtype).dtype] == [dtype]
+
+
 def test_our_arrays_lead_to_the_namespace():
     assert array_api_compat.array_namespace(xp.ones(2), 1.0) is xp
     assert array_api_compat.array_namespace(tb.ProgramBuilder().input(tb.Spec("int8"))) is xp

@@ -6,6 +6,23 @@ own arrays, any backend's, and Python numbers.
 
 from math import e, inf, nan, pi
 
+# As in NumPy's own namespace these are the scalar types: the `np.dtype` for float64 compares equal to None.
+from numpy import (
+    bool,
+    complex64,
+    complex128,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+
 from tensorbackend.array_api import attributes, fft, linalg
 from tensorbackend.array_api.creation import (
     asarray,
@@ -130,26 +147,12 @@ from tensorbackend.array_api.statistics import (
     sum,
     var,
 )
-from tensorbackend.program.dtypes import DTYPES as _DTYPES
 from tensorbackend.tracing.array import Array
 
 __array_api_version__ = attributes.VERSIONS[-1]
 
 newaxis = None
 
-bool = _DTYPES["bool"]
-int8 = _DTYPES["int8"]
-int16 = _DTYPES["int16"]
-int32 = _DTYPES["int32"]
-int64 = _DTYPES["int64"]
-uint8 = _DTYPES["uint8"]
-uint16 = _DTYPES["uint16"]
-uint32 = _DTYPES["uint32"]
-uint64 = _DTYPES["uint64"]
-float32 = _DTYPES["float32"]
-float64 = _DTYPES["float64"]
-complex64 = _DTYPES["complex64"]
-complex128 = _DTYPES["complex128"]
 
 __all__ = [
     "Array",

@@ -11,7 +11,7 @@ from tensorbackend.array_api.devices import DeviceLike, device_of, placed, to_de
 from tensorbackend.array_api.manipulation import along, flattened
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import inverse
-from tensorbackend.program.dtypes import DType, as_dtype
+from tensorbackend.program.dtypes import DTypeLike, as_dtype
 from tensorbackend.program.sizes import Extent, Shape
 from tensorbackend.program.spec import check_addressable
 from tensorbackend.runtime.context import current_context, owner_of_array
@@ -27,7 +27,7 @@ ShapeLike = int | Sequence[int]
 
 
 def asarray(
-    obj: Any, /, *, dtype: DType | None = None, device: DeviceLike | None = None, copy: bool | None = None
+    obj: Any, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, copy: bool | None = None
 ) -> Array:
     """`obj` as an array: any backend's array, a buffer, a number, or nested sequences of those.
 
@@ -53,30 +53,30 @@ def asarray(
 
 
 def full(
-    shape: ShapeLike, fill_value: complex, *, dtype: DType | None = None, device: DeviceLike | None = None
+    shape: ShapeLike, fill_value: complex, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Array:
     """An array with `fill_value` everywhere; by default, of that value's dtype."""
     with placed(device):
         return _full(shape_of(shape), fill_value, dtype, trace_in(shape))
 
 
-def zeros(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Array:
+def zeros(shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array of zeros, float64 by default."""
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
-def ones(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Array:
+def ones(shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array of ones, float64 by default."""
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
-def empty(shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Array:
+def empty(shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array whose elements are yet to be written, float64 by default."""
     return zeros(shape, dtype=dtype, device=device)
 
 
 def full_like(
-    x: Array, /, fill_value: complex, *, dtype: DType | None = None, device: DeviceLike | None = None
+    x: Array, /, fill_value: complex, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Array:
     """An array with `fill_value` everywhere, and the shape, memory order, dtype and device of `x`."""
     x = as_array(x)
@@ -84,17 +84,17 @@ def full_like(
         return _full(x._spec.shape, fill_value, x.dtype if dtype is None else dtype, trace_for(x), memory_order(x))
 
 
-def zeros_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Array:
+def zeros_like(x: Array, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Zeros with the shape, memory order, dtype and device of `x`."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
-def ones_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Array:
+def ones_like(x: Array, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Ones with the shape, memory order, dtype and device of `x`."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
-def empty_like(x: Array, /, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Array:
+def empty_like(x: Array, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array like `x` whose elements are yet to be written."""
     return zeros_like(x, dtype=dtype, device=device)
 
@@ -105,7 +105,7 @@ def eye(
     /,
     *,
     k: int = 0,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Array:
     """A matrix with ones on the diagonal that lies `k` above the main one, and zeros elsewhere."""

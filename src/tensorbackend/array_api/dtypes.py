@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, to_device
 from tensorbackend.errors import ArgumentError
-from tensorbackend.program.dtypes import DType, as_dtype
+from tensorbackend.program.dtypes import DType, DTypeLike, as_dtype
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array, cast
@@ -38,37 +38,37 @@ class IntegerInfo:
     dtype: DType
 
 
-def astype(x: Array, dtype: DType, /, *, copy: bool = True, device: DeviceLike | None = None) -> Array:
+def astype(x: Array, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None) -> Array:
     """`x` converted to `dtype`, whatever is lost. Without `copy`, `x` itself if nothing has to change."""
     x = as_array(x)
     new = cast(x if device is None else to_device(x, device), as_dtype(dtype))
     return layout.copy(x) if copy and new is x and x._kind is Kind.ARRAY else new
 
 
-def can_cast(from_: DType | Array, to: DType, /) -> bool:
+def can_cast(from_: DTypeLike | Array, to: DTypeLike, /) -> bool:
     """Whether promotion can take `from_` to the dtype `to`."""
     return bool(np.can_cast(_dtype_of(from_), as_dtype(to)))
 
 
-def finfo(type: DType | Array, /) -> FloatInfo:
+def finfo(type: DTypeLike | Array, /) -> FloatInfo:
     """The limits of a floating or complex dtype, or of an array's."""
     info = np.finfo(_dtype_of(type))
     eps, greatest, smallest_normal = float(info.eps), float(info.max), float(info.smallest_normal)
     return FloatInfo(info.bits, eps, greatest, -greatest, smallest_normal, as_dtype(info.dtype))
 
 
-def iinfo(type: DType | Array, /) -> IntegerInfo:
+def iinfo(type: DTypeLike | Array, /) -> IntegerInfo:
     """The limits of an integer dtype, or of an array's."""
     info = np.iinfo(_dtype_of(type))
     return IntegerInfo(info.bits, info.max, info.min, as_dtype(info.dtype))
 
 
-def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
+def isdtype(dtype: DTypeLike, kind: DTypeLike | str | tuple[DTypeLike | str, ...]) -> bool:
     """Whether `dtype` is a given dtype or of a named kind, such as "integral"; or any of a tuple of those."""
     return np.isdtype(dtype, kind)
 
 
-def result_type(*arrays_and_dtypes: Array | complex | DType) -> DType:
+def result_type(*arrays_and_dtypes: Array | complex | DTypeLike) -> DType:
     """The dtype that these promote to. A Python number adds its kind, but not its width."""
     if not arrays_and_dtypes:
         raise ArgumentError("at least one array or dtype is required")

@@ -10,7 +10,7 @@ from tensorbackend.array_api.devices import DeviceLike, placed
 from tensorbackend.array_api.manipulation import along
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.reductions import Max
-from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64, DType, as_dtype
+from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64, DType, DTypeLike, as_dtype
 from tensorbackend.program.sizes import Extent
 from tensorbackend.tracing.apply import guards_of
 from tensorbackend.tracing.array import Array
@@ -29,7 +29,7 @@ def arange(
     stop: float | None = None,
     step: float = 1,
     *,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Array:
     """The numbers from `start`, `step` apart, that come before `stop`. One argument alone is `stop`."""
@@ -57,7 +57,7 @@ def linspace(
     /,
     num: int,
     *,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     endpoint: bool = True,
 ) -> Array:

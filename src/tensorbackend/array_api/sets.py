@@ -1,4 +1,4 @@
-"""Arrays as sets of values. All work by sorting, so distinct values come out ascending."""
+"""Arrays as sets of values. Distinct values are found by sorting, and so come out ascending."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import NamedTuple
 from tensorbackend.array_api.creation import zeros_like
 from tensorbackend.array_api.indexing import taken
 from tensorbackend.array_api.manipulation import concat, flattened
-from tensorbackend.array_api.searching import nonzero, searchsorted
+from tensorbackend.array_api.searching import nonzero
 from tensorbackend.array_api.sorting import argsort, sort
 from tensorbackend.array_api.statistics import cumulative_sum
 from tensorbackend.ops.indexing import Scatter
+from tensorbackend.ops.sorting import IsIn
 from tensorbackend.program.dtypes import DTYPES
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, wrap
@@ -40,16 +41,14 @@ class UniqueInverseResult(NamedTuple):
 
 def isin(x1: Array | complex, x2: Array | complex, /, *, invert: bool = False) -> Array:
     """For each element of `x1`, whether it equals any of `x2`; with `invert`, whether it equals none."""
-    wanted, members = as_array(x1), flattened(as_array(x2))
+    wanted, members = as_array(x1), as_array(x2)
     dtype = common_dtype(wanted, members)
     if dtype.kind == "f" and wanted.dtype.kind in "iu" and members.dtype.kind in "iu":
         # Signed and unsigned integers would meet as floats, which round. Only those from 0 up can be equal.
-        dtype, members = DTYPES["uint64"], members[members >= 0]
+        unsigned = DTYPES["uint64"]
+        found = isin(cast(wanted, unsigned), cast(members[members >= 0], unsigned)) & (wanted >= 0)
     else:
-        wanted = cast(wanted, dtype)
-    members = sort(cast(members, dtype), stable=False)
-    places = searchsorted(members, cast(wanted, dtype))
-    found = (taken(members, places, 0) == wanted) & (places < members.shape[0])
+        found = wrap(apply(IsIn(), cast(wanted, dtype)._value, cast(members, dtype)._value))
     return copy(~found if invert else found, tuple(range(found.ndim)))
 
 

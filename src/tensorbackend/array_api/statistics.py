@@ -11,7 +11,7 @@ from tensorbackend.array_api.manipulation import Axes, broadcast_to, concat, fla
 from tensorbackend.errors import ArgumentError, ShapeError
 from tensorbackend.ops.cumulative import Cumulative, CumulativeProd, CumulativeSum
 from tensorbackend.ops.reductions import Max, Min, Prod, Sum
-from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64, DType, as_dtype
+from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64, DTypeLike, as_dtype
 from tensorbackend.program.sizes import product
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array
@@ -43,7 +43,7 @@ def min(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Arr
     return _extreme(Min, as_array(x), axis, keepdims)
 
 
-def sum(x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
+def sum(x: Array, /, *, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
     """The sum along `axis`, computed in `dtype`. By default, bools and integers are widened to 64 bits."""
     x = widened(as_array(x), dtype)
     axes = reduction_axes(axis, x.ndim)
@@ -52,7 +52,7 @@ def sum(x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, ke
     return reduced(Max if x.dtype == BOOL else Sum, x, axes, keepdims=keepdims)
 
 
-def prod(x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False) -> Array:
+def prod(x: Array, /, *, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
     """The product along `axis`, computed in `dtype`. By default, bools and integers are widened to 64 bits."""
     x = widened(as_array(x), dtype)
     return reduced(Min if x.dtype == BOOL else Prod, x, reduction_axes(axis, x.ndim), keepdims=keepdims)
@@ -74,14 +74,14 @@ def std(x: Array, /, *, axis: Axes | None = None, correction: float = 0.0, keepd
 
 
 def cumulative_sum(
-    x: Array, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
+    x: Array, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
     """The sums so far along `axis`, which a vector need not name; with `include_initial`, after a 0."""
     return _cumulative(CumulativeSum, 0, widened(as_array(x), dtype), axis, include_initial)
 
 
 def cumulative_prod(
-    x: Array, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
+    x: Array, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
     """The products so far along `axis`, which a vector need not name; with `include_initial`, after a 1."""
     return _cumulative(CumulativeProd, 1, widened(as_array(x), dtype), axis, include_initial)

@@ -1,4 +1,4 @@
-"""Ops that order elements, or search ordered ones. The order is NumPy's: NaNs last, and complex numbers by parts."""
+"""Ops that order elements, or search among them. The order is NumPy's: NaNs last, and complex numbers by parts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbackend.errors import ShapeError
 from tensorbackend.ops.base import require_axes, require_same_dtype
-from tensorbackend.program.dtypes import INT64
+from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
@@ -78,6 +78,25 @@ class SearchSorted(Op):
         return xp.call(np.searchsorted, ascending, wanted, side=side)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, ascending: Any, wanted: Any) -> tuple[None, None]:
+        return None, None
+
+
+@dataclass(frozen=True)
+class IsIn(Op):
+    """For each of `wanted`, whether it equals one of `members`. The library may sort them, or make a table."""
+
+    family = "tensorbackend.isin.v1"
+
+    def infer(self, guards: Guards, wanted: Spec, members: Spec) -> Spec:
+        require_same_dtype(wanted, members)
+        return Spec(BOOL, wanted.shape)
+
+    def evaluate(self, xp: Any, wanted: Any, members: Any) -> Any:
+        if xp.dtype_of(wanted).kind in "iu":  # The standard has it for integers alone.
+            return xp.isin(wanted, members)
+        return xp.call(np.isin, wanted, members)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, wanted: Any, members: Any) -> tuple[None, None]:
         return None, None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from tensorbackend.errors import DTypeError, UnsupportedError
 
 DType = np.dtype[Any]
+DTypeLike = DType | type[np.generic]
 
 NAMES = (
     "bool",
