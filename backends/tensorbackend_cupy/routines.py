@@ -35,6 +35,11 @@ class Routines:
             np.minimum.accumulate: partial(self._accumulate, "minimum"),
             np.sort: partial(self._ordered, self._cupy.sort),
             np.argsort: partial(self._ordered, self._cupy.argsort),
+            np.partition: partial(self._partitioned, self._cupy.sort),
+            np.argpartition: partial(self._partitioned, self._cupy.argsort),
+            np.max: partial(self._extreme, self._cupy.max),
+            np.min: partial(self._extreme, self._cupy.min),
+            np.matmul: self._matmul,
             gather: self._single_ops.gather,
             scatter: self._scatter,
             make_complex: partial(self._single_ops.elementwise, MakeComplex()),
@@ -62,6 +67,17 @@ class Routines:
 
     def _ordered(self, function: Callable[..., Any], x: Any, axis: int = -1, stable: bool = True, **others: Any) -> Any:
         return NotImplemented if others else function(x, axis=axis, kind="stable")
+
+    def _partitioned(self, sort: Callable[..., Any], x: Any, kth: Any, **options: Any) -> Any:
+        # A sorted array is partitioned at every place.
+        return self._ordered(sort, x, **options)
+
+    def _extreme(self, function: Callable[..., Any], x: Any, axis: Any = None, **others: Any) -> Any:
+        # Of several complex NaNs NumPy gives the first, and CuPy any.
+        return NotImplemented if others or self._cupy.isnan(x).any() else function(x, axis=axis)
+
+    def _matmul(self, left: Any, right: Any, **others: Any) -> Any:
+        return NotImplemented if others else self._cupy.matmul(left, right)
 
     def _accumulate(self, name: str, x: Any, axis: int = 0, **others: Any) -> Any:
         if others:

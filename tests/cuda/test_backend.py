@@ -143,6 +143,9 @@ CALLS = {
     "a ufunc": (np.gcd, INDICES, {}),
     "running maxima": (np.maximum.accumulate, (np.array([[1, nan, 0, 5, 2], [3, 1, 4, 1, 5]]),), {"axis": 1}),
     "a complex sort": (np.argsort, (NEW * 1j**NEW,), {"axis": 1, "stable": True}),
+    "a partition": (np.partition, (np.array([[3, 1, 2], [6, 5, 4]]),), {"kth": np.array([1]), "axis": 1}),
+    "a complex maximum": (np.max, (NEW * 1j**NEW,), {"axis": (0, 2)}),
+    "a product of bools": (np.matmul, (INDICES[0] > 0, INDICES[1].T > 1), {}),
     "a special function": (special_function, (NEW.real,), {"name": "gammaln", "output": 0}),
 }
 
