@@ -40,6 +40,7 @@ class Routines:
             np.max: partial(self._extreme, self._cupy.max),
             np.min: partial(self._extreme, self._cupy.min),
             np.matmul: self._matmul,
+            np.isin: self._isin,
             gather: self._single_ops.gather,
             scatter: self._scatter,
             make_complex: partial(self._single_ops.elementwise, MakeComplex()),
@@ -75,6 +76,10 @@ class Routines:
     def _extreme(self, function: Callable[..., Any], x: Any, axis: Any = None, **others: Any) -> Any:
         # Of several complex NaNs NumPy gives the first, and CuPy any.
         return NotImplemented if others or self._cupy.isnan(x).any() else function(x, axis=axis)
+
+    def _isin(self, wanted: Any, members: Any, **others: Any) -> Any:
+        # CuPy searches a sorted copy, in an order that complex NaNs upset.
+        return NotImplemented if others or members.dtype.kind == "c" else self._cupy.isin(wanted, members)
 
     def _matmul(self, left: Any, right: Any, **others: Any) -> Any:
         return NotImplemented if others else self._cupy.matmul(left, right)

@@ -146,6 +146,7 @@ CALLS = {
     "a partition": (np.partition, (np.array([[3, 1, 2], [6, 5, 4]]),), {"kth": np.array([1]), "axis": 1}),
     "a complex maximum": (np.max, (NEW * 1j**NEW,), {"axis": (0, 2)}),
     "a product of bools": (np.matmul, (INDICES[0] > 0, INDICES[1].T > 1), {}),
+    "membership": (np.isin, (np.array([0.5, nan, 2]), np.array([nan, 2])), {}),
     "a special function": (special_function, (NEW.real,), {"name": "gammaln", "output": 0}),
 }
 
