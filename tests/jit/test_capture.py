@@ -176,6 +176,30 @@ def test_a_class_made_inside_has_its_globals_watched(rebind):
         assert_same(compiled(np.ones(3)), Scaled(np.ones(3)))
 
 
+class Grid(Base):
+    def __init__(self, n):
+        self.x, self.u = np.linspace(0, 1, n), np.zeros(n)
+
+    def __add__(self, other):
+        total = self.__class__(len(self.u))
+        total.u[:] = self.u + other.u
+        return total
+
+    @functools.cached_property
+    def squares(self):
+        return self.x**2
+
+
+def objects_made_inside(x):
+    grid = Grid(len(x))
+    grid.u[1:] = grid.shift(x)[1:] * grid.squares[1:]
+    return grid + grid
+
+
+def with_dtype(dtype):
+    return lambda x: np.zeros(len(x), dtype) + x.astype(dtype)
+
+
 def local_import(x):
     import numpy
 
@@ -192,6 +216,8 @@ def filled_buffer(x):
 
 UNDISPATCHED = {
     "zeros": filled_buffer,
+    "objects made inside": objects_made_inside,
+    "captured dtype": with_dtype(np.float32),
     "import inside": local_import,
     "nested list": lambda x: np.array([[x[0], 1], [2.5, x[1]]]),
     "ufunc of a list": lambda x: np.exp([x[0], x[1]]),

@@ -60,13 +60,21 @@ def only_appended_to(code: CodeType) -> frozenset[str]:
     return frozenset(appended - used)
 
 
-@lru_cache(maxsize=1024)
 def assigned_globals(code: CodeType) -> frozenset[str]:
+    return _names(code, "STORE_GLOBAL", "DELETE_GLOBAL")
+
+
+def loaded_globals(code: CodeType) -> frozenset[str]:
+    return _names(code, "LOAD_GLOBAL", "LOAD_NAME")
+
+
+@lru_cache(maxsize=2048)
+def _names(code: CodeType, *opnames: str) -> frozenset[str]:
     return frozenset(
         instruction.argval
         for part in _with_nested(code)
         for instruction in dis.get_instructions(part)
-        if instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+        if instruction.opname in opnames
     )
 
 

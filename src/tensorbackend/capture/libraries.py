@@ -256,7 +256,13 @@ def _extreme(function: Callable[..., Any], pick: Callable[..., Any]) -> Callable
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return args[0].__class__ if len(args) == 1 else type(*args, **kwargs)
+    if len(args) != 1:
+        return type(*args, **kwargs)
+    trace = CURRENT.get()
+    capture = trace and trace.root.capture_of_python
+    # It may be called next, and then its methods run as they are.
+    is_shadow = capture and id(args[0]) in capture.origins and type(args[0]) is not Array
+    return capture.for_use(args[0].__class__) if is_shadow else args[0].__class__
 
 
 def _print(*args: Any, **kwargs: Any) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Iterator
-from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType, SimpleNamespace
+from functools import cached_property
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tensorbackend.capture.bytecode import is_calling
-from tensorbackend.capture.changes import Assignment
+from tensorbackend.capture.changes import Assignment, assign
 from tensorbackend.capture.watch import MISSING, Place
 from tensorbackend.tracing.trace import refuse
 
@@ -27,6 +28,26 @@ def can_shadow(obj: Any) -> bool:
     """Whether all of the object's state is in its attributes."""
     bases = type(obj).__mro__[:-1]
     return isinstance(obj, ModuleType) or all(base is SimpleNamespace or _is_python(base) for base in bases)
+
+
+def can_construct(kind: type) -> bool:
+    """Whether an instance is a bare object that `__init__` fills in by plain assignment."""
+    is_plain = kind.__new__ is object.__new__ and kind.__setattr__ is object.__setattr__  # type: ignore[comparison-overlap]
+    return is_plain and type(kind).__call__ is type.__call__ and all(map(_is_python, kind.__mro__[:-1]))
+
+
+def construct(capture: Capture, kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    """A new instance of a class of the user's, behind a shadow so that its methods are rebuilt."""
+    made: Any = object.__new__(kind)
+    attributes = OwnAttributes(capture, made, Place(capture.watch.constant(kind), kind.__name__))
+    shadow = capture.remember(attributes.shadow, made, None)
+    capture.made[id(shadow)] = made
+    initialise = attributes._on_class("__init__")
+    if isinstance(initialise, FunctionType):
+        capture.root(initialise)(shadow, *args, **kwargs)
+    else:
+        kind(*args, **kwargs)  # It takes no arguments, and says so.
+    return shadow
 
 
 def _is_python(kind: type) -> bool:
@@ -81,6 +102,32 @@ class Attributes:
             raise refuse(f"cannot follow {label}")
         place = watch.read(f"getattr({self.place.name}, {name!r}, MISSING)", label, is_argument=self.place.is_argument)
         return self.capture.shadow(value, place)
+
+
+class OwnAttributes(Attributes):
+    """Of an object made while tracing. Only what it gets from its class, which is at `place`, is watched."""
+
+    def get(self, name: str) -> Any:
+        found = self._on_class(name)
+        if name == "__dict__" or name in getattr(self.real, "__dict__", ()) or inspect.ismemberdescriptor(found):
+            return getattr(self.real, name)
+        return super().get(name)
+
+    def set(self, name: str, value: Any) -> None:
+        super().set(name, value)
+        if name in self._written and self._written.pop(name) is value:
+            assign("attribute", self.real, name, value)
+
+    def _fetch(self, name: str) -> Any:
+        capture, found = self.capture, self._on_class(name)
+        if isinstance(found, cached_property):
+            setattr(self.real, name, value := capture.root(found.func)(self.shadow))
+            return value
+        if isinstance(self._on_class("__getattr__"), FunctionType) and found is None:
+            raise refuse(f"cannot follow {self.place.label}.{name}")
+        place = capture.watch.read(f"getattr({self.place.name}, {name!r}, MISSING)", f"{self.place.label}.{name}")
+        value = capture.shadow(getattr(type(self.real), name, MISSING), place)
+        return MethodType(value, self.shadow) if isinstance(found, FunctionType) else value
 
 
 def _shadow_class(attributes: Attributes) -> type:

@@ -1,6 +1,6 @@
 """Watches what cannot be shadowed: a class of the user's, and all that its methods could read.
 
-Instances made while tracing are real, so their methods run as they are. We cannot see what those read, and take
+Where a class is used other than by calling it, its methods may run as they are. We cannot see what those read, and take
 everything that they name to be read.
 """
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.capture.bytecode import names_in
+from tensorbackend.capture.bytecode import loaded_globals, names_in
 from tensorbackend.capture.origins import is_immutable, is_stream, module_name
 from tensorbackend.capture.watch import Place
 from tensorbackend.runtime.context import owner_of_array
@@ -54,7 +54,12 @@ def _pin_function(capture: Capture, function: FunctionType, place: Place) -> Non
     watch, names = capture.watch, frozenset(names_in(function.__code__))
     if "default_rng" in names:
         capture.not_reusable(f"{function.__qualname__} may draw random numbers")
-    for name in sorted(names & function.__globals__.keys()):
+    # A function that was defined while tracing has our globals, which watch for themselves.
+    for name in (
+        sorted(loaded_globals(function.__code__) & function.__globals__.keys())
+        if type(function.__globals__) is dict
+        else ()
+    ):
         found = watch.read(f"{watch.constant(function.__globals__)}[{name!r}]", f"the global {name}")
         pin(capture, dict.__getitem__(function.__globals__, name), found, names)
     for position, cell in enumerate(function.__closure__ or ()):
@@ -68,5 +73,9 @@ def _pin_members(capture: Capture, obj: Any, place: Place, names: frozenset[str]
         if not is_bookkeeping and (name in names or not isinstance(obj, ModuleType)):
             pin(capture, member, capture.watch.part(place, f".__dict__[{name!r}]", f"{place.label}.{name}"), names)
     for kind in obj.__bases__ if isinstance(obj, type) else [type(obj)]:
-        if not capture.is_library(kind.__module__):
-            pin(capture, kind, Place(capture.watch.constant(kind), kind.__name__))
+        pin_class(capture, kind)
+
+
+def pin_class(capture: Capture, kind: type) -> None:
+    if (id(kind), None) not in capture.pinned and not capture.is_library(kind.__module__):
+        pin(capture, kind, Place(capture.watch.constant(kind), kind.__name__))

@@ -17,8 +17,8 @@ from tensorbackend.capture import origins
 from tensorbackend.capture.changes import Assignment, assign
 from tensorbackend.capture.functions import Cell, Globals, rebuild
 from tensorbackend.capture.libraries import LibraryModule, stand_in
-from tensorbackend.capture.objects import Attributes, Super, can_shadow
-from tensorbackend.capture.pins import pin
+from tensorbackend.capture.objects import Attributes, Super, can_construct, can_shadow, construct
+from tensorbackend.capture.pins import pin, pin_class
 from tensorbackend.capture.watch import MISSING, Place, Watch
 from tensorbackend.program.dtypes import is_supported
 from tensorbackend.program.op import Op
@@ -50,6 +50,8 @@ class Capture:
         self.pinned: set[Any] = set()
         self.origins: dict[int, Origin] = {}
         """By the id of the shadow."""
+        self.made: dict[int, Any] = {}
+        """Likewise, the objects that were made while tracing."""
         self._shadows: dict[int, Origin] = {}
         self._scopes: dict[int, Globals] = {}
         self._objects: list[Attributes] = []
@@ -77,7 +79,9 @@ class Capture:
         if id(obj) in self._shadows:
             return self._shadows[id(obj)].shadow
         self.note_owner(obj)
-        return self.for_use(self.shadow(obj, Place(self.watch.constant(obj), getattr(obj, "__name__", "the function"))))
+        return self.for_use(
+            self.shadow(obj, Place(self.watch.constant(obj), getattr(obj, "__name__", "the function"))), True
+        )
 
     def note_owner(self, f: Any) -> None:
         """The package of the first function to be traced is the user's own, even if it is installed."""
@@ -120,16 +124,24 @@ class Capture:
         if place.is_argument and not (callable(obj) or isinstance(obj, ModuleType) or origins.is_immutable(obj)):
             watch.same_type(place, obj)
             self.not_reusable(f"{place.label} is a {kind.__name__}, in which we cannot follow changes")
-        elif isinstance(obj, type) and issubclass(obj, Op):
-            watch.same_object(place, obj)  # Its methods run with the program, not with the trace.
+        elif isinstance(obj, type):
+            watch.same_object(place, obj)  # What more to watch depends on its use.
         else:
             pin(self, obj, place)
         return stand_in(self, obj, False) if isinstance(obj, ModuleType) else obj
 
-    def for_use(self, shadow: Any, is_called: bool = True) -> Any:
-        """A library's function has its stand-in chosen where it is fetched, which may be a call or not."""
-        is_library = callable(shadow) and id(shadow) not in self.origins and self.is_library(_home(shadow))
-        return stand_in(self, shadow, is_called) if is_library and self.trace.open else shadow
+    def for_use(self, shadow: Any, is_called: bool = False) -> Any:
+        """A class or a library's function has its stand-in chosen where it is fetched, which may be a call or not."""
+        if not callable(shadow) or id(shadow) in self.origins or not self.trace.open:
+            return shadow
+        if self.is_library(_home(shadow)):
+            return stand_in(self, shadow, is_called)
+        # An op's methods run with the program, not with the trace.
+        if isinstance(shadow, type) and not issubclass(shadow, Op):
+            if is_called and can_construct(shadow):
+                return partial(construct, self, shadow)
+            pin_class(self, shadow)
+        return shadow
 
     def number(self, number: Any, place: Place) -> Any:
         return number
@@ -239,9 +251,10 @@ class Capture:
 
         def item(key: Any) -> Any:
             found = watch.part(place, f"[{watch.constant(key) if is_dict else key}]", f"{place.label}[{key!r}]")
-            return self.for_use(self.shadow(obj[key], found), False)
+            return self.for_use(self.shadow(obj[key], found))
 
         if isinstance(obj, tuple):
+            self.for_use(type(obj))  # A named tuple may have methods.
             items = list(map(item, keys))
             return tuple(items) if type(obj) is tuple else tuple.__new__(type(obj), items)
         shadow = self.remember(copy.copy(obj), obj, place)
@@ -252,9 +265,8 @@ class Capture:
 
     def _bound(self, obj: Any, place: Place) -> Any:
         def part(name: str) -> Any:
-            return self.for_use(
-                self.shadow(getattr(obj, name), self.watch.part(place, f".{name}", place.label + f".{name}"))
-            )
+            shadow = self.shadow(getattr(obj, name), self.watch.part(place, f".{name}"))
+            return self.for_use(shadow, name in ("func", "__func__"))
 
         self.watch.same_type(place, obj)
         if type(obj) is MethodType:

@@ -33,6 +33,8 @@ class Miss(NamedTuple):
     """The label of a number or shape that was taken for a constant and has changed."""
     unsettled: bool = False
     """Values are to blame rather than types or shapes, so there may be no end to new traces."""
+    is_decision: bool = False
+    """It took running the program to find out."""
 
 
 class Watch:

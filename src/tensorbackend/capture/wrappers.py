@@ -35,7 +35,7 @@ def require_callable(f: Any) -> None:
 
 
 def name_taken_by(wrapper: Any) -> str | None:
-    """A decorator's result takes its function's name, so that it can be pickled by that name and the function cannot."""
+    """A decorator's result takes its function's name: it can be pickled by that name, and the function cannot."""
     name = getattr(wrapper, "__qualname__", "")
     found: Any = sys.modules.get(wrapper.__module__)
     for part in name.split("."):

@@ -105,7 +105,7 @@ class Jitted:
                     if type(result := self._try(version, args, kwargs)) is not Miss:
                         self._use(version)
                         return result
-                    miss = result if miss is _FIRST or (result.unsettled and not miss.unsettled) else miss
+                    miss = max(miss, result, key=_closeness)
                     self._varying.update([result.varying] if result.varying else [])
             with self._tracing:
                 # Another thread may have traced this very call while we waited.
@@ -129,7 +129,7 @@ class Jitted:
     def _recover(self, error: TensorBackendError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Answer a run that failed, which has written nothing."""
         if isinstance(error, GuardError):
-            return Miss(str(error), unsettled=True)
+            return Miss(str(error), unsettled=True, is_decision=True)
         if isinstance(error, UnsupportedError | IndexingError | LinAlgError | ArgumentError):
             return self._fall_back(error, None, args, kwargs)
         raise error
@@ -143,7 +143,8 @@ class Jitted:
         plainly = self._report.fell_back
         is_new_variable = miss.varying is not None and miss.varying not in self._varying
         self._varying.update([miss.varying] if miss.varying else [])
-        if miss.unsettled and not is_new_variable:
+        # Whoever asks for strictness would rather trace for each new int or string than get an error.
+        if miss.unsettled and not is_new_variable and (miss.is_decision or not self._strict):
             self._restless.append(self._calls)
             if len(self._restless) == _RESTLESS_TRACES and self._calls - self._restless[0] <= _RESTLESS_CALLS:
                 reason = UnsupportedError(f"it needs a new trace for nearly every call: {_described(miss)}")
@@ -218,6 +219,11 @@ def _falling_back(inputs: Inputs, plainly: Callable[[Any], Any]) -> Call:
 def _catchable(error: Exception) -> type:
     """The first class of `error` that is public, and so what a caller would name in `except`."""
     return next(kind for kind in type(error).__mro__ if not kind.__name__.startswith(("_", "UFunc")))
+
+
+def _closeness(miss: Miss) -> tuple[bool, ...]:
+    """The version that came nearest to serving a call explains best why none did."""
+    return miss is not _FIRST, miss.is_decision, miss.unsettled
 
 
 def _described(miss: Miss) -> str:

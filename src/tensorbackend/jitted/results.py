@@ -53,6 +53,7 @@ class Results:
         self.lines.append(f"return {answer}")
 
     def _arrays_in(self, obj: Any, seen: dict[int, Any]) -> Iterator[Array]:
+        obj = self._inputs.made.get(id(obj), obj)
         if id(obj) in seen or (id(obj) in self._inputs.origins and type(obj) is not Array):
             return
         seen[id(obj)] = obj
@@ -68,6 +69,7 @@ class Results:
 
     def _build(self, obj: Any) -> str:
         """A name or expression for the real counterpart of `obj`. One object is built once."""
+        obj = self._inputs.made.get(id(obj), obj)
         if (origin := self._inputs.origins.get(id(obj))) is not None:
             return self._constant(origin.real) if origin.place is None else origin.place.name
         if id(obj) not in self._built:

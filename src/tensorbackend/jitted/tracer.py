@@ -63,7 +63,7 @@ def _run(inputs: Inputs, function: Callable[..., Any], args: tuple[Any, ...], kw
     inputs.note_owner(function)
 
     def shadow(obj: Any, expression: str, label: str) -> Any:
-        return inputs.for_use(inputs.shadow(obj, watch.read(expression, label, is_argument=True)), False)
+        return inputs.for_use(inputs.shadow(obj, watch.read(expression, label, is_argument=True)))
 
     args = tuple([shadow(arg, f"args[{i}]", f"argument {i}") for i, arg in enumerate(args)])
     kwargs = {name: shadow(arg, f"kwargs[{name!r}]", f"argument {name}") for name, arg in kwargs.items()}
