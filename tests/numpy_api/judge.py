@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tensorbackend as tb
 
@@ -56,7 +57,7 @@ def function_of(line):
     """The function that runs statements separated by semicolons and returns the last, and its operands' names."""
     names = [name for name in OPERANDS if re.search(rf"(?<![\w.'\"]){name}\b(?![=(])", line)]
     *statements, last = line.split("; ")
-    scope = {"np": np, "math": math}
+    scope = {"np": np, "math": math, "scipy": scipy}
     exec(f"def function({', '.join(names)}):\n    " + "\n    ".join([*statements, f"return {last}"]), scope)
     return scope["function"], names
 

@@ -59,11 +59,13 @@ UFUNCS = rows("""
 CREATION = rows("""
     np.zeros(n), np.ones((n, k), int), np.full(a.shape, x), np.full((n, 2), 7, np.int8, "F"), np.zeros(())
     r = np.empty((n, k)); r[:] = x; s = np.empty_like(f); s.fill(2); r, s, np.full(a.shape, w)
+    r = np.empty((2, 1), object); r[0, 0] = a; r[1, 0] = v; r[0, 0].T @ r[1, 0], np.array([["p"], ["q"]]).tolist()
     np.zeros_like(f), np.ones_like(a.T, bool), np.full_like(ints, 2.7), np.zeros_like(t.transpose(1, 0, 2))
     np.zeros_like(a, shape=(2, 3, k)), np.ones_like(f, order="C"), np.zeros_like(scalar), np.ones_like([x, 1])
     np.array(a), np.array(f), np.array([[x, 1], [v[0], n]]), np.array([v, u], np.float32), np.array(v, ndmin=3)
     np.asarray(a), np.asanyarray(f, order="C"), np.asarray(a, np.float32), np.asarray(x), np.asarray(scalar)
     np.ascontiguousarray(a), np.ascontiguousarray(a.T), np.asfortranarray(a), np.ascontiguousarray(point)
+    np.transpose(t, np.argsort([2, 0, 1])), np.zeros(np.array(a.shape) + 1), np.split(long, np.cumsum([k, n]))
     np.asarray_chkfinite(a), np.array(a.shape), np.array(a, copy=None), np.array(f, order="A")
     f.copy(), np.copy(f), a.copy("F"), scalar.copy(), np.copy(scalar), np.copy(np.broadcast_to(w, a.shape))
     f.astype(np.float32), a.astype(int, order="F"), a.astype(float, copy=False)
@@ -171,6 +173,11 @@ ARITHMETIC = rows("""
     np.dot(a.T[:, :3].T, t), np.dot(2.0, single), np.dot(a, w, v)
     np.vdot(z, z), np.vdot(f, a), np.inner(a, b), np.inner(v, u), np.inner(t, t), np.inner(v, 2), np.outer(v, a)
     np.tensordot(a, b), np.tensordot(t, a, ([0, 1], [0, 1])), np.tensordot(v, w, 0), np.tensordot(a, t, (1, 1))
+    np.matvec(a, w), np.matvec(t, t[:, 0]), np.vecmat(z[:, 0], a), np.vecmat(a, t)
+    scipy.special.softmax(a, 1), scipy.special.softmax(ints), scipy.special.log_softmax(single, 0)
+    scipy.special.logsumexp(a * 900), scipy.special.logsumexp(ints, 1, keepdims=True), scipy.special.logsumexp(x)
+    scipy.special.logsumexp(odd[:, None] + w, 1), scipy.special.logsumexp(empty, 0)
+    scipy.special.logsumexp([0, -50 * x])
     np.kron(a, q), np.kron(v, a), np.kron(ints, i), np.kron(x, v), np.kron(a, 2)
     np.cross(t, t[::-1]), np.cross(v[:3], u[:3])
     np.cross(t.T, [1, 0, 2], axisa=0, axisc=0), np.cross(a[:, :2], b[:, :2])
@@ -202,6 +209,7 @@ ARITHMETIC = rows("""
     np.correlate(v, w), np.correlate(z[0], z[:, 0], "full"), np.correlate(w, v, "same"), np.correlate(v, u[:3], "same")
     np.polyval([1, -2, x], a), np.polyval([1.0, 2.0], single), np.polyder(v)
     np.polyder(i, 2), np.polyadd(v, w), np.polysub([1], i)
+    np.dot(2.0, f), np.isreal(f), np.round(z.T, 1), np.cov(empty), np.bincount(i[:0], v[:0]), np.partition(empty, 2, 0)
     np.polymul(i[1:], w), np.polymul([0], [0, 1]), np.polyint(v), np.polyint(i, 2, [1, 2])
     np.i0(a), np.i0(single), np.i0(k)
     np.polyfit(v, u, 1), np.polyfit(v, a, k, w=abs(u) + 1), np.polyfit(i, v, 1, full=True)
@@ -217,6 +225,7 @@ QUERIES = rows("""
     np.isfortran(f), a.flags.c_contiguous, a.T.flags["F_CONTIGUOUS"], a[::2].flags.forc, a.flags.writeable, a.T.strides
     r = a + 1; np.shares_memory(r, a), np.may_share_memory(r, r[1:]), np.shares_memory(a.T, a)
     a.flat[3], f.flat[1::2], a.flat[i], a.flat.copy(), next(iter(f.flat)), x.is_integer(), (scalar * 0).is_integer()
+    r = a * 2; row = r[0]; r.shape = -1, 2; r[0] = 7; f.flat = [1, 2, 3]; r, row
     ~ q.flat[:: len(q) + 1] = x; f.flat[i] = [1, 2]; a.fill(3); z.real = a; z.imag = 1; list(w.flat)
 """)
 

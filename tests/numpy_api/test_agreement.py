@@ -12,7 +12,9 @@ from numpy_api import judge, lines
 from tensorbackend.tracing.array import FUNCTIONS
 
 # These have tests of their own, and `resize` is there only to be refused.
-ELSEWHERE = re.compile(r"linalg|fft|scipy|einsum|size\.|operator|ufunc\.foreign|(real|imag)$|ndarray\.(__|resize)")
+ELSEWHERE = re.compile(
+    r"linalg|fft|scipy\.(?!.*(softmax|logsumexp))|einsum|size\.|operator|ufunc\.foreign|(real|imag)$|ndarray\.(__|resize)"
+)
 NAMES = [
     name
     for name, function in FUNCTIONS.items()
@@ -30,10 +32,10 @@ def test_every_registered_name_has_a_line():
 
     def pattern(name):
         if name.startswith("ndarray."):
-            return rf"(?<!np)\.{name.removeprefix('ndarray.')}\b"
+            return rf"(?<!np)\.{name.removeprefix('ndarray.').replace('.set', ' =')}(?!\w)"
         if name.startswith("ufunc."):
             return r"np\.add\(.*out=" if name == "ufunc.__call__" else rf"np\.\w+\.{name.removeprefix('ufunc.')}\("
-        return rf"\.{re.escape(name.removesuffix(']'))}(?!\w)" if name.endswith("]") else rf"\.{re.escape(name)}\("
+        return r"\b" + re.escape(name[:-1] if name.endswith("[]") else f"{name}(")
 
     assert [name for name in NAMES if not re.search(pattern(name), text)] == []
 

@@ -9,6 +9,7 @@ from numpy_api import judge
 LINES = judge.rows("""
     a.std(0, ddof=1), a.prod(1), np.ptp(a), np.max(a, 0, where=mask, initial=-9), np.logaddexp.reduce(a)
     np.nanvar(a + holes, 0), np.nanmax(a + holes), a.cumprod(0), np.maximum.accumulate(a)
+    scipy.special.logsumexp(a, 1), scipy.special.softmax(a), scipy.special.log_softmax(a, 0)
     np.cov(a), np.corrcoef(a), np.average(b, weights=a * a), np.median(a, 0), np.percentile(a, [10, 60])
     np.bincount(i, a[:, 0]), np.histogram(b, 3, weights=a)[0], np.add.reduceat(a, [0, 2])
     np.divide(b, a * mask, out=np.zeros_like(a), where=mask), np.multiply.outer(a[0], a[1])

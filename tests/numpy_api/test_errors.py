@@ -64,7 +64,10 @@ MISTAKES = judge.rows("""
     np.vstack(row for row in a)
     np.block([[a], b])
     np.insert(v, n + 1, 0)
+    np.insert(empty, -1, 0, 0)
     np.delete(v, n)
+    np.put_along_axis(f, i, 0, None)
+    r = f * 2; r.shape = -1; r
     np.repeat(v, i - 1)
     np.pad(a, -k)
     np.pad(a, x)
@@ -109,6 +112,9 @@ REFUSED = judge.rows("""
     r = v.copy(); r.resize(2); r
     np.r_["0,2", v, u]
     a.base
+    r = np.empty(1, object); r[0] = a * 2; r
+    a.shape = -1; a
+    np.interp(x, v, u)
 """)
 
 

@@ -19,6 +19,7 @@ from tensorbackend.numpy_api import (  # noqa: F401
     reductions,
     scipy_linalg,
     shapes,
+    softmax,
     special,
     statistics,
     ufunc_methods,

@@ -21,7 +21,6 @@ from tensorbackend.tracing.layout import (
     failure,
     is_contiguous,
     memory_order,
-    reshape,
     trace_for,
 )
 from tensorbackend.tracing.symint import holds
@@ -144,13 +143,3 @@ def copy_in_order(x: Array, letter: str = "C") -> Array:
 
 def is_sequence(given: Any) -> bool:
     return isinstance(given, list | tuple | range) or getattr(given, "ndim", 0) > 0
-
-
-def check_device(device: Any) -> None:
-    if device not in (None, "cpu"):
-        raise ArgumentError(f'device not understood. Only "cpu" is allowed, but received: {device}')
-
-
-def flat(x: Array) -> Array:
-    """The elements in C order, for reading: it may be a view or not."""
-    return x if x.ndim == 1 else reshape(x, (-1,))

@@ -18,6 +18,8 @@ from tensorbackend.program.dtypes import DTYPES, FLOAT64
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import copy, failure, memory_order, normal_axes, normal_axis
+from tensorbackend.tracing.numbers import expect
+from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc, weak_type
 
 
@@ -132,6 +134,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         knots, heights = (knots % period)[order], heights[order]
         knots = concatenate([knots[-1:] - period, knots, knots[:1] + period])
         heights = concatenate([heights[-1:], heights, heights[:1]])
+    if not expect((knots[:-1] <= knots[1:]).all()):
+        raise refuse("np.interp cannot be traced with points that do not ascend, for which its result means nothing")
     y = _between_knots(x, knots, heights) if knots.size > 1 else heights[0]
     y = select(x < knots[0], as_array(heights[0] if left is None else left, dtype), y)
     y = select(x > knots[-1], as_array(heights[-1] if right is None else right, dtype), y)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from tensorbackend.array_api.devices import placed
 from tensorbackend.errors import ArgumentError
 from tensorbackend.numpy_api.arguments import (
@@ -36,9 +38,11 @@ def array(
     ndmin: int = 0,
     ndmax: int = 0,
     like: Any = None,
-) -> Array:
+) -> Any:
     if ndmax:
         raise refuse("np.array is not supported with ndmax=")
+    if _is_text(object) and dtype is None:
+        return np.array(object, copy=copy, order=order, ndmin=ndmin)
     letter = order_letter(order, "K")
     was_array = hasattr(object, "shape") and as_array(object)._kind is Kind.ARRAY
     x = array_of(object) if was_array else array_of(object, dtype)
@@ -49,6 +53,11 @@ def array(
     if copy or must_copy:
         x = layout.copy(cast(x, wanted), axes_in_order(x, letter))
     return with_rank(x, ndmin)
+
+
+def _is_text(obj: Any) -> bool:
+    """Labels are no part of a program, so NumPy can keep them."""
+    return bool(obj) and all(map(_is_text, obj)) if type(obj) in (list, tuple) else type(obj) is str
 
 
 def with_rank(x: Array, ndim: int) -> Array:

@@ -41,7 +41,14 @@ def full(
     return new if order_letter(order, "C", "CF") == "C" else copy_in_order(new, "F")
 
 
-@implements("zeros", "empty")
+@implements("empty")
+def empty(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None) -> Any:
+    # An array of objects is a container, like a list, and may hold traced arrays.
+    make: Callable[..., Any] = np.empty if np.dtype(dtype).kind == "O" else zeros
+    return make(shape, dtype, order, device=device)
+
+
+@implements("zeros")
 def zeros(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None) -> Array:
     return full(shape, 0, dtype_of(dtype), order, device=device)
 

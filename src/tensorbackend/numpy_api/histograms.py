@@ -44,6 +44,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
         raise failure(ArgumentError("needs a vector, and a minlength that is not negative"), "bincount", x)
     if weights is not None:
         check_cast(weights.dtype, FLOAT64, "safe")
+        weights = weights if x.size else None  # With nothing to count, NumPy gives integers.
     require(x >= 0, "the values that bincount counts must not be negative")
     length = ufunc("maximum", x.max(initial=-1) + 1, minlength).item()
     return _tally((length,), [x], None if weights is None else cast(weights, FLOAT64))

@@ -138,7 +138,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     if places.ndim > 1:
         raise ArgumentError("the index to insert at must be one dimensional or scalar")
     if places.size == 1:
-        place = _place(obj if not is_sequence(obj) and type(obj) is not slice else places[0], x, axis, spare=1)
+        place = _place(obj if not is_sequence(obj) and type(obj) is not slice else places[0], x, axis, may_be_end=True)
         values = with_rank(values, x.ndim) if places.ndim else moveaxis(with_rank(values, x.ndim), 0, axis)
         layer = broadcast_to(values, (*x.shape[:axis], values.shape[axis], *x.shape[axis + 1 :]))
         joined = concatenate([x[on_axis(axis, slice(place))], layer, x[on_axis(axis, slice(place, None))]], axis)
@@ -157,7 +157,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     x, axis = one_axis(array_of(arr), axis)
     if not is_sequence(obj) and type(obj) is not slice and _positions(obj).dtype.kind in "iu":
-        place = _place(obj, x, axis, spare=0)
+        place = _place(obj, x, axis, may_be_end=False)
         kept = concatenate([x[on_axis(axis, slice(place))], x[on_axis(axis, slice(place + 1, None))]], axis)
         return _in_fortran_order_like(kept, x)
     keep = xp.ones(x.shape[axis], dtype=BOOL)
@@ -172,11 +172,12 @@ def _positions(obj: Any) -> Array:
     return as_array(obj, INT64 if isinstance(obj, list | tuple) and not obj else None)
 
 
-def _place(index: Any, x: Array, axis: int, spare: int) -> Any:
-    """One position counted from the front. It may lie `spare` past the last element."""
+def _place(index: Any, x: Array, axis: int, may_be_end: bool) -> Any:
+    """One position counted from the front."""
     index = index if type(index) in (int, SymInt) else as_array(index).item()
     length = x.shape[axis]
-    require_in_bounds(extent_of(index - spare if index > 0 else index), axis, extent_of(length or spare), trace_for(x))
+    if not (may_be_end and index == length):
+        require_in_bounds(extent_of(index), axis, extent_of(length), trace_for(x))
     return index + length if index < 0 else index
 
 

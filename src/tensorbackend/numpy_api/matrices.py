@@ -68,7 +68,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         put(x, count_to((x.size + step - 1) // step) * step, values)
     elif values._spec.shape == (1,) and x._storage.external is None and not x._storage.written:
         # As a choice for each element this fuses with what computes the array, which then need never be stored.
-        x[eye(*x.shape, dtype=BOOL)] = values[0]
+        x[eye(x.shape[0], x.shape[1], dtype=BOOL)] = values[0]
     elif values.size:
         line = diagonal_view(x, 0, 0, 1, writeable=True)
         line[...] = cycled(values, count_to(line.shape[0]))

@@ -12,8 +12,9 @@ from tensorbackend.numpy_api.creation import count_to
 from tensorbackend.numpy_api.picking import put, write_flat
 from tensorbackend.tracing.array import Array, Kind, implements
 from tensorbackend.tracing.convert import as_array
-from tensorbackend.tracing.layout import copy, is_contiguous
+from tensorbackend.tracing.layout import copy, is_contiguous, reshape
 from tensorbackend.tracing.numbers import as_number
+from tensorbackend.tracing.symint import shape_of
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import ufunc
 
@@ -43,6 +44,25 @@ def resize(x: Array, /, *args: Any, **options: Any) -> None:
     raise refuse("an array cannot be resized in place while it is traced. Use np.resize")
 
 
+@implements("ndarray.shape.set")
+def set_shape(x: Array, shape: Any) -> None:
+    if x._kind is not Kind.ARRAY:
+        raise AttributeError("the shape of a scalar cannot be set")
+    if x._storage.external is not None or x._storage.pinned:
+        raise refuse("cannot follow a change to the shape of an array that the traced function did not create")
+    new = reshape(x, shape_of(shape))
+    if new._storage is not x._storage:
+        raise AttributeError("incompatible shape for in-place modification. Use `.reshape()` to make a copy")
+    # Whether that was a view may depend on the sizes, which is guarded for what has been written to.
+    x._storage.written = True
+    x._view, x._spec, x._cache = new._view, new._spec, None
+
+
+@implements("ndarray.flat.set")
+def set_flat(x: Array, values: Any) -> None:
+    Flat(x)[:] = values
+
+
 @implements("ndarray.strides")
 def strides(x: Array) -> tuple[int, ...]:
     # Gaps are known only to be there, and NumPy puts any stride on an axis of length 1.
@@ -56,6 +76,7 @@ class Flags:
     """What can be known of `ndarray.flags`. Nothing can be set."""
 
     __slots__ = ("_array",)
+    _array: Array
 
     def __init__(self, array: Array) -> None:
         object.__setattr__(self, "_array", array)

@@ -15,7 +15,7 @@ from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.numpy_api.arguments import array_of, one_of, require
 from tensorbackend.numpy_api.joining import concatenate
 from tensorbackend.ops.partition import ArgPartition, Partition
-from tensorbackend.program.dtypes import DTYPES
+from tensorbackend.program.dtypes import DTYPES, INT64
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast
@@ -88,7 +88,7 @@ def _pivots(kth: Any, kind: Any, order: Any) -> tuple[Any, ...]:
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
     x = flattened(array_of(a)) if axis is None else array_of(a)
     op = Partition(normal_axis(-1 if axis is None else axis, x.ndim), _pivots(kth, kind, order))
-    return copy(wrap(apply(op, x._value)), memory_order(x))
+    return copy(wrap(apply(op, x._value)) if x.size else x, memory_order(x))
 
 
 @implements("ndarray.partition")
@@ -99,7 +99,8 @@ def _partition_in_place(x: Array, kth: Any, /, axis: Any = -1, kind: Any = "intr
 @implements("argpartition")
 def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
     x, axis = one_axis(array_of(a), axis)
-    return wrap(apply(ArgPartition(axis, _pivots(kth, kind, order)), x._value))
+    op = ArgPartition(axis, _pivots(kth, kind, order))
+    return wrap(apply(op, x._value)) if x.size else xp.zeros(x.shape, dtype=INT64)
 
 
 @implements("searchsorted")
@@ -116,7 +117,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Array:
         raise failure(ShapeError("bins must be a vector"), "digitize", x, edges)
     side: Any = "left" if right else "right"
     # Edges that rise are taken for granted wherever there are no data to look at.
-    if expect((edges[:-1] <= edges[1:]).all()):
+    if expect(~(edges[:-1] > edges[1:]).any()):
         return xp.searchsorted(edges, x, side=side)
     require(edges[:-1] >= edges[1:], "bins must be monotonically increasing or decreasing")
     return edges.size - xp.searchsorted(edges[::-1], x, side=side)

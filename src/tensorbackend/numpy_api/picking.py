@@ -30,7 +30,7 @@ from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.tracing import ufuncs
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
-from tensorbackend.tracing.layout import copy, failure, normal_axis, reshape
+from tensorbackend.tracing.layout import copy, failure, is_contiguous, normal_axis, reshape
 from tensorbackend.tracing.ufuncs import common_dtype, ufunc, weak_type
 
 
@@ -95,6 +95,8 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     x = target_of(arr, "put_along_axis")
     if axis is None:
+        if not is_contiguous(x):
+            raise failure(ArgumentError("with no axis, the array must be C-contiguous"), "put_along_axis", x)
         write_flat(x, _along_axis(flattened(x), indices, 0), values)
     else:
         x[_along_axis(x, indices, normal_axis(axis, x.ndim))] = values

@@ -15,7 +15,7 @@ from tensorbackend.numpy_api.shapes import moveaxis, reshape
 from tensorbackend.numpy_api.ufunc_methods import call
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.layout import arranged, failure, is_contiguous
-from tensorbackend.tracing.ufuncs import common_dtype, ufunc
+from tensorbackend.tracing.ufuncs import common_dtype, composed, ufunc
 
 
 @implements("tensordot")
@@ -28,6 +28,8 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = array_of(a), array_of(b)
     if not a.ndim or not b.ndim:
         new = a * b
+        goes_to_blas = new.ndim == 2 and new.dtype.kind in "fc" and new.dtype != np.float16
+        new = copy_in_order(new) if goes_to_blas else new
     elif a.ndim <= 2 and b.ndim <= 2:
         new = ufunc("matmul", a, b)
     else:
@@ -47,6 +49,24 @@ def inner(a: Any, b: Any, /) -> Array:
 def vdot(a: Any, b: Any, /) -> Array:
     a = flattened(array_of(a))
     return dot(ufunc("conjugate", a) if a.dtype.kind == "c" else a, flattened(array_of(b)))
+
+
+@composed("matvec")
+def matvec(matrices: Any, vectors: Any) -> Array:
+    return ufunc("matmul", *_with_columns("matvec", array_of(matrices), array_of(vectors)))[..., 0]
+
+
+@composed("vecmat")
+def vecmat(vectors: Any, matrices: Any) -> Array:
+    stack, columns = _with_columns("vecmat", array_of(matrices), array_of(vectors))
+    return ufunc("matmul", columns.conj().mT, stack)[..., 0, :]
+
+
+def _with_columns(name: str, matrices: Array, vectors: Array) -> tuple[Array, Array]:
+    """The matrices, and the vectors as columns."""
+    if matrices.ndim < 2 or not vectors.ndim:
+        raise failure(ShapeError("an operand does not have enough axes"), name, matrices, vectors)
+    return matrices, vectors[..., None]
 
 
 @implements("outer")

@@ -14,6 +14,7 @@ from tensorbackend.tracing.layout import normal_axes
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import weak_type
+from tensorbackend.tracing.views import Reshaped, Window
 
 
 def _sample(x: Any) -> Any:
@@ -92,9 +93,13 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     x, y = as_array(a), as_array(b)
     if x._kind is not Kind.ARRAY or y._kind is not Kind.ARRAY:
         return False
-    if x._storage is y._storage and not (x._view and y._view):
+    if x._storage is y._storage and (_shows_all(x) or _shows_all(y)):
         return x.size != 0 and y.size != 0
     is_own = [s.value.trace is not None and s.external is None and not s.pinned for s in (x._storage, y._storage)]
     if x._storage is y._storage or not any(is_own):
         raise refuse("whether these two arrays overlap in memory cannot be traced")
     return False
+
+
+def _shows_all(x: Array) -> bool:
+    return all(type(step) is Reshaped or (type(step) is Window and step.whole) for step in x._view)

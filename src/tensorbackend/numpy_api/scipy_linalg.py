@@ -14,7 +14,7 @@ from tensorbackend.array_api import linalg
 from tensorbackend.array_api.matrices import scalar_if_0d, solved, squares_of, stack_of, system
 from tensorbackend.numpy_api.arguments import array_of, copy_in_order, one_of, require
 from tensorbackend.ops.checks import Require
-from tensorbackend.ops.linalg import Cholesky, Eigh, Expm, Lu, Qr, SolveTriangular
+from tensorbackend.ops.linalg import Cholesky, Eigh, Expm, Lu, Qr, SolveTriangular, Svd
 from tensorbackend.ops.linalg.base import adjoint, hermitian_from
 from tensorbackend.program.dtypes import FLOAT64, DType, real_of
 from tensorbackend.tracing.array import Array, implements
@@ -136,7 +136,7 @@ def svd(
     if lapack_driver != "gesdd":
         raise refuse(f"scipy.linalg.svd with lapack_driver={lapack_driver!r} is not supported")
     _require_double(a, "svd")
-    u, s, vh = linalg.svd(a, full_matrices=full_matrices)
+    u, s, vh = Svd("full" if full_matrices else "thin")(a)
     return _as_lapack_gives(u), s, _as_lapack_gives(vh)
 
 

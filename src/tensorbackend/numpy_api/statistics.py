@@ -89,6 +89,8 @@ def cov(
     rows = [with_rank(cast(x, dtype), 2) for x in given]
     if not rowvar:
         rows = [rows[0].T if given[0].ndim != 1 else rows[0], *[x.T if x.shape[0] != 1 else x for x in rows[1:]]]
+    if rows[0].shape[0] == 0:
+        return xp.zeros((0, 0))
     samples = xp.concat(rows) if len(rows) > 1 else rows[0]
     ddof = int(not bias) if ddof is None else ddof
     counts, trust = (_weights_of_samples(weights, samples) for weights in (fweights, aweights))
@@ -139,6 +141,7 @@ class _Sorted:
         length = math.prod(x.shape[axis] for axis in self.axes)
         groups = xp.reshape(arranged(x, [*self.kept, *self.axes]), (*[x.shape[axis] for axis in self.kept], length))
         self.values = xp.sort(groups, stable=False)
+        self.by_group = skips_nans
         self.skips_nans = skips_nans and x.dtype.kind in "fc"
         self.count = (groups == groups).sum(-1) if self.skips_nans else as_array(length)
 
@@ -157,9 +160,9 @@ class _Sorted:
         if keepdims:
             places = [own + self.kept.index(axis) if axis in self.kept else None for axis in range(self.x.ndim)]
             found = arranged(found, [*range(own), *places])
-        # Where NaNs are skipped, NumPy fills in the quantiles of one group after another.
+        # The versions that skip NaNs fill in the quantiles of one group after another.
         axes = range(found.ndim)
-        order = (*axes[own:], *axes[:own]) if self.skips_nans else tuple(axes)
+        order = (*axes[own:], *axes[:own]) if self.by_group else tuple(axes)
         return deliver(unboxed(copy(found, order)), out, name)
 
 
@@ -203,7 +206,7 @@ def _quantiles(name: str, *, whole: int, skips_nans: bool) -> None:
         groups = _Sorted(a, axis, skips_nans=skips_nans)
         if groups.x.dtype.kind == "c":
             raise failure(DTypeError("a must be an array of real numbers"), name, groups.x)
-        if skips_nans and groups.values.shape[-1] == 0:
+        if skips_nans and groups.x.size == 0:
             return mean(groups.x, groups.axes, None, out, keepdims)
         fraction = as_array(q) if whole == 1 else as_array(q) / whole
         require((fraction >= 0) & (fraction <= 1), f"{name} needs q in the range [0, {whole}]")

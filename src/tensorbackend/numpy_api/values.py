@@ -10,13 +10,14 @@ import numpy as np
 from tensorbackend import array_api as xp
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, copy_in_order, deliver, unboxed
-from tensorbackend.numpy_api.creation import zeros
+from tensorbackend.numpy_api.creation import ones_like, zeros
 from tensorbackend.numpy_api.ufunc_methods import call
 from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.program.dtypes import BOOL, FLOAT64
+from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
-from tensorbackend.tracing.layout import failure, join_shapes, trace_for
+from tensorbackend.tracing.layout import failure, join_shapes, memory_order, trace_for
 from tensorbackend.tracing.ufuncs import common_dtype, elementwise, select, ufunc, weak_type
 
 
@@ -57,6 +58,7 @@ def round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     x, places = as_array(a), operator.index(decimals)
     if x.dtype.kind == "c":
         rounded = elementwise(MakeComplex(), round(x.real, places), round(x.imag, places))
+        rounded = unboxed(layout.copy(rounded, memory_order(x)))
     elif x.dtype.kind in "iu" and places >= 0:
         rounded = +x
     elif places == 0:
@@ -124,7 +126,8 @@ def isneginf(x: Any, out: Any = None) -> Any:
 
 @implements("isreal")
 def isreal(x: Any) -> Any:
-    return xp.imag(x) == 0
+    is_real_array = as_array(x).ndim and as_array(x).dtype.kind != "c"
+    return ones_like(x, BOOL, "A") if is_real_array else xp.imag(x) == 0
 
 
 @implements("iscomplex")

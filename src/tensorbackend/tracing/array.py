@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.ops.creation import Constant
+from tensorbackend.ops.views import Broadcast, Reshape
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.sizes import Extent, Shape, product
 from tensorbackend.program.spec import Spec
@@ -135,6 +137,13 @@ class Array:
             return data
         return self._value.data
 
+    def _repeated_number(self) -> Any:
+        """The number that every element is on every call, if that is plain to see; otherwise None."""
+        source = self._value.source
+        while source is not None and isinstance(source.node.op, Broadcast | Reshape) and source.operands:
+            source = source.operands[0].source
+        return source.node.op.value if source is not None and isinstance(source.node.op, Constant) else None
+
     def _public(self, extent: Extent) -> int:
         return FUNCTIONS["size.public"](extent, self._storage.value.trace)
 
@@ -150,6 +159,10 @@ class Array:
     def shape(self) -> tuple[int, ...]:
         """While tracing, these act as ints and stay symbolic until Python needs their values."""
         return tuple([extent if type(extent) is int else self._public(extent) for extent in self._spec.shape])
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        _forward("shape.set")(self, shape)
 
     @property
     def size(self) -> int:
@@ -243,7 +256,7 @@ class Array:
     __array__, __array_ufunc__ = map(_forward, ("__array__", "__array_ufunc__"))
     __array_function__, __dlpack_device__ = map(_forward, ("__array_function__", "__dlpack_device__"))
     T, mT, device = (property(_forward(name)) for name in ("T", "mT", "device"))
-    real, imag = (property(_forward(name), _forward(f"{name}.set")) for name in ("real", "imag"))
+    real, imag, flat = (property(_forward(name), _forward(f"{name}.set")) for name in ("real", "imag", "flat"))
 
 
 def wrap(value: Value, kind: Kind = Kind.ARRAY) -> Array:

@@ -155,6 +155,8 @@ Op._apply = staticmethod(call)
 
 def _from_native(array: Any) -> Array:
     _check_plain(array)
+    if isinstance(array, np.ndarray):
+        as_dtype(array.dtype)  # Objects and text must be refused before their bytes are taken.
     layout = layout_of(array)
     lying = array if layout is None else array.transpose(layout.order)
     if (trace := CURRENT.get()) is not None:

@@ -1,0 +1,44 @@
+"""The functions of `scipy.special` that normalise exponentials along axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorbackend import array_api as xp
+from tensorbackend.numpy_api.arguments import array_of, unboxed
+from tensorbackend.numpy_api.conversion import with_rank
+from tensorbackend.tracing.array import Array, implements
+from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc
+
+
+@implements("scipy.special.softmax")
+def softmax(x: Any, axis: Any = None) -> Array:
+    x = array_of(x)
+    weights = ufunc("exp", x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+@implements("scipy.special.log_softmax")
+def log_softmax(x: Any, axis: Any = None) -> Array:
+    x = array_of(x)
+    peak = x.max(axis, keepdims=True)
+    shifted = x - select(ufunc("isfinite", peak), peak, 0)
+    return shifted - ufunc("log", ufunc("exp", shifted).sum(axis, keepdims=True))
+
+
+@implements("scipy.special.logsumexp")
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Array:
+    dtype = common_dtype(a, 1.0)
+    if b is not None or return_sign or dtype.kind == "c":
+        raise refuse("logsumexp is not supported with weights, signs or complex numbers")
+    x = with_rank(array_of(a, dtype), 1)
+    peak = x.max(axis, keepdims=True, initial=-np.inf)
+    shift = select(ufunc("isfinite", peak), peak, 0)
+    # One peak's term, which is 1, is kept out of the sum, so that a small rest is not rounded away.
+    terms, is_peak = ufunc("exp", x - shift), x == shift
+    below, peaks = (select(is_peak, *pair).sum(axis, keepdims=True) for pair in ((0, terms), (terms, 0)))
+    total = ufunc("log1p", below + (peaks - 1)) + shift
+    return total if keepdims else unboxed(xp.squeeze(total, tuple(range(x.ndim)) if axis is None else axis))
