@@ -288,6 +288,31 @@ def test_a_custom_rule_replaces_the_functions_own(wrap):
     assert_close(wrap(tb.grad(f))(X), np.clip(2 * X, -1.5, 1.5) + 2)
 
 
+def test_a_forward_rule_runs_when_its_function_is_called(wrap):
+    def f(x):
+        spread = tb.custom_vjp(lambda x: np.sum(x))
+        spread.defvjp(lambda x: (spread(x), (x.shape, scale)), lambda kept, g: (np.full(kept[0], g * kept[1]),))
+        scale = 2
+        total = tb.scan(lambda c, _: (c, spread(c)), x, length=1)[1][0]
+        scale = 3
+        return total + spread(x)
+
+    assert_close(wrap(tb.grad(f))(X), np.full(3, 5.0))
+
+
+def test_functions_and_objects_among_the_arguments_are_traced_too(wrap):
+    class Filler:
+        def fill(self, x):
+            self.calls, buffer = self.calls + 1, np.zeros(3)
+            buffer[1:] = x[:2]
+            return buffer
+
+    filler = Filler()
+    filler.calls = 0
+    gradient = wrap(tb.grad(lambda x, a, f: np.sum(f(a.fill(x)))))(X, filler, lambda y: np.array([y[1], y[1]]))
+    assert (list(gradient), filler.calls) == ([2, 0, 0], 1)
+
+
 def test_without_jit_a_custom_rule_can_wrap_any_library():
     detrend = tb.custom_vjp(lambda x: scipy.signal.detrend(x))
     detrend.defvjp(lambda x: (detrend(x), None), lambda _, g: (scipy.signal.detrend(g),))

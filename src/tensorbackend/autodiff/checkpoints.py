@@ -42,7 +42,7 @@ def _grouping(trace: Trace | None) -> Iterator[None]:
     if trace is None or (outer := tape_of(trace)) is None:
         yield
         return
-    tape = trace.tape = Tape()
+    tape = trace.tape = Tape(outer.depth)
     try:
         yield
     finally:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 import optree
 
@@ -13,14 +15,19 @@ from tensorbackend.autodiff.cotangents import zeros
 from tensorbackend.autodiff.linearize import Port, leaves_like
 from tensorbackend.autodiff.rules import require_count
 from tensorbackend.autodiff.sweeps import Reverse, Values
-from tensorbackend.autodiff.tape import Transposed, detach, tape_of
+from tensorbackend.autodiff.tape import Tape, Transposed, detach, tape_of
 from tensorbackend.capture import reaching
 from tensorbackend.capture.wrappers import Wrapper, require_callable
 from tensorbackend.errors import DTypeError, UnsupportedError
+from tensorbackend.ops.views import Copy
+from tensorbackend.program.sizes import Size
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_kept
-from tensorbackend.tracing.symint import trace_in
+from tensorbackend.tracing.symint import SymInt, public, trace_in
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
+
+_ORDERS_LEFT: ContextVar[Mapping[CustomVjp, int]] = ContextVar("tensorbackend.orders", default=MappingProxyType({}))
+"""A forward rule usually calls its own function. This is what ends the recursion."""
 
 
 def stop_gradient(x: Any) -> Any:
@@ -49,90 +56,120 @@ class CustomVjp(Wrapper):
     def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int]) -> None:
         super().__init__(f)
         self._fixed = tuple(sorted(nondiff_argnums))
-        self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+        self._name = getattr(f, "__name__", "the function")
+        self._forward_rule: Callable[..., Any] | None = None
+        self._backward: Callable[..., Any] | None = None
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> Self:
         """Set the derivative."""
         require_callable(forward)
         require_callable(backward)
-        self._rules = forward, backward
+        self._forward_rule, self._backward = forward, backward
         return self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = CURRENT.get()
-        if trace is None or (tape := tape_of(trace)) is None:
+        tape = None if trace is None else tape_of(trace)
+        if trace is None or tape is None or not (orders := _ORDERS_LEFT.get().get(self, tape.depth)):
             return reaching(self._f)(*args, **kwargs)
-        bound = inspect.signature(self).bind(*args, **kwargs) if kwargs or _has_defaults(self) else None
-        if bound is not None:
-            bound.apply_defaults()
-        name = getattr(self, "__name__", "the function")
-        if bound is not None and bound.kwargs:
-            raise DTypeError(f"{name} has a custom derivative, so it can take no keyword-only arguments")
-        leaves, nesting = optree.tree_flatten(args if bound is None else bound.args)  # type: ignore[arg-type]
-        found = {i: Port.of(trace, leaf) for i, leaf in enumerate(leaves) if type(leaf) is Array}
-        template = [found[i][0] if i in found else leaf for i, leaf in enumerate(leaves)]
-        operands = [value for _, value in found.values()]
-        detached = [detach(trace, value) for value in operands]
-        outputs, output_nesting = optree.tree_flatten(reaching(self._f)(*_arguments(nesting, template, detached)))
-        ports, computed = zip(*[Port.of(trace, as_kept(x)) for x in outputs], strict=True) if outputs else ((), ())
+        arguments, operands = _Nest.of(trace, self._by_position(args, kwargs))
+        # The forward rule runs between two stops, where it may hand its data to any code.
+        output, residuals = self._forward(arguments.read_only([detach(trace, x) for x in operands]), 0)
+        if orders > 1:
+            # The backward rule will be differentiated too, so the residuals need their own derivatives.
+            residuals = self._forward(arguments.read_only(operands), orders - 1)[1]
+        outputs, computed = _Nest.of(trace, optree.tree_map(as_kept, output))
         results = [detach(trace, value) for value in computed]
         for value in results:
             value.varies = True
-        call = _Call(name, self._rules, self._fixed, nesting, template, output_nesting, ports)
-        tape.append(_Custom.over(call, operands, detached, computed, results), [*operands, *detached, *computed])
-        return output_nesting.unflatten([port.array(value) for port, value in zip(ports, results, strict=True)])
+        kept, saved = _Nest.of(trace, residuals)
+        saved = [trace.record(Copy(), [value], merge=False) for value in saved]
+        call = _Call(self._name, self._backward, self._fixed, arguments, outputs, kept)
+        _Custom.append(tape, call, operands, computed, saved, results)
+        return outputs.filled(results)
+
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        if not kwargs and not getattr(inspect.unwrap(self), "__defaults__", None):
+            return args
+        bound = inspect.signature(self).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise DTypeError(f"{self._name} has a custom derivative, so it can take no keyword-only arguments")
+        return bound.args
+
+    def _forward(self, args: tuple[Any, ...], orders: int) -> tuple[Any, Any]:
+        """The output and the residuals. A call of this function inside the rule is good for so many derivatives."""
+        if self._forward_rule is None:
+            return reaching(self._f)(*args), None
+        token = _ORDERS_LEFT.set({**_ORDERS_LEFT.get(), self: orders})
+        try:
+            answer = reaching(self._forward_rule)(*args)
+        finally:
+            _ORDERS_LEFT.reset(token)
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise DTypeError(f"the forward rule of {self._name} must return a pair: the output and the residuals")
+        return answer[0], answer[1]
 
 
-def _has_defaults(f: Any) -> bool:
-    return bool(getattr(inspect.unwrap(f), "__defaults__", None))
+class _Nest(NamedTuple):
+    """A nested value without its traced arrays, so that it can be made again in another trace."""
+
+    nesting: optree.PyTreeSpec
+    leaves: list[Any]
+    """With a port for each traced array, and an extent for each traced size."""
+
+    @classmethod
+    def of(cls, trace: Trace, tree: Any) -> tuple[_Nest, list[Value]]:
+        leaves, nesting = optree.tree_flatten(tree)
+        values = []
+        for position, leaf in enumerate(leaves):
+            if type(leaf) is SymInt:
+                leaves[position] = leaf._extent
+            elif type(leaf) is Array:
+                leaves[position], value = Port.of(trace, leaf)
+                values.append(value)
+        return cls(nesting, leaves), values
+
+    def filled(self, values: Sequence[Value]) -> Any:
+        remaining = iter(values)
+        return self.nesting.unflatten(
+            [x.array(next(remaining)) if type(x) is Port else public(x) if type(x) is Size else x for x in self.leaves]
+        )
+
+    def read_only(self, values: Sequence[Value]) -> Any:
+        tree = self.filled(values)
+        for leaf in optree.tree_leaves(tree):
+            if type(leaf) is Array:
+                leaf._storage.pinned = "a function with a custom derivative received"
+        return tree
 
 
-def _arguments(nesting: optree.PyTreeSpec, template: Sequence[Any], values: Sequence[Value]) -> Any:
-    """The arguments of a call, with read-only arrays of `values` in the places of the ports."""
-    remaining = iter(values)
-    leaves = [item.array(next(remaining)) if type(item) is Port else item for item in template]
-    for leaf, item in zip(leaves, template, strict=True):
-        if type(item) is Port:
-            leaf._storage.pinned = "a function with a custom derivative received"
-    return nesting.unflatten(leaves)
-
-
-@dataclass(frozen=True)
-class _Call:
+class _Call(NamedTuple):
     """All of one call but its values."""
 
     name: str
-    rules: tuple[Callable[..., Any], Callable[..., Any]] | None
+    backward: Callable[..., Any] | None
     fixed: tuple[int, ...]
-    nesting: optree.PyTreeSpec
-    template: Sequence[Any]
-    """The leaves of the arguments, with a port for each array."""
-    output_nesting: optree.PyTreeSpec
-    outputs: Sequence[Port]
+    arguments: _Nest
+    outputs: _Nest
+    residuals: _Nest
 
 
 @dataclass(frozen=True, eq=False)
 class _Custom(Transposed):
-    """Leads from a call's arguments to its results. The function itself ran between two stops.
-
-    The forward rule runs only when a cotangent arrives. What it shares with the function is merged, and a call of the
-    function inside it gets the custom derivative again, at the next order.
-    """
+    """Leads from a call's arguments to its results, past the stops around the forward rule."""
 
     call: _Call
-    arguments: tuple[int, ...]
-    detached: tuple[int, ...]
+    operands: tuple[int, ...]
     computed: tuple[int, ...]
-    """What the function gave, before the second stop."""
+    """What the forward rule gave, before the second stop."""
+    saved: tuple[int, ...]
     results: tuple[int, ...]
 
     @classmethod
-    def over(cls, call: _Call, *groups: Sequence[Value]) -> _Custom:
-        return cls(call, *[tuple([value.number for value in group]) for group in groups])
-
-    @property
-    def operands(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.arguments
+    def append(cls, tape: Tape, call: _Call, *groups: Sequence[Value]) -> None:
+        entry = cls(call, *[tuple([value.number for value in group]) for group in groups])
+        tape.append(entry, [value for group in groups for value in group])
 
     @property
     def unproven(self) -> str:
@@ -144,53 +181,40 @@ class _Custom(Transposed):
                 f"{self.call.name} has a custom derivative, which would miss a differentiated value that it reads from "
                 "outside. Pass that value as an argument."
             )
-        if not active.isdisjoint(self.arguments):
-            ports = zip(self.results, self.call.outputs, strict=True)
+        if not active.isdisjoint(self.operands):
+            ports = zip(self.results, self.call.outputs.leaves, strict=True)
             active.update([number for number, port in ports if port.spec.dtype.kind in "fc"])
 
     def again(self, trace: Trace, values: Values) -> None:
         if (tape := tape_of(trace)) is not None:
-            numbers = self.arguments, self.detached, self.computed, self.results
-            groups = [[trace.adopt(values[number]) for number in group] for group in numbers]
-            tape.append(self.over(self.call, *groups), [value for group in groups for value in group])
+            groups = self.operands, self.computed, self.saved, self.results
+            self.append(tape, self.call, *[[trace.adopt(values[number]) for number in group] for group in groups])
 
     def pull(self, sweep: Reverse) -> None:
-        call, trace = self.call, sweep.trace
-        if call.rules is None:
+        call = self.call
+        if call.backward is None:
             raise UnsupportedError(f"{call.name} has no derivative yet: call {call.name}.defvjp(forward, backward)")
-        forward, backward = map(reaching, call.rules)
-        # Unless this pass is differentiated in turn, the rules need no more than data, and may hand them to any code.
-        is_last = trace.tape is None
-        values = [sweep.values[number] for number in (self.detached if is_last else self.arguments)]
-        args = _arguments(
-            call.nesting,
-            call.template,
-            [detach(trace, x) if x.varies and is_last and trace.is_single_use else x for x in values],
-        )
-        answer = forward(*args)
-        if not isinstance(answer, tuple | list) or len(answer) != 2:
-            raise DTypeError(f"the forward rule of {call.name} must return a pair: the output and the residuals")
         arrived, gaps = sweep.take(self.results)
-        totals = [value or zeros(port.spec) for value, port in zip(arrived, call.outputs, strict=True)]
-        cotangents = [
-            port.array(detach(trace, x) if is_last else x) for port, x in zip(call.outputs, totals, strict=True)
-        ]
-        terms = backward(*[args[i] for i in call.fixed], answer[1], call.output_nesting.unflatten(cotangents))
+        cotangents = [value or zeros(port.spec) for value, port in zip(arrived, call.outputs.leaves, strict=True)]
+        if sweep.trace.tape is None:
+            cotangents = [detach(sweep.trace, value) for value in cotangents]
+        args = call.arguments.filled([sweep.values[number] for number in self.operands])
+        residuals = call.residuals.filled([sweep.values[number] for number in self.saved])
+        terms = reaching(call.backward)(*[args[i] for i in call.fixed], residuals, call.outputs.filled(cotangents))
         require_count(terms, len(args) - len(call.fixed), self.unproven)
-        self._add(sweep, list(terms), gaps)
+        for number, (position, port, term) in zip(self.operands, self._by_operand(list(terms)), strict=True):
+            if number in sweep.active and position in call.fixed:
+                raise UnsupportedError(f"argument {position} of {call.name} is differentiated, but in nondiff_argnums")
+            if number in sweep.active and term is not None:
+                what = f"the cotangent from {self.unproven} for argument {position}"
+                sweep.add(number, port.value(term, what), gaps=gaps)
 
-    def _add(self, sweep: Reverse, terms: list[Any], gaps: bool) -> None:
-        call, numbers = self.call, iter(self.arguments)
-        for position, argument in enumerate(call.nesting.children()):
-            term = None if position in call.fixed else terms.pop(0)
-            what = f"cotangent that {self.unproven} gave for argument {position}"
-            leaves = [None] * argument.num_leaves if term is None else leaves_like(argument, term, what)
-            start = sum(other.num_leaves for other in call.nesting.children()[:position])
-            for item, leaf in zip(call.template[start:], leaves, strict=False):
-                if type(item) is not Port or (number := next(numbers)) not in sweep.active:
-                    continue
-                if position in call.fixed:
-                    raise UnsupportedError(
-                        f"argument {position} of {call.name} is differentiated, but in nondiff_argnums"
-                    )
-                sweep.add(number, None if leaf is None else item.value(leaf, f"the {what}"), gaps=gaps)
+    def _by_operand(self, terms: list[Any]) -> Iterator[tuple[int, Port, Any]]:
+        """For each operand: the argument that it is in, its port, and what the backward rule gave for it."""
+        leaves = iter(self.call.arguments.leaves)
+        for position, argument in enumerate(self.call.arguments.nesting.children()):
+            term = None if position in self.call.fixed else terms.pop(0)
+            what = f"cotangent from {self.unproven} for argument {position}"
+            for part in [None] * argument.num_leaves if term is None else leaves_like(argument, term, what):
+                if type(leaf := next(leaves)) is Port:
+                    yield position, leaf, part

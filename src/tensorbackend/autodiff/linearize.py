@@ -72,7 +72,7 @@ class Linearized:
             if leaf is not None and port.spec.dtype.kind in "fc":
                 sweep.add(number, port.value(leaf, "the cotangent"))
         sweep.run(self.entries)
-        return self.input_nesting.unflatten([port.array(sweep.total(n)) for port, n in self.inputs])  # type: ignore[return-value]
+        return self.input_nesting.unflatten([port.array(sweep.total(n)) for port, n in self.inputs])
 
     def push(self, trace: Trace, tangents: Any) -> Any:
         leaves = leaves_like(self.input_nesting, tangents, "tangents")
@@ -84,7 +84,7 @@ class Linearized:
         return self.output_nesting.unflatten([port.array(sweep.total(n)) for port, n in self.outputs])
 
     def _warn_as_in_reverse(self, trace: Trace) -> None:
-        """Some rules warn if certain results are used, which only cotangents can tell. Of this pass, just that is run."""
+        """Some rules warn if certain results are used, which only cotangents can tell. Only that is ever run."""
         warns = [any(getattr(op, "_vjp_warns", False) for op in entry.ops()) for entry in self.entries]
         if True not in warns:
             return
@@ -114,7 +114,7 @@ def linearize(
     """The output of `f(*args)`, its auxiliary one, and the call as a function of the arguments at `positions`."""
     for position in positions:
         _require_differentiable(args[position], position)
-    input_nesting = optree.tree_structure(tuple([args[position] for position in positions]))  # type: ignore[arg-type]
+    input_nesting = optree.tree_structure(tuple([args[position] for position in positions]))
     # Marks belong on an enclosing tape, which must see through them, and not on ours.
     marked = _MarkedArguments(trace, tuple([args[position] for position in positions]))
     given = dict(zip(positions, marked.stand_ins.tree, strict=True))

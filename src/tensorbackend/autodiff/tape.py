@@ -24,7 +24,9 @@ from tensorbackend.tracing.trace import Spare, Trace, Value, refuse
 
 
 class Tape:
-    def __init__(self) -> None:
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+        """How many derivatives are being taken, one of another."""
         self.entries: list[Entry] = []
         self.values: Values = {}
 
@@ -48,8 +50,8 @@ def tape_of(trace: Trace) -> Tape | None:
 @contextmanager
 def taping(trace: Trace) -> Iterator[Tape]:
     """A new tape. Whatever it holds at the end is added to the one that it interrupted."""
-    outer, tape = tape_of(trace), Tape()
-    trace.tape = tape
+    outer = tape_of(trace)
+    tape = trace.tape = Tape(1 if outer is None else outer.depth + 1)
     try:
         yield tape
     finally:

@@ -66,7 +66,7 @@ def jvp(
 
     def call(trace: Trace, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, ...]:
         # `f` may write to an argument that is also a tangent.
-        tangents = optree.tree_map(_as_it_is_now, tangents)  # type: ignore[arg-type, assignment]
+        tangents = optree.tree_map(_as_it_is_now, tangents)
         output, aux, taped = linearize(trace, reaching(f), primals, range(len(primals)), has_aux=has_aux)
         tangent = taped.push(trace, tangents)
         return (output, tangent, aux) if has_aux else (output, tangent)

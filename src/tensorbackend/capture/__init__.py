@@ -8,7 +8,7 @@ also written down, so that a later call can check that it would read the same.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from tensorbackend.capture.shadows import Capture
@@ -30,7 +30,8 @@ def reaching(f: Callable[..., Any], *, reused: bool = False) -> Callable[..., An
             with capture.reusing(reused or trace.parent is not None):
                 return capture.root(f)(*args, **kwargs)
         with Capture(trace.root, reused=reused or trace.parent is not None) as capture:
-            result = capture.root(f)(*args, **kwargs)
+            # Functions and objects among the arguments need shadows too.
+            result = capture.root(partial(f, *args, **kwargs))()
             capture.write_back()
             return capture.original(result)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorbackend.autodiff.sweeps import Entry, Values, replay
-from tensorbackend.autodiff.tape import Tape
+from tensorbackend.autodiff.tape import Tape, tape_of
 from tensorbackend.errors import ShapeError
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.payload import map_sizes
@@ -26,7 +26,7 @@ class Body:
 
     def __init__(self, parent: Trace, specs: Iterable[Spec], function: Function) -> None:
         self.trace = trace = Trace(parent.context, parent)
-        self.tape = trace.tape = None if parent.tape is None else Tape()
+        self.tape = trace.tape = None if (outer := tape_of(parent)) is None else Tape(outer.depth)
         with trace.active():
             self.inputs = [Value(spec, trace, trace.recorder.value(spec), True) for spec in specs]
             self.outputs = [trace.adopt(value) for value in function(trace, list(self.inputs))]
@@ -133,7 +133,7 @@ def _respelled(program: Program, spelled: dict[Symbol, Extent], size_inputs: Seq
     specs += [Spec("int64")] * len(sizes)
     nodes = []
     for node in program.nodes:
-        binds = [(replace(s, bound=None if s.bound is None else extent(s.bound)), *at) for s, *at in node.binds]
+        binds = [(replace(s, bound=None if s.bound is None else extent(s.bound)), i, axis) for s, i, axis in node.binds]
         spelled.update({old[0]: new[0].size for old, new in zip(node.binds, binds, strict=True)})
         operands = tuple([numbers[value] for value in node.operands])
         nodes.append(Node(map_sizes(node.op, extent), operands, define(node.results), node.site, tuple(binds)))

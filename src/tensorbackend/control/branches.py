@@ -84,7 +84,7 @@ class _Branch:
 
 
 def _both(trace: Trace, choice: Value, functions: Sequence[Callable[..., Any]], operands: Any) -> list[_Branch]:
-    """The two branches. One that is sure not to run may raise, as `x[i]` does under `i < len(x)`: the other stands in."""
+    """One that is sure not to run may raise, as `x[i]` does under `i < len(x)`. The other then stands in."""
     if choice.varies:
         return [_Branch(trace, function, operands) for function in functions]
     taken = 0 if trace.example(choice) else 1

@@ -88,6 +88,8 @@ class _Opaque:
 
 def map_fields(op: Op, change: Callable[[Any], Any]) -> Op:
     """`op` with `change` applied to each item of its payload, through tuples and specs; `op` itself if none changes."""
+    if not field_names(type(op)):
+        return op
 
     def visit(value: Any) -> Any:
         if type(value) is Spec:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar
 
 from tensorbackend.loops.scalars import Complex, Scalar
@@ -53,4 +54,12 @@ class Smooth(Ufunc):
 
 def chain(xp: Any, cotangent: Any, derivative: Any) -> Any:
     """The cotangent of an operand, from the result's and the derivative of the result with respect to it."""
-    return ChainMultiply()(cotangent, xp.conj(derivative) if derivative.dtype.kind == "c" else derivative)
+    if derivative.dtype.kind == "c":
+        return ChainMultiply()(cotangent, xp.conj(derivative))
+    # Losses begin with constant factors. Beside one that is neither zero nor infinite, a plain product does the same.
+    first, second = (x._repeated_number() for x in (cotangent, derivative))
+    if first == 1 or second == 1:
+        return derivative if first == 1 else cotangent
+    if any(number and math.isfinite(number) for number in (first, second)):
+        return cotangent * derivative
+    return ChainMultiply()(cotangent, derivative)
