@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda13
 
-.PHONY: demo test lint cuda-check gpu-check clean
+.PHONY: demo test lint bench cuda-check gpu-check clean
 
 demo: $(VENV)/.base
 	$(BIN)/tensorbackend demo
@@ -17,6 +17,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Run nothing else meanwhile. For a part: `.venv/bin/python -m benchmarks --help`.
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks --chart docs/speed.svg
 
 # Needs no GPU. `make test` includes it.
 cuda-check: $(VENV)/.dev
@@ -36,6 +40,10 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.base
+	$(BIN)/python -m pip install -q autograd jax matplotlib torch==2.13.0
 	touch $@
 
 $(VENV)/.$(CUDA): $(VENV)/.base
