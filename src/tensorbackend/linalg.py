@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from tensorbackend import array_api as xp
-from tensorbackend.array_api.matrices import matrices
+from tensorbackend.array_api.matrices import above, matrices
 from tensorbackend.errors import ArgumentError, ShapeError
 from tensorbackend.numpy_api import scipy_linalg
 from tensorbackend.numpy_api.arguments import require
+from tensorbackend.ops.checks import Require
 from tensorbackend.ops.linalg import Svd
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.indexing import nonzero
@@ -37,9 +38,9 @@ def truncated_svd(a: Any, *, max_rank: int | None = None, cutoff: float = 0.0) -
         raise ArgumentError(f"max_rank must not be negative, but is {max_rank}")
     require(xp.asarray(cutoff) >= 0, "truncated_svd needs a cutoff that is not negative")
     u, s, vh = Svd()(x)
-    leading = s[:max_rank]
-    # Written so that NaNs are kept, and show.
-    rank = nonzero(~(leading <= cutoff * s[:1]))[0].shape[0]
+    # An infinity in the matrix gives NaNs, which must not pass for values below the cutoff.
+    Require("linalg", "SVD did not converge: the matrix is not finite")(xp.all(xp.isfinite(s)))
+    rank = nonzero(above(s[:max_rank], cutoff))[0].shape[0]
     discarded = xp.sum(xp.where(xp.arange(s.shape[0]) < rank, 0, s * s))
     return _like_given((u[:, :rank], s[:rank], vh[:rank], discarded), a, max_rank, cutoff)
 

@@ -188,7 +188,7 @@ def slogdet(x: Array, /) -> SlogdetResult:
     """The `sign` of each determinant and `logabsdet`, the logarithm of its magnitude. Singular gives 0 and `-inf`."""
     x = matrices(x, "slogdet", square=True)
     sign, logarithm = SlogDet()(x, *shared_factors(x))
-    return SlogdetResult(scalar_if_0d(sign), scalar_if_0d(logarithm))  # type: ignore[arg-type]
+    return SlogdetResult(scalar_if_0d(sign), scalar_if_0d(logarithm))
 
 
 def solve(x1: Array, x2: Array, /) -> Array:

@@ -8,13 +8,14 @@ from typing import Any
 from tensorbackend.array_api.matrices import matrices
 from tensorbackend.errors import ArgumentError
 from tensorbackend.ops.linalg import Svd
+from tensorbackend.ops.linalg.lengths import Length
 from tensorbackend.ops.reductions import Max, Min, Sum
 from tensorbackend.program.dtypes import FLOAT64, real_of
 from tensorbackend.tracing.array import Array, result
 from tensorbackend.tracing.convert import as_array, cast, filled
 from tensorbackend.tracing.layout import arranged, trace_for
 from tensorbackend.tracing.symint import holds
-from tensorbackend.tracing.ufuncs import reduced, select, ufunc
+from tensorbackend.tracing.ufuncs import elementwise, reduced, select, ufunc
 
 
 def norm(obj: Any, order: Any, axes: tuple[int, ...], *, of_matrices: bool, keepdims: bool) -> Array:
@@ -33,8 +34,7 @@ def _of_vectors(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
         raise ArgumentError(f"Invalid norm order {order!r} for vectors")
     if order is None or order == 2:
         squares = x * x if x.dtype.kind == "f" else (ufunc("conjugate", x) * x).real
-        total = reduced(Sum, squares, axes)
-        return select(total == 0, 0, ufunc("sqrt", total))
+        return elementwise(Length(), reduced(Sum, squares, axes))
     if order == 0:
         return reduced(Sum, cast(x != 0, real_of(x.dtype)), axes)
     if order == 1:

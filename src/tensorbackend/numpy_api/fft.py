@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.array_api import fft
-from tensorbackend.numpy_api.arguments import array_of, check_device, copy_in_order, deliver
+from tensorbackend.array_api.devices import placed
+from tensorbackend.numpy_api.arguments import array_of, copy_in_order, deliver
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.trace import refuse
@@ -82,14 +83,14 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
 
 @implements("fft.fftfreq", "scipy.fft.fftfreq")
 def fftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Array:
-    check_device(device)
-    return fft.fftfreq(n, d=d)
+    with placed(device):
+        return fft.fftfreq(n, d=d)
 
 
 @implements("fft.rfftfreq", "scipy.fft.rfftfreq")
 def rfftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Array:
-    check_device(device)
-    return fft.rfftfreq(n, d=d)
+    with placed(device):
+        return fft.rfftfreq(n, d=d)
 
 
 @implements("fft.fftshift", "scipy.fft.fftshift")

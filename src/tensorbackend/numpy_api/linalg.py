@@ -23,7 +23,7 @@ from tensorbackend.array_api.matrices import (
 )
 from tensorbackend.errors import ArgumentError, DTypeError, LinAlgError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, deliver, one_of
-from tensorbackend.ops.linalg import Eigh, InverseOrNan, LeastSquares, Qr
+from tensorbackend.ops.linalg import Eigh, LeastSquares, Qr, TransposedInverse
 from tensorbackend.ops.linalg.base import adjoint, columns, hermitian_from
 from tensorbackend.program.dtypes import FLOAT64
 from tensorbackend.program.sizes import product
@@ -116,7 +116,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
     values, u = eigh(a)
     order = xp.argsort(abs(values))[..., ::-1]
     values, u = xp.take_along_axis(values, order), xp.take_along_axis(u, columns(order))
-    return SVDResult(u, abs(values), adjoint(xp, xp.where(columns(xp.signbit(values)), -u, u)))
+    return SVDResult._make((u, abs(values), adjoint(xp, xp.where(columns(xp.signbit(values)), -u, u))))
 
 
 @implements("linalg.pinv")
@@ -181,7 +181,7 @@ def cond(x: Any, p: Any = None) -> Array:
         s = linalg.svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
-        inverse = InverseOrNan()(matrices(x, "cond", square=True))
+        inverse = TransposedInverse()(matrices(x, "cond", square=True)).mT
         ratio = linalg.matrix_norm(x, ord=p) * linalg.matrix_norm(inverse, ord=p)
     return scalar_if_0d(xp.where(xp.isnan(ratio) & ~xp.any(xp.isnan(x), axis=(-2, -1)), math.inf, ratio))
 

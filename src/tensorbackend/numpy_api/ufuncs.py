@@ -23,6 +23,7 @@ from tensorbackend.ops.elementwise.arithmetic import (
 from tensorbackend.ops.elementwise.exponentials import Phase
 from tensorbackend.ops.elementwise.floats import BinaryExponent
 from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower, Power
+from tensorbackend.ops.linalg.lengths import Length, SquaredLength
 from tensorbackend.ops.reductions import Min
 from tensorbackend.ops.views import Broadcast, Copy, Reshape, Slice, Transpose
 from tensorbackend.program.dtypes import BOOL, DTYPES
@@ -76,6 +77,8 @@ def square(x: Any) -> Array:
     source = in_order(x, order).source
     if x.dtype.kind == "f" and source is not None and source.node.op == Absolute() and source.operands:
         return laid_out(apply(AbsoluteSquare(), *source.operands), order)
+    if source is not None and source.node.op == Length() and source.operands and SquaredLength().takes(x.dtype):
+        return laid_out(apply(SquaredLength(), *source.operands), order)
     return ufunc("multiply", x, x)
 
 

@@ -37,6 +37,9 @@ class Op:
     _checks: ClassVar[bool] = False
     """The op raises on some data, as NumPy would, so it runs even if its results are unused."""
 
+    _vjp_warns: ClassVar[bool] = False
+    """The op's `vjp` may warn, going by which cotangents are zero, so forward mode runs a reverse pass for that."""
+
     _gives_size: ClassVar[bool] = False
     """The op's result is one integer, which the program then uses as a size."""
 

@@ -7,7 +7,7 @@ from tensorbackend.ops.linalg.eigen import Eig, Eigh
 from tensorbackend.ops.linalg.exponential import Expm
 from tensorbackend.ops.linalg.least_squares import LeastSquares, PseudoInverse
 from tensorbackend.ops.linalg.qr import Qr
-from tensorbackend.ops.linalg.solving import Factor, Inverse, InverseOrNan, Solve
+from tensorbackend.ops.linalg.solving import Factor, Inverse, Solve, TransposedInverse
 from tensorbackend.ops.linalg.svd import Svd
 from tensorbackend.ops.linalg.triangular import Cholesky, Lu, SolveTriangular
 
@@ -19,7 +19,6 @@ __all__ = [
     "Expm",
     "Factor",
     "Inverse",
-    "InverseOrNan",
     "LeastSquares",
     "Lu",
     "PseudoInverse",
@@ -28,4 +27,5 @@ __all__ = [
     "Solve",
     "SolveTriangular",
     "Svd",
+    "TransposedInverse",
 ]

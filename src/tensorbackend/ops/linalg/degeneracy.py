@@ -9,7 +9,7 @@ from typing import Any
 from tensorbackend.errors import DegenerateSpectrumWarning
 from tensorbackend.ops.base import require_kind, require_shape
 from tensorbackend.ops.checks import Check
-from tensorbackend.ops.linalg.base import columns, epsilon, require_like, require_matrices, rows
+from tensorbackend.ops.linalg.base import columns, epsilon, is_complex, require_like, require_matrices, rows
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
@@ -17,6 +17,8 @@ from tensorbackend.program.spec import Spec
 
 NOISE = 16
 """Rounding moves a value by up to about this many epsilons of the largest."""
+
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,10 @@ class UsesDegenerate(Op):
         return Spec(BOOL)
 
     def evaluate(self, xp: Any, values: Any, for_values: Any, *for_vectors: Any) -> Any:
-        if 0 in values.shape:
+        if 0 in values.shape or _are_apart(xp, values, self.zeros_too):
             return xp.zeros((), dtype=xp.bool, device=xp.device)
-        is_repeat = are_close(xp, values) & ~xp.eye(values.shape[-1], dtype=xp.bool, device=xp.device)
+        is_repeat = _gaps(xp, values, _ALL)[1] & ~xp.eye(values.shape[-1], dtype=xp.bool, device=xp.device)
         is_zero = (xp.abs(values) <= noise_floor(xp, values)) & self.zeros_too
-        if not (xp.any(is_repeat) or xp.any(is_zero)):
-            return xp.zeros((), dtype=xp.bool, device=xp.device)
         is_used = xp.zeros_like(is_zero)
         for cotangent in for_vectors:
             is_used = is_used | xp.any(cotangent != 0, axis=-2)
@@ -83,16 +83,31 @@ def noise_floor(xp: Any, values: Any) -> Any:
     return NOISE * epsilon(xp, values) * xp.max(xp.abs(values), axis=-1, keepdims=True)
 
 
-def are_close(xp: Any, values: Any) -> Any:
-    """The matrix of which pairs are equal but for rounding, here or in the steps that led here."""
-    tolerance = xp.maximum(epsilon(xp, values) ** 0.75 * xp.abs(values), noise_floor(xp, values))
-    return xp.abs(columns(values) - rows(values)) <= xp.maximum(columns(tolerance), rows(tolerance))
+def _tolerances(xp: Any, values: Any) -> Any:
+    """How near to each value another must be to count as equal, given rounding here and in the steps before."""
+    return xp.maximum(epsilon(xp, values) ** 0.75 * xp.abs(values), noise_floor(xp, values))
+
+
+def _gaps(xp: Any, values: Any, among: slice) -> tuple[Any, Any]:
+    """Each of some values, as columns, minus every value; and which of those differences count as zero."""
+    gaps, tolerances = columns(values[..., among]) - rows(values), _tolerances(xp, values)
+    return gaps, xp.abs(gaps) <= xp.maximum(columns(tolerances[..., among]), rows(tolerances))
+
+
+def _are_apart(xp: Any, values: Any, zeros_too: bool) -> bool:
+    """A quick test that nothing is degenerate. Real values are sorted, so only neighbours can be close."""
+    if is_complex(xp, values):
+        return False
+    tolerances = _tolerances(xp, values)
+    are_near = xp.abs(values[..., 1:] - values[..., :-1]) <= 2 * tolerances[..., 1:]
+    return not (xp.any(are_near) or (zeros_too and xp.any(values <= tolerances)))
 
 
 def reciprocal_unless(xp: Any, is_zero: Any, x: Any) -> Any:
     return xp.where(is_zero, 0.0, 1.0 / xp.where(is_zero, 1.0, x))
 
 
-def inverse_gaps(xp: Any, values: Any) -> Any:
-    """Element (i, j) is one over value j minus value i, and zero where those are close."""
-    return reciprocal_unless(xp, are_close(xp, values), columns(values) - rows(values))
+def inverse_gaps(xp: Any, values: Any, among: slice = _ALL) -> Any:
+    """Element (i, j) is one over value j minus value i, and zero where those are close. `among` picks the columns."""
+    gaps, are_close = _gaps(xp, values, among)
+    return reciprocal_unless(xp, are_close, gaps)

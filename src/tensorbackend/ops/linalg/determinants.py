@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend.ops.linalg.base import adjoint, columns, conjugate, is_complex, on_diagonal, require_square, rows
-from tensorbackend.ops.linalg.solving import InverseOrNan, inverse_or_nan, require_factors
+from tensorbackend.ops.linalg.solving import TransposedInverse, inverse_or_nan, require_factors
 from tensorbackend.ops.linalg.svd import Svd
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
@@ -56,7 +56,7 @@ class SlogDet(Op):
             total = turn if total is None else total + turn
         if total is None:
             return (None,) * (1 + len(factors))
-        return _each_times(xp, total, adjoint(xp, InverseOrNan()(a, *factors))), *[None] * len(factors)
+        return _each_times(xp, total, conjugate(xp, TransposedInverse()(a, *factors))), *[None] * len(factors)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Eigh(Op):
             _WARNING(UsesDegenerate(zeros_too=False)(values, or_zeros(xp, for_values, values), for_v))
             if is_complex(xp, a):
                 (for_v,) = with_phases(xp, (v,), (for_v,), (in_row(xp, v, 0 if self.lower else v.shape[-2] - 1),))
-            (turning,) = EigenResolvent(self.lower)(a, values, v, for_v)
+            turning = EigenResolvent(self.lower)(a, values, v, for_v)
             left = turning if left is None else left + turning
         return (onto_triangle(xp, left @ adjoint(xp, v), lower=self.lower),)
 

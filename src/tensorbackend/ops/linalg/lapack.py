@@ -14,6 +14,9 @@ from typing import Any
 
 import numpy as np
 
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], np.ndarray]
+"""As `np.empty`. An engine passes its pool, because the page faults of fresh memory can cost a third of a call."""
+
 _LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _SPELLING = "scipy_{}_64_"  # In NumPy's wheels.
 
@@ -21,7 +24,7 @@ _SPELLING = "scipy_{}_64_"  # In NumPy's wheels.
 @cache
 def _numpys() -> ctypes.CDLL | None:
     with suppress(OSError, AttributeError):
-        library = ctypes.CDLL(np.linalg._umath_linalg.__file__)  # type: ignore[attr-defined]
+        library = ctypes.CDLL(np.linalg._umath_linalg.__file__)
         if all(hasattr(library, _SPELLING.format(name)) for name in ("dgetri", "dtrsm")):
             return library
     return None
@@ -59,4 +62,11 @@ def call(name: str, dtype: np.dtype[Any], *arguments: int | bytes | np.ndarray) 
 
 def fortran(a: np.ndarray) -> np.ndarray:
     """`a` as a routine can read it; a copy only if need be."""
-    return np.require(a, requirements="FA")
+    return np.require(a, requirements=["F", "A"])
+
+
+def copied(a: np.ndarray, order: str, empty: Allocate) -> np.ndarray:
+    """A copy in "C" or "F" order, for a routine to overwrite."""
+    copy = empty(a.shape, a.dtype) if order == "C" else empty(a.shape[::-1], a.dtype).T
+    copy[...] = a
+    return copy

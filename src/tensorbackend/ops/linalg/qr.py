@@ -80,7 +80,7 @@ def _through_tall(xp: Any, q: Any, r: Any, for_q: Any, for_r: Any) -> Any:
     WarnDegenerate("the QR factors of dependent columns")(xp.any(~is_independent & is_used))
     total = q @ hermitian_from(xp, inner, lower=True)
     r = xp.where(on_diagonal(xp, r) & (r == 0), 1, r)
-    return SolveTriangular(lower=False).by_adjoint_on_right(xp, r, total if for_q is None else total + for_q)
+    return SolveTriangular(lower=False, from_right=True).by_adjoint(xp, r, total if for_q is None else total + for_q)
 
 
 def _leading(xp: Any, q: Any, for_q: Any, k: Any) -> tuple[Any, Any]:
@@ -97,5 +97,5 @@ def _leading(xp: Any, q: Any, for_q: Any, k: Any) -> tuple[Any, Any]:
     return q, for_q - others @ (adjoint(xp, for_others) @ q) + turn - q @ back / 2
 
 
-def qr_triangle(a: np.ndarray) -> np.ndarray:
+def qr_triangle(a: np.ndarray) -> Any:
     return np.linalg.qr(a, mode="r")

@@ -40,7 +40,7 @@ class _Resolvent(Op):
 
     count: ClassVar[int]
 
-    def infer(self, guards: Guards, a: Spec, values: Spec, *blocks: Spec) -> tuple[Spec, ...]:
+    def infer(self, guards: Guards, a: Spec, values: Spec, *blocks: Spec) -> Spec | tuple[Spec, ...]:
         require_matrices(a)
         if len(blocks) != 2 * self.count:
             raise ShapeError(f"needs {2 * self.count} blocks of vectors, but got {len(blocks)}")
@@ -48,7 +48,7 @@ class _Resolvent(Op):
         require_like(guards, values, Spec(real_of(a.dtype), (*batch, k)))
         for block, length in zip(blocks, a.shape[-2:][: self.count] * 2, strict=True):
             require_like(guards, block, Spec(a.dtype, (*batch, length, k)))
-        return blocks[self.count :]
+        return blocks[-1] if self.count == 1 else blocks[self.count :]
 
     def outer(self, xp: Any, left: Blocks, right: Blocks) -> Any:
         """The cotangent of the matrix, when that of the Hermitian one it stands for is `left @ right^H`."""
@@ -56,10 +56,11 @@ class _Resolvent(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, values: Any, *blocks: Any) -> tuple[Any, ...]:
         vectors, given = blocks[: self.count], blocks[self.count :]
-        cotangent = tuple([or_zeros(xp, *pair) for pair in zip(cotangent, result, strict=True)])
+        result = _as_blocks(result)
+        cotangent = tuple([or_zeros(xp, *pair) for pair in zip(_as_blocks(cotangent), result, strict=True)])
 
         def resolved(x: Blocks) -> Blocks:
-            return self(a, values, *vectors, *x)
+            return _as_blocks(self(a, values, *vectors, *x))
 
         def along_vectors(x: Blocks) -> Blocks:
             share = inner_products(xp, vectors, x) / self.count
@@ -80,10 +81,11 @@ class EigenResolvent(_Resolvent):
     count = 1
     lower: bool
 
-    def evaluate(self, xp: Any, a: Any, values: Any, v: Any, given: Any) -> Blocks:
-        if 0 in v.shape:
-            return (xp.zeros_like(given),)
-        return (v @ ((adjoint(xp, v) @ given) * inverse_gaps(xp, values)),)
+    def evaluate(self, xp: Any, a: Any, values: Any, v: Any, given: Any) -> Any:
+        if (used := _used_columns(xp, given)) is None:
+            return xp.zeros_like(given)
+        inside = (adjoint(xp, v) @ given[..., used]) * inverse_gaps(xp, values, used)
+        return _widened(xp, v @ inside, used, given)
 
     def outer(self, xp: Any, left: Blocks, right: Blocks) -> Any:
         return onto_triangle(xp, left[0] @ adjoint(xp, right[0]), lower=self.lower)
@@ -95,24 +97,44 @@ class SingularResolvent(_Resolvent):
     count = 2
 
     def evaluate(self, xp: Any, a: Any, s: Any, u: Any, v: Any, upper: Any, lower: Any) -> Blocks:
-        if 0 in s.shape:
+        if (used := _used_columns(xp, upper, lower)) is None:
             return xp.zeros_like(upper), xp.zeros_like(lower)
-        floor, sums = noise_floor(xp, s), columns(s) + rows(s)
-        in_u, in_v = adjoint(xp, u) @ upper, adjoint(xp, v) @ lower
+        floor, own = noise_floor(xp, s), s[..., used]
+        sums = columns(own) + rows(s)
+        in_u, in_v = adjoint(xp, u) @ upper[..., used], adjoint(xp, v) @ lower[..., used]
         # The eigenvalues are s, then -s (whose diagonal is the phase term), then zeros for the longer side.
-        even = (in_u + in_v) * (0.5 * inverse_gaps(xp, s))
+        even = (in_u + in_v) * (0.5 * inverse_gaps(xp, s, used))
         odd = (in_u - in_v) * reciprocal_unless(xp, sums <= rows(floor), 2.0 * sums)
 
         def expanded(basis: Any, inside: Any, given: Any, given_inside: Any) -> Any:
             if basis.shape[-2] == basis.shape[-1]:
-                return basis @ inside
-            scale = columns(reciprocal_unless(xp, s <= floor, s))
-            return basis @ (inside - given_inside * scale) + given * scale
+                return _widened(xp, basis @ inside, used, given)
+            scale = columns(reciprocal_unless(xp, own <= floor, own))
+            return _widened(xp, basis @ (inside - given_inside * scale) + given[..., used] * scale, used, given)
 
         return expanded(u, even + odd, upper, in_u), expanded(v, even - odd, lower, in_v)
 
     def outer(self, xp: Any, left: Blocks, right: Blocks) -> Any:
         return left[0] @ adjoint(xp, right[1]) + right[0] @ adjoint(xp, left[1])
+
+
+def _used_columns(xp: Any, *blocks: Any) -> slice | None:
+    """The span of the columns that are not all zeros, which after a truncation is short; None if there are none."""
+    first, *others = [xp.any(block != 0, axis=tuple(range(block.ndim - 1))) for block in blocks]
+    (places,) = xp.nonzero(first | others[0] if others else first)
+    return slice(int(places[0]), int(places[-1]) + 1) if places.shape[0] else None
+
+
+def _widened(xp: Any, part: Any, used: slice, like: Any) -> Any:
+    if part.shape == like.shape:
+        return part
+    whole = xp.zeros(like.shape, dtype=like.dtype, device=xp.device)
+    whole[..., used] = part
+    return whole
+
+
+def _as_blocks(results: Any) -> Blocks:
+    return results if isinstance(results, tuple) else (results,)
 
 
 def inner_products(xp: Any, left: Blocks, right: Blocks) -> Any:

@@ -80,23 +80,23 @@ class Inverse(Op):
 
 
 @dataclass(frozen=True)
-class InverseOrNan(Op):
-    """The inverse, and NaNs for a singular matrix."""
+class TransposedInverse(Op):
+    """The transpose of the inverse, as gradients need it, and NaNs for a singular matrix."""
 
-    family = "tensorbackend.inverse_or_nan.v1"
+    family = "tensorbackend.transposed_inverse.v1"
 
     def infer(self, guards: Guards, a: Spec, *factors: Spec) -> Spec:
         require_factors(guards, a, factors)
         return a
 
     def evaluate(self, xp: Any, a: Any, *factors: Any) -> Any:
-        return xp.call(lu_inverse, *factors) if factors else inverse_or_nan(xp, a)
+        return xp.call(lu_inverse, *factors).mT if factors else inverse_or_nan(xp, a.mT)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, *factors: Any) -> tuple[Any, ...]:
         # A NaN that was dropped must add nothing.
         is_used = xp.any(cotangent != 0, axis=(-2, -1), keepdims=True)
         result = xp.where(xp.isnan(result) & ~is_used, 0, result)
-        return _through_inverse(xp, cotangent, result), *[None] * len(factors)
+        return _through_inverse(xp, cotangent, result).mT, *[None] * len(factors)
 
 
 def _through_inverse(xp: Any, cotangent: Any, inverse: Any) -> Any:
@@ -121,9 +121,9 @@ def inverse_or_nan(xp: Any, a: Any) -> Any:
         return xp.where(is_singular, identity * np.nan, checked(xp.linalg.inv, xp.where(is_singular, identity, a)))
 
 
-def lu_factor(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def lu_factor(a: np.ndarray, empty: lapack.Allocate = np.empty) -> tuple[np.ndarray, np.ndarray]:
     n = len(a)
-    packed, swaps = np.array(a, order="F"), np.empty(n, lapack.integer())
+    packed, swaps = lapack.copied(a, "F", empty), np.empty(n, lapack.integer())
     if n:
         lapack.call("getrf", a.dtype, n, n, packed, n, swaps, 0)
     return packed.T, swaps.astype(INT64) - 1
@@ -140,10 +140,10 @@ def lu_solve(packed: np.ndarray, swaps: np.ndarray, b: np.ndarray, *, adjoint: b
     return np.ascontiguousarray(x)
 
 
-def lu_inverse(packed: np.ndarray, swaps: np.ndarray) -> np.ndarray:
+def lu_inverse(packed: np.ndarray, swaps: np.ndarray, empty: lapack.Allocate = np.empty) -> np.ndarray:
     if not (n := len(packed)) or not packed.diagonal().all():
         return np.full_like(packed, np.nan)
-    inverse, work = np.array(packed.T, order="F"), np.empty(64 * n, packed.dtype)
+    inverse, work = lapack.copied(packed.T, "F", empty), empty((64 * n,), packed.dtype)
     lapack.call("getri", packed.dtype, n, inverse, n, _pivots(swaps), work, len(work), 0)
     return inverse
 

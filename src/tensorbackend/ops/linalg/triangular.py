@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,6 @@ from tensorbackend.ops.linalg import lapack
 from tensorbackend.ops.linalg.base import (
     adjoint,
     checked,
-    conjugate,
     new_shorter_side,
     on_diagonal,
     onto_triangle,
@@ -30,33 +31,36 @@ from tensorbackend.program.spec import Spec
 
 @dataclass(frozen=True)
 class SolveTriangular(Op):
-    """The `x` for which one triangle of `a`, times `x`, is `b`. A zero on the diagonal gives infinities."""
+    """The inverse of one triangle of `a`, times `b`, from the left or the right. A zero pivot gives infinities."""
 
     family = "tensorbackend.solve_triangular.v1"
     lower: bool
     unit_diagonal: bool = False
+    from_right: bool = False
 
     def infer(self, guards: Guards, a: Spec, b: Spec) -> Spec:
         require_square(guards, a)
-        require_system(guards, a, b)
+        require_system(guards, a, Spec(b.dtype, (*b.shape[:-2], *b.shape[:-3:-1])) if self.from_right else b)
         return b
 
     def evaluate(self, xp: Any, a: Any, b: Any) -> Any:
-        return xp.call(solve_triangular, a, b, lower=self.lower, unit_diagonal=self.unit_diagonal)
+        return self.through(partial(xp.call, solve_triangular), a, b)
+
+    def through(self, routine: Callable[..., Any], a: Any, b: Any) -> Any:
+        """The result, given a routine like `solve_triangular`."""
+        if self.from_right:
+            return routine(a.mT, b.mT, lower=not self.lower, unit_diagonal=self.unit_diagonal).mT
+        return routine(a, b, lower=self.lower, unit_diagonal=self.unit_diagonal)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, b: Any) -> tuple[Any, ...]:
         for_b = self.by_adjoint(xp, a, cotangent)
-        for_a = -for_b @ adjoint(xp, result)
+        for_a = -(adjoint(xp, result) @ for_b if self.from_right else for_b @ adjoint(xp, result))
         skipped = int(self.unit_diagonal)
         return xp.tril(for_a, k=-skipped) if self.lower else xp.triu(for_a, k=skipped), for_b
 
     def by_adjoint(self, xp: Any, a: Any, b: Any) -> Any:
-        """The inverse of the triangle's adjoint, times `b`."""
-        return SolveTriangular(not self.lower, self.unit_diagonal)(adjoint(xp, a), b)
-
-    def by_adjoint_on_right(self, xp: Any, a: Any, b: Any) -> Any:
-        """`b` times the inverse of the triangle's adjoint."""
-        return self(conjugate(xp, a), b.mT).mT
+        """The same, with the adjoint of the triangle."""
+        return replace(self, lower=not self.lower)(adjoint(xp, a), b)
 
 
 @dataclass(frozen=True)
@@ -106,10 +110,13 @@ class Lu(Op):
         for_lower, for_below = split(or_zeros(xp, cotangent[1], lower), k, -2)
         for_upper, for_beside = split(or_zeros(xp, cotangent[2], upper), k, -1)
         (lower, below), (upper, beside) = split(lower, k, -2), split(upper, k, -1)
-        by_lower, by_upper = SolveTriangular(lower=True, unit_diagonal=True), SolveTriangular(lower=False)
+        by_lower, by_upper = (
+            SolveTriangular(lower=True, unit_diagonal=True),
+            SolveTriangular(lower=False, from_right=True),
+        )
         # What lies below or beside the leading square is solved from that square's factors.
         if below is not None:
-            for_below = by_upper.by_adjoint_on_right(xp, upper, for_below)
+            for_below = by_upper.by_adjoint(xp, upper, for_below)
             for_upper = for_upper - adjoint(xp, below) @ for_below
         if beside is not None:
             for_beside = by_lower.by_adjoint(xp, lower, for_beside)
@@ -117,7 +124,7 @@ class Lu(Op):
         # The last column of `inner` is zero, so the last pivot may be.
         inner = xp.tril(adjoint(xp, lower) @ for_lower - xp.triu(for_upper) @ adjoint(xp, upper), k=-1)
         is_last = on_diagonal(xp, upper) & (xp.arange(k) == k - 1)
-        inner = xp.triu(for_upper) + by_upper.by_adjoint_on_right(xp, xp.where(is_last, 1, upper), inner)
+        inner = xp.triu(for_upper) + by_upper.by_adjoint(xp, xp.where(is_last, 1, upper), inner)
         total = xp.zeros_like(a)
         total[..., :k, :k] = by_lower.by_adjoint(xp, lower, inner)
         if below is not None:
@@ -140,9 +147,11 @@ def lu(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return places.astype(INT64), lower, upper
 
 
-def solve_triangular(a: np.ndarray, b: np.ndarray, *, lower: bool, unit_diagonal: bool) -> np.ndarray:
+def solve_triangular(
+    a: np.ndarray, b: np.ndarray, *, lower: bool, unit_diagonal: bool, empty: lapack.Allocate = np.empty
+) -> np.ndarray:
     # Either order in memory will do, and a derivative often hands over a transposed view.
-    x = np.array(b, order="F" if b.ndim == 2 and b.flags.f_contiguous else "C")
+    x = lapack.copied(b, "F" if b.ndim == 2 and b.flags.f_contiguous else "C", empty)
     count = math.prod(a.shape[:-2])
     if count > x.shape[-2] and x.size < 1024 * count:
         _substitute(a, x, lower, unit_diagonal)

@@ -1,0 +1,130 @@
+"""Quicker calls to LAPACK for compiled graphs.
+
+OpenBLAS shares out even small factorisations, which makes them slower, and its workers then spin and take cores from
+our kernels. So those run on one thread.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.ops import linalg
+from tensorbackend.ops.linalg import lapack
+from tensorbackend.ops.linalg.resolvents import EigenResolvent, SingularResolvent
+from tensorbackend.ops.linalg.solving import lu_factor, lu_inverse
+from tensorbackend.ops.linalg.triangular import solve_triangular
+from tensorbackend.program.op import Op
+
+# Work is about the number of multiplications in one matrix. Below the least, OpenBLAS stays on one thread by itself.
+_LEAST_WORK = 24**3
+# Eig is left out, because a change in rounding reorders its values.
+_MOST_WORK_ALONE: dict[type[Op], int] = {
+    **dict.fromkeys([linalg.Svd, linalg.Eigh, linalg.LeastSquares, linalg.PseudoInverse], 200**3),
+    **dict.fromkeys([SingularResolvent, EigenResolvent], 200**3),
+    **dict.fromkeys([linalg.Qr, linalg.SolveTriangular, linalg.Solve, linalg.Inverse, linalg.Cholesky], 300**3),
+    **dict.fromkeys([linalg.Factor, linalg.TransposedInverse, linalg.Det, linalg.SlogDet], 450**3),
+}
+
+_BLOCK = 32
+
+
+def tuned(op: Op, evaluate: Callable[..., Any], threads: int, empty: lapack.Allocate = np.empty) -> Callable[..., Any]:
+    """What to call in place of `evaluate`, which does `op` on NumPy arrays."""
+    if (most := _MOST_WORK_ALONE.get(type(op))) is None:
+        return evaluate
+    evaluate = _pooled(op, evaluate, empty)
+
+    def call(*operands: np.ndarray) -> Any:
+        work = _work(op, *operands)
+        if work < _LEAST_WORK or (work > most and threads > 1):
+            return evaluate(*operands)
+        return _alone()(evaluate, operands)
+
+    return call
+
+
+def _pooled(op: Op, plain: Callable[..., Any], empty: lapack.Allocate) -> Callable[..., Any]:
+    """`plain`, with memory from `empty` where it is we who call LAPACK."""
+    match op:
+        case linalg.Qr("reduced"):
+            return partial(_qr, plain, empty)
+        case linalg.Factor():
+            return partial(lu_factor, empty=empty)
+        case linalg.TransposedInverse():
+            return lambda a, *factors: lu_inverse(factors[0], factors[1], empty).T if factors else plain(a)
+        case linalg.SolveTriangular():
+            return partial(op.through, partial(solve_triangular, empty=empty))
+    return plain
+
+
+def _work(op: Op, a: np.ndarray, *others: np.ndarray) -> int:
+    m, n = a.shape[-2:]
+    if not isinstance(op, linalg.Solve | linalg.SolveTriangular):
+        return m * n * min(m, n)
+    b, *factors = others
+    must_factor = isinstance(op, linalg.Solve) and not factors
+    return m * n * (b.shape[-1] + must_factor * n // 3)
+
+
+@cache
+def _alone() -> Callable[[Callable[..., Any], tuple[np.ndarray, ...]], Any]:
+    """Makes a call with BLAS held at one thread, counting holders together with the native driver."""
+    from tensorbackend_numpy.native.driver import BlasThreads
+    from tensorbackend_numpy.products.blas import blas
+
+    if (state := blas().threads) is None:
+        return lambda function, operands: function(*operands)
+    # These keep the GIL, which guards the count. Python hands it on only after a call, when the count is right.
+    get = ctypes.PYFUNCTYPE(ctypes.c_int)(state[BlasThreads.GET])
+    set_ = ctypes.PYFUNCTYPE(None, ctypes.c_int)(state[BlasThreads.SET])
+    holders, saved = int(BlasThreads.HOLDERS), int(BlasThreads.SAVED)
+
+    def call(function: Callable[..., Any], operands: tuple[np.ndarray, ...]) -> Any:
+        state[holders] += 1
+        try:
+            if state[holders] == 1:
+                state[saved] = get()
+                set_(1)
+            return function(*operands)
+        finally:
+            state[holders] -= 1
+            if not state[holders]:
+                set_(state[saved])
+
+    return call
+
+
+def _qr(plain: Callable[..., Any], empty: lapack.Allocate, a: np.ndarray) -> Any:
+    """The same reflections as NumPy's geqrf, which applies its last 128 one by one, but all in blocks."""
+    if a.ndim != 2 or not 2 * _BLOCK <= a.shape[1] < a.shape[0] or a.size < 2**15:
+        return plain(a)
+    (m, n), dtype = a.shape, np.promote_types(a.dtype, np.float64)
+    # To Fortran these arrays are their own transposes, so it sees an LQ factorisation, and no copy has to transpose.
+    packed = lapack.copied(a.astype(dtype, copy=False), "C", empty)
+    blocks, work = np.zeros((n, _BLOCK), dtype), np.empty(_BLOCK * n, dtype)
+    lapack.call("gelqt", dtype, n, m, _BLOCK, packed, n, blocks, _BLOCK, work, 0)
+    r = np.triu(packed[:n])
+    if not _is_settled(r, blocks[np.arange(n), np.arange(n) % _BLOCK]):
+        return plain(a)
+    q = empty((m, n), dtype)
+    q[...] = 0
+    np.fill_diagonal(q, 1)
+    for j in reversed(range(0, n, _BLOCK)):
+        sizes = n - j, m - j, min(_BLOCK, n - j)
+        arrays = packed[j:, j:], n, blocks[j:], _BLOCK, q[j:, j:], n, work, n
+        lapack.call("larfb", dtype, b"R", b"C" if dtype.kind == "c" else b"T", b"F", b"R", *sizes, *arrays)
+    return q.astype(a.dtype, copy=False), r.astype(a.dtype, copy=False)
+
+
+def _is_settled(r: np.ndarray, scales: np.ndarray) -> bool:
+    """Whether rounding, which differs from NumPy's, can have chosen no column's direction or sign.
+
+    A reflection's scale is 1 when the column's first element is zero, and 2 when all the others are.
+    """
+    sizes = np.abs(r)
+    return bool(np.all((sizes.diagonal() > 1e-3 * sizes.max(axis=0)) & (np.abs(scales.real - 1.5) < 0.5 - 1e-9)))

@@ -1,0 +1,258 @@
+"""Derivatives agree with finite differences of what NumPy or SciPy computes, in both modes and to second order."""
+
+import numpy as np
+import optree
+import pytest
+
+import tensorbackend as tb
+from linalg.samples import adjoint, normal, positive, with_values
+
+pytestmark = pytest.mark.filterwarnings("error::tensorbackend.errors.DegenerateSpectrumWarning")
+
+la, fft = np.linalg, np.fft
+SQUARE, TALL, WIDE = (3, 3), (2, 5, 3), (3, 4)
+ANY, SQUARES = [SQUARE, TALL, WIDE], [(2, 3, 3)]
+
+
+def shifted(a):
+    return a + 6 * np.eye(a.shape[-1])
+
+
+def projector(v):
+    return v @ adjoint(v)
+
+
+def full_svd(a):
+    u, s, vh = la.svd(a)
+    k = s.shape[-1]
+    return u[..., :k], s, vh[..., :k, :]
+
+
+def triangular(a):
+    options = [(0, False, False), (1, True, True), (2, False, False)]
+    return [tb.linalg.solve_triangular(shifted(a), a[..., :2] ** 2, *given) for given in options]
+
+
+def truncated(a):
+    u, s, vh, discarded = tb.linalg.truncated_svd(a, max_rank=2)
+    return (u * s) @ vh, discarded
+
+
+# A function of one array, and the shapes to try. Raw factors are compared, so their signs and phases count.
+CASES = {
+    "thin svd": (lambda a: la.svd(a, full_matrices=False), [*ANY, (8, 2), (2, 8)]),
+    "left vectors": (lambda a: la.svd(a, full_matrices=False).U, [WIDE]),
+    "full svd": (full_svd, ANY),
+    "singular values": (lambda a: (la.svdvals(a), la.svd(a).S), [TALL, WIDE]),
+    "hermitian svd": (lambda a: la.svd(a, hermitian=True), SQUARES),
+    "truncated svd": (truncated, [WIDE]),
+    "eigh": (lambda a: (la.eigh(a), la.eigh(a, "U")), SQUARES),
+    "eigvalsh": (lambda a: (la.eigvalsh(a), la.eigvalsh(a, "U")), SQUARES),
+    "eig": (la.eig, [(2, 4, 4)]),
+    "real eig": (lambda a: la.eig(a + np.diag([0, 9, 20])), [SQUARE]),
+    "eigvals": (la.eigvals, SQUARES),
+    "qr": (la.qr, ANY),
+    "q": (lambda a: la.qr(a).Q, [TALL, WIDE]),
+    "r": (lambda a: (la.qr(a, "r"), la.qr(a, "complete").R), [TALL, WIDE]),
+    "complete qr": (lambda a: la.qr(a, "complete"), ANY),
+    "cholesky": (lambda a: (la.cholesky(shifted(a)), la.cholesky(shifted(a), upper=True)), SQUARES),
+    "solve": (lambda a: (la.solve(a, a.mT**2), la.solve(a, a[0, 0] ** 2)), SQUARES),
+    "inv": (la.inv, SQUARES),
+    "det": (la.det, [*SQUARES, (1, 1), (2, 2)]),
+    "slogdet": (la.slogdet, SQUARES),
+    "pinv": (la.pinv, ANY),
+    "truncating pinv": (lambda a: la.pinv(a, 0.6), [TALL, WIDE]),
+    "hermitian pinv": (lambda a: la.pinv(a, 0.4, hermitian=True), SQUARES),
+    "lstsq": (lambda a: [la.lstsq(a, a[:, :2] ** 2)[i] for i in (0, 1, 3)], [(5, 3), WIDE]),
+    "lu": (lambda a: tb.linalg.lu(a, permute_l=True), ANY),
+    "solve_triangular": (triangular, SQUARES),
+    "expm": (lambda a: tb.linalg.expm(a * np.array([0.1, 3])[:, None, None]), SQUARES),
+    "vector norms": (lambda a: [la.norm(a, p, -1) for p in (None, 1, 3, -2, np.inf)], [WIDE]),
+    "matrix norms": (lambda a: [la.norm(a, p) for p in (None, "nuc", 2, -2, 1)], [WIDE]),
+    "power and cond": (lambda a: (la.matrix_power(shifted(a), -3), la.cond(a), la.cond(a, "fro")), [SQUARE]),
+    "fft": (lambda a: (fft.fft(a, 6), fft.ifft(a, 2, 0, "ortho"), fft.fftshift(fft.fft2(a, norm="forward"))), [WIDE]),
+    "rfft": (lambda a: (fft.rfft(a.real), fft.rfft(a.real, axis=0), fft.ihfft(a.real, 7, norm="ortho")), [WIDE]),
+    "irfft": (lambda a: (fft.irfft(a), fft.irfft(a, 7), fft.hfft(a, 3, 0), fft.irfft2(a, norm="forward")), [WIDE]),
+}
+
+
+def loss_of(function):
+    """A real number that depends on every result, and not linearly."""
+
+    def loss(a):
+        total = 0.0
+        for seed, x in enumerate(optree.tree_leaves(function(a))):
+            weights = np.cos(np.arange(x.size) * (1 + 0.01j) * (seed + 2.3)) + 1j * np.sin(np.arange(x.size) + seed)
+            total = total + np.sum(np.sin((x.reshape(-1) * weights).real / 4))
+        return total
+
+    return loss
+
+
+def slope(function, a, direction, step=1e-5):
+    def central(h):
+        return (function(a + h * direction) - function(a - h * direction)) / (2 * h)
+
+    return (4 * central(step) - central(2 * step)) / 3
+
+
+def assert_close(got, want, tolerance=1e-6):
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max() + 1e-9, equal_nan=False)
+
+
+def assert_derivatives(loss, a, forward=True):
+    direction = normal(*a.shape, dtype=a.dtype, seed=7)
+    want, gradient = slope(loss, a, direction), tb.grad(loss)
+    assert_close(np.vdot(gradient(a), direction).real, want)
+    if forward:
+        assert_close(tb.jvp(loss, (a,), (direction,))[1], want)
+    program = tb.trace(gradient, a)
+    assert_close(tb.hvp(loss, a, direction), slope(lambda x: tb.interpret(program, x), a, direction))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("case", CASES)
+def test_derivatives_agree_with_finite_differences(case, dtype):
+    function, shapes = CASES[case]
+    for shape in shapes:
+        assert_derivatives(loss_of(function), normal(*shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_single_precision_gradients_stay_single(case):
+    function, shapes = CASES[case]
+    gradient = tb.grad(loss_of(function))
+    for dtype in ("float32", "complex64"):
+        a = normal(*shapes[0], dtype=dtype)
+        got = gradient(a)
+        assert got.dtype == dtype
+        assert_close(got, gradient(a.astype(np.promote_types(dtype, "float64"))), 2e-3)
+
+
+@pytest.mark.parametrize("case", ["thin svd", "full svd", "qr", "q", "complete qr", "pinv", "lu"])
+def test_one_compiled_gradient_serves_tall_and_wide_matrices(case):
+    loss = loss_of(CASES[case][0])
+    compiled = tb.compile(tb.trace(tb.grad(loss), tb.Spec("float64", ("m", "n"))))
+    for shape in [(5, 3), (2, 6), (4, 4)]:
+        assert_close(compiled(normal(*shape)), tb.grad(loss)(normal(*shape)), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_large_systems_differentiate_through_one_factorisation(dtype):
+    def loss(a):
+        return np.sum(la.solve(a, a[0] ** 2).real) + la.slogdet(a).logabsdet + la.slogdet(a).sign.imag
+
+    a = normal(150, 150, dtype=dtype) + 30 * np.eye(150)
+    assert_derivatives(loss, a)
+    assert sum(node.op.family == "tensorbackend.factor.v1" for node in tb.trace(tb.grad(loss), a).nodes) == 1
+
+
+def leading_pair(a, full_matrices=False):
+    u, s, vh = la.svd(a, full_matrices=full_matrices)
+    return (u[:, :2] * np.sqrt(s)[:2]) @ vh[:2]
+
+
+def hermitian_with(values, dtype):
+    v = la.qr(normal(len(values), len(values), dtype=dtype)).Q
+    return (v * values) @ adjoint(v)
+
+
+# Where other libraries give NaN: a function, and the matrix for a dtype.
+HARMLESS = {
+    "zero tail": (leading_pair, lambda dtype: with_values([3.0, 2, 0, 0], 6, dtype)),
+    "exactly zero tail": (lambda a: leading_pair(a, True), lambda dtype: np.diag([3, 2, 0, 0, 0])[:4].astype(dtype)),
+    "repeated tail": (leading_pair, lambda dtype: with_values([3.0, 2, 1, 1], 4, dtype)),
+    "repeated eigenvalues": (lambda a: projector(la.eigh(a)[1][:, :1]), lambda d: hermitian_with([-1.0, 2, 2, 2], d)),
+    "singular det": (la.det, lambda dtype: np.diag([2, 3, 0]).astype(dtype)),
+    "nearly singular det": (la.det, lambda dtype: with_values([3.0, 2, 0], 3, dtype)),
+    "rank one det": (la.det, lambda dtype: with_values([3.0, 0, 0], 3, dtype)),
+    "pinv of a unitary": (la.pinv, lambda dtype: with_values([1.0, 1, 1], 4, dtype)),
+    "expm of zero": (tb.linalg.expm, lambda dtype: np.zeros((3, 3), dtype)),
+    "defective expm": (tb.linalg.expm, lambda dtype: np.eye(3, k=1, dtype=dtype)),
+    "unused dependent column": (lambda a: la.qr(a).Q[:, :2], lambda dtype: normal(4, 3, dtype=dtype) * [1, 1, 0]),
+    "last pivot zero": (lambda a: tb.linalg.lu(a, True), lambda dtype: np.array([[4, 2], [2, 1]], dtype)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("case", HARMLESS)
+def test_degeneracy_that_is_not_used_does_no_harm(case, dtype):
+    function, make = HARMLESS[case]
+    assert_derivatives(loss_of(function), make(dtype))
+
+
+def rebuilt(a):
+    u, s, vh = la.svd(a, full_matrices=False)
+    return (u * s) @ vh
+
+
+def rebuilt_hermitian(a):
+    values, v = la.eigh(a)
+    return (v * values) @ adjoint(v)
+
+
+HARMFUL = {
+    "repeated singular values": (rebuilt, np.diag([3.0, 3, 0.5])),
+    "repeated but for rounding": (rebuilt, with_values([3.0, 3, 0.5])),
+    "zeros that hide their vectors": (rebuilt, np.diag([3.0, 0, 0])),
+    "one zero": (rebuilt, np.diag([3.0, 2, 0, 0])[:, :3]),
+    "basis of the complement": (lambda a: la.svd(a).U, normal(4, 2)),
+    "repeated eigenvalues": (lambda a: la.eigh(a)[1], np.eye(3)),
+    "zero eigenvalues that hide their vectors": (rebuilt_hermitian, np.diag([0.0, 0, 1])),
+    "eig": (lambda a: la.eig(a)[1], np.diag([1.0, 1, 2])),
+    "defective": (la.eigvals, np.array([[1.0, 1], [0, 1]])),
+    "dependent columns": (la.qr, normal(4, 3) * [1, 0, 1]),
+}
+
+
+@pytest.mark.parametrize("case", HARMFUL)
+def test_degeneracy_that_is_used_gives_a_finite_gradient_and_a_warning(case):
+    function, a = HARMFUL[case]
+    loss = loss_of(function)
+    for call in (tb.grad(loss), lambda a: tb.jvp(loss, (a,), (normal(*a.shape),))[1]):
+        with pytest.warns(tb.DegenerateSpectrumWarning):
+            assert np.isfinite(call(a)).all()
+
+
+def test_the_warning_follows_the_data_of_each_call():
+    gradient = tb.jit(tb.grad(loss_of(rebuilt)), strict=True)
+    gradient(normal(3, 3))
+    with pytest.warns(tb.DegenerateSpectrumWarning):
+        gradient(np.eye(3))
+    gradient(normal(3, 3))
+
+
+def test_symmetric_functions_of_repeated_values_need_no_vectors():
+    assert_close(tb.grad(lambda a: np.sum(la.svdvals(a) ** 2) + np.sum(la.eigvalsh(a)))(np.eye(3)), 3 * np.eye(3))
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+@pytest.mark.parametrize("function", [lambda a: la.svd(a, full_matrices=False).U, lambda a: la.qr(a).Q])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_extreme_scales_neither_underflow_nor_overflow(function, scale, dtype):
+    a, gradient = normal(4, 3, dtype=dtype), tb.grad(loss_of(lambda a: projector(function(a)[:, :2])))
+    assert_close(gradient(scale * a) * scale, gradient(a), 1e-12)
+
+
+def test_a_determinant_that_underflows_still_has_its_cofactors():
+    np.testing.assert_allclose(tb.grad(la.det)(1e-120 * np.eye(3)), 1e-240 * np.eye(3))
+
+
+def test_a_singular_matrix_that_is_dropped_adds_nothing():
+    a = np.stack([positive(normal(2, 2)), np.zeros((2, 2))])
+    with np.errstate(divide="ignore"):
+        gradient = tb.grad(lambda a: la.slogdet(a).logabsdet[0])(a)
+    assert_close(gradient, [la.inv(a[0]).T, np.zeros((2, 2))])
+
+
+@pytest.mark.parametrize("order", [None, 1, 2, 3, "fro", "nuc"])
+def test_a_squared_norm_is_flat_at_zero(order):
+    x = np.zeros((2, 2) if isinstance(order, str) else 3)
+    np.testing.assert_array_equal(tb.grad(lambda x: la.norm(x, order) ** 2)(x), x)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_squared_norm_has_its_curvature_at_zero(dtype):
+    direction = normal(2, 3, dtype=dtype)
+    for loss in (lambda x: la.norm(x) ** 2, lambda x: np.sum(la.norm(x.T, axis=0) ** 2)):
+        assert_close(tb.hvp(loss, 0 * direction, direction), 2 * direction)
