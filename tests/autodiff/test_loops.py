@@ -229,6 +229,16 @@ def test_the_length_may_be_an_argument_or_come_from_a_spec():
     assert_close(tb.compile(program)(x), tb.grad(partial(recurrent, Python))(x), 1e-8)
 
 
+def test_a_program_with_loops_is_plain_data(tmp_path):
+    x, gradient = draw(np.zeros((5, 3)), 0), tb.grad(lambda x: branching(tb, x) + sizes_inside(tb, x))
+    program = tb.trace(gradient, x)
+    tb.save(tmp_path / "loops", program)
+    loaded = tb.load(tmp_path / "loops")
+    assert loaded.fingerprint == program.fingerprint == tb.trace(gradient, x).fingerprint
+    assert "sqrt(" in str(loaded)
+    assert_close(tb.compile(loaded)(x), gradient(x), 1e-10)
+
+
 def test_only_the_chosen_branch_raises(wrap):
     pick = wrap(lambda x, i, wanted: tb.cond(wanted[0], lambda: x[i][0], lambda: x[0]))
     x, i = np.arange(3.0), np.array([7])

@@ -92,11 +92,29 @@ def test_inner_and_outer_derivatives_are_not_confused(wrap):
 def test_a_pullback_keeps_its_call_and_serves_anywhere(wrap):
     x = X.copy()
     (y, count), pullback, aux = tb.vjp(lambda x: ((x[x > 0] ** 2, np.argmax(x)), "aux"), x, has_aux=True)
-    x[:] = 9
     assert (list(y), count, aux) == ([0.25, 4], 2, "aux")
+    x[:] = 9
     for scale in (1.0, 2.0):
         assert_close(wrap(lambda g: pullback((g, None)))(np.full(2, scale)), (scale * np.array([1.0, 0.0, 4.0]),))
     assert_close(tb.grad(lambda g: np.sum(pullback((g, None))[0]))(np.zeros(2)), np.array([1.0, 4.0]))
+
+
+def test_a_pullback_does_not_see_a_write_to_the_output():
+    y, pullback = tb.vjp(np.exp, X)
+    y[:] = 0
+    assert_close(pullback(np.ones(3)), (np.exp(X),))
+
+
+def test_a_write_to_a_captured_array_is_followed(wrap):
+    buffer = np.zeros(3)
+
+    def loss(x):
+        buffer[:] = 2 * x
+        return squares(buffer)
+
+    assert_close((wrap(tb.grad(loss))(X), buffer), (8 * X, 2 * X))
+    with pytest.raises(tb.UnsupportedError, match="cannot follow a write"):
+        wrap(tb.grad(loss))(buffer)
 
 
 def test_the_path_that_python_takes_is_differentiated(wrap):

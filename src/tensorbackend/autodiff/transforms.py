@@ -53,7 +53,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
         return (output, pullback, aux) if has_aux else (output, pullback)
 
     is_outermost = CURRENT.get() is None
-    return traced_call(call, *primals)
+    return traced_call(call, *primals, outlived=True)
 
 
 def jvp(

@@ -25,6 +25,7 @@ from tensorbackend.program.op import Op
 from tensorbackend.runtime.context import owner_of_array
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.once import SingleUseTrace
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT, Trace, refuse
 
@@ -151,7 +152,8 @@ class Capture:
             return known.shadow
         token = CURRENT.set(self.trace)
         try:
-            return self.remember(as_array(array), array, place)
+            shadow = self.trace.borrow(array) if isinstance(self.trace, SingleUseTrace) else as_array(array)
+            return self.remember(shadow, array, place)
         finally:
             CURRENT.reset(token)
 

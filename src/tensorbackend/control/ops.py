@@ -27,7 +27,7 @@ from tensorbackend.runtime.interpreter import Interpreter
 
 Run = Callable[..., Sequence[Any]]
 
-_executables: WeakKeyDictionary[Program, Executable] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Program, Executable] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,15 @@ class Control(Op):
         runs += map(first_run, range(len(self.bodies)))
         return lambda *operands: self._run(context._xp, runs, operands)
 
+    def _executables(self) -> list[Executable]:
+        return list(map(self._executable, range(len(self.bodies))))
+
     def _executable(self, position: int) -> Executable:
         body = self.bodies[position]
-        if body not in _executables:
+        if body not in _KNOWN:
             # A twin, so that the entry does not keep its own key alive.
-            _executables[body] = Executable(replace(body), self._in_place(position))
-        return _executables[body]
+            _KNOWN[body] = Executable(replace(body), self._in_place(position))
+        return _KNOWN[body]
 
     def _in_place(self, position: int) -> Mapping[int, int]:
         """The inputs of a body that it may overwrite, each with its output."""

@@ -14,7 +14,7 @@ import optree
 
 from tensorbackend.errors import IndexingError
 from tensorbackend.program.guards import Guard
-from tensorbackend.program.op import Op, name_of
+from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import map_sizes, op_key, payload, symbols_in
 from tensorbackend.program.sites import Site
 from tensorbackend.program.sizes import Extent, Size, Symbol, substitute, symbols_of
@@ -116,6 +116,7 @@ class Program:
             line = f"  {typed(node.results)}{' = ' * bool(node.results)}{name_of(node.op)}({', '.join(arguments)})"
             bound = [s.name if s.bound is None else f"{s.name} <= {s.bound}" for s, _, _ in node.binds]
             lines.append(line + (f"  # gives {', '.join(bound)}" if bound else ""))
+            lines += [f"    {line}" for body in bodies_of(node.op) for line in str(body).splitlines()]
         return "\n".join([*lines, f"  return {', '.join(f'%{value}' for value in self._outputs)}".rstrip()])
 
     def _repr_html_(self) -> str:
@@ -127,13 +128,18 @@ class Program:
         return f"<Program {self.inputs} -> {self.outputs}, {len(self.nodes)} nodes>"
 
 
+def bodies_of(op: Op) -> tuple[Program, ...]:
+    """The programs that a loop or a branch runs."""
+    return getattr(op, "bodies", ()) if is_builtin(op) else ()
+
+
 def describe_payload(op: Op) -> list[str]:
     def shown(value: Any) -> str:
         if isinstance(value, np.ndarray) and value.ndim:
             return f"<{value.dtype}{list(value.shape)}>"
         return str(value) if isinstance(value, np.dtype | np.generic) else repr(value)
 
-    return [f"{name}={shown(value)}" for name, value in payload(op).items()]
+    return [f"{name}={shown(value)}" for name, value in payload(op).items() if name != "bodies" or not bodies_of(op)]
 
 
 def ancestors(program: Program, optional: Container[int] = ()) -> list[Node]:

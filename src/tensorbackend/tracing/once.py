@@ -35,8 +35,11 @@ class SingleUseTrace(Trace):
     context: Context
     is_single_use = True
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, *, outlived: bool) -> None:
         super().__init__(context)
+        self.outlived = outlived
+        self.borrowed: dict[int, tuple[Any, Array]] = {}
+        """By its id, each of the caller's arrays and what stands in for it."""
         self._sources: WeakValueDictionary[int, _Source] = WeakValueDictionary()
         self._users: WeakSet[Value] = WeakSet()
         """The living values that the user's code made, as opposed to a derivative's rules."""
@@ -46,6 +49,18 @@ class SingleUseTrace(Trace):
         spec = Spec(self.context._xp.dtype_of(data), data.shape)
         self._users.add(value := Value(spec, self, self.recorder.value(spec), False, data))
         return value
+
+    def borrow(self, leaf: Any) -> Array:
+        """What stands in for one of the caller's arrays. Writes to it are copied back at the end."""
+        if id(leaf) not in self.borrowed:
+            array = leaf._concrete() if type(leaf) is Array else leaf
+            layout = layout_of(array)
+            lying = array if layout is None else array.transpose(layout.order)
+            x = with_layout(self.capture(lying) if self.outlived else self.given(self.context.asarray(lying)), layout)
+            x._kind = leaf._kind if type(leaf) is Array else Kind.ARRAY
+            x._writeable = getattr(getattr(array, "flags", None), "writeable", True)
+            self.borrowed[id(leaf)] = leaf, x
+        return self.borrowed[id(leaf)][1]
 
     def constant(self, array: np.ndarray) -> Value:
         return self.capture(array)
@@ -99,14 +114,17 @@ class SingleUseTrace(Trace):
         return run_node(source.node, source.specs, context._xp, operands, self.sizes, compiled)
 
 
-def traced_call(function: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:
+def traced_call(
+    function: Callable[..., Any], *args: Any, context: Context | None = None, outlived: bool = False
+) -> Any:
     """`function(trace, *args)`, in the trace that is in progress or else in one for this call alone.
 
     In that case the arrays among `args` are traced and their writes copied back, and the results are computed.
+    `outlived` says that `function` keeps data of that trace, which must then share no memory with the caller's.
     """
     trace = CURRENT.get() or trace_in(optree.tree_leaves(list(args)))
     if trace is None:
-        return _call_once(function, args, context)
+        return _call_once(function, args, context, outlived)
     with _current(trace):
         return function(trace, *args)
 
@@ -121,32 +139,23 @@ def _current(trace: Trace) -> Iterator[None]:
         CURRENT.reset(token)
 
 
-def _call_once(function: Callable[..., Any], args: tuple[Any, ...], context: Context | None) -> Any:
+def _call_once(function: Callable[..., Any], args: tuple[Any, ...], context: Context | None, outlived: bool) -> Any:
     arrays = [leaf for leaf in optree.tree_leaves(list(args)) if _is_array(leaf)]
     ours = [x._value.context for x in arrays if type(x) is Array]
-    trace = SingleUseTrace(context or (ours[0] if ours else None) or choose_context(arrays))
+    trace = SingleUseTrace(context or (ours[0] if ours else None) or choose_context(arrays), outlived=outlived)
     trace.array_type = None if ours else type(trace.context.asarray(np.empty(0)))
     with trace.active():
-        outputs = _run_on_stand_ins(trace, function, args, arrays)
+        given = StandIns(args, lambda leaf: trace.borrow(leaf) if _is_array(leaf) else leaf)
+        outputs = function(trace, *given.tree)
+        if trace.refusal is not None:
+            raise trace.refusal
+        written = [pair for pair in trace.borrowed.values() if pair[1]._storage.written]
+        for target, _ in written:
+            _require_apart(target, [array for array, _ in trace.borrowed.values()])
+        outputs, contents, changes = _computed(trace, (outputs, [x for _, x in written], given.changes()))
         trace.release_survivors()
-    return outputs
-
-
-def _run_on_stand_ins(trace: SingleUseTrace, function: Callable[..., Any], args: Any, arrays: list[Any]) -> Any:
-    made = {id(x): _argument(trace, x) for x in arrays}
-    given = StandIns(args, lambda leaf: made.get(id(leaf), leaf))
-    outputs = function(trace, *given.tree)
-    if trace.refusal is not None:
-        raise trace.refusal
-    written = {id(x): x for x in arrays if made[id(x)]._storage.written}
-    outputs, contents, changes = _computed(trace, (outputs, [made[key] for key in written], given.changes()))
-    token = CURRENT.set(None)
-    try:
-        for target, content in zip(written.values(), contents, strict=True):
-            _require_apart(target, arrays)
-            target[...] = content
-    finally:
-        CURRENT.reset(token)
+    for (target, _), content in zip(written, contents, strict=True):
+        target[...] = content
     given.apply(changes)
     return outputs
 
@@ -160,20 +169,10 @@ def _is_array(leaf: Any) -> bool:
     return hasattr(leaf, "shape") and owner_of_array(leaf) is not None
 
 
-def _argument(trace: SingleUseTrace, leaf: Any) -> Array:
-    if type(leaf) is Array and leaf._kind is not Kind.ARRAY:
-        return wrap(trace.capture(leaf._concrete()), leaf._kind)
-    array = leaf._concrete() if type(leaf) is Array else leaf
-    layout = layout_of(array)
-    x = with_layout(trace.capture(array if layout is None else array.transpose(layout.order)), layout)
-    x._writeable = getattr(getattr(array, "flags", None), "writeable", True)
-    return x
-
-
 def _require_apart(target: Any, arrays: list[Any]) -> None:
     natives = [x._concrete() if type(x) is Array else x for x in [target, *[x for x in arrays if x is not target]]]
     if hasattr(natives[0], "strides") and any(np.shares_memory(natives[0], other) for other in natives[1:]):
-        raise UnsupportedError("cannot follow a write to an argument that shares memory with another. Pass a copy.")
+        raise UnsupportedError("cannot follow a write to an array that shares memory with another. Pass a copy.")
 
 
 def _computed(trace: SingleUseTrace, tree: Any) -> Any:
@@ -185,7 +184,8 @@ def _computed(trace: SingleUseTrace, tree: Any) -> Any:
     seen: set[int] = set()
     context = trace.context
     for (position, x), value, data in zip(traced.items(), values, trace.compute(values), strict=True):
-        if value.source is None or value.position in value.source.node.op.aliases or id(data) in seen:
+        is_shared = value.source is None or value.position in value.source.node.op.aliases or id(data) in seen
+        if is_shared or trace.outlived:
             with context._backend.on_device(context._device):
                 data = copy_of(context._xp, data)
         seen.add(id(data))
