@@ -66,8 +66,8 @@ class Globals(dict[str, Any]):
 def rebuild(capture: Capture, function: FunctionType, place: Place) -> FunctionType:
     """`function` over shadows. Another function with the same code and globals serves a later call as well."""
     watch, code = capture.watch, function.__code__
-    same = f"{{0}}.__code__ is {watch.constant(code)} and {{0}}.__globals__ is {watch.constant(function.__globals__)}"
-    watch.demand(place, same)
+    same_globals = f" and {{0}}.__globals__ is {watch.constant(function.__globals__)}" * (not place.is_fixed)
+    watch.demand(place, f"{{0}}.__code__ is {watch.constant(code)}{same_globals}")
     scope = capture.scope(function.__globals__)
     scope.expect_assignment(assigned_globals(code))
     real_cells = function.__closure__ or ()

@@ -39,7 +39,7 @@ def can_construct(kind: type) -> bool:
 def construct(capture: Capture, kind: type, /, *args: Any, **kwargs: Any) -> Any:
     """A new instance of a class of the user's, behind a shadow so that its methods are rebuilt."""
     made: Any = object.__new__(kind)
-    attributes = OwnAttributes(capture, made, Place(capture.watch.constant(kind), kind.__name__))
+    attributes = OwnAttributes(capture, made, capture.watch.fixed(kind, kind.__name__))
     shadow = capture.remember(attributes.shadow, made, None)
     capture.made[id(shadow)] = made
     initialise = attributes._on_class("__init__")

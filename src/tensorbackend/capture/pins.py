@@ -78,4 +78,4 @@ def _pin_members(capture: Capture, obj: Any, place: Place, names: frozenset[str]
 
 def pin_class(capture: Capture, kind: type) -> None:
     if (id(kind), None) not in capture.pinned and not capture.is_library(kind.__module__):
-        pin(capture, kind, Place(capture.watch.constant(kind), kind.__name__))
+        pin(capture, kind, capture.watch.fixed(kind, kind.__name__))

@@ -80,9 +80,7 @@ class Capture:
         if id(obj) in self._shadows:
             return self._shadows[id(obj)].shadow
         self.note_owner(obj)
-        return self.for_use(
-            self.shadow(obj, Place(self.watch.constant(obj), getattr(obj, "__name__", "the function"))), True
-        )
+        return self.for_use(self.shadow(obj, self.watch.fixed(obj, getattr(obj, "__name__", "the function"))), True)
 
     def note_owner(self, f: Any) -> None:
         """The package of the first function to be traced is the user's own, even if it is installed."""
@@ -247,27 +245,27 @@ class Capture:
     def _container(self, obj: Any, place: Place) -> Any:
         watch = self.watch
         watch.same_type(place, obj)
-        is_dict = isinstance(obj, dict)
-        keys = list(obj) if is_dict else range(len(obj))
-        watch.demand(place, f"list({{0}}) == {watch.constant(keys)}" if is_dict else f"len({{0}}) == {len(obj)}")
-
-        def item(key: Any) -> Any:
-            found = watch.part(place, f"[{watch.constant(key) if is_dict else key}]", f"{place.label}[{key!r}]")
-            return self.for_use(self.shadow(obj[key], found))
-
+        if not (place.is_fixed and isinstance(obj, tuple)):
+            has_keys = isinstance(obj, dict) and obj
+            watch.demand(
+                place, f"list({{0}}) == {watch.constant(list(obj))}" if has_keys else f"len({{0}}) == {len(obj)}"
+            )
         if isinstance(obj, tuple):
             self.for_use(type(obj))  # A named tuple may have methods.
-            items = list(map(item, keys))
+            items = [self.for_use(self.shadow(x, watch.lasting_part(place, f"[{i}]", x))) for i, x in enumerate(obj)]
             return tuple(items) if type(obj) is tuple else tuple.__new__(type(obj), items)
         shadow = self.remember(copy.copy(obj), obj, place)
-        for key in keys:
-            shadow[key] = item(key)
+        for key in obj if isinstance(obj, dict) else range(len(obj)):
+            found = watch.part(
+                place, f"[{key if type(key) is int else watch.constant(key)}]", f"{place.label}[{key!r}]"
+            )
+            shadow[key] = self.for_use(self.shadow(obj[key], found))
         self._containers.append((self.origins[id(shadow)], _entries(shadow)))
         return shadow
 
     def _bound(self, obj: Any, place: Place) -> Any:
         def part(name: str) -> Any:
-            shadow = self.shadow(getattr(obj, name), self.watch.part(place, f".{name}"))
+            shadow = self.shadow(value := getattr(obj, name), self.watch.lasting_part(place, f".{name}", value))
             return self.for_use(shadow, name in ("func", "__func__"))
 
         self.watch.same_type(place, obj)

@@ -22,6 +22,8 @@ class Place(NamedTuple):
     label: str
     """The way to it in the user's terms, such as "global CONFIG['dt']"."""
     is_argument: bool = False
+    is_fixed: bool = False
+    """We hold the object itself, so there is no need to look for it again."""
 
 
 class Miss(NamedTuple):
@@ -58,6 +60,13 @@ class Watch:
         self.lines.append(f"{place.name} = {expression}")
         return place
 
+    def fixed(self, value: Any, label: str) -> Place:
+        return Place(self.constant(value), label, is_fixed=True)
+
+    def lasting_part(self, whole: Place, suffix: str, value: Any) -> Place:
+        """As `part`, of an object whose parts cannot be replaced."""
+        return self.fixed(value, whole.label + suffix) if whole.is_fixed else self.part(whole, suffix)
+
     def part(self, whole: Place, suffix: str, label: str | None = None) -> Place:
         """An item or attribute of what is at `whole`."""
         return self.read(whole.name + suffix, label or whole.label + suffix, is_argument=whole.is_argument)
@@ -69,10 +78,12 @@ class Watch:
         self.lines.append(f"if not ({condition.format(place.name)}): return {self.constant(miss)}")
 
     def same_type(self, place: Place, value: Any) -> None:
-        self.demand(place, f"type({{0}}) is {self.constant(type(value))}", of_type=True)
+        if not place.is_fixed:
+            self.demand(place, f"type({{0}}) is {self.constant(type(value))}", of_type=True)
 
     def same_object(self, place: Place, value: Any) -> None:
-        self.demand(place, f"{{0}} is {self.constant(value)}", of_type=value is None or type(value) is bool)
+        if not place.is_fixed:
+            self.demand(place, f"{{0}} is {self.constant(value)}", of_type=value is None or type(value) is bool)
 
     def same_value(self, place: Place, value: Any, *, varying: bool = False) -> None:
         name = self.constant(value)

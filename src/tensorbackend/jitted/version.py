@@ -18,6 +18,7 @@ from tensorbackend.jitted.results import Results
 from tensorbackend.program.program import pruned
 from tensorbackend.runtime.context import ENTERED, Context, choose_context, current_context, owner_of_array
 from tensorbackend.runtime.executable import Executable
+from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.storage import layout_of
 
 Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -207,7 +208,7 @@ def _is_permuted(leaf: Leaf) -> bool:
 
 
 def _is_mutable(origin: Origin) -> bool:
-    return not callable(origin.real) and not hasattr(origin.shadow, "_storage")
+    return not callable(origin.real) and type(origin.shadow) is not Array
 
 
 def _on_host(x: Any) -> bool:

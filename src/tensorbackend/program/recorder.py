@@ -33,6 +33,7 @@ class Recorder:
         self.optional: set[int] = set()
         """Positions of nodes that stay only if their results are used, though they check or have effects."""
         self._fresh_name = fresh_name
+        self._inferred: dict[object, tuple[tuple[Spec, ...], bool]] = {}
         self._seen: dict[object, tuple[int, bool]] = {}
 
     def value(self, spec: Spec) -> int:
@@ -49,10 +50,15 @@ class Recorder:
 
         A repeat of a node without effects is that node, unless `merge` is off.
         """
-        key = (type(op), op_key(op), operands) if merge and not op.effects else None
+        identity = type(op), op_key(op)
+        key = (identity, operands) if merge and not op.effects else None
         if key in self._seen:
             return self._seen[key]
-        specs, several = infer(op, self.guards, [self.specs[value] for value in operands])
+        # What was required for these specs once is still guarded.
+        given = tuple([self.specs[value] for value in operands])
+        if (inferred := self._inferred.get((identity, given))) is None:
+            inferred = self._inferred[identity, given] = infer(op, self.guards, given)
+        specs, several = inferred
         results = []
         binds: list[tuple[Symbol, int, int | None]] = []
         shared: dict[int, Symbol] = {}

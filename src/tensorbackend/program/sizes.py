@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from tensorbackend.errors import ShapeError
 
@@ -55,14 +56,22 @@ class Size:
     Comparing gives a `Relation`, to hand to `Guards.require`.
     """
 
-    __slots__ = ("_hash", "symbols", "terms")
+    __slots__ = ("__weakref__", "_hash", "symbols", "terms")
+    _hash: int
+    symbols: frozenset[Symbol]
+    terms: Terms
 
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-        self._hash = hash(terms)
-        self.symbols: frozenset[Symbol] = frozenset().union(
-            *({atom} if isinstance(atom, Symbol) else symbols_of(atom.arguments) for m, _ in terms for atom in m)
-        )
+    def __new__(cls, terms: Terms) -> Size:
+        # Equal sizes are mostly one object, which lets tuples and dicts skip `__eq__`.
+        size = _sizes.get(terms)
+        if size is None:
+            size = super().__new__(cls)
+            size.terms, size._hash = terms, hash(terms)
+            size.symbols = frozenset().union(
+                *({atom} if isinstance(atom, Symbol) else symbols_of(atom.arguments) for m, _ in terms for atom in m)
+            )
+            _sizes[terms] = size
+        return size
 
     @property
     def atom(self) -> Atom | None:
@@ -132,6 +141,8 @@ class Size:
         return Relation(self, "<=", other - 1)
 
 
+_sizes: WeakValueDictionary[Terms, Size] = WeakValueDictionary()
+
 Extent = int | Size
 Shape = tuple[Extent, ...]
 Range = tuple[float, float]
@@ -156,7 +167,7 @@ class Relation:
 
     def __bool__(self) -> bool:
         if self.operator in ("==", "!="):
-            return (terms_of(self.left) == terms_of(self.right)) == (self.operator == "==")
+            return (self.left is self.right or terms_of(self.left) == terms_of(self.right)) == (self.operator == "==")
         verdict = self.verdict({})
         if verdict is None:
             raise ShapeError(f"whether {self} depends on the sizes. To demand it, pass it to guards.require.")
@@ -214,6 +225,7 @@ def maximum(*extents: Extent) -> Extent:
     return _extreme("max", extents)
 
 
+@lru_cache(maxsize=8192)
 def divide_exactly(dividend: Extent, divisor: Extent) -> Extent | None:
     """The polynomial `q` with `q * divisor == dividend`, if there is one."""
     if not terms_of(divisor):

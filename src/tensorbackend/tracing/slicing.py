@@ -17,10 +17,27 @@ from tensorbackend.tracing.symint import extent_of, holds, larger, smaller, trac
 from tensorbackend.tracing.trace import Trace
 from tensorbackend.tracing.views import Window
 
+_PLAIN = (int, type(None))
+
 
 def basic_view(x: Array, key: Sequence[Any]) -> Array:
     """`x[key]`, where `key` has None for each new axis and a slice or an integer for every axis of `x`."""
     trace = trace_for(x) or trace_in([[k.start, k.stop] if type(k) is slice else k for k in key])
+    if trace is None or not all(type(part) in _PLAIN for k in key for part in _parts(k)):
+        window = _window(x, key, trace)
+    else:
+        # An unrolled loop takes the same slices on every turn.
+        if (known := (x._spec.shape, *map(_parts, key))) not in trace.memo:
+            trace.memo[known] = _window(x, key, trace)
+        window = trace.memo[known]
+    return x._viewed(window, Spec(x.dtype, window.shape))
+
+
+def _parts(item: Any) -> tuple[Any, ...]:
+    return (item.start, item.stop, item.step) if type(item) is slice else (item,)
+
+
+def _window(x: Array, key: Sequence[Any], trace: Trace | None) -> Window:
     picks: list[tuple[Extent, int, Extent]] = []
     axes: list[int | None] = []
     for item in key:
@@ -33,8 +50,7 @@ def basic_view(x: Array, key: Sequence[Any]) -> Array:
             picks.append((_position(extent_of(item), len(picks), x._spec.shape[len(picks)], trace), 1, 1))
     starts, steps, lengths = (tuple([pick[field] for pick in picks]) for field in range(3))
     whole = lengths == x._spec.shape and all(start == 0 for start in starts) and all(step == 1 for step in steps)
-    window = Window(starts, steps, lengths, tuple(axes), whole)  # type: ignore[arg-type]
-    return x._viewed(window, Spec(x.dtype, window.shape))
+    return Window(starts, steps, lengths, tuple(axes), whole)  # type: ignore[arg-type]
 
 
 def require_in_bounds(index: Extent, axis: int, extent: Extent, trace: Trace | None) -> None:

@@ -111,7 +111,8 @@ class Trace:
         """Relations that decided between a view and a copy, and the storages concerned. See `settle_doubts`."""
         self.tape: Watcher | None = None
         self.spare: Spare = parent.spare if parent else Spare.NONE
-        self.memo: dict[Any, Value] = {}
+        self.memo: dict[Any, Any] = {}
+        """What is worked out again and again for the same numbers and shapes."""
         self._snapshots: dict[int, tuple[np.ndarray, Value]] = {}
         self._size_sources: dict[Symbol, _Source] = {}
         self._unrun_checks: list[_Source] = []
