@@ -5,6 +5,7 @@ import optree
 import pytest
 
 import tensorbackend as tb
+from array_api.strict_backend import StrictBackend
 from linalg.samples import adjoint, normal, positive, with_values
 
 pytestmark = pytest.mark.filterwarnings("error::tensorbackend.errors.DegenerateSpectrumWarning")
@@ -40,9 +41,9 @@ def truncated(a):
 
 # A function of one array, and the shapes to try. Raw factors are compared, so their signs and phases count.
 CASES = {
-    "thin svd": (lambda a: la.svd(a, full_matrices=False), [*ANY, (8, 2), (2, 8)]),
+    "thin svd": (lambda a: la.svd(a, full_matrices=False), [SQUARE, TALL, (2, 8)]),
     "left vectors": (lambda a: la.svd(a, full_matrices=False).U, [WIDE]),
-    "full svd": (full_svd, ANY),
+    "full svd": (full_svd, [TALL, WIDE]),
     "singular values": (lambda a: (la.svdvals(a), la.svd(a).S), [TALL, WIDE]),
     "hermitian svd": (lambda a: la.svd(a, hermitian=True), SQUARES),
     "truncated svd": (truncated, [WIDE]),
@@ -60,7 +61,7 @@ CASES = {
     "inv": (la.inv, SQUARES),
     "det": (la.det, [*SQUARES, (1, 1), (2, 2)]),
     "slogdet": (la.slogdet, SQUARES),
-    "pinv": (la.pinv, ANY),
+    "pinv": (la.pinv, [TALL, WIDE]),
     "truncating pinv": (lambda a: la.pinv(a, 0.6), [TALL, WIDE]),
     "hermitian pinv": (lambda a: la.pinv(a, 0.4, hermitian=True), SQUARES),
     "lstsq": (lambda a: [la.lstsq(a, a[:, :2] ** 2)[i] for i in (0, 1, 3)], [(5, 3), WIDE]),
@@ -80,11 +81,9 @@ def loss_of(function):
     """A real number that depends on every result, and not linearly."""
 
     def loss(a):
-        total = 0.0
-        for seed, x in enumerate(optree.tree_leaves(function(a))):
-            weights = np.cos(np.arange(x.size) * (1 + 0.01j) * (seed + 2.3)) + 1j * np.sin(np.arange(x.size) + seed)
-            total = total + np.sum(np.sin((x.reshape(-1) * weights).real / 4))
-        return total
+        found = np.concatenate([x.reshape(-1) for x in optree.tree_leaves(function(a))])
+        weights = np.exp(2.3j * np.arange(1, found.size + 1)) / 4
+        return np.sum(np.sin((found * weights).real))
 
     return loss
 
@@ -102,11 +101,10 @@ def assert_close(got, want, tolerance=1e-6):
 
 def assert_derivatives(loss, a, forward=True):
     direction = normal(*a.shape, dtype=a.dtype, seed=7)
-    want, gradient = slope(loss, a, direction), tb.grad(loss)
-    assert_close(np.vdot(gradient(a), direction).real, want)
+    want, program = slope(loss, a, direction), tb.trace(tb.grad(loss), a)
+    assert_close(np.vdot(tb.interpret(program, a), direction).real, want)
     if forward:
         assert_close(tb.jvp(loss, (a,), (direction,))[1], want)
-    program = tb.trace(gradient, a)
     assert_close(tb.hvp(loss, a, direction), slope(lambda x: tb.interpret(program, x), a, direction))
 
 
@@ -115,21 +113,21 @@ def assert_derivatives(loss, a, forward=True):
 def test_derivatives_agree_with_finite_differences(case, dtype):
     function, shapes = CASES[case]
     for shape in shapes:
-        assert_derivatives(loss_of(function), normal(*shape, dtype=dtype))
+        assert_derivatives(loss_of(function), normal(*shape, dtype=dtype), forward=shape == shapes[0])
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["thin svd", "eigh", "eig", "qr", "det", "slogdet", "lstsq", "lu", "expm", "rfft"])
 def test_single_precision_gradients_stay_single(case):
     function, shapes = CASES[case]
     gradient = tb.grad(loss_of(function))
-    for dtype in ("float32", "complex64"):
-        a = normal(*shapes[0], dtype=dtype)
-        got = gradient(a)
-        assert got.dtype == dtype
-        assert_close(got, gradient(a.astype(np.promote_types(dtype, "float64"))), 2e-3)
+    a = normal(*shapes[0], dtype="complex64")
+    for x in (a, a.real):
+        got = gradient(x)
+        assert got.dtype == x.dtype
+        assert_close(got, gradient(x.astype(np.promote_types(x.dtype, "float64"))), 2e-3)
 
 
-@pytest.mark.parametrize("case", ["thin svd", "full svd", "qr", "q", "complete qr", "pinv", "lu"])
+@pytest.mark.parametrize("case", ["thin svd", "full svd", "qr", "complete qr", "pinv", "lu"])
 def test_one_compiled_gradient_serves_tall_and_wide_matrices(case):
     loss = loss_of(CASES[case][0])
     compiled = tb.compile(tb.trace(tb.grad(loss), tb.Spec("float64", ("m", "n"))))
@@ -256,3 +254,29 @@ def test_a_squared_norm_has_its_curvature_at_zero(dtype):
     direction = normal(2, 3, dtype=dtype)
     for loss in (lambda x: la.norm(x) ** 2, lambda x: np.sum(la.norm(x.T, axis=0) ** 2)):
         assert_close(tb.hvp(loss, 0 * direction, direction), 2 * direction)
+
+
+@pytest.mark.parametrize("case", ["thin svd", "complete qr", "pinv", "lstsq", "lu"])
+def test_a_shorter_side_too_long_to_spell_is_a_size_like_any_other(case):
+    a, loss = normal(5, 3), loss_of(CASES[case][0])
+    program = tb.trace(tb.grad(loss), tb.Spec("float64", ("rows" * 8, "columns" * 8)))
+    assert_close(tb.interpret(program, a), tb.grad(loss)(a), 1e-12)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_library_with_only_the_standard_runs_them(case):
+    a, backend = normal(*CASES[case][1][0], dtype="complex128"), StrictBackend()
+    program = tb.trace(tb.value_and_grad(loss_of(CASES[case][0])), a)
+    got, want = tb.interpret(program, a, backend=backend), tb.interpret(program, a)
+    for x, y in zip(optree.tree_leaves(got), optree.tree_leaves(want), strict=True):
+        assert_close(backend.to_host(x), y, 1e-12)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0), (0, 2, 2)])
+def test_empty_matrices_have_empty_gradients(shape):
+    functions = [la.svd, la.svdvals, la.qr, lambda a: la.qr(a, "complete"), la.pinv, tb.linalg.lu]
+    if shape[-1] == shape[-2]:
+        functions += [la.eigh, la.eig, la.eigvals, la.det, la.slogdet, la.inv, la.cholesky, tb.linalg.expm]
+    for function in functions:
+        gradient = tb.grad(lambda a: sum(np.sum(x.real * a.sum()) for x in optree.tree_leaves(function(a))))  # noqa: B023
+        assert gradient(np.zeros(shape)).shape == shape

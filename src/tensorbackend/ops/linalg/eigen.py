@@ -13,6 +13,7 @@ from tensorbackend.ops.linalg.base import (
     columns,
     epsilon,
     is_complex,
+    may_exceed,
     on_diagonal,
     onto_triangle,
     or_zeros,
@@ -81,6 +82,8 @@ class Eig(Op):
         return tuple(checked(xp.linalg.eig, a)) if self.vectors else checked(xp.linalg.eigvals, a)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any) -> tuple[Any, ...]:
+        if not may_exceed(a.shape[-1], 0):
+            return (None,)
         if self.vectors:
             (for_values, for_v), (values, v) = cotangent, result
         else:

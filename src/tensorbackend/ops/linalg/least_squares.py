@@ -13,6 +13,7 @@ from tensorbackend.ops.linalg.base import (
     checked,
     columns,
     require_like,
+    require_matrices,
     require_system,
     rows,
     shorter_side,
@@ -36,11 +37,13 @@ class PseudoInverse(Op):
     family = "tensorbackend.pseudo_inverse.v1"
 
     def infer(self, guards: Guards, a: Spec, u: Spec, s: Spec, vh: Spec, is_kept: Spec) -> Spec:
-        factors = Svd().infer(guards, a)
-        assert isinstance(factors, tuple)
-        for given, wanted in zip((u, s, vh, is_kept), (*factors, Spec(BOOL, s.shape)), strict=True):
-            require_like(guards, given, wanted)
-        return Spec(a.dtype, (*a.shape[:-2], a.shape[-1], a.shape[-2]))
+        require_matrices(a)
+        (*batch, m, n), k = a.shape, shorter_side(guards, a)
+        require_like(guards, u, Spec(a.dtype, (*batch, m, k)))
+        require_like(guards, s, Spec(real_of(a.dtype), (*batch, k)))
+        require_like(guards, vh, Spec(a.dtype, (*batch, k, n)))
+        require_like(guards, is_kept, Spec(BOOL, s.shape))
+        return Spec(a.dtype, (*batch, n, m))
 
     def evaluate(self, xp: Any, a: Any, u: Any, s: Any, vh: Any, is_kept: Any) -> Any:
         return adjoint(xp, vh) @ (rows(reciprocal_unless(xp, ~is_kept, s)) * adjoint(xp, u))
