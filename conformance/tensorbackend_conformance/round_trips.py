@@ -1,0 +1,88 @@
+"""Data must come back with its dtype, its shape and every bit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import tensorbackend as tb
+from tensorbackend import array_api as xp
+from tensorbackend.program.dtypes import DTYPES
+from tensorbackend_conformance import rules
+from tensorbackend_conformance.case import MODES, described, download, dtypes_of
+from tensorbackend_conformance.layouts import LAYOUTS, contiguous
+from tensorbackend_conformance.samples import any_bits, spaced
+
+SHAPES = [(), (0,), (3, 0, 2), (1,), (67,), (3, 5, 7)]
+
+Way = Callable[[Any, tb.Context], Any]
+"""Takes an array to a context."""
+
+
+def by_snapshot(array: Any, target: tb.Context) -> Any:
+    return target.reconstruct(tb.LogicalTensor.from_array(array))
+
+
+def by_asarray(array: Any, target: tb.Context) -> Any:
+    return target.asarray(array)
+
+
+class _Foreign:
+    """Offers DLPack and nothing else, so that no shortcut for our own arrays is taken."""
+
+    def __init__(self, array: Any) -> None:
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def by_dlpack(array: Any, target: tb.Context) -> Any:
+    return target.asarray(xp.from_dlpack(_Foreign(xp.from_dlpack(array))))
+
+
+def check_transfers(way: Way, dtype: str, context: tb.Context) -> Iterator[str]:
+    """To a second context of each backend that is present, this one's included, and back; and starting there."""
+    others = [tb.Context(name) for name in tb.available_backends() if name != context._backend.name]
+    for other in [tb.Context(context._backend, device=context._device), *others]:
+        if dtype in dtypes_of(other):
+            for home, away in ((context, other), (other, context)):
+                with other:
+                    yield from _there_and_back(way, dtype, home, away)
+
+
+def _there_and_back(way: Way, dtype: str, home: tb.Context, away: tb.Context) -> Iterator[str]:
+    for shape in SHAPES:
+        x = any_bits(DTYPES[dtype], shape)
+        for layout in LAYOUTS:
+            try:
+                there = way(layout(home, x), away)
+                arrived = download(away, there), download(home, way(there, home))
+                problem = next(filter(None, (rules.fault(y, x, rules.bits) for y in arrived)), None)
+            except Exception as error:
+                problem = described(error)
+            if problem:
+                yield f"{layout.__name__} {list(shape)}, {home._backend.name} to {away._backend.name}: {problem}"
+
+
+def check_identity(dtype: str, context: tb.Context) -> Iterator[str]:
+    for shape in SHAPES:
+        x = any_bits(DTYPES[dtype], shape)
+        program = tb.trace(lambda x: x, tb.Spec(dtype, ["i", "j", "k"][: len(shape)]))
+        for layout in LAYOUTS:
+            for mode in MODES:
+                result = download(context, mode(program, layout(context, x), backend=context))
+                if problem := rules.fault(result, x, rules.bits):
+                    yield f"{layout.__name__} {list(shape)}, {mode.__name__}: {problem}"
+
+
+def check_order(dtype: str, context: tb.Context) -> Iterator[str]:
+    """Two mistakes can cancel on a round trip, so the backend's own indexing says where elements have gone."""
+    flat = spaced(DTYPES[dtype], (15,))
+    matrix = np.stack([flat[start : start + 3] for start in range(0, 15, 3)], axis=1)
+    arrays = {layout.__name__: layout(context, matrix) for layout in LAYOUTS}
+    arrays["reconstruct"] = context.reconstruct(tb.LogicalTensor((3, 5), flat))
+    for name, array in arrays.items():
+        if problem := rules.fault(download(context, array[:, 1]), flat[3:6], rules.bits):
+            yield f"column 1 of a matrix made by {name}: {problem}"
+    if problem := rules.fault(tb.LogicalTensor.from_array(contiguous(context, matrix)).data, flat, rules.bits):
+        yield f"a snapshot's data is not column-major: {problem}"

@@ -1,0 +1,19 @@
+"""The cases of every primitive, by area. No expected answer comes from our own code."""
+
+from tensorbackend_conformance.rows import Row
+from tensorbackend_conformance.tables import axes, control, elementwise, linalg, movement
+
+TABLES: dict[str, list[Row]] = {
+    "arithmetic": elementwise.ARITHMETIC,
+    "logic": elementwise.LOGIC,
+    "conversions": elementwise.CONVERSIONS,
+    "functions": elementwise.FUNCTIONS + elementwise.SPECIAL,
+    "views": movement.VIEWS,
+    "indexing": movement.INDEXING,
+    "reductions": axes.REDUCTIONS,
+    "sorting": axes.SORTING,
+    "products": linalg.PRODUCTS,
+    "linalg": linalg.SOLVING + linalg.FACTORISATIONS,
+    "fft": axes.FOURIER,
+    "control": control.CONTROL,
+}

@@ -1,0 +1,49 @@
+"""Loops and branches, which must carry every dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tensorbackend as tb
+from tensorbackend.control.ops import Cond, Scan, While
+from tensorbackend_conformance.rows import Row
+from tensorbackend_conformance.rules import near
+from tensorbackend_conformance.samples import fixed, plain, spiked
+
+VECTOR, STACK = spiked((37,)), plain((7, 37), 1)
+
+
+def _step(x: Any) -> Any:
+    """One kernel serves every body."""
+    return x * x
+
+
+def _our_scan(first: Any, stack: Any) -> Any:
+    return tb.scan(lambda carry, x: (carry * x, carry), first, stack)
+
+
+def _scan(carry: np.ndarray, stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    history = []
+    for x in stack:
+        history.append(carry)
+        carry = carry * x
+    return carry, np.stack(history)
+
+
+def _our_while(x: Any, turns: Any) -> Any:
+    return tb.while_loop(lambda state: state[1] > 0, lambda state: (_step(state[0]), state[1] - 1), (x, turns))[0]
+
+
+def _our_cond(choice: Any, x: Any) -> Any:
+    return tb.cond(choice, _step, lambda x: x, x)
+
+
+CONTROL = [
+    Row(_our_scan, [VECTOR, STACK], _scan, rule=near(8), primitive=Scan),
+    Row(_our_while, [VECTOR, fixed(2, "int64")], lambda x, _: _step(_step(x)), rule=near(8), primitive=While),
+    Row(_our_while, [VECTOR, fixed(0, "int64")], lambda x, _: x, primitive=While, note="of no turns"),
+    Row(_our_cond, [fixed(True, "bool"), VECTOR], lambda _, x: _step(x), rule=near(8), primitive=Cond, note="true"),
+    Row(_our_cond, [fixed(False, "bool"), VECTOR], lambda _, x: x, primitive=Cond, note="false"),
+]

@@ -1,0 +1,203 @@
+"""Elementwise primitives, on every pair of edges and then on ordinary values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from tensorbackend import UnsupportedError
+from tensorbackend.ops.elementwise import UFUNCS, Cast, ChainMultiply, Imag, MakeComplex, Real, Special, Where
+from tensorbackend.ops.elementwise.arithmetic import AbsoluteSquare
+from tensorbackend.ops.elementwise.exponentials import Phase
+from tensorbackend.ops.elementwise.floats import BinaryExponent
+from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower, Power
+from tensorbackend.ops.elementwise.special import MissingDerivative
+from tensorbackend.program.dtypes import DTYPES, NAMES, DType, real_of
+from tensorbackend_conformance.rows import WITHOUT_HALF, Row, of_kinds
+from tensorbackend_conformance.rules import Rule, bits, equal, exact, ulps
+from tensorbackend_conformance.samples import Sample, any_bits, edges, ordinary, plane, spaced
+
+LENGTH = 7001
+"""Odd, and enough for every pair of complex edges."""
+TAME_LENGTH = 11
+
+FUNCTION = ulps(8)
+"""Ours may be 4 from the exact value, and so may NumPy's. The area "accuracy" holds ours to its half."""
+
+
+def _sample(first: Callable[[DType], np.ndarray], seed: int) -> Sample:
+    def make(dtype: DType) -> np.ndarray:
+        head = first(dtype)
+        return np.concatenate([head, ordinary(dtype, LENGTH - len(head), seed)])
+
+    return Sample(make, lambda dtype: spaced(dtype, (TAME_LENGTH,), seed))
+
+
+def _changed(sample: Sample, change: Callable[[np.ndarray], np.ndarray]) -> Sample:
+    tame = sample.tame or sample.make
+    return Sample(lambda dtype: change(sample.make(dtype)), lambda dtype: change(tame(dtype)))
+
+
+def _typed(sample: Sample, choose: Callable[[DType], DType]) -> Sample:
+    tame = sample.tame or sample.make
+    return Sample(lambda dtype: sample.make(choose(dtype)), lambda dtype: tame(choose(dtype)))
+
+
+def _as(sample: Sample, name: str) -> Sample:
+    return _typed(sample, lambda _: DTYPES[name])
+
+
+def _wide_edges(dtype: DType) -> np.ndarray:
+    """For one operand there is room for complex numbers near overflow, too."""
+    if dtype.kind != "c":
+        return edges(dtype)
+    parts = edges(real_of(dtype))
+    return plane(dtype, parts[~((parts != 0) & (abs(parts) <= np.finfo(dtype).tiny))])
+
+
+def _fitting(target: str, x: np.ndarray) -> np.ndarray:
+    """Zero in place of the floats whose conversion to that integer is undefined."""
+    limits, real = np.iinfo(target), x.real.astype(np.float64)
+    return np.where((real >= limits.min) & (real < float(limits.max + 1)), x, 0)
+
+
+def _joined(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
+    return np.stack([real, imag], axis=-1).view(np.result_type(real, np.complex64))[..., 0]
+
+
+def _cast(target: str, x: np.ndarray) -> np.ndarray:
+    return x.astype(target)
+
+
+def _to_the(exponent: float, x: np.ndarray) -> np.ndarray:
+    return np.power(x, x.dtype.type(exponent))
+
+
+X = _sample(lambda dtype: np.repeat(edges(dtype), len(edges(dtype))), 1)
+Y = _sample(lambda dtype: np.tile(edges(dtype), len(edges(dtype))), 2)
+WIDE = _sample(_wide_edges, 3)
+BITS, MORE_BITS = (_sample(partial(any_bits, shape=(LENGTH,), seed=seed), seed) for seed in (4, 5))
+MASK = _as(BITS, "bool")
+NATURAL = _changed(Y, lambda y: np.maximum(y, 0))
+IMAGINARY = _changed(WIDE, lambda z: _joined(np.where(np.isnan(z.real), z.real, np.copysign(0, z.real)), z.imag))
+EXPONENTS = Sample(lambda _: np.resize(np.arange(-2200, 2200, 7), LENGTH), lambda _: np.arange(TAME_LENGTH) - 5)
+
+
+def _ufuncs(names: str, kinds: str, rule: Rule = exact, shift: float = 0) -> list[Row]:
+    return [
+        Row(UFUNCS[name], [WIDE] if ufunc.nin == 1 else [X, Y], ufunc, of_kinds(kinds), rule, shift=shift)
+        for name in names.split()
+        for ufunc in [getattr(np, name)]
+    ]
+
+
+def _special(names: str, dtypes: Any, rule: Rule = FUNCTION, shift: float = 0) -> list[Row]:
+    return [
+        Row(Special(name), [X, Y][: ufunc.nin], ufunc, dtypes, rule, shift=shift)
+        for name in names.split()
+        for ufunc in [getattr(scipy.special, name)]
+    ]
+
+
+COMPARISONS = "equal not_equal less less_equal greater greater_equal"
+
+ARITHMETIC = [
+    *_ufuncs("add", "biufc"),
+    *_ufuncs("subtract negative", "iufc"),
+    *_ufuncs("multiply absolute", "biuf"),
+    *_ufuncs("reciprocal sign floor_divide remainder fmod", "iuf"),
+    *_ufuncs("divide copysign floor ceil trunc nextafter spacing", "f"),
+    *_ufuncs("sqrt", "f", shift=1),
+    *_ufuncs("rint", "fc"),
+    *_ufuncs("conjugate", "c"),
+    *_ufuncs("multiply divide reciprocal absolute sign sqrt", "c", FUNCTION),
+    *_ufuncs("maximum minimum fmax fmin", "biufc", equal),
+    *_ufuncs("gcd lcm", "iu"),
+    Row(ChainMultiply(), [X, Y], lambda x, y: np.where((x == 0) | (y == 0), 0, x * y), of_kinds("f")),
+    Row(ChainMultiply(), [X, Y], lambda x, y: np.where((x == 0) | (y == 0), 0, x * y), of_kinds("c"), FUNCTION),
+    Row(AbsoluteSquare(), [X], lambda x: abs(x) ** 2, of_kinds("f")),
+    Row(AbsoluteSquare(), [X], lambda x: abs(x) ** 2, of_kinds("c"), ulps(16)),
+    Row(UFUNCS["ldexp"], [X, EXPONENTS], np.ldexp, of_kinds("f")),
+    Row(UFUNCS["ldexp"], [X, _changed(EXPONENTS, lambda n: (n // 8).astype(np.int32))], np.ldexp, of_kinds("f")),
+    Row(BinaryExponent(), [WIDE], lambda x: np.frexp(x)[1], of_kinds("f")),
+    Row(Power(), [X, NATURAL], np.power, of_kinds("iu")),
+    *(Row(IntegerPower(n), [X], partial(_to_the, n), of_kinds("iu")) for n in (0, 13)),
+]
+
+LOGIC = [
+    *_ufuncs(f"{COMPARISONS} isnan isinf isfinite logical_and logical_or logical_xor logical_not", "biufc"),
+    *_ufuncs("signbit", "f"),
+    *_ufuncs("bitwise_and bitwise_or bitwise_xor invert", "biu"),
+    *_ufuncs("left_shift right_shift bitwise_count", "iu"),
+    *(
+        Row(UFUNCS[name], [X, other], getattr(np, name), [own], note="of mixed signs")
+        for own, other in (("int64", _as(Y, "uint64")), ("uint64", _as(Y, "int64")))
+        for name in COMPARISONS.split()
+    ),
+    Row(Where(), [MASK, BITS, MORE_BITS], np.where, NAMES, bits),
+]
+
+CONVERSIONS = [
+    *(Row(Cast(DTYPES[name]), [WIDE], partial(_cast, name)) for name in ("bool", "float64", "complex128")),
+    # Finite differences cannot see through a narrower float.
+    *(
+        Row(Cast(DTYPES[name]), [WIDE], partial(_cast, name), shift=None)
+        for name in ("float16", "float32", "complex64")
+    ),
+    *(Row(Cast(DTYPES[name]), [WIDE], partial(_cast, name), of_kinds("biu")) for name in of_kinds("iu")),
+    *(
+        Row(Cast(DTYPES[name]), [_changed(WIDE, partial(_fitting, name))], partial(_cast, name), of_kinds("fc"))
+        for name in of_kinds("iu")
+    ),
+    Row(Real(), [BITS], np.real, of_kinds("c"), bits),
+    Row(Imag(), [BITS], np.imag, of_kinds("c"), bits),
+    Row(MakeComplex(), [BITS, MORE_BITS], _joined, ["float32", "float64"], bits),
+]
+
+FUNCTIONS = [
+    *_ufuncs("exp exp2 expm1 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh", "fc", FUNCTION),
+    *_ufuncs("log log2 log10 power", "fc", FUNCTION, shift=1),
+    *_ufuncs("arccosh", "fc", FUNCTION, shift=2),
+    *_ufuncs("cbrt hypot arctan2", "f", FUNCTION),
+    *_ufuncs("logaddexp logaddexp2", "f", ulps(8, least=0.25)),
+    Row(Phase(), [IMAGINARY], np.exp, of_kinds("c"), FUNCTION, shift=None),
+    Row(
+        lambda x: Phase()(x * 1j),
+        [_typed(X, real_of)],
+        lambda x: np.exp(x * 1j),
+        of_kinds("c"),
+        FUNCTION,
+        primitive=Phase,
+    ),
+    Row(
+        Power(one_exponent=True),
+        [X, Sample(lambda dtype: np.full(LENGTH, 0.5, dtype))],
+        lambda x, _: np.sqrt(x),
+        ["float32", "float64"],
+        shift=None,
+    ),
+    *(Row(IntegerPower(n), [X], partial(_to_the, n), of_kinds("fc"), FUNCTION) for n in (0, 2, 5, -3)),
+    *(Row(HalfIntegerPower(n), [X], partial(_to_the, n / 2), of_kinds("f"), FUNCTION, shift=1) for n in (-3, 5)),
+]
+
+SPECIAL = [
+    *_special("erf gamma dawsn", WITHOUT_HALF),
+    *_special("xlogy", WITHOUT_HALF, shift=1),
+    *_special("expit log_expit", ["float32", "float64"]),
+    *_special("gammaln j0 betaln", ["float32", "float64"], shift=1),
+    Row(Special("sici", 1), [X], lambda x: scipy.special.sici(x)[1], WITHOUT_HALF, FUNCTION, shift=None),
+    Row(
+        lambda x: Special("jv")(np.full_like(x.real, 2), x),
+        [X],
+        lambda x: scipy.special.jv(np.full_like(x.real, 2), x),
+        WITHOUT_HALF,
+        FUNCTION,
+        primitive=Special,
+        note="jv",
+    ),
+    Row(MissingDerivative("jv", 0), [X], UnsupportedError, of_kinds("fc")),
+]
