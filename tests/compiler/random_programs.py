@@ -10,7 +10,7 @@ from tensorbackend.ops.elementwise import UFUNCS, Cast, Where
 from tensorbackend.ops.indexing import Gather, Nonzero, Scatter
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Max, Min, Sum
-from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
+from tensorbackend.ops.views import Barrier, Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.recorder import Recorder
 from tensorbackend.program.sizes import Symbol, evaluate, maximum, never_negative, product
@@ -37,7 +37,7 @@ class Generator:
         """A program, and the inputs that its last outputs could be written to."""
         moves = [self.binary] * 5 + [self.reduce, self.slice, self.update] * 2
         moves += [self.transpose, self.reshape, self.concatenate, self.pad, self.gather, self.scatter, self.matmul]
-        moves += [self.normalise, self.shifted, self.source, self.masked, self.stack]
+        moves += [self.normalise, self.shifted, self.source, self.masked, self.stack, self.barrier]
         for _ in range(length):
             value = self.rng.choice(moves)(self.pick())
             if value is not None and self.count(value) <= 20_000 and len(self.dims(value)) <= 5:
@@ -216,6 +216,9 @@ class Generator:
             return None
         result = self.apply(MatMul(), x, self.like((*dims[:-2], dims[-1], self.rng.choice(EXTENTS))))
         return self.small(self.transpose(result) if self.rng.random() < 0.3 else result)
+
+    def barrier(self, x):
+        return self.apply(Barrier(1), x, self.pick())
 
     def source(self, x):
         extent = self.rng.choice(EXTENTS)

@@ -76,6 +76,7 @@ ONE_KERNEL = {
     "roll": (lambda x: np.concatenate([x[1:], x[:1]]) - x, [(9, 7)]),
     "stack": (lambda x: np.stack([np.sin(x), np.cos(x)], axis=-1), [(9,)]),
     "gradient of slices": (lambda x: tb.grad(lambda x: np.sum((x[1:] - x[:-1] ** 2) ** 2))(x), [(9,)]),
+    "curvature of pairs": (lambda r, v: tb.hvp(pair_energy, r, v), [(9, 3), (9, 3)]),
     "forces": (lambda r: tb.grad(pair_energy)(r), [(9, 3)]),
 }
 
@@ -122,6 +123,16 @@ def test_a_chain_of_stencils_costs_in_proportion_to_its_length():
 def test_what_is_broadcast_is_not_computed_for_every_element():
     engine = watched(lambda x, y: np.exp(np.sin(x))[:, None] * np.exp(np.cos(y)), *normal(50, 60))
     assert sorted(step.extents for step in engine.launched) == [(50,), (50, 60), (60,)]
+
+
+def test_a_growing_outer_product_is_built_in_stages():
+    def function(*vectors):
+        total = vectors[0]
+        for vector in vectors[1:]:
+            total = total[..., None] * vector
+        return total
+
+    assert len(watched(function, *normal(5, 6, 7, 5, 6, 7)).launched[-1].windows) <= 4
 
 
 def test_pairs_of_long_vectors_are_stored_rather_than_computed_for_each_component():

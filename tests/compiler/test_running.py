@@ -141,6 +141,29 @@ def test_sizes_from_data_change_from_call_to_call(context):
         np.testing.assert_equal(graph(x, backend=context), (y, y * y.sum()))
 
 
+def test_a_guard_on_sizes_from_data_is_checked_on_every_call(context):
+    graph = tb.compile(tb.trace(lambda x: np.stack([x[x > 0], x[x < 0]]), VECTOR))
+    for _ in range(2):
+        np.testing.assert_array_equal(graph(np.array([1.0, -2, 0]), backend=context), [[1], [-2]])
+        with pytest.raises(tb.ShapeError):
+            graph(np.array([1.0, -2, 3]), backend=context)
+
+
+def test_a_number_on_the_host_is_only_ever_read_by_value():
+    def function(number, x):
+        same = np.broadcast_to(number, x.shape)
+        return number, x * number, np.sort(same), same @ x, same[np.argsort(x)]
+
+    inputs = np.array(2.0), np.array([3.0, 1, 2])
+    executable = Executable(tb.trace(function, *inputs), by_value=[0])
+    np.testing.assert_equal(run(executable, tb.Context(), *inputs), function(*inputs))
+    plan = executable.plan()
+    for step in plan.steps():
+        on_host = [operand.buffer is plan.inputs[0].buffer for operand in step.operands]
+        by_value = [a.by_value for a in step.kernel.accesses] if hasattr(step, "kernel") else [False] * len(on_host)
+        assert on_host == by_value
+
+
 @dataclass(frozen=True)
 class Misbehaving(tb.Op):
     family = "tests.misbehaving.v1"
@@ -223,6 +246,17 @@ def test_a_graph_describes_itself_and_pickles_as_its_program():
     assert "kernel 0" in graph.describe("cupy") and "library sort" in graph.describe("numpy")
     (source,) = graph.kernel_sources("cupy")
     assert "__global__" in source
+
+
+def test_the_kernels_of_a_loop_are_listed():
+    graph = tb.compile(tb.trace(lambda x: tb.scan(lambda c, _: (np.sin(c), None), x, length=5)[0], VECTOR))
+    assert any("sin" in source for source in graph.kernel_sources("cupy"))
+    assert "inner plan" in graph.describe("cupy")
+
+
+def test_an_empty_result_can_have_a_size_from_data():
+    graph = tb.compile(tb.trace(lambda x: np.exp(x[:0]).reshape(len(x[x > 0]), 0), VECTOR))
+    assert graph(np.array([1.0, -1, 2])).shape == (2, 0)
 
 
 def test_a_malformed_program_is_refused():

@@ -32,7 +32,11 @@ def recomputing_pays(terms: list[Term], cone: Cone, outgrows: bool) -> bool:
     times, kernels = times_computed(terms), len({term.group for term in terms})
     if outgrows and not cone.reductions and times <= _MOST_PAIR_PASSES:
         return True
-    once = cone.work + cone.loads
+    loads = cone.loads + cone.cached_loads
+    if loads < 2:
+        # Storing would spare no load, and a few additions hide behind one however often they are repeated.
+        times = min(times, _LONG)
+    once = cone.work + loads
     recomputing = times * once + kernels * cone.loads * _MEMORY
     storing = once + times + (cone.loads + 1 + kernels) * _MEMORY + _LAUNCH
     # One of several kernels can often store the value in passing.
@@ -45,4 +49,4 @@ def _repeats(term: Term) -> float:
         return 1  # Backends compute it outside their loops.
     idle = [axis.extent for axis in term.scope.bound_axes() if axis not in axes]
     count = math.prod(max(extent, 1) if isinstance(extent, int) else _LONG for extent in idle)
-    return min(count, _LONG) * (1.5 if term.may_stray else 1)
+    return count * (1.5 if term.may_stray else 1)

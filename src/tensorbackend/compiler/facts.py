@@ -13,7 +13,7 @@ from tensorbackend.program.program import Node, Program
 from tensorbackend.program.sizes import Shape, divide_exactly, product
 
 _MOST_PIECES = 4
-_CONE_LIMIT = 96
+_CONE_LIMIT = 128
 
 
 class Cone(NamedTuple):
@@ -22,6 +22,8 @@ class Cone(NamedTuple):
     nodes: int
     work: int
     loads: int
+    cached_loads: int
+    """Of smaller arrays, which are broadcast."""
     reductions: list[Node]
 
 
@@ -86,7 +88,7 @@ class Facts:
     def cone(self, value: int) -> Cone | None:
         """None if it is too large to think of computing twice."""
         seen, waiting = {value}, [value]
-        work = loads = 0
+        work = loads = cached_loads = 0
         reductions = []
         while waiting:
             if len(seen) > _CONE_LIMIT:
@@ -100,11 +102,13 @@ class Facts:
             if kind is Kind.REDUCE:
                 reductions.append(node)
                 loads += 1
-            elif not isinstance(node.op, Broadcast):  # What is broadcast is smaller, and is weighed on its own.
+            elif isinstance(node.op, Broadcast):  # Its operand is weighed on its own.
+                cached_loads += current not in self.uniform
+            else:
                 work += self._work(node, kind)
                 waiting += [operand for operand in dict.fromkeys(node.operands) if operand not in seen]
                 seen.update(node.operands)
-        return Cone(len(seen), work, loads, reductions)
+        return Cone(len(seen), work, loads, cached_loads, reductions)
 
     def _work(self, node: Node, kind: Kind | None) -> int:
         if isinstance(node.op, Elementwise):

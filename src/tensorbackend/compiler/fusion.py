@@ -189,7 +189,7 @@ class _Fuser:
     def has_room(self, term: Term) -> bool:
         """Whether the kernel of `term` could compute it."""
         group = term.group
-        if group.is_full:
+        if group.is_full(at_a_pinch=self.facts.outgrows(term.value)):
             return False
         if self.facts.kinds[term.value] is not Kind.REDUCE:
             return True

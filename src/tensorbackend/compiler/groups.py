@@ -72,9 +72,9 @@ class Group:
     """The terms that are loaded or stored, or may yet be."""
     is_split: bool = False
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.computed) >= _MOST_OPS or self.arrays >= _MOST_ARRAYS
+    def is_full(self, at_a_pinch: bool) -> bool:
+        allowance = 3 if at_a_pinch else 1
+        return len(self.computed) >= allowance * _MOST_OPS or self.arrays >= allowance * _MOST_ARRAYS
 
     @property
     def scatters(self) -> bool:

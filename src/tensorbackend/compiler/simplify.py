@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tensorbackend.compiler.kinds import Kind, kind_of
@@ -45,7 +45,7 @@ class _Rewriter:
         self.nodes: list[Node] = []
         self.renamed: dict[int, int] = {}
         self.producers: dict[int, Node] = {}
-        self.seen: dict[Hashable, tuple[int, ...]] = {}
+        self.seen: dict[object, tuple[int, ...]] = {}
         self.uses = Counter([*program._outputs, *(value for node in nodes for value in node.operands)])
         self.superseded = _superseded_updates(nodes, program._specs, self.uses)
         self.skippable: set[int] = set()
@@ -69,7 +69,7 @@ class _Rewriter:
     def keep(self, node: Node) -> tuple[int, ...]:
         """The results of `node`, or of an earlier one that does the same."""
         if not (node.op.effects or node.binds):
-            key: Hashable = type(node.op), op_key(node.op), node.operands
+            key = type(node.op), op_key(node.op), node.operands
             if key in self.seen:
                 return self.seen[key]
             self.seen[key] = node.results

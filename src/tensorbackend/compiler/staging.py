@@ -13,11 +13,11 @@ from tensorbackend.compiler.kinds import Kind
 from tensorbackend.compiler.lowering import Lowering, copy_step
 from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.plan import LibraryStep, Operand, ProductStep, Step
-from tensorbackend.ops.views import Update
+from tensorbackend.ops.views import Barrier, Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.sizes import Shape, product
+from tensorbackend.program.sizes import Shape, product, symbols_of
 
 
 class Stager:
@@ -42,7 +42,7 @@ class Stager:
         self.last_reads = self._last_reads(program, fused)
         targets = {output: list(inputs.values())[position] for position, output in writes.items()}
         self.destinations = self._destinations({program._outputs[i]: place for i, place in targets.items()})
-        fallible = [i for i, step in enumerate(fused) if isinstance(step, Node) and not self._is_product(step)]
+        fallible = [i for i, step in enumerate(fused) if isinstance(step, Node) and self._can_fail(step)]
         for self.now, step in enumerate(fused):
             if self.now == (fallible[-1] + 1 if fallible else 0):
                 self.writable.update(place.buffer for place in targets.values())
@@ -50,12 +50,18 @@ class Stager:
                 self.kernel(step)
             elif self._is_product(step):
                 self.product(step)
+            elif isinstance(step.op, Barrier):
+                # Fusion has kept work from crossing it, which is all that it asks.
+                self.places.update(zip(step.results, map(self.locate, step.operands), strict=False))
             else:
                 self.call(step)
         self.outputs = self._hand_out(program._outputs, list(inputs.values()), writes)
 
     def _is_product(self, node: Node) -> bool:
         return bool(node.results) and self.facts.kinds[node.results[0]] is Kind.PRODUCT
+
+    def _can_fail(self, node: Node) -> bool:
+        return not (self._is_product(node) or isinstance(node.op, Barrier))
 
     def _last_reads(self, program: Program, fused: Sequence[Group | Node]) -> dict[int, float]:
         """For each value with memory of its own, the last step that reads it or a view of it."""
@@ -64,6 +70,8 @@ class Stager:
         for value, node in self.facts.producers.items():
             if self.facts.kinds[value] is Kind.VIEW and value not in self.stored:
                 self.bases[value] = self.base(node.operands[0])
+            elif isinstance(node.op, Barrier):
+                self.bases[value] = self.base(node.operands[node.results.index(value)])
         last: dict[int, float] = {}
         for index, step in enumerate(fused):
             last.update(
@@ -223,7 +231,8 @@ class Stager:
                 continue
             if place.buffer.origin in ("input", "host") or place.buffer in taken or not place.is_whole:
                 place = self.copied(place)
-            if place.buffer.origin == "plan":
+            # An empty array can get a size from data after its buffer was made.
+            if place.buffer.origin == "plan" and symbols_of(place.shape) <= symbols_of(place.buffer.shape):
                 place.buffer.shape = place.shape
             taken.add(place.buffer)
             outputs.append(place)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.places import Layout
-from tensorbackend.compiler.plan import Plan
+from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import Program
@@ -47,6 +47,12 @@ class Executable:
     def plan(self) -> Plan:
         """The plan for inputs in C order."""
         return self._runner((Layout(),) * len(self.program._inputs + self.program._constants)).plan
+
+    def plans(self) -> list[Plan]:
+        """That plan, and then those of the loop bodies and branches that it runs."""
+        ops = [stage.node.op for stage in self.plan().stages if isinstance(stage, LibraryStep)]
+        bodies = dict.fromkeys(body for op in ops if hasattr(op, "_executables") for body in op._executables())
+        return [self.plan(), *(plan for body in bodies for plan in body.plans())]
 
     def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Call:
         """A function from inputs to outputs, for any inputs with the shapes, strides and ints of these.

@@ -127,6 +127,8 @@ class Binder:
         node, specs, xp = step.node, self.plan.specs, self.context._xp
         op = with_sizes(node.op, self.sizes)
         function = faster_evaluate(op, self.context, self.on_build) or partial(op.evaluate, xp)
+        if hasattr(self.engine, "library_call"):  # An engine may have its own way with some of the library's routines.
+            function = self.engine.library_call(op, function)
         getters = list(map(self.getter, step.operands))
         targets = [self.plan.slots[buffer] for buffer in step.results]
         adopt = partial(_adopted, self.context)
