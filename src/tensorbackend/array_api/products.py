@@ -9,6 +9,7 @@ import numpy as np
 from tensorbackend.array_api import statistics
 from tensorbackend.array_api.manipulation import moveaxis
 from tensorbackend.errors import ShapeError
+from tensorbackend.networks.lowering import contract_pairs, likely_size, tensor_of
 from tensorbackend.ops.products import MatMul
 from tensorbackend.program.dtypes import DTYPES
 from tensorbackend.program.sizes import product
@@ -20,6 +21,9 @@ from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.trace import Value
 from tensorbackend.tracing.ufuncs import common_dtype, composed, ufunc
 from tensorbackend.tracing.views import reshaped, transposed
+
+# With fewer elements than this, NumPy's own way is as good as any: copy both operands into matrices.
+_WORTH_PLANNING = 1 << 13
 
 
 @composed("matmul")
@@ -59,7 +63,15 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
         raise failure(ShapeError(f"axes must be a number or two sequences, not {axes}"), "tensordot", left, right)
     left_axes, right_axes = normal_axes(pairs[0], left.ndim), normal_axes(pairs[1], right.ndim)
     _require_matching(left, left_axes, right, right_axes, "tensordot")
-    return wrap(_contracted(left, left_axes, right, right_axes))
+    trace = trace_for(left, right)
+    is_large = max(likely_size(product(x._spec.shape), trace) for x in (left, right)) >= _WORTH_PLANNING
+    if trace is None or not is_large or left.dtype == np.float16:
+        return wrap(_contracted(left, left_axes, right, right_axes))
+    paired = dict(zip(right_axes, left_axes, strict=True))
+    terms = range(left.ndim), [paired.get(axis, left.ndim + axis) for axis in range(right.ndim)]
+    output = tuple([label for term in terms for label in term if label not in left_axes])
+    tensors, extents = list(map(tensor_of, (left, right), terms)), left._spec.shape + right._spec.shape
+    return contract_pairs(tensors, output, [(0, 1)], extents, trace, keeps_order=True)
 
 
 @composed("vecdot")

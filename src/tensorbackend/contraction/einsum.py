@@ -2,43 +2,170 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tensorbackend.contraction.equation import equation_for, split_arguments
-from tensorbackend.contraction.lowering import contract
+from tensorbackend.contraction.equation import (
+    Equation,
+    Label,
+    Term,
+    equation_for,
+    require_numpy_labels,
+    split_arguments,
+)
+from tensorbackend.contraction.lowering import Operands, contract
+from tensorbackend.contraction.paths import strategy_of
+from tensorbackend.contraction.slicing import contract_in_slices
 from tensorbackend.errors import ShapeError
-from tensorbackend.numpy_api.arguments import check_cast, copy_in_order, deliver, dtype_of, order_letter, unboxed
-from tensorbackend.program.dtypes import as_dtype
+from tensorbackend.jitted.function import jit
+from tensorbackend.numpy_api.arguments import (
+    array_of,
+    check_cast,
+    dtype_of,
+    is_fortran,
+    order_letter,
+    target_of,
+    unboxed,
+)
+from tensorbackend.ops.views import inverse
+from tensorbackend.program.dtypes import DTYPES, DType, as_dtype
+from tensorbackend.runtime.context import owner_of_array
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
-from tensorbackend.tracing.layout import failure
+from tensorbackend.tracing.layout import arranged, copy, failure, memory_order
 from tensorbackend.tracing.trace import CURRENT
+from tensorbackend.tracing.ufuncs import store
+
+_MOST_OPERANDS_SHOWN = 8
 
 
-def einsum(equation: Any, *operands: Any, optimize: Any = "auto") -> Any:
-    """Contract any number of operands."""
-    answer = _numpy_einsum(equation, *operands, optimize=optimize)
-    is_plain = CURRENT.get() is None and not any(type(x) is Array for x in (equation, *operands))
-    return answer._concrete()[()] if is_plain else answer
+def einsum(
+    equation: Any, *operands: Any, optimize: Any = "auto", memory_limit: int | None = None, executor: Any = None
+) -> Any:
+    """The contraction of any number of operands, as in `np.einsum`, but with any characters or integers as labels.
+
+    `optimize` is the name of an opt_einsum search, a path in its form, or an optimiser. The result's axes may lie in
+    memory in any order. With one operand and nothing to sum, it is a view.
+
+    `memory_limit` is the largest intermediate in bytes: the work is cut into slices to meet it. They run on `executor`,
+    which is a `dask.distributed.Client` or a `concurrent.futures` executor, or else here.
+    """
+    terms, output, given = split_arguments((equation, *operands))
+    strategy = strategy_of(optimize)
+    if (trace := CURRENT.get()) is not None and (capture := trace.root.capture_of_python) is not None:
+        strategy = capture.payload(strategy)
+    if memory_limit is not None or executor is not None:
+        parsed, arrays = _read(terms, output, given)
+        answer = unboxed(contract_in_slices(parsed, arrays, _common_dtype(arrays), strategy, memory_limit, executor))
+        return answer if trace is not None or Array in map(type, given) else answer._concrete()[()]
+    if trace is not None:
+        return _einsum(terms, output, given, strategy)
+    compiled = _compiled if isinstance(strategy, Hashable) else _compiled.__wrapped__
+    return compiled(tuple(terms), output, strategy)(*map(_as_operand, given))
+
+
+@lru_cache(maxsize=256)
+def _compiled(terms: tuple[Term, ...], output: Term | None, strategy: Any) -> Callable[..., Any]:
+    def einsum(*operands: Any) -> Array:
+        return _einsum(terms, output, operands, strategy)
+
+    return jit(einsum)
+
+
+def _as_operand(x: Any) -> Any:
+    """An array of a supported dtype: `jit` would take a list apart, and only warn of what it cannot hold."""
+    if type(x) is not np.ndarray and type(x) is not Array and (isinstance(x, np.generic) or not owner_of_array(x)):
+        return as_array(x)._concrete()
+    if isinstance(x, np.ndarray):
+        as_dtype(x.dtype)
+    return x
+
+
+def _einsum(terms: Sequence[Term], output: Term | None, given: Sequence[Any], strategy: Any) -> Array:
+    equation, operands = _read(terms, output, given)
+    if _is_view(equation):
+        return _view(equation, operands)
+    return unboxed(_computed(equation, operands, _common_dtype(operands), strategy))
 
 
 @implements("einsum")
 def _numpy_einsum(
-    *arguments: Any, out: Any = None, dtype: Any = None, order: str = "K", casting: str = "safe", optimize: Any = False
+    *arguments: Any, out: Any = None, dtype: Any = None, order: Any = "K", casting: Any = "safe", optimize: Any = False
 ) -> Any:
     terms, output, given = split_arguments(arguments)
-    operands = [as_array(x) for x in given]
-    try:
-        equation = equation_for(terms, output, [x.ndim for x in operands])
-    except ShapeError as error:
-        raise failure(error, "einsum", *operands) from None
-    dtypes = {x.dtype for x in operands} | ({out.dtype} if out is not None else set())
-    common = as_dtype(np.result_type(*dtypes)) if dtype is None else dtype_of(dtype)
-    for x in operands:
+    require_numpy_labels([*terms, output or ()], isinstance(arguments[0], str))
+    equation, operands = _read(terms, output, given)
+    letter = order_letter(order, "K")
+    if out is None and _is_view(equation):
+        return _view(equation, operands)
+    targets = [] if out is None else [target_of(out, "einsum")]
+    common = _common_dtype(operands + targets) if dtype is None else dtype_of(dtype)
+    for x in operands + targets:
         check_cast(x.dtype, common, casting)
-    answer = contract(equation, [cast(x, common) for x in operands], optimize)
-    if (letter := order_letter(order, "K")) != "K":
-        answer = copy_in_order(answer, letter)
-    return deliver(unboxed(answer), out, "einsum", casting)
+    axes = _result_order(equation, operands, letter)
+    lying = equation._replace(output=tuple([equation.output[axis] for axis in axes]))
+    # Where NumPy optimises, the order is whatever its last product leaves.
+    keeps_order = out is None and (letter != "K" or optimize is False)
+    answer = arranged(_computed(lying, operands, common, optimize, keeps_order=keeps_order), inverse(axes))
+    if out is None:
+        # Optimised, NumPy gives a 0-d array rather than a scalar if its last step is a product of matrices.
+        return answer if optimize is not False and _is_connected(equation) else unboxed(answer)
+    if answer.ndim != targets[0].ndim:
+        raise failure(ShapeError("the output array has the wrong number of axes"), "einsum", targets[0], answer)
+    store(targets[0], answer, "einsum", casting=casting)
+    return out
+
+
+def _read(terms: Sequence[Term], output: Term | None, given: Sequence[Any]) -> tuple[Equation, list[Array]]:
+    operands = [array_of(x) for x in given]
+    try:
+        return equation_for(terms, output, [x.ndim for x in operands]), operands
+    except ShapeError as error:
+        raise failure(error, "einsum", *operands[:_MOST_OPERANDS_SHOWN]) from None
+
+
+def _common_dtype(operands: Sequence[Array]) -> DType:
+    return as_dtype(np.result_type(*{x.dtype for x in operands}))
+
+
+def _is_view(equation: Equation) -> bool:
+    return len(equation.terms) == 1 and set(equation.terms[0]) == set(equation.output)
+
+
+def _is_connected(equation: Equation) -> bool:
+    """Whether there are several operands, and shared labels join them all."""
+    parts: list[set[Label]] = []
+    for term in equation.terms:
+        touched = [part for part in parts if not part.isdisjoint(term)]
+        parts = [*(part for part in parts if part.isdisjoint(term)), set(term).union(*touched)]
+    return len(parts) == 1 and len(equation.terms) > 1
+
+
+def _view(equation: Equation, operands: Sequence[Array]) -> Array:
+    return unboxed(Operands(equation, operands).tensors[0].viewed(equation.output))
+
+
+def _computed(
+    equation: Equation, operands: Sequence[Array], dtype: DType, optimize: Any, *, keeps_order: bool = False
+) -> Array:
+    """A new array. As in NumPy, float16 is summed in float32."""
+    wide = DTYPES["float32"] if dtype == np.float16 else dtype
+    answer = contract(equation, [cast(cast(x, dtype), wide) for x in operands], optimize, keeps_order=keeps_order)
+    if len(operands) == 1:
+        answer = copy(answer, tuple(range(answer.ndim)) if keeps_order else None)
+    return cast(answer, dtype)
+
+
+def _result_order(equation: Equation, operands: Sequence[Array], letter: str) -> tuple[int, ...]:
+    """The axes of NumPy's result, from the outermost in memory."""
+    axes = tuple(range(len(equation.output)))
+    if letter == "F" or (letter == "A" and all(map(is_fortran, operands))):
+        return axes[::-1]
+    if letter != "K" or len(axes) < 2:
+        return axes
+    summed = sorted({label for term in equation.terms for label in term} - set(equation.output), key=str)
+    views = [tensor.viewed([*equation.output, *summed]) for tensor in Operands(equation, operands).tensors]
+    return tuple([axis for axis in memory_order(*views) if axis in axes])

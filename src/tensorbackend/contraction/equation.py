@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import operator
+import string
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tensorbackend.errors import ShapeError
+from tensorbackend.errors import DTypeError, ShapeError
 
 Label = Hashable
 Term = tuple[Label, ...]
@@ -19,19 +22,19 @@ class Equation(NamedTuple):
     terms: tuple[Term, ...]
     output: Term
 
+    def __str__(self) -> str:
+        terms = [spelled(term) if term else "" for term in self.terms]
+        between = " " if any("," in term for term in terms) else ","
+        return f"{between.join(terms)}->{spelled(self.output) if self.output else ''}"
+
 
 def split_arguments(arguments: Sequence[Any]) -> tuple[list[Term], Term | None, list[Any]]:
     """The terms, the output if one is given, and the operands. Ellipses are still in the terms."""
     if arguments and isinstance(arguments[0], str):
-        text = "".join(arguments[0].split(" "))
-        inputs, arrow, output = text.partition("->")
-        return (
-            [_term(part, text) for part in inputs.split(",")],
-            _term(output, text) if arrow else None,
-            list(arguments[1:]),
-        )
+        terms, output = _parsed(arguments[0])
+        return list(terms), output, list(arguments[1:])
     if len(arguments) < 2:
-        raise ShapeError("needs an equation and operands, or operands each followed by its labels")
+        raise ShapeError("einsum needs an equation and operands, or operands each followed by its labels")
     paired = len(arguments) // 2 * 2
     output = _labels(arguments[-1]) if len(arguments) % 2 else None
     return [_labels(labels) for labels in arguments[1:paired:2]], output, list(arguments[0:paired:2])
@@ -47,7 +50,8 @@ def equation_for(terms: Sequence[Term], output: Term | None, ranks: Sequence[int
             raise ShapeError(f"operand {position} has {rank} axes, which the labels {spelled(term)} do not fit")
     counts, widest = Counter(label for term in terms for label in term if label is not ...), max(widths)
     if output is None:
-        output = (..., *sorted(label for label, count in counts.items() if count == 1))  # type: ignore[type-var]
+        single = [label for label, count in counts.items() if count == 1]
+        output = (..., *sorted(single, key=lambda label: (isinstance(label, str), label)))
     for label, count in Counter(output).items():
         if count > 1:
             raise ShapeError(f"the output has the label {spelled([label])} more than once")
@@ -58,8 +62,16 @@ def equation_for(terms: Sequence[Term], output: Term | None, ranks: Sequence[int
     return Equation(tuple(map(_expanded, terms, widths)), _expanded(output, widest))
 
 
+def require_numpy_labels(terms: Sequence[Term], is_text: bool) -> None:
+    """NumPy has 52 labels: the letters of ASCII, or numbers for them."""
+    for label in {label for term in terms for label in term} - {..., *(string.ascii_letters if is_text else range(52))}:
+        allowed = "letters" if is_text else "integers from 0 to 51"
+        raise ShapeError(f"NumPy's labels are {allowed}, not {label!r}. tensorbackend.einsum takes any")
+
+
 def spelled(labels: Sequence[Label]) -> str:
     names = ["..." if label is ... or isinstance(label, tuple) else str(label) for label in labels]
+    names = [name for before, name in pairwise(["", *names]) if not before == name == "..."]
     return ("" if all(len(name) == 1 or name == "..." for name in names) else ",").join(names) or '""'
 
 
@@ -68,12 +80,23 @@ def _expanded(term: Term, width: int) -> Term:
     return tuple(part for label in term for part in (covered if label is ... else [label]))
 
 
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> tuple[tuple[Term, ...], Term | None]:
+    inputs, arrow, output = text.partition("->")
+    return tuple([_term(part, text) for part in inputs.split(",")]), _term(output, text) if arrow else None
+
+
 def _term(text: str, whole: str) -> Term:
-    pieces = text.split("...")
+    pieces = [piece.replace(" ", "") for piece in text.split("...")]
     if stray := set("".join(pieces)) & set(".->,"):
-        raise ShapeError(f"the equation {whole!r} has a stray {min(stray)!r}")
+        raise ShapeError(f"einsum's equation {whole!r} has a stray {min(stray)!r}")
     return tuple(label for piece in pieces for label in (..., *piece))[1:]
 
 
 def _labels(labels: Any) -> Term:
-    return tuple(label if label is ... or isinstance(label, str) else operator.index(label) for label in labels)
+    try:
+        return tuple([label if label is ... or isinstance(label, str) else operator.index(label) for label in labels])
+    except TypeError:
+        raise DTypeError(
+            f"einsum's labels are a sequence of integers, strings or an ellipsis, not {labels!r}"
+        ) from None

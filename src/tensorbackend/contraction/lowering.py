@@ -1,30 +1,34 @@
-"""A contraction as sums, transposes and matrix products."""
+"""From an equation and its operands to a network: sizes are matched, and what concerns one operand alone is done."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tensorbackend.contraction.equation import Equation, Label, Term, spelled
-from tensorbackend.contraction.paths import choose_pairs
+from tensorbackend.contraction.paths import choose_pairs, guard_path, strategy_of
 from tensorbackend.errors import ShapeError
+from tensorbackend.jitted.inputs import JitTrace
+from tensorbackend.networks.lowering import contract_pairs, likely_size, tensor_of
 from tensorbackend.numpy_api.views import diagonal_view
-from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Max, Sum
 from tensorbackend.program.dtypes import BOOL
-from tensorbackend.program.sizes import Extent, product
-from tensorbackend.tracing.apply import apply, guards_of
-from tensorbackend.tracing.array import Array, wrap
-from tensorbackend.tracing.layout import arranged, failure, join_shapes, memory_order, trace_for
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.sites import user_site
+from tensorbackend.program.sizes import Extent
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.layout import arranged, join_shapes, trace_for
 from tensorbackend.tracing.symint import holds
-from tensorbackend.tracing.ufuncs import reduced, ufunc
-from tensorbackend.tracing.views import reshaped
+from tensorbackend.tracing.ufuncs import reduced
 
-_GUESSED_SIZE = 64
+# With more labels than this, an intermediate could have more axes than an array may. Those of length 1 have to go.
+_MANY_LABELS = 56
+_LONGEST_EQUATION_SHOWN = 60
 
 
-class Tensor(NamedTuple):
+class Labelled(NamedTuple):
     array: Array
     labels: Term
 
@@ -33,80 +37,111 @@ class Tensor(NamedTuple):
         return arranged(self.array, [self.labels.index(label) if label in self.labels else None for label in labels])
 
 
-def contract(equation: Equation, operands: Sequence[Array], optimize: Any) -> Array:
-    """The contraction of operands of one dtype. With one operand and nothing to sum, it is a view."""
-    tensors = [_without_repeats(x, term, operands) for x, term in zip(operands, equation.terms, strict=True)]
-    sizes = _sizes(tensors, operands)
-    guards = guards_of(*(x._storage.value for x in operands))
-    tensors = [_without_ones(tensor, sizes, guards) for tensor in tensors]
-    hints = {label: _GUESSED_SIZE if (hint := guards._hint(size)) is None else hint for label, size in sizes.items()}
+class Operands:
+    """The operands of an equation as views in which no label repeats. Their sizes are checked, and guarded."""
+
+    def __init__(self, equation: Equation, arrays: Sequence[Array]) -> None:
+        self._equation, self._arrays = equation, arrays
+        self.trace = trace_for(*arrays)
+        self._guards = self.trace.guards if self.trace else Guards()
+        self.tensors = [self._without_repeats(position) for position in range(len(arrays))]
+        self.sizes: dict[Label, Extent] = {}
+        self._origins: dict[Label, int] = {}
+        for position, (x, labels) in enumerate(self.tensors):
+            for label, extent in zip(labels, x._spec.shape, strict=True):
+                self._match(label, extent, position)
+
+    def _without_repeats(self, position: int) -> Labelled:
+        x, labels = self._arrays[position], list(self._equation.terms[position])
+        while len(set(labels)) < len(labels):
+            label = next(label for label in labels if labels.count(label) > 1)
+            first, second = [axis for axis, other in enumerate(labels) if other == label][:2]
+            a, b = x._spec.shape[first], x._spec.shape[second]
+            if not holds(a == b, self.trace, f"einsum's label {spelled([label])}"):
+                raise self._mismatch(label, (a, b), [position])
+            x = diagonal_view(x, 0, first, second, writeable=True)
+            labels = [other for axis, other in enumerate(labels) if axis not in (first, second)] + [label]
+        return Labelled(x, tuple(labels))
+
+    def _match(self, label: Label, extent: Extent, position: int) -> None:
+        known = self.sizes.setdefault(label, extent)
+        origin = self._origins.setdefault(label, position)
+        if known is not extent:
+            joined = join_shapes([(known,), (extent,)], self.trace, f"einsum's label {spelled([label])}")
+            if joined is None:
+                raise self._mismatch(label, (known, extent), [origin, position])
+            if joined[0] != known:
+                self.sizes[label], self._origins[label] = joined[0], position
+
+    def _mismatch(self, label: Label, extents: Sequence[Extent], positions: Sequence[int]) -> ShapeError:
+        def shown(extent: Extent) -> Extent:
+            return extent if (hint := self._guards._hint(extent)) is None else hint
+
+        text, got = str(self._equation), " and ".join(str(shown(extent)) for extent in extents)
+        is_short = len(text) <= _LONGEST_EQUATION_SHOWN
+        name = f'einsum "{text}"' if is_short else "einsum"
+        lines = [f"{name} needs one size for {spelled([label])}, but got {got}."]
+        for position in positions:
+            x, term = self._arrays[position], self._equation.terms[position]
+            spec = Spec(x.dtype, map(shown, x._spec.shape))
+            lines.append(f"  operand {position}: {spec}" + ("" if is_short else f", labelled {spelled(term)}"))
+        return ShapeError("\n".join([*lines, *([f"  at {site}"] if (site := user_site()) else [])]))
+
+    def without_ones(self) -> list[Labelled]:
+        """The tensors without the axes that are known to have length 1, among them all that broadcast."""
+        tensors = []
+        for x, labels in self.tensors:
+            kept = [
+                axis for axis, extent in enumerate(x._spec.shape) if not self._is_one(extent, self.sizes[labels[axis]])
+            ]
+            tensors.append(Labelled(arranged(x, kept) if len(kept) < x.ndim else x, tuple([labels[a] for a in kept])))
+        return tensors
+
+    def _is_one(self, extent: Extent, size: Extent) -> bool:
+        guards = self._guards
+        if isinstance(extent := guards._simplify(extent), int):
+            return extent == 1
+        if any(symbol.from_data for symbol in extent.symbols):
+            # Guards make such sizes equal without making them alike, so one may be 1 only by way of another.
+            must_ask = not guards._prove(extent == size) and not guards._guess(size == 1)
+        else:
+            must_ask = len(self.sizes) > _MANY_LABELS
+        if must_ask and guards._hint(extent) == 1:
+            return bool(guards._decide(extent == 1, "einsum"))
+        return bool(guards._prove(extent == 1))
+
+
+def contract(equation: Equation, arrays: Sequence[Array], optimize: Any, *, keeps_order: bool = False) -> Array:
+    """The contraction of arrays of one dtype. With several of them it is new, and in C order if `keeps_order`.
+
+    With one, it may be a view.
+    """
+    operands = Operands(equation, arrays)
+    tensors, trace = operands.without_ones(), operands.trace
     uses = Counter([*equation.output, *(label for tensor in tensors for label in tensor.labels)])
     tensors = [_summed(tensor, [label for label in tensor.labels if uses[label] == 1]) for tensor in tensors]
-    live = {label for tensor in tensors for label in tensor.labels}
-    network = Equation(tuple(t.labels for t in tensors), tuple(label for label in equation.output if label in live))
-    for first, second in choose_pairs(network, hints, optimize):
-        left, right = sorted((tensors[first], tensors[second]), key=lambda t: -product(map(hints.get, t.labels)))  # type: ignore[arg-type]
-        uses.subtract(set(left.labels) & set(right.labels))
-        tensors.append(_pair(left, right, [label for label in left.labels if uses[label] == 1], sizes))
-    return tensors[-1].viewed(equation.output)
+    live = dict.fromkeys(label for tensor in tensors for label in tensor.labels)
+    numbers = {label: number for number, label in enumerate(live)}
+    extents = [trace.guards._simplify(operands.sizes[label]) if trace else operands.sizes[label] for label in live]
+    kept = tuple([label for label in equation.output if label in live])
+    *terms, output = [tuple([numbers[label] for label in term]) for term in (*(t.labels for t in tensors), kept)]
+
+    strategy = strategy_of(optimize)
+    sizes = {number: likely_size(extent, trace) for number, extent in enumerate(extents)}
+    pairs = choose_pairs(Equation(tuple(terms), output), sizes, strategy)
+    if not pairs:
+        return tensors[0].viewed(equation.output)
+    # Only jit can answer a guard that fails. Any other program keeps its path for all sizes.
+    if isinstance(strategy, str) and trace is not None and isinstance(trace.root, JitTrace):
+        guard_path(terms, output, pairs, extents, trace)
+    lying = [tensor_of(tensor.array, term) for tensor, term in zip(tensors, terms, strict=True)]
+    result = contract_pairs(lying, output, pairs, extents, trace, keeps_order=keeps_order)
+    return Labelled(result, kept).viewed(equation.output)
 
 
-def _without_repeats(x: Array, term: Term, operands: Sequence[Array]) -> Tensor:
-    labels = list(term)
-    while repeated := [label for label, count in Counter(labels).items() if count > 1]:
-        first, second = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
-        if not holds(x._spec.shape[first] == x._spec.shape[second], trace_for(x), "einsum"):
-            raise failure(
-                ShapeError(f"needs one size for the repeated label {spelled(repeated[:1])}"), "einsum", *operands
-            )
-        x = diagonal_view(x, 0, first, second, writeable=True)
-        labels = [label for axis, label in enumerate(labels) if axis not in (first, second)] + repeated[:1]
-    order = memory_order(x)
-    return Tensor(arranged(x, order), tuple(labels[axis] for axis in order))
-
-
-def _sizes(tensors: Sequence[Tensor], operands: Sequence[Array]) -> dict[Label, Extent]:
-    sizes: dict[Label, Extent] = {}
-    trace = trace_for(*operands)
-    for position, tensor in enumerate(tensors):
-        for label, extent in zip(tensor.labels, tensor.array._spec.shape, strict=True):
-            joined = join_shapes([(sizes.get(label, 1),), (extent,)], trace, f"einsum's label {spelled([label])}")
-            if joined is None:
-                others = [i for i, other in enumerate(tensors[:position]) if label in other.labels]
-                problem = (
-                    f"needs one size for the label {spelled([label])}, but operands {others[-1]} and {position} differ"
-                )
-                raise failure(ShapeError(problem), "einsum", *operands)
-            sizes[label] = joined[0]
-    return sizes
-
-
-def _without_ones(tensor: Tensor, sizes: dict[Label, Extent], guards: Any) -> Tensor:
-    """Drop the axes that are known to have length 1, among them all that broadcast."""
-    kept = [axis for axis, extent in enumerate(tensor.array._spec.shape) if not guards._prove(extent == 1)]
-    return Tensor(arranged(tensor.array, kept), tuple(tensor.labels[axis] for axis in kept))
-
-
-def _summed(tensor: Tensor, labels: Collection[Label]) -> Tensor:
+def _summed(tensor: Labelled, labels: Sequence[Label]) -> Labelled:
     if not labels:
         return tensor
     kind = Max if tensor.array.dtype == BOOL else Sum
     total = reduced(kind, tensor.array, [tensor.labels.index(label) for label in labels])
-    return Tensor(total, tuple(label for label in tensor.labels if label not in labels))
-
-
-def _pair(left: Tensor, right: Tensor, inner: list[Label], sizes: dict[Label, Extent]) -> Tensor:
-    batch = [label for label in left.labels if label in right.labels and label not in inner]
-    rows = [label for label in left.labels if label not in right.labels]
-    columns = [label for label in right.labels if label not in left.labels]
-    if not inner or not (rows or columns):
-        labels = (*left.labels, *columns)
-        return _summed(Tensor(ufunc("multiply", left.viewed(labels), right.viewed(labels)), labels), inner)
-
-    def matrices(tensor: Tensor, first: list[Label], second: list[Label]) -> Any:
-        shape = [*(sizes[label] for label in batch), *(product(sizes[label] for label in g) for g in (first, second))]
-        return reshaped(tensor.viewed([*batch, *first, *second])._value, tuple(shape))
-
-    labels = (*batch, *rows, *columns)
-    value = apply(MatMul(), matrices(left, rows, inner), matrices(right, inner, columns))
-    return Tensor(wrap(reshaped(value, tuple(sizes[label] for label in labels))), labels)
+    return Labelled(total, tuple([label for label in tensor.labels if label not in labels]))
