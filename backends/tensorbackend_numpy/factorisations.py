@@ -53,6 +53,8 @@ def _pooled(op: Op, plain: Callable[..., Any], empty: lapack.Allocate) -> Callab
     match op:
         case linalg.Qr("reduced"):
             return partial(_qr, plain, empty)
+        case linalg.Svd("thin"):
+            return partial(_svd, plain, empty)
         case linalg.Factor():
             return partial(lu_factor, empty=empty)
         case linalg.TransposedInverse():
@@ -97,6 +99,22 @@ def _alone() -> Callable[[Callable[..., Any], tuple[np.ndarray, ...]], Any]:
                 set_(state[saved])
 
     return call
+
+
+def _svd(plain: Callable[..., Any], empty: lapack.Allocate, a: np.ndarray) -> Any:
+    """The call to gesdd that NumPy makes for a real matrix."""
+    if a.ndim != 2 or a.dtype != np.float64 or not 2**13 <= a.size <= 2**20:
+        return plain(a)
+    (m, n), k = a.shape, min(a.shape)
+    copy, u, s, vh = lapack.copied(a, "F", empty), empty((k, m), a.dtype).T, np.empty(k), empty((n, k), a.dtype).T
+    status, integers = np.zeros(1, lapack.integer()), np.empty(8 * k, lapack.integer())
+
+    def gesdd(work: np.ndarray, length: int) -> None:
+        lapack.call("gesdd", a.dtype, b"S", m, n, copy, m, s, u, m, vh, k, work, length, integers, status)
+
+    gesdd(wanted := np.empty(1), -1)
+    gesdd(work := empty((int(wanted[0]),), a.dtype), len(work))
+    return plain(a) if status[0] else (u, s, vh)
 
 
 def _qr(plain: Callable[..., Any], empty: lapack.Allocate, a: np.ndarray) -> Any:

@@ -12,13 +12,21 @@ from tensorbackend_numpy.factorisations import tuned
 
 
 def unreachable(a):
-    raise AssertionError("the blocked routine should have served")
+    raise AssertionError("our own call to LAPACK should have served")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 def test_the_blocked_qr_gives_numpys_factors(dtype):
     a = normal(75, 500, dtype=dtype).T
     assert_same(tuned(Qr(), unreachable, 2)(a), tuple(np.linalg.qr(a)), ulps=50)
+
+
+@pytest.mark.parametrize("shape", [(100, 100), (300, 40), (40, 300)])
+def test_the_svd_in_pooled_memory_has_numpys_bits(shape):
+    a = normal(*shape)
+    assert_same(tuned(Svd(), unreachable, 2)(a), tuple(np.linalg.svd(a, full_matrices=False)))
+    with pytest.raises(np.linalg.LinAlgError):
+        tb.jit(lambda a: np.linalg.svd(a, full_matrices=False), strict=True)(a * np.nan)
 
 
 LEFT_TO_ROUNDING = {
@@ -46,11 +54,11 @@ def test_blas_is_held_at_one_thread_only_during_a_small_call():
     with threadpoolctl.threadpool_limits(2):
         if blas_threads() != [2]:
             pytest.skip("NumPy has no threaded BLAS of its own")
-        assert tuned(Svd(), blas_threads, 2)(np.empty((100, 100))) == [1]
-        assert tuned(Svd(), blas_threads, 2)(np.empty((900, 900))) == [2]
-        assert tuned(Svd(), blas_threads, 1)(np.empty((900, 900))) == [1]
+        assert tuned(Svd("full"), blas_threads, 2)(np.empty((100, 100))) == [1]
+        assert tuned(Svd("full"), blas_threads, 2)(np.empty((900, 900))) == [2]
+        assert tuned(Svd("full"), blas_threads, 1)(np.empty((900, 900))) == [1]
         with pytest.raises(np.linalg.LinAlgError):
-            tuned(Svd(), fail, 2)(np.empty((100, 100)))
+            tuned(Svd("full"), fail, 2)(np.empty((100, 100)))
         assert blas_threads() == [2]
 
 
