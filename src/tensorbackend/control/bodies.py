@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tensorbackend.autodiff.sweeps import Entry, Values, replay
 from tensorbackend.autodiff.tape import Tape, tape_of
 from tensorbackend.errors import ShapeError
-from tensorbackend.program.guards import Guard
+from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.payload import map_sizes
 from tensorbackend.program.program import Node, Program, ancestors, symbols_read
 from tensorbackend.program.sites import user_site
@@ -50,7 +50,7 @@ class Body:
         """Those whose last size to come from data does so here. The others are checked outside, or deeper inside."""
 
         def latest(guard: Guard) -> Symbol | None:
-            return max([s for s in guard.symbols if s.from_data], key=lambda s: (len(s.name), s.name), default=None)
+            return max([s for s in guard.symbols if s.from_data], key=_age, default=None)
 
         return tuple(
             [guard for guard in self.trace.guards._guards if latest(guard) in self.bound] if self.bound else ()
@@ -91,25 +91,33 @@ def close(*bodies: Body) -> Closed:
         inputs += [closure[n][1].number if n in closure else recorder.value(x.spec) for n, x in used.items()]
         programs.append(replace(body.program, _inputs=tuple(inputs), _specs=tuple(recorder.specs)))
         recipes.append(Recipe(body.tape.entries if body.tape else (), tuple(inputs), body.program._outputs))
-    guards = bodies[0].trace.guards
-    outer = {
-        s: guards._simplify(s.size) for body, p in zip(bodies, programs, strict=True) for s in _symbols(p) - body.bound
-    }
-    given = sorted(symbols_of(outer.values()), key=lambda symbol: (len(symbol.name), symbol.name))
+    closed, sizes = _taking_sizes(programs, bodies[0].trace.guards)
+    return Closed(closed, sizes, list(used.values()), tuple(recipes))
+
+
+def _taking_sizes(programs: Sequence[Program], guards: Guards) -> tuple[tuple[Program, ...], Shape]:
+    """The programs with an input for each size from outside, and those sizes. They learn what is known of them."""
+    outer = {symbol: guards._simplify(symbol.size) for program in programs for symbol in _free_symbols(program)}
+    given = sorted(symbols_of(outer.values()), key=_age)
     # To a body, a size that came from data outside is one more argument.
-    inner = {symbol: Symbol(symbol.name, symbol.signed) for symbol in given}
-    spelled: dict[Symbol, Extent] = {symbol: new.size for symbol, new in inner.items()}
+    inner = [Symbol(symbol.name, symbol.signed) for symbol in given]
+    spelled: dict[Symbol, Extent] = {old: new.size for old, new in zip(given, inner, strict=True)}
     spelled |= {symbol: substitute(extent, spelled) for symbol, extent in outer.items()}
     known = [guard for guard in guards._guards if guard.symbols <= spelled.keys()]
-    closed = [_respelled(replace(p, guards=(*known, *p.guards)), spelled, list(inner.values())) for p in programs]
-    return Closed(tuple(closed), tuple([symbol.size for symbol in given]), list(used.values()), tuple(recipes))
+    closed = [_respelled(replace(program, guards=(*known, *program.guards)), spelled, inner) for program in programs]
+    return tuple(closed), tuple([symbol.size for symbol in given])
 
 
-def _symbols(program: Program) -> set[Symbol]:
+def _age(symbol: Symbol) -> tuple[int, str]:
+    """Sorts the names of one kind as they were made: k9 before k10."""
+    return len(symbol.name), symbol.name
+
+
+def _free_symbols(program: Program) -> set[Symbol]:
     found = set(symbols_of(extent for value in program._inputs for extent in program._specs[value].shape))
-    return found.union(
-        *[symbols_read(node, program._specs) for node in program.nodes], *[g.symbols for g in program.guards]
-    )
+    found.update(*[symbols_read(node, program._specs) for node in program.nodes])
+    found.update(*[guard.symbols for guard in program.guards])
+    return found.difference([symbol for node in program.nodes for symbol, _, _ in node.binds])
 
 
 def _respelled(program: Program, spelled: dict[Symbol, Extent], size_inputs: Sequence[Symbol]) -> Program:

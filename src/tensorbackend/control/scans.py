@@ -219,15 +219,13 @@ class _ScanStep(Compound):
             tangents = given | dict(zip(carried + sliced, state[op.carries :] + rows[op.sliced :], strict=True))
             step = pushed(inner, recipe, moving, state[: op.carries] + rows[: op.sliced] + rest, tangents)
             following = [step.values[number] for number in recipe.outputs[: op.carries]]
-            return following + [step.total(recipe.outputs[p]) for p in carried], [
-                step.total(recipe.outputs[p]) for p in stacked
-            ]
+            following += [step.total(recipe.outputs[p]) for p in carried]
+            return following, [step.total(recipe.outputs[p]) for p in stacked]
 
         state, rows = carries + [given[p] for p in carried], stacks + [given[p] for p in sliced]
         last, tangents = _scan(sweep.trace, turn, state, rows, op.length, op.reverse)
-        sweep.tangents.update(
-            zip([self.results[p] for p in carried + stacked], last[op.carries :] + tangents, strict=True)
-        )
+        for position, tangent in zip(carried + stacked, last[op.carries :] + tangents, strict=True):
+            sweep.tangents[self.results[position]] = tangent
 
 
 def _opened(recipe: Recipe) -> tuple[Recipe, bool]:
