@@ -35,7 +35,7 @@ def _callees(code: CodeType) -> frozenset[int]:
     for group in by_start.values():
         calls = {end for end, instruction in group if instruction.opname.startswith("CALL")}
         following = dict(pairwise(sorted({end for end, _ in group})))
-        offsets |= {instruction.offset for end, instruction in group if following.get(end) in calls}
+        offsets |= {i.offset for end, i in group if following.get(end) in calls and i.opname in _LOADS + _ATTRIBUTES}
     # The same goes for a ufunc whose method is fetched.
     offsets |= {
         load.offset

@@ -42,7 +42,7 @@ class Globals(dict[str, Any]):
         value = self._real.get(name, MISSING)
         if value is MISSING:
             value = vars(builtins)[name]
-            if name == "super" and capture.trace.open and is_calling(frame):
+            if name == "super" and capture.trace.open:
                 return capture.super_of
             return stand_in(capture, value, is_calling(frame)) if capture.trace.open else value
         if not capture.trace.open:
