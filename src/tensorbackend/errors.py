@@ -88,3 +88,7 @@ class GuardError(ShapeError):
     phase: Phase = "run"
     symbols: frozenset[Any] = frozenset()
     """The sizes in the guard that failed."""
+
+
+class IndexGuardError(GuardError, IndexingError):
+    """A call on which an index that was assumed to fit its axis does not."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tensorbackend.errors import DTypeError, GuardError, ShapeError
+from tensorbackend.errors import DTypeError, GuardError, IndexGuardError, ShapeError
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import (
     ON_INTEGERS,
@@ -25,6 +25,9 @@ from tensorbackend.program.sizes import (
     symbols_of,
     terms_of,
 )
+
+AN_INDEX = "an index"
+"""The reason of a guard whose failure is an `IndexError` in NumPy."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +51,8 @@ class Guard:
         if not self.relation.holds(sizes):
             values = ", ".join(sorted(f"{symbol.name} = {sizes[symbol]}" for symbol in self.symbols))
             where = f"\n  at {self.site}" if self.site else ""
-            error = GuardError(f"{self.reason or 'the program'} needs {self.relation}, but got {values}{where}")
+            kind = IndexGuardError if self.reason == AN_INDEX else GuardError
+            error = kind(f"{self.reason or 'the program'} needs {self.relation}, but got {values}{where}")
             error.symbols = self.symbols
             raise error
 

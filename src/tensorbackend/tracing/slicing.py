@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorbackend.errors import ArgumentError, IndexingError
-from tensorbackend.program.guards import Guards
+from tensorbackend.program.guards import AN_INDEX, Guards
 from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Size, maximum, symbols_of
 from tensorbackend.program.spec import Spec
@@ -54,7 +54,7 @@ def _window(x: Array, key: Sequence[Any], trace: Trace | None) -> Window:
 
 
 def require_in_bounds(index: Extent, axis: int, extent: Extent, trace: Trace | None) -> None:
-    if not (holds(index < extent, trace, "an index") and holds(index >= -extent, trace, "an index")):
+    if not (holds(index < extent, trace, AN_INDEX) and holds(index >= -extent, trace, AN_INDEX)):
         shown = [e if trace is None or (hint := trace.guards._hint(e)) is None else hint for e in (index, extent)]
         raise IndexingError(
             f"index {shown[0]} is out of bounds for axis {axis} with size {shown[1]}\n  at {user_site()}"

@@ -147,6 +147,12 @@ def _beta_density(xp: _Functions, a: Any, b: Any, x: Any) -> Any:
     return xp.exp(xp.special("xlogy", a - 1, x) + xp.special("xlog1py", b - 1, -x) - xp.special("betaln", a, b))
 
 
+def _trigamma(xp: _Functions, result: Any, x: Any) -> Any:
+    if x.dtype.kind == "c":
+        raise UnsupportedError(_no_derivative("psi", "a complex operand"))
+    return xp.special("_zeta", 2, x)
+
+
 def _psi_gap(xp: _Functions, a: Any, b: Any) -> Any:
     return xp.special("psi", a) - xp.special("psi", a + b)
 
@@ -185,7 +191,7 @@ _RULES: dict[str, _Rules] = {
     "gamma": _Rules((lambda xp, r, x: r * xp.special("psi", x),)),
     "gammaln": _Rules((lambda xp, r, x: xp.special("psi", x),)),
     "loggamma": _Rules((lambda xp, r, x: xp.special("psi", x),)),
-    "psi": _Rules((lambda xp, r, x: xp.special("_zeta", 2, x),)),
+    "psi": _Rules((_trigamma,)),
     "_zeta": _Rules((None, lambda xp, r, s, q: -s * xp.special("_zeta", s + 1, q))),
     "gammainc": _Rules((None, lambda xp, r, a, x: _gamma_density(xp, a, x))),
     "gammaincc": _Rules((None, lambda xp, r, a, x: -_gamma_density(xp, a, x))),
