@@ -158,6 +158,19 @@ def test_sizes_from_data_need_one_trace():
     assert compiled.stats().traces == 1, compiled.explain()
 
 
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (2, 0), (0, 0)])
+def test_an_empty_axis_of_a_mask_fits_any_length(shape):
+    def pick_and_put(x, mask):
+        x[mask] = 7
+        return x[mask]
+
+    x, mask = real(2, 3), np.zeros(shape, bool)
+    check(pick_and_put, (x, mask), (x, x > 0))
+    assert pick_and_put(xp.asarray(x), xp.asarray(mask)).shape == x[mask].shape
+    with pytest.raises(IndexError):
+        xp.asarray(x)[xp.zeros((0, 4), dtype=xp.bool)]
+
+
 def test_isin_tells_large_signed_and_unsigned_integers_apart():
     signed, unsigned = np.array([2**62 + 1, 2**62, -1]), np.array([2**62, 2**64 - 1], np.uint64)
     assert xp.isin(signed, unsigned).tolist() == [False, True, False]

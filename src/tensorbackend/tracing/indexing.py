@@ -48,9 +48,8 @@ class _Selection(NamedTuple):
 @implements("ndarray.__getitem__")
 def get(x: Array, key: Any) -> Array:
     items = _items(x, key)
-    if len(items) == 1 and _is_mask(mask := items[0]) and mask.ndim > 1:
+    if len(items) == 1 and _is_mask(mask := items[0]) and mask.ndim > 1 and _covers(x, mask, 0):
         # One flat index is cheaper than one for each axis.
-        _check_mask(x, mask, 0)
         x, items = reshape(x, (product(mask._spec.shape), *x._spec.shape[mask.ndim :])), [reshape(mask, (-1,))]
     chosen = _select(x, items, wants_view=True)
     if chosen.indices:
@@ -67,9 +66,9 @@ def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
     if weak_type(new) is complex and x.dtype.kind in "iuf":
         raise DTypeError(f"cannot store a Python complex in an array of {x.dtype}")
     new = as_array(new, x.dtype)
-    if combine is None and len(items) == 1 and _is_mask(mask := items[0]) and new.ndim <= x.ndim - mask.ndim:
+    mask = items[0] if combine is None and len(items) == 1 and _is_mask(items[0]) else None
+    if mask is not None and new.ndim <= x.ndim - mask.ndim and _covers(x, mask, 0):
         # No size from data is needed when every chosen place gets the same.
-        _check_mask(x, mask, 0)
         mask = arranged(mask, [*range(mask.ndim), *[None] * (x.ndim - mask.ndim)])
         return store(x, select(mask, broadcast_to(new, x._spec.shape, "assignment", trace_for(x)), x), "assignment")
     chosen = _select(x, items, wants_view=False)
@@ -176,17 +175,22 @@ def _select(x: Array, items: list[Any], *, wants_view: bool) -> _Selection:
     return _Selection(arranged(view, [*indices, *others]), values, order, is_element)
 
 
-def _check_mask(x: Array, mask: Array, first: int) -> None:
+def _covers(x: Array, mask: Array, first: int) -> bool:
+    """Whether a mask has the lengths of `x` from axis `first` on. Any other length but 0 is an error."""
     if first + mask.ndim > x.ndim:
         raise failure(IndexingError("too many indices for array"), "indexing", x, mask)
+    trace, covers = trace_for(x, mask), True
     for axis, extent in enumerate(mask._spec.shape, first):
-        if not holds(extent == x._spec.shape[axis], trace_for(x, mask), "a boolean index"):
-            problem = f"boolean index did not match indexed array along axis {axis}"
-            raise failure(IndexingError(problem), "indexing", x, mask)
+        if extent == 0 or not holds(extent == x._spec.shape[axis], trace, "a boolean index"):
+            covers = False
+            if not holds(extent == 0, trace, "a boolean index"):
+                problem = f"boolean index did not match indexed array along axis {axis}"
+                raise failure(IndexingError(problem), "indexing", x, mask)
+    return covers
 
 
 def _positions(x: Array, mask: Array, first: int) -> list[Array]:
-    _check_mask(x, mask, first)
+    _covers(x, mask, first)
     return nonzero(mask if mask.ndim else arranged(mask, [None]))
 
 
