@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import mpmath
@@ -18,7 +18,7 @@ from tensorbackend_conformance.samples import any_bits
 
 LIMIT = 4
 """In units in the last place."""
-_COUNT = 301
+_COUNT = 401
 """Of arguments from each spread."""
 
 
@@ -27,7 +27,8 @@ class Function(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     """The domain, without its ends."""
-    arity: int = 1
+    takes: tuple[int, ...] = (0,)
+    """Which of `_arguments`."""
 
 
 FUNCTIONS = {
@@ -52,22 +53,25 @@ FUNCTIONS = {
     "arctanh": Function(mpmath.atanh, -1, 1),
     "cbrt": Function(lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x))),
     "erf": Function(mpmath.erf),
-    "power": Function(mpmath.power, 0, arity=2),
-    "hypot": Function(mpmath.hypot, arity=2),
-    "arctan2": Function(mpmath.atan2, arity=2),
+    "power": Function(mpmath.power, 0, takes=(0, 2)),
+    "hypot": Function(mpmath.hypot, takes=(0, 1)),
+    "arctan2": Function(mpmath.atan2, takes=(0, 1)),
 }
 
 
 def check_functions(dtype: str, context: tb.Context) -> Iterator[str]:
     _require_kernels(context)
-    ops = [UFUNCS.get(name) or Special(name) for name in FUNCTIONS]
-    arguments = [_arguments(name, dtype) for name in FUNCTIONS]
-    program = tb.trace(lambda *each: [op(*xs) for op, xs in zip(ops, each, strict=True)], *map(specs_like, arguments))
-    for name, given, result in zip(FUNCTIONS, arguments, compiled(program, *arguments, backend=context), strict=True):
-        errors = _errors(download(context, result), _exact(name, dtype), dtype)
-        worst = int(np.argmax(errors))
-        if errors[worst] > LIMIT:
-            yield f"{name}({', '.join(str(x[worst]) for x in given)}) is {errors[worst]:.3g} ULP from the exact value"
+    calls = [(UFUNCS.get(name) or Special(name), function.takes) for name, function in FUNCTIONS.items()]
+    arguments = _arguments(dtype)
+    program = tb.trace(lambda *xs: [op(*[xs[i] for i in takes]) for op, takes in calls], *specs_like(arguments))
+    for (name, function), result in zip(FUNCTIONS.items(), compiled(program, *arguments, backend=context), strict=True):
+        inside = (arguments[0] > function.low) & (arguments[0] < function.high)
+        points = list(zip(*(arguments[i][inside].tolist() for i in function.takes), strict=True))
+        with mpmath.workprec(100):
+            exact = [function.exact(*map(mpmath.mpf, point)) for point in points]
+            errors = list(map(partial(_error, dtype), download(context, result)[inside].tolist(), exact))
+        if (worst := max(errors)) > LIMIT:
+            yield f"{name}({', '.join(map(str, points[errors.index(worst)]))}) is {worst:.3g} ULP from the exact value"
 
 
 def check_sums(dtype: str, context: tb.Context) -> Iterator[str]:
@@ -75,7 +79,7 @@ def check_sums(dtype: str, context: tb.Context) -> Iterator[str]:
     _require_kernels(context)
     x = np.random.default_rng(0).choice(np.array([0.1, 0.7], dtype), (1_000_003,))
     total = download(context, compiled(tb.trace(np.sum, *specs_like([x])), x, backend=context))
-    if (error := _errors(total[None], [mpmath.mpf(math.fsum(x.tolist()))], dtype)[0]) > LIMIT:
+    if (error := _error(dtype, float(total), math.fsum(x.tolist()))) > LIMIT:
         yield f"a sum of {len(x)} positive numbers is {error:.3g} ULP from the exact value"
 
 
@@ -84,20 +88,13 @@ def _require_kernels(context: tb.Context) -> None:
         raise Lacks("the backend has no generated kernels")
 
 
-@cache
-def _arguments(name: str, dtype: str) -> list[np.ndarray]:
-    function, info, random = FUNCTIONS[name], np.finfo(dtype), np.random.default_rng(0)
-    x = _spread(dtype)
-    inside = (x > function.low) & (x < function.high)
-    x = np.where(inside, x, random.choice(x[inside], len(x)))
-    if function.arity == 1:
-        return [x]
-    if name == "power":
-        # Exponents that spread the results over all floats.
-        exponents = random.uniform(info.minexp - info.nmant, info.maxexp + 1, len(x)) / np.log2(np.where(x == 1, 2, x))
-        return [x, exponents.astype(dtype)]
+def _arguments(dtype: str) -> list[np.ndarray]:
+    """Every function's first operand, a partner for it, and exponents that spread its powers over all floats."""
+    info, random, x = np.finfo(dtype), np.random.default_rng(0), _spread(dtype)
     alike = (x * random.uniform(-1, 1, len(x))).astype(dtype)
-    return [x, np.where((random.random(len(x)) < 0.5) & (alike != 0), alike, random.permutation(x))]
+    partner = np.where((random.random(len(x)) < 0.5) & (alike != 0), alike, random.permutation(x))
+    powers_of_two = random.uniform(info.minexp - info.nmant, info.maxexp + 1, len(x))
+    return [x, partner, (powers_of_two / np.log2(np.where(abs(x) == 1, 2, abs(x)))).astype(dtype)]
 
 
 def _spread(dtype: str) -> np.ndarray:
@@ -119,24 +116,12 @@ def _spread(dtype: str) -> np.ndarray:
     return x[np.isfinite(x) & (x != 0)]
 
 
-@cache
-def _exact(name: str, dtype: str) -> list[Any]:
-    with mpmath.workprec(100):
-        points = zip(*(x.tolist() for x in _arguments(name, dtype)), strict=True)
-        return [FUNCTIONS[name].exact(*map(mpmath.mpf, point)) for point in points]
-
-
-def _errors(results: np.ndarray, exact_values: list[Any], dtype: str) -> list[float]:
+def _error(dtype: str, result: float, exact: Any) -> float:
+    """In units in the last place. An infinity counts as the float that would follow the greatest."""
+    if math.isnan(result):
+        return math.inf
     info = np.finfo(dtype)
     beyond = mpmath.ldexp(1, info.maxexp)
-
-    def error(result: float, exact: Any) -> float:
-        if math.isnan(result):
-            return math.inf
-        # An infinity counts as the next float after the greatest.
-        got, exact = (mpmath.mpf(x) if abs(x) < beyond else mpmath.sign(x) * beyond for x in (result, exact))
-        exponent = max(mpmath.frexp(exact)[1] - 1, info.minexp) if exact else info.minexp
-        return float(mpmath.ldexp(abs(got - exact), info.nmant - exponent))
-
-    with mpmath.workprec(100):
-        return [error(*pair) for pair in zip(results.tolist(), exact_values, strict=True)]
+    got, exact = (mpmath.mpf(x) if abs(x) < beyond else mpmath.sign(x) * beyond for x in (result, exact))
+    exponent = max(mpmath.frexp(exact)[1] - 1, info.minexp) if exact else info.minexp
+    return float(mpmath.ldexp(abs(got - exact), info.nmant - exponent))

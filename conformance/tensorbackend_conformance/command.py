@@ -29,11 +29,11 @@ def main(argv: Sequence[str]) -> int:
     if options.official and (options.area or options.json):
         parser.error("--area and --json are for our own suite. After --, the official one takes its own options.")
     try:
-        tb.Context(options.backend)
         for path in filter(None, (options.json, options.junit)):
             # Fail now rather than minutes later, and leave no earlier run's verdict behind.
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text("")
+        tb.Context(options.backend)
         if options.junit:
             for_pytest.append(f"--junitxml={options.junit.resolve()}")
         return (_official if options.official else _ours)(options, for_pytest)

@@ -51,17 +51,14 @@ def _faults(row: Row, dtype: str, context: tb.Context) -> Iterator[str]:
     if not weights:
         return
 
-    def derivatives(others: Arrays, x: Arrays, v: Arrays, weights: Arrays) -> tuple[Any, ...]:
+    def derivatives(others: Arrays, x: Arrays, u: Arrays, v: Arrays, weights: Arrays) -> Any:
         def loss(x: Arrays) -> Any:
             return sum(np.sum(term) for term in _terms(outputs(row.apply, others, x), weights))
 
-        gradient, by_forward = tb.jvp(tb.grad(loss), (x,), (v,))
-        by_reverse = tb.grad(lambda x: _inner(tb.grad(loss)(x), v))(x)
-        return gradient, [tb.jvp(loss, (x,), (v,))[1]], by_forward, by_reverse
+        return _directional(loss, x, u, v, forward_only=row.forward_only)
 
-    arguments = operands, x, v, weights
-    results = interpreted(tb.trace(derivatives, *map(specs_like, arguments)), *arguments, backend=context)
-    gradient, (tangent,), by_forward, by_reverse = ([download(context, y) for y in each] for each in results)
+    arguments = operands, x, u, v, weights
+    first, second = interpreted(tb.trace(derivatives, *map(specs_like, arguments)), *arguments, backend=context)
 
     def terms_at(along_u: float, along_v: float) -> np.ndarray:
         moved = [a + along_u * b + along_v * c for a, b, c in zip(x, u, v, strict=True)]
@@ -70,14 +67,26 @@ def _faults(row: Row, dtype: str, context: tb.Context) -> Iterator[str]:
     h, k = _STEP, _SECOND_STEP
     slopes = (terms_at(0, h) - terms_at(0, -h)) / (2 * h)
     curvatures = (terms_at(k, k) - terms_at(k, -k) - terms_at(-k, k) + terms_at(-k, -k)) / (4 * k * k)
-    for what, got, terms, tolerance in (
-        ("grad", _inner(gradient, v), slopes, _TOLERANCE),
-        ("jvp", tangent, slopes, _TOLERANCE),
-        ("jvp of grad", _inner(by_forward, u), curvatures, _SECOND_TOLERANCE),
-        ("grad of grad", _inner(by_reverse, u), curvatures, _SECOND_TOLERANCE),
-    ):
-        if not abs(got - terms.sum()) <= tolerance * (1 + abs(terms).sum()) < np.inf:
-            yield f"{what} gave {got} along a direction, but finite differences give {terms.sum()}"
+    for found, terms, tolerance in ((first, slopes, _TOLERANCE), (second, curvatures, _SECOND_TOLERANCE)):
+        for way, result in found.items():
+            if not abs((got := download(context, result)) - terms.sum()) <= tolerance * (1 + abs(terms).sum()) < np.inf:
+                yield f"{way} gave {got} along a direction, but finite differences give {terms.sum()}"
+
+
+def _directional(loss: Callable[[Arrays], Any], x: Arrays, u: Arrays, v: Arrays, *, forward_only: bool) -> Any:
+    """The derivative along `v`, and that one's along `u`, each by the name of the way in which it was taken."""
+
+    def by_jvp(x: Arrays) -> Any:
+        return tb.jvp(loss, (x,), (v,))[1]
+
+    def by_grad(x: Arrays) -> Any:
+        return _inner(tb.grad(loss)(x), v)
+
+    if forward_only:
+        first, second = tb.jvp(by_jvp, (x,), (u,))
+        return {"jvp": first}, {"jvp of jvp": second}
+    first, second = tb.jvp(by_grad, (x,), (u,))
+    return {"grad": first, "jvp": by_jvp(x)}, {"jvp of grad": second, "grad of grad": _inner(tb.grad(by_grad)(x), u)}
 
 
 def _is_inexact(y: Any) -> bool:
@@ -90,7 +99,8 @@ def _drawn(like: Arrays, seed: int) -> Arrays:
 
 def _terms(outputs: Arrays, weights: Arrays) -> Arrays:
     """Of a loss that is curved, so that even a linear op's rule is differentiated with a cotangent that moves."""
-    return [np.sin(np.real(y * weight) / 2) for y, weight in zip(outputs, weights, strict=True)]
+    weighted = [np.real(y * weight) for y, weight in zip(outputs, weights, strict=True)]
+    return [term + term * term for term in weighted]
 
 
 def _inner(first: Arrays, second: Arrays) -> Any:

@@ -66,8 +66,8 @@ ERRORS = {
     "a negative integer power": Misuse(np.power, [PLACES, PLACES], [[2, 3], [3, 0]], [[2, 3], [3, -1]], ValueError),
     "a singular matrix": Misuse(np.linalg.inv, [MATRIX], [np.diag([2.0, 4.0])], [np.ones((2, 2))], LinAlgError),
     "an indefinite matrix": Misuse(np.linalg.cholesky, [MATRIX], [4 * np.eye(2)], [-np.eye(2)], LinAlgError),
-    "eigenvalues of a NaN": Misuse(
-        lambda a: np.linalg.eigvals(a).real, [MATRIX], [np.eye(2)], [np.full((2, 2), np.nan)], LinAlgError
+    "singular values of a NaN": Misuse(
+        np.linalg.svdvals, [MATRIX], [np.eye(2)], [np.full((2, 2), np.nan)], LinAlgError
     ),
 }
 

@@ -51,28 +51,33 @@ def check_transfers(way: Way, dtype: str, context: tb.Context) -> Iterator[str]:
 
 
 def _there_and_back(way: Way, dtype: str, home: tb.Context, away: tb.Context) -> Iterator[str]:
-    for shape in SHAPES:
-        x = any_bits(DTYPES[dtype], shape)
-        for layout in LAYOUTS:
-            try:
-                there = way(layout(home, x), away)
-                arrived = download(away, there), download(home, way(there, home))
-                problem = next(filter(None, (rules.fault(y, x, rules.bits) for y in arrived)), None)
-            except Exception as error:
-                problem = described(error)
-            if problem:
-                yield f"{layout.__name__} {list(shape)}, {home._backend.name} to {away._backend.name}: {problem}"
+    for label, x, array in _arrays(dtype, home):
+        try:
+            there = way(array, away)
+            arrived = download(away, there), download(home, way(there, home))
+            problem = next(filter(None, (rules.fault(y, x, rules.bits) for y in arrived)), None)
+        except Exception as error:
+            problem = described(error)
+        if problem:
+            yield f"{label}, {home._backend.name} to {away._backend.name}: {problem}"
 
 
 def check_identity(dtype: str, context: tb.Context) -> Iterator[str]:
+    programs = [tb.trace(lambda x: x, tb.Spec(dtype, ["i", "j", "k"][:rank])) for rank in range(4)]
+    for label, x, array in _arrays(dtype, context):
+        for mode in MODES:
+            if problem := rules.fault(download(context, mode(programs[x.ndim], array, backend=context)), x, rules.bits):
+                yield f"{label}, {mode.__name__}: {problem}"
+
+
+def _arrays(dtype: str, context: tb.Context) -> Iterator[tuple[str, np.ndarray, Any]]:
+    """For each shape and layout: its name, some elements, and the backend's array of them."""
     for shape in SHAPES:
         x = any_bits(DTYPES[dtype], shape)
-        program = tb.trace(lambda x: x, tb.Spec(dtype, ["i", "j", "k"][: len(shape)]))
         for layout in LAYOUTS:
-            for mode in MODES:
-                result = download(context, mode(program, layout(context, x), backend=context))
-                if problem := rules.fault(result, x, rules.bits):
-                    yield f"{layout.__name__} {list(shape)}, {mode.__name__}: {problem}"
+            yield f"{layout.__name__} {list(shape)}", x, layout(context, x)
+    row = any_bits(DTYPES[dtype], (7,))
+    yield "broadcast", np.tile(row, (3, 5, 1)), context._xp.broadcast_to(contiguous(context, row), (3, 5, 7))
 
 
 def check_order(dtype: str, context: tb.Context) -> Iterator[str]:

@@ -27,7 +27,8 @@ def of_kinds(kinds: str) -> tuple[str, ...]:
     return tuple(name for name in NAMES if DTYPES[name].kind in kinds)
 
 
-WITHOUT_HALF = ("float32", "float64", "complex64", "complex128")
+REALS = ("float32", "float64")
+WITHOUT_HALF = (*REALS, "complex64", "complex128")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,7 @@ class Row:
     """Where several answers are right: what they all share, as a function of the results."""
     shift: float | None = 0
     """Added to the tame operands to bring them where the op is smooth; None if this row has no derivative."""
+    forward_only: bool = False
 
     @property
     def op_class(self) -> type[tb.Op] | None:

@@ -7,6 +7,7 @@ from functools import partial
 
 from tensorbackend.program.dtypes import NAMES
 from tensorbackend_conformance import accuracy, completeness, round_trips
+from tensorbackend_conformance.calls import CALLS, check_call
 from tensorbackend_conformance.case import Case
 from tensorbackend_conformance.derivatives import DOUBLE, check_derivatives, differentiable
 from tensorbackend_conformance.errors import ERRORS, GUARDS, check_misuse
@@ -44,6 +45,8 @@ def _programs() -> Iterator[Case]:
     for dtype in NAMES:
         rows = [row for row in PROMOTION if dtype in row.dtypes]
         yield Case("promotion", dtype, "", partial(check_values, rows, dtype, contiguous))
+    for call in CALLS:
+        yield Case("calls", None, call.__name__, partial(check_call, call))
     for area, misuses in (("guards", GUARDS), ("errors", ERRORS)):
         for topic, misuse in misuses.items():
             yield Case(area, None, topic, partial(check_misuse, misuse))

@@ -13,11 +13,12 @@ from tensorbackend.ops.partition import ArgPartition, Partition
 from tensorbackend.ops.reductions import Max, Min, Prod, Sum
 from tensorbackend.ops.sorting import ArgSort, IsIn, SearchSorted, Sort
 from tensorbackend.program.dtypes import NAMES, DType
-from tensorbackend_conformance.rows import Row, of_kinds
+from tensorbackend_conformance.rows import REALS, WITHOUT_HALF, Row, of_kinds
 from tensorbackend_conformance.rules import equal, exact, near
 from tensorbackend_conformance.samples import Sample, plain, spaced, spiked
 
 MATRIX, PLAIN, TERMS = spiked((13, 37)), plain((13, 37), 1), plain((13, 37), 2)
+SIZES = Sample(lambda dtype: (PLAIN.make(dtype) + 1).astype(dtype))
 NUMBERS = of_kinds("iufc")
 SOME = ("int8", "float32", "complex128")
 
@@ -26,7 +27,7 @@ def _of_size_one(x: np.ndarray) -> np.ndarray:
     """Floats brought near the unit circle, so that a product of them neither vanishes nor overflows."""
     if x.dtype.kind not in "fc":
         return x
-    return np.where(np.isfinite(x) & (x != 0), x + 0.55 * np.sign(x), x).astype(x.dtype)
+    return np.where(np.isfinite(x) & (x != 0), np.sign(x) * (0.9 + abs(x) / 5), x).astype(x.dtype)
 
 
 FACTORS = Sample(lambda dtype: _of_size_one(MATRIX.make(dtype)), lambda dtype: _of_size_one(PLAIN.make(dtype)))
@@ -45,8 +46,8 @@ def _recurrence(factors: np.ndarray, terms: np.ndarray) -> np.ndarray:
 
 def _reductions(axes: tuple[int, ...], dtypes: tuple[str, ...]) -> list[Row]:
     numbers = [name for name in dtypes if name != "bool"]
-    # Over everything, one NaN would hide all else.
-    x = PLAIN if len(axes) == 2 else MATRIX
+    # Over everything, one NaN would hide all else, and a sum that cancels has few right digits.
+    x = SIZES if len(axes) == 2 else MATRIX
     return [
         Row(Sum(axes), [x], partial(_kept, np.sum, axes), numbers, near(16)),
         Row(Max(axes), [x], partial(np.max, axis=axes), dtypes, equal),
@@ -89,7 +90,7 @@ SORTING = [
     Row(Sort(1, stable=True), [TIED], partial(np.sort, axis=1, stable=True), NAMES, exact),
     Row(Sort(0, stable=False), [MATRIX], partial(np.sort, axis=0), NAMES, equal),
     Row(ArgSort(1, stable=True), [TIED], partial(np.argsort, axis=1, stable=True)),
-    Row(ArgSort(0, stable=False), [PLAIN], partial(np.argsort, axis=0), ["float32", "float64", *of_kinds("c")]),
+    Row(ArgSort(0, stable=False), [PLAIN], partial(np.argsort, axis=0), WITHOUT_HALF),
     Row(SearchSorted(right=False), [ASCENDING, MATRIX], np.searchsorted),
     Row(SearchSorted(right=True), [ASCENDING, MATRIX], partial(np.searchsorted, side="right")),
     Row(IsIn(), [MATRIX, ASCENDING], np.isin),
@@ -112,7 +113,7 @@ SORTING = [
     ),
 ]
 
-REALS, COMPLEX = ("float32", "float64"), of_kinds("c")
+COMPLEX = of_kinds("c")
 EVEN, HALF = plain((13, 12), 3), plain((13, 19), 4)
 WITH_NAN = Sample(lambda dtype: np.where(np.arange(13)[:, None] == 4, np.nan, PLAIN.make(dtype)), PLAIN.make)
 

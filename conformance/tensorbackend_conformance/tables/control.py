@@ -42,8 +42,17 @@ def _our_cond(choice: Any, x: Any) -> Any:
 
 CONTROL = [
     Row(_our_scan, [VECTOR, STACK], _scan, rule=near(8), primitive=Scan),
-    Row(_our_while, [VECTOR, fixed(2, "int64")], lambda x, _: _step(_step(x)), rule=near(8), primitive=While),
-    Row(_our_while, [VECTOR, fixed(0, "int64")], lambda x, _: x, primitive=While, note="of no turns"),
+    Row(
+        _our_while,
+        [VECTOR, fixed(2, "int64")],
+        lambda x, _: _step(_step(x)),
+        rule=near(8),
+        primitive=While,
+        forward_only=True,
+    ),
+    Row(
+        _our_while, [VECTOR, fixed(0, "int64")], lambda x, _: x, primitive=While, forward_only=True, note="of no turns"
+    ),
     Row(_our_cond, [fixed(True, "bool"), VECTOR], lambda _, x: _step(x), rule=near(8), primitive=Cond, note="true"),
     Row(_our_cond, [fixed(False, "bool"), VECTOR], lambda _, x: x, primitive=Cond, note="false"),
 ]

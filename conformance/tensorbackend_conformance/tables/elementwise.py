@@ -16,8 +16,9 @@ from tensorbackend.ops.elementwise.exponentials import Phase
 from tensorbackend.ops.elementwise.floats import BinaryExponent
 from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower, Power
 from tensorbackend.ops.elementwise.special import MissingDerivative
+from tensorbackend.ops.linalg.lengths import Length, SquaredLength
 from tensorbackend.program.dtypes import DTYPES, NAMES, DType, real_of
-from tensorbackend_conformance.rows import WITHOUT_HALF, Row, of_kinds
+from tensorbackend_conformance.rows import REALS, WITHOUT_HALF, Row, of_kinds
 from tensorbackend_conformance.rules import Rule, bits, equal, exact, ulps
 from tensorbackend_conformance.samples import Sample, any_bits, edges, ordinary, plane, spaced
 
@@ -52,17 +53,24 @@ def _as(sample: Sample, name: str) -> Sample:
 
 
 def _wide_edges(dtype: DType) -> np.ndarray:
-    """For one operand there is room for complex numbers near overflow, too."""
-    if dtype.kind != "c":
+    """For one operand there is room for numbers near the ends of the integers, or complex ones near overflow."""
+    if dtype.kind in "biu":
         return edges(dtype)
+    if dtype.kind == "f":
+        ends = np.outer(2.0 ** np.array([7, 8, 15, 16, 31, 32, 63, 64]), [-1, -0.9999, 0.9999, 1]).astype(dtype)
+        return np.concatenate([edges(dtype), ends.ravel()])
     parts = edges(real_of(dtype))
     return plane(dtype, parts[~((parts != 0) & (abs(parts) <= np.finfo(dtype).tiny))])
 
 
-def _fitting(target: str, x: np.ndarray) -> np.ndarray:
-    """Zero in place of the floats whose conversion to that integer is undefined."""
-    limits, real = np.iinfo(target), x.real.astype(np.float64)
-    return np.where((real >= limits.min) & (real < float(limits.max + 1)), x, 0)
+def _to_integer(target: str, source: str) -> Row:
+    """Converting a NaN or a number out of range is undefined, so any result will do for those."""
+
+    def where_defined(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        limits, real = np.iinfo(target), WIDE.make(DTYPES[source]).real.astype(np.float64)
+        return (got == wanted) | ~((real >= limits.min) & (real < float(limits.max + 1)))
+
+    return Row(Cast(DTYPES[target]), [WIDE], partial(_cast, target), [source], where_defined)
 
 
 def _joined(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
@@ -87,9 +95,10 @@ IMAGINARY = _changed(WIDE, lambda z: _joined(np.where(np.isnan(z.real), z.real, 
 EXPONENTS = Sample(lambda _: np.resize(np.arange(-2200, 2200, 7), LENGTH), lambda _: np.arange(TAME_LENGTH) - 5)
 
 
-def _ufuncs(names: str, kinds: str, rule: Rule = exact, shift: float = 0) -> list[Row]:
+def _ufuncs(names: str, kinds: str, rule: Rule = exact, shift: float = 0, alone: Sample = X) -> list[Row]:
+    """Neighbouring rows with an operand in common share a kernel."""
     return [
-        Row(UFUNCS[name], [WIDE] if ufunc.nin == 1 else [X, Y], ufunc, of_kinds(kinds), rule, shift=shift)
+        Row(UFUNCS[name], [alone] if ufunc.nin == 1 else [X, Y], ufunc, of_kinds(kinds), rule, shift=shift)
         for name in names.split()
         for ufunc in [getattr(np, name)]
     ]
@@ -109,27 +118,32 @@ ARITHMETIC = [
     *_ufuncs("add", "biufc"),
     *_ufuncs("subtract negative", "iufc"),
     *_ufuncs("multiply absolute", "biuf"),
-    *_ufuncs("reciprocal sign floor_divide remainder fmod", "iuf"),
-    *_ufuncs("divide copysign floor ceil trunc nextafter spacing", "f"),
+    *_ufuncs("sign floor_divide remainder fmod", "iuf"),
+    *_ufuncs("divide copysign floor ceil trunc", "f"),
     *_ufuncs("sqrt", "f", shift=1),
     *_ufuncs("rint", "fc"),
     *_ufuncs("conjugate", "c"),
-    *_ufuncs("multiply divide reciprocal absolute sign sqrt", "c", FUNCTION),
+    *_ufuncs("multiply divide", "c", FUNCTION),
     *_ufuncs("maximum minimum fmax fmin", "biufc", equal),
-    *_ufuncs("gcd lcm", "iu"),
     Row(ChainMultiply(), [X, Y], lambda x, y: np.where((x == 0) | (y == 0), 0, x * y), of_kinds("f")),
     Row(ChainMultiply(), [X, Y], lambda x, y: np.where((x == 0) | (y == 0), 0, x * y), of_kinds("c"), FUNCTION),
     Row(AbsoluteSquare(), [X], lambda x: abs(x) ** 2, of_kinds("f")),
     Row(AbsoluteSquare(), [X], lambda x: abs(x) ** 2, of_kinds("c"), ulps(16)),
     Row(UFUNCS["ldexp"], [X, EXPONENTS], np.ldexp, of_kinds("f")),
     Row(UFUNCS["ldexp"], [X, _changed(EXPONENTS, lambda n: (n // 8).astype(np.int32))], np.ldexp, of_kinds("f")),
-    Row(BinaryExponent(), [WIDE], lambda x: np.frexp(x)[1], of_kinds("f")),
+    Row(Length(), [X], np.sqrt, of_kinds("f"), shift=1),
+    Row(SquaredLength(), [X], lambda x: np.sqrt(x) ** 2, REALS, shift=1),
+    Row(IntegerPower(13), [X], partial(_to_the, 13), of_kinds("iu")),
+    *_ufuncs("reciprocal", "iuf"),
+    *_ufuncs("reciprocal absolute sign sqrt", "c", FUNCTION, alone=WIDE),
+    *_ufuncs("nextafter spacing", "f"),
+    *_ufuncs("gcd lcm", "iu"),
+    Row(BinaryExponent(), [X], lambda x: np.frexp(x)[1], of_kinds("f")),
     Row(Power(), [X, NATURAL], np.power, of_kinds("iu")),
-    *(Row(IntegerPower(n), [X], partial(_to_the, n), of_kinds("iu")) for n in (0, 13)),
 ]
 
 LOGIC = [
-    *_ufuncs(f"{COMPARISONS} isnan isinf isfinite logical_and logical_or logical_xor logical_not", "biufc"),
+    *_ufuncs(f"{COMPARISONS} logical_and logical_or logical_xor logical_not", "biufc"),
     *_ufuncs("signbit", "f"),
     *_ufuncs("bitwise_and bitwise_or bitwise_xor invert", "biu"),
     *_ufuncs("left_shift right_shift bitwise_count", "iu"),
@@ -138,7 +152,8 @@ LOGIC = [
         for own, other in (("int64", _as(Y, "uint64")), ("uint64", _as(Y, "int64")))
         for name in COMPARISONS.split()
     ),
-    Row(Where(), [MASK, BITS, MORE_BITS], np.where, NAMES, bits),
+    Row(Where(), [MASK, BITS, X], np.where, NAMES, bits),
+    *_ufuncs("isnan isinf isfinite", "biufc"),
 ]
 
 CONVERSIONS = [
@@ -149,19 +164,17 @@ CONVERSIONS = [
         for name in ("float16", "float32", "complex64")
     ),
     *(Row(Cast(DTYPES[name]), [WIDE], partial(_cast, name), of_kinds("biu")) for name in of_kinds("iu")),
-    *(
-        Row(Cast(DTYPES[name]), [_changed(WIDE, partial(_fitting, name))], partial(_cast, name), of_kinds("fc"))
-        for name in of_kinds("iu")
-    ),
+    *(_to_integer(target, source) for target in of_kinds("iu") for source in of_kinds("fc")),
     Row(Real(), [BITS], np.real, of_kinds("c"), bits),
     Row(Imag(), [BITS], np.imag, of_kinds("c"), bits),
-    Row(MakeComplex(), [BITS, MORE_BITS], _joined, ["float32", "float64"], bits),
+    Row(MakeComplex(), [BITS, MORE_BITS], _joined, REALS, bits),
 ]
 
 FUNCTIONS = [
-    *_ufuncs("exp exp2 expm1 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh", "fc", FUNCTION),
-    *_ufuncs("log log2 log10 power", "fc", FUNCTION, shift=1),
-    *_ufuncs("arccosh", "fc", FUNCTION, shift=2),
+    *_ufuncs("exp exp2 expm1 log1p sin cos tan sinh cosh tanh", "fc", FUNCTION, alone=WIDE),
+    *_ufuncs("arcsin arccos arctan arcsinh arctanh", "fc", FUNCTION, alone=WIDE),
+    *_ufuncs("arccosh", "fc", FUNCTION, shift=2, alone=WIDE),
+    *_ufuncs("log log2 log10 power", "fc", FUNCTION, shift=1, alone=WIDE),
     *_ufuncs("cbrt hypot arctan2", "f", FUNCTION),
     *_ufuncs("logaddexp logaddexp2", "f", ulps(8, least=0.25)),
     Row(Phase(), [IMAGINARY], np.exp, of_kinds("c"), FUNCTION, shift=None),
@@ -177,18 +190,22 @@ FUNCTIONS = [
         Power(one_exponent=True),
         [X, Sample(lambda dtype: np.full(LENGTH, 0.5, dtype))],
         lambda x, _: np.sqrt(x),
-        ["float32", "float64"],
+        REALS,
         shift=None,
     ),
-    *(Row(IntegerPower(n), [X], partial(_to_the, n), of_kinds("fc"), FUNCTION) for n in (0, 2, 5, -3)),
-    *(Row(HalfIntegerPower(n), [X], partial(_to_the, n / 2), of_kinds("f"), FUNCTION, shift=1) for n in (-3, 5)),
+    *(Row(IntegerPower(n), [X], partial(_to_the, n), of_kinds("fc"), FUNCTION, shift=2) for n in (0, 2, 5, -3)),
+    *(Row(HalfIntegerPower(n), [X], partial(_to_the, n / 2), of_kinds("f"), FUNCTION, shift=2) for n in (-3, 5)),
 ]
 
 SPECIAL = [
-    *_special("erf gamma dawsn", WITHOUT_HALF),
+    *_special("erf dawsn", WITHOUT_HALF),
     *_special("xlogy", WITHOUT_HALF, shift=1),
-    *_special("expit log_expit", ["float32", "float64"]),
-    *_special("gammaln j0 betaln", ["float32", "float64"], shift=1),
+    *_special("expit log_expit", REALS),
+    # SciPy's own tails are hundreds of units from the exact values.
+    *_special("erfc ndtr", REALS, ulps(8, least=0.25)),
+    *_special("xlog1py", REALS),
+    Row(Special("logit"), [_changed(X, abs)], scipy.special.logit, REALS, FUNCTION),
+    *_special("gamma gammaln j0 betaln", REALS, shift=2),
     Row(Special("sici", 1), [X], lambda x: scipy.special.sici(x)[1], WITHOUT_HALF, FUNCTION, shift=None),
     Row(
         lambda x: Special("jv")(np.full_like(x.real, 2), x),

@@ -175,7 +175,8 @@ SOLVING = [
     ),
     _row(_our_pseudo_inverse, [WIDE], np.linalg.pinv, primitive=PseudoInverse),
     _row(lambda a, b: LeastSquares()(a, b, np.float64(1e-4)), [TALL, LONG], _least_squares, primitive=LeastSquares),
-    _row(Expm(), [STACK], scipy.linalg.expm),
+    # SciPy is itself about 150 epsilons from the exact value here.
+    Row(Expm(), [STACK], scipy.linalg.expm, WITHOUT_HALF, near(512)),
     _row(Expm(), [STACK, DIRECTIONS], _expm_along, note="along a direction"),
 ]
 

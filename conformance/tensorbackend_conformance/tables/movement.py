@@ -79,7 +79,7 @@ def _scattered(join: Any, base: np.ndarray, new: np.ndarray, *indices: np.ndarra
 
 # They repeat, and the strays lie outside: such a position reads as zero and is not written.
 STRAYS, ROWS, COLUMNS = _positions(15, -2, 9), _positions(101, 0, 7), _positions(101, 0, 37)
-BASE, NEW = spiked((7, 37), 7), spiked((101,), 8)
+BASE, NEW = spiked((7, 37), 7), spiked((101,), 9)
 SOME = ("bool", "int8", "uint64", "float16", "float64", "complex128")
 
 INDEXING = [
