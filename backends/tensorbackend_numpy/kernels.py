@@ -113,12 +113,20 @@ class CompiledKernel:
     def __init__(self, kernel: Kernel, processor: Processor, loader: _Loader) -> None:
         self._kernel, self._processor, self._loader = kernel, processor, loader
         self._built: list[_Built] = []
+        self._best: dict[Schedule, _Built] = {}
 
     def steps(self, launch: Launch, on_build: Callable[[], None]) -> list[Step]:
         """Valid as long as this object lives."""
         built = self._built or self._build_first(launch, on_build)
         best = built[0] if len(built) == 1 else min(built, key=lambda each: each.variant.cost(launch))
         return best.steps(launch)
+
+    def steps_of_best(self, launch: Launch, on_build: Callable[[], None]) -> list[Step]:
+        """As `steps`, but by the best variant for this launch, whatever others have been built."""
+        best = _variants_for(self._kernel, launch, self._processor)[-1]
+        with LOCK:
+            self._best.setdefault(best.schedule, built := self._build(best, on_build))
+        return built.steps(launch)
 
     def _build_first(self, launch: Launch, on_build: Callable[[], None]) -> list[_Built]:
         with LOCK:

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Sequence
 
 from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.runtime.backend import REPEATABLE
 from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
 from tensorbackend_numpy.native.driver import driver
 from tensorbackend_numpy.native.machine import Processor, host
@@ -42,7 +43,7 @@ class _Run:
     ) -> None:
         self._work, self._workers, self._processor, self._on_build = work, workers, processor, on_build
         self._kept: list[object] = []
-        self._is_final = False
+        self._is_final, self._is_repeatable = False, REPEATABLE.get()
         self.table = self._encode()
 
     def _encode(self) -> array[int]:
@@ -53,6 +54,8 @@ class _Run:
                 from tensorbackend_numpy.products.steps import product_steps
 
                 steps += product_steps(item, self._processor)
+            elif self._is_repeatable:
+                steps += item[0].steps_of_best(item[1], self._on_build)
             else:
                 steps += item[0].steps(item[1], self._on_build)
         # A call takes a microsecond however little it does.
@@ -66,7 +69,7 @@ class _Run:
         if self.table[Header.PATIENCE] <= 0 and not self._is_final:
             self._is_final = True
             for item in self._work:
-                if not isinstance(item, Product):
+                if not (isinstance(item, Product) or self._is_repeatable):
                     item[0].improve(item[1], self._on_build)
             self.table[Header.SUCCESSOR] = address_of(self._encode())
         else:

@@ -144,3 +144,15 @@ def test_progress_is_shown_only_on_a_terminal(monkeypatch, is_terminal):
     monkeypatch.setattr(sys, "stderr", stream)
     tb.einsum("a,b->ab", np.ones(4), np.ones(4), memory_limit=32)
     assert "4 of 4 slices" in stream.getvalue() if is_terminal else not stream.getvalue()
+
+
+def test_the_bits_do_not_depend_on_what_the_process_ran_before():
+    x, y = operands_for("abc,abc", {"a": 3000, "b": 16, "c": 12})
+    results = []
+    for earlier in ([], [(50, 16, 12)], [(40, 100, 300)]):
+        slicing_run._compiled.cache_clear()
+        with tb.Context():
+            for shape in earlier:
+                tb.einsum("abc,abc->ab", np.ones(shape), np.ones(shape), memory_limit=2**20)
+            results.append(tb.einsum("abc,abc->ab", x, y, memory_limit=2**20).tobytes())
+    assert len(set(results)) == 1

@@ -24,9 +24,9 @@ class Globals(dict[str, Any]):
     copy of the real ones, for class bodies and imports, which read them directly.
     """
 
-    def __init__(self, capture: Capture, real: dict[str, Any]) -> None:
+    def __init__(self, capture: Capture, real: dict[str, Any], place: Place) -> None:
         super().__init__(real, __builtins__={**vars(builtins), "__import__": self._import})
-        self._capture, self._real = capture, real
+        self._capture, self._real, self.place = capture, real, place
         self._assignable: set[str] = set()
         self._read: dict[str, Any] = {}
 
@@ -42,6 +42,9 @@ class Globals(dict[str, Any]):
         value = self._real.get(name, MISSING)
         if value is MISSING:
             value = vars(builtins)[name]
+            if not self.place.is_fixed and name not in self._read:
+                self._read[name] = value
+                capture.watch.demand(self.place, f"{name!r} not in {{0}}")
             if name == "super" and capture.trace.open:
                 return capture.super_of
             return stand_in(capture, value, is_calling(frame)) if capture.trace.open else value
@@ -50,13 +53,13 @@ class Globals(dict[str, Any]):
         if name in only_appended_to(frame.f_code) and capture.log(value):
             return value
         if name not in self._read:
-            place = capture.watch.read(f"{capture.watch.constant(self._real)}[{name!r}]", f"the global {name}")
+            place = capture.watch.read(f"{self.place.name}[{name!r}]", f"the global {name}")
             self._read[name] = capture.shadow(value, place)
         return capture.for_use(self._read[name], is_calling(frame))
 
     def changes(self) -> Iterator[Assignment]:
         for name in sorted(self._assignable & self.keys()):
-            yield Assignment("item", self._capture.watch.constant(self._real), self._real, name, self.get(name))
+            yield Assignment("item", self.place.name, self._real, name, self.get(name))
 
     def _import(self, name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
         module = builtins.__import__(name, self._real, *args, **kwargs)
@@ -66,9 +69,11 @@ class Globals(dict[str, Any]):
 def rebuild(capture: Capture, function: FunctionType, place: Place) -> FunctionType:
     """`function` over shadows. Another function with the same code and globals serves a later call as well."""
     watch, code = capture.watch, function.__code__
-    same_globals = f" and {{0}}.__globals__ is {watch.constant(function.__globals__)}" * (not place.is_fixed)
-    watch.demand(place, f"{{0}}.__code__ is {watch.constant(code)}{same_globals}")
-    scope = capture.scope(function.__globals__)
+    scope = capture.scope(function.__globals__, place)
+    same_globals = f" and {{0}}.__globals__ is {scope.place.name}" * (not place.is_fixed)
+    watch.demand(
+        place, f"{{0}}.__code__ {'==' if capture.serves_copies else 'is'} {watch.constant(code)}{same_globals}"
+    )
     scope.expect_assignment(assigned_globals(code))
     real_cells = function.__closure__ or ()
     new = [cell for cell in real_cells if id(cell) not in capture.cells]

@@ -41,6 +41,9 @@ class Origin(NamedTuple):
 class Capture:
     """The shadows of one trace. Here an array becomes a constant; `jit` has a subclass that makes it an input."""
 
+    serves_copies = False
+    """The watch is to pass for another unpickled copy of the function, whose code, globals and wrappers are its own."""
+
     def __init__(self, trace: Trace, *, reused: bool) -> None:
         self.trace = trace
         self.reused = reused
@@ -108,6 +111,8 @@ class Capture:
             return self._bound(obj, place)
         if kind is FunctionType and type(obj.__globals__) is Globals:
             return obj
+        if self.serves_copies and kind.__module__.startswith("tensorbackend.") and hasattr(obj, "__wrapped__"):
+            return self._wrapper(obj, place._replace(is_argument=False))
         if origins.is_stream(obj):
             watch.same_type(place, obj)
             self.not_reusable(f"{place.label} is a random generator or an iterator, which a trace would freeze")
@@ -179,10 +184,20 @@ class Capture:
         pin(self, origin.real, origin.place)
         return origin.real
 
-    def scope(self, real: dict[str, Any]) -> Globals:
+    def scope(self, real: dict[str, Any], function: Place) -> Globals:
         if id(real) not in self._scopes:
-            self._scopes[id(real)] = Globals(self, real)
+            self._scopes[id(real)] = Globals(self, real, self._place_of_globals(real, function))
         return self._scopes[id(real)]
+
+    def _place_of_globals(self, real: dict[str, Any], function: Place) -> Place:
+        label, module = f"the module of {function.label}", real.get("__name__")
+        if not self.serves_copies or getattr(sys.modules.get(module or ""), "__dict__", None) is real:
+            return self.watch.fixed(real, label)
+        place = self.watch.read(f"{function.name}.__globals__", label)
+        self.watch.demand(place, f"{{0}}.get('__name__') == {self.watch.constant(module)}")
+        for other in self._scopes.values():
+            self.watch.demand(place, f"{{0}} is not {other.place.name}")
+        return place
 
     def module(self, module: ModuleType) -> Any:
         if (key := (id(module), "")) not in self.stand_ins:
@@ -261,6 +276,15 @@ class Capture:
             )
             shadow[key] = self.for_use(self.shadow(obj[key], found))
         self._containers.append((self.origins[id(shadow)], _entries(shadow)))
+        return shadow
+
+    def _wrapper(self, obj: Any, place: Place) -> Any:
+        """What `jit`, `grad` or their like made, around the shadows of all that decides how it is traced."""
+        self.watch.same_type(place, obj)
+        shadow = self.remember(object.__new__(type(obj)), obj, place)
+        vars(shadow).update(vars(obj))
+        for name in getattr(obj, "_traced_parts", None) or [name for name in vars(obj) if not name.startswith("__")]:
+            vars(shadow)[name] = self.shadow(vars(obj)[name], self.watch.part(place, f".{name}"))
         return shadow
 
     def _bound(self, obj: Any, place: Place) -> Any:

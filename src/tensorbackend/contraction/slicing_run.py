@@ -19,6 +19,7 @@ from tensorbackend.contraction.slicing_workers import results_from
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.backend import REPEATABLE
 from tensorbackend.runtime.context import Context, current_context, to_host
 from tensorbackend.runtime.executable import Executable
 from tensorbackend.tracing.array import Array
@@ -76,7 +77,7 @@ class _Job:
         for number in batch:
             parts = slicing.parts_of(number)
             pieces = [x[slicing.window(term, parts)] for x, term in zip(operands, slicing.terms, strict=True)]
-            (value,) = executable.run(context, pieces + constants, lambda: None)
+            value = _repeatably(executable, context, pieces + constants)
             if (first := number - number % slicing.per_block) in sums:
                 _add(sums[first], value, self._dtype)
             else:
@@ -95,6 +96,14 @@ class _Job:
 def _compiled(slicing: Slicing, dtypes: tuple[DType, ...], dtype: DType) -> Executable:
     shapes = [[slicing.widths[label] for label in term] for term in slicing.terms]
     return Executable(trace(partial(contract_slice, slicing, dtype), *map(Spec, dtypes, shapes)))
+
+
+def _repeatably(executable: Executable, context: Context, inputs: Sequence[Any]) -> Any:
+    token = REPEATABLE.set(True)
+    try:
+        return executable.run(context, inputs, lambda: None)[0]
+    finally:
+        REPEATABLE.reset(token)
 
 
 def _in_c_order(context: Context, operand: Any) -> Any:

@@ -27,6 +27,7 @@ from tensorbackend.errors import (
     TensorBackendError,
     UnsupportedError,
 )
+from tensorbackend.jitted.copies import shared_traces
 from tensorbackend.jitted.inputs import Inputs
 from tensorbackend.jitted.report import Report, Stats
 from tensorbackend.jitted.tracer import trace_call
@@ -47,6 +48,8 @@ _FIRST = Miss("the first call")
 class Jitted:
     """A function that runs as compiled kernels. See `jit`."""
 
+    _traced_parts = ("_function",)
+
     def __init__(self, function: Callable[..., Any], backend: str | Backend | Context | None, strict: bool) -> None:
         if not callable(function):
             raise DTypeError(f"jit takes a function, not {type(function).__name__}")
@@ -61,6 +64,8 @@ class Jitted:
         self._restless: deque[int] = deque(maxlen=_RESTLESS_TRACES)
         self._warned = False
         self._tracing = _Lock()
+        self._shared: deque[Callable[..., Any]] | None = None
+        """If it was unpickled, the traces that it has in common with other copies."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if CURRENT.get() is not None:
@@ -79,7 +84,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return name_taken_by(self) or (Jitted, (self._function, self._backend, self._strict))
+        return name_taken_by(self) or (_unpickled, (self._function, self._backend, self._strict))
 
     def __repr__(self) -> str:
         return f"<jitted {self._report.name}>"
@@ -150,14 +155,18 @@ class Jitted:
                 reason = UnsupportedError(f"it needs a new trace for nearly every call: {_described(miss)}")
                 return lambda args, kwargs: plainly(_Itself), reason
         self._report.traced(_described(miss))
-        traced = trace_call(
-            self._function, args, kwargs, Settings(self._backend, self._strict, self._report.built), self._varying
-        )
+        settings = Settings(self._backend, self._strict, self._report.built, self._shared is not None)
+        traced = trace_call(self._function, args, kwargs, settings, self._varying)
         if isinstance(traced, tuple):
             inputs, failure = traced
-            return _falling_back(inputs, plainly), failure
-        self._use(traced)
-        return traced, None
+            return self._own(_falling_back(inputs, plainly)), failure
+        if self._shared is not None:
+            self._shared.appendleft(traced)
+        self._use(version := self._own(traced))
+        return version, None
+
+    def _own(self, version: Callable[..., Any]) -> Call:
+        return version if self._shared is None else functools.partial(version, function=self._function)
 
     def _fall_back(
         self, failure: Exception, version: Call | None, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -210,6 +219,13 @@ class _Lock:
 
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
+
+
+def _unpickled(function: Callable[..., Any], backend: str | Backend | Context | None, strict: bool) -> Jitted:
+    jitted = Jitted(function, backend, strict)
+    jitted._shared = shared_traces(function, backend, strict)
+    jitted._versions = list(map(jitted._own, jitted._shared.copy()))
+    return jitted
 
 
 def _falling_back(inputs: Inputs, plainly: Callable[[Any], Any]) -> Call:

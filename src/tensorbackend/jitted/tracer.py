@@ -20,6 +20,7 @@ from tensorbackend.program.program import Program
 from tensorbackend.tracing.trace import refuse
 
 _ARGUMENTS, _KEYWORDS = Place("args", "the number of arguments"), Place("kwargs", "the set of keywords")
+_FUNCTION = Place("function", "the function")
 
 
 def trace_call(
@@ -33,6 +34,7 @@ def trace_call(
     overlap: Overlap | None = None
     while True:
         inputs = Inputs(settings.backend, varying, overlap)
+        inputs.serves_copies = settings.is_copy
         try:
             with inputs, inputs.trace.active(), _no_random_draws():
                 results = Results(inputs, _run(inputs, function, args, kwargs))
@@ -67,7 +69,10 @@ def _run(inputs: Inputs, function: Callable[..., Any], args: tuple[Any, ...], kw
 
     args = tuple([shadow(arg, f"args[{i}]", f"argument {i}") for i, arg in enumerate(args)])
     kwargs = {name: shadow(arg, f"kwargs[{name!r}]", f"argument {name}") for name, arg in kwargs.items()}
-    rebuilt = inputs.root(function)
+    if inputs.serves_copies:
+        rebuilt = inputs.for_use(inputs.shadow(function, _FUNCTION), True)
+    else:
+        rebuilt = inputs.root(function)
     inputs.settle_context()
     return rebuilt(*args, **kwargs)
 

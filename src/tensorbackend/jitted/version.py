@@ -36,12 +36,20 @@ class Settings(NamedTuple):
     backend: Any
     strict: bool
     on_build: Callable[[], None]
+    is_copy: bool
+    """The function was unpickled. Its versions take it as `function`, so that they can serve other copies."""
 
 
 def generate(watch: Watch, body: Sequence[str], names: dict[str, Any]) -> Call:
     """A function that runs `body` if the watch passes."""
     checks = [f"        {line}" for line in watch.finish()]
-    lines = ["def call(args, kwargs):", "    try:", *checks, "    except Exception:", "        return UNREADABLE"]
+    lines = [
+        "def call(args, kwargs, function=None):",
+        "    try:",
+        *checks,
+        "    except Exception:",
+        "        return UNREADABLE",
+    ]
     scope = {**watch.names, **names, "UNREADABLE": _UNREADABLE, "Miss": Miss, "__name__": __name__}
     exec(compile("\n".join([*lines, *(f"    {line}" for line in body)]), "<jit>", "exec"), scope)
     return scope.pop("call")

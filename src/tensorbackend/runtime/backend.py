@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +13,9 @@ import numpy as np
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.loops.form import Kernel
 from tensorbackend.loops.launch import Launch, Product
+
+REPEATABLE = ContextVar("tensorbackend.repeatable", default=False)
+"""While it is set, an engine prepares runs whose rounding does not depend on what the process has run before."""
 
 
 class Backend(ABC):

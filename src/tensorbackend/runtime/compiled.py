@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,7 @@ class CompiledGraph:
             )
         check_well_formed(program)
         self._executable = Executable(program)
+        self._identity = os.urandom(16)
 
     @property
     def program(self) -> Program:
@@ -69,10 +72,23 @@ class CompiledGraph:
         return list(map(_backend_of(backend)._kernel_source, kernels))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledGraph, (self.program,)
+        return _unpickled, (self._identity, self.program)
 
     def __repr__(self) -> str:
         return f"<CompiledGraph {self.program.inputs} -> {self.program.outputs}>"
+
+
+def _unpickled(identity: bytes, program: Program) -> CompiledGraph:
+    """A graph never changes, so a worker that is sent one with every task keeps it, and plans once."""
+    copies = _copies_of(identity)
+    if not copies:
+        copies.append(CompiledGraph(program))
+    return copies[0]
+
+
+@lru_cache(maxsize=8)
+def _copies_of(identity: bytes) -> list[CompiledGraph]:
+    return []
 
 
 def _backend_of(backend: str | Backend | Context) -> Backend:

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.program.dtypes import as_dtype
 from tensorbackend.runtime.backend import Backend, Engine
 from tensorbackend.runtime.namespace import Namespace
-from tensorbackend.runtime.registry import find_backend, owner_of
+from tensorbackend.runtime.registry import find_backend, installed_backends, owner_of
 
 if TYPE_CHECKING:
     from tensorbackend.transfer.logical import LogicalTensor
@@ -86,8 +87,19 @@ class Context:
     def __exit__(self, *exception: object) -> None:
         ENTERED.set(ENTERED.get()[:-1])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        backend = self._backend
+        is_installed = backend.name in installed_backends() and find_backend(backend.name) is backend
+        return _unpickled, (backend.name if is_installed else backend, self._threads, self._device)
+
     def __repr__(self) -> str:
         return f"Context({self._backend.name!r}, threads={self._threads}, device={self._device!r})"
+
+
+@lru_cache(maxsize=8)
+def _unpickled(backend: str | Backend, threads: int | None, device: Any) -> Context:
+    """Only its settings travel. A worker that is sent them with every task starts one set of threads."""
+    return Context(backend, threads=threads, device=device)
 
 
 def current_context() -> Context:
