@@ -36,6 +36,7 @@ clean:
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m compileall -q src backends
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base

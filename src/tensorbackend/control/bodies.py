@@ -141,7 +141,7 @@ def _respelled(program: Program, spelled: dict[Symbol, Extent], size_inputs: Seq
     specs += [Spec("int64")] * len(sizes)
     nodes = []
     for node in program.nodes:
-        binds = [(replace(s, bound=None if s.bound is None else extent(s.bound)), i, axis) for s, i, axis in node.binds]
+        binds = [(s._replace(bound=None if s.bound is None else extent(s.bound)), i, axis) for s, i, axis in node.binds]
         spelled.update({old[0]: new[0].size for old, new in zip(node.binds, binds, strict=True)})
         operands = tuple([numbers[value] for value in node.operands])
         nodes.append(Node(map_sizes(node.op, extent), operands, define(node.results), node.site, tuple(binds)))

@@ -86,6 +86,8 @@ class Guards:
         self._guards: list[Guard] = []
         self._assumed: set[tuple[str, Extent]] = set()
         self._equal: dict[Symbol, Extent] = {}
+        self._solved_with: dict[Symbol, set[Symbol]] = {}
+        """For each symbol, those in `_equal` whose values may mention it."""
         self._ranges: Ranges = {}
         self._verdicts: dict[tuple[str, Extent], bool | None] = {}
         self._simplified: dict[Extent, Extent] = {}
@@ -201,8 +203,12 @@ class Guards:
             coefficient = dict(zero.terms).get((symbol,), 0)
             value = symbol.size - zero * coefficient
             if abs(coefficient) == 1 and symbol not in symbols_of([value]):
-                self._equal = {other: substitute(e, {symbol: value}) for other, e in self._equal.items()}
                 self._equal[symbol] = value
+                affected = {symbol, *self._solved_with.pop(symbol, ())}
+                for other in affected:
+                    self._equal[other] = substitute(self._equal[other], {symbol: value})
+                for used in symbols_of([value]):
+                    self._solved_with.setdefault(used, set()).update(affected)
                 self._simplified.clear()
                 low = range_of(symbol, self._ranges)[0]
                 if low > -math.inf and isinstance(above := value - int(low), Size) and len(above.symbols) == 1:

@@ -6,15 +6,14 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from tensorbackend.errors import ShapeError
 
 
-@dataclass(frozen=True)
-class Symbol:
-    """An integer that is known only when the program runs."""
+class Symbol(NamedTuple):
+    """An integer that is known only when the program runs. A tuple, because every call looks symbols up."""
 
     name: str
     signed: bool = False
@@ -23,9 +22,6 @@ class Symbol:
     """Known only once the node that produces it has run."""
     bound: Extent | None = None
     """An upper bound. It is never the size."""
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
     @property
     def text(self) -> str:
@@ -56,8 +52,10 @@ class Size:
     Comparing gives a `Relation`, to hand to `Guards.require`.
     """
 
-    __slots__ = ("__weakref__", "_hash", "symbols", "terms")
+    __slots__ = ("__weakref__", "_hash", "atom", "symbols", "terms")
     _hash: int
+    atom: Atom | None
+    """The symbol or call that this size is, if it is nothing more."""
     symbols: frozenset[Symbol]
     terms: Terms
 
@@ -67,17 +65,13 @@ class Size:
         if size is None:
             size = super().__new__(cls)
             size.terms, size._hash = terms, hash(terms)
+            (monomial, coefficient), *rest = terms
+            size.atom = monomial[0] if not rest and coefficient == 1 and len(monomial) == 1 else None
             size.symbols = frozenset().union(
                 *({atom} if isinstance(atom, Symbol) else symbols_of(atom.arguments) for m, _ in terms for atom in m)
             )
             _sizes[terms] = size
         return size
-
-    @property
-    def atom(self) -> Atom | None:
-        """The symbol or call that this size is, if it is nothing more."""
-        (monomial, coefficient), *rest = self.terms
-        return monomial[0] if not rest and coefficient == 1 and len(monomial) == 1 else None
 
     def __hash__(self) -> int:
         return self._hash
@@ -272,6 +266,8 @@ def evaluate(extent: Extent, values: Mapping[Symbol, int]) -> int:
     """The value of `extent`. Dividing by zero gives 0, so that guards can be checked in any order."""
     if not isinstance(extent, Size):
         return extent
+    if type(extent.atom) is Symbol:
+        return values[extent.atom]
     total = 0
     for monomial, term in extent.terms:
         for atom in monomial:

@@ -55,9 +55,12 @@ def bind_sizes(program: Program, inputs: Sequence[Any]) -> dict[Symbol, int]:
         for value, array in by_value.items()
         for extent, length in zip(program._specs[value].shape, array.shape, strict=True)
     ]
-    for _, extent, length in axes:
-        if isinstance(extent, Size) and isinstance(symbol := extent.atom, Symbol):
-            sizes.setdefault(symbol, length)
+    # Most axes are a plain symbol, and simply give it its value.
+    axes = [
+        (value, extent, length)
+        for value, extent, length in axes
+        if not (isinstance(extent, Size) and type(s := extent.atom) is Symbol and sizes.setdefault(s, length) == length)
+    ]
     for _, extent, length in axes:
         if isinstance(extent, Size) and not extent.symbols <= sizes.keys() and (line := _line(extent, sizes.keys())):
             symbol, scale = line

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING
+from importlib.metadata import EntryPoint, entry_points
 
 from tensorbackend.errors import BackendUnavailableError
 from tensorbackend.runtime.backend import Backend
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 _GROUP = "tensorbackend.backends"
 _loaded: dict[str, Backend] = {}
@@ -17,8 +14,6 @@ _loaded: dict[str, Backend] = {}
 
 @cache
 def _entry_points() -> dict[str, EntryPoint]:
-    from importlib.metadata import entry_points
-
     # The host's backend is asked first whether it owns an array, so that it need not load the others.
     return {
         entry.name: entry for entry in sorted(entry_points(group=_GROUP), key=lambda e: (e.name != "numpy", e.name))
