@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 from functools import cache
+from typing import NamedTuple
 
 from tensorbackend_numpy.codegen.arithmetic import BYTES, TYPES
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
@@ -15,9 +16,9 @@ from tensorbackend_numpy.native.machine import Code, Processor
 DIRECT_DEPTH = 512
 """The longest sums that `direct` takes."""
 
-_TILE_ROWS = 4
+_PATCH_ROWS, PATCH_VECTORS = 4, 3
 # Hardware does not foresee short rows that are read side by side.
-_ROWS_AHEAD, _BYTES_AHEAD = 16, 256
+_ROWS_AHEAD = 16
 
 
 class Axis(IntEnum):
@@ -41,7 +42,7 @@ class BlasNumber(IntEnum):
 
 
 class DirectNumber(IntEnum):
-    """The words that `direct` takes after each axis's extent and block: strides in bytes."""
+    """The words that `direct` takes after each axis's extent and block. Strides and distances are in bytes."""
 
     LEFT_BATCH = 8
     LEFT_M = 9
@@ -50,6 +51,10 @@ class DirectNumber(IntEnum):
     RIGHT_K = 12
     RIGHT_N = 13
     OUT_BATCH = 14
+    BAND = 15  # How many columns it takes at a time.
+    COPIES = 16  # Whether it copies them first. It must, unless they are adjacent.
+    RIGHT_AHEAD = 17  # How far ahead it prefetches.
+    OUT_AHEAD = 18
 
 
 def _counts(code: Function) -> list[Value]:
@@ -106,69 +111,137 @@ def blas_callers(processor: Processor) -> Code:
 class _Direct:
     """Real products without BLAS, whose set-up and copying outweigh the arithmetic when a matrix is small or thin.
 
-    It takes a panel of the right operand's columns at a time, and keeps a few rows of the result in registers.
+    It takes a band of the right operand's columns at a time, and goes along the rows of the result, of which it keeps
+    a patch in registers. Patches at an edge overlap their neighbours, which needs no masks.
     """
 
     def __init__(self, code: Function, dtype: str, processor: Processor) -> None:
-        self.code, self.scalar, self.size, self.processor = code, TYPES[dtype], BYTES[dtype], processor
+        self.code, self.scalar, self.size = code, TYPES[dtype], BYTES[dtype]
         self.frame, self.numbers = code.arguments
         self.m, self.n, self.k, self.batch = _counts(code)
-        self.strides = {number: self.numbers[number] for number in DirectNumber}
+        self.given = {number: self.numbers[number] for number in DirectNumber}
         self.out_row = self.numbers[Axis.N] * self.size
-        along = self.strides[DirectNumber.LEFT_K]
-        self.prefetch_step = along.eq(self.size).select(along * _TILE_ROWS, along)
-        self.out_ahead = (self.m > 2 * _ROWS_AHEAD).select(self.out_row * _ROWS_AHEAD, code.constant(_BYTES_AHEAD))
-        self.widest = 2 * processor.vector_bytes // self.size
-        self.packed = code.reserve(f"[{DIRECT_DEPTH} x <{self.widest} x {self.scalar}>]")
+        along = self.given[DirectNumber.LEFT_K]
+        self.prefetch_step = along.eq(self.size).select(along * _PATCH_ROWS, along)
+        self.lanes = processor.vector_bytes // self.size
+        self.packed = code.reserve(f"[{DIRECT_DEPTH * PATCH_VECTORS} x <{self.lanes} x {self.scalar}>]")
 
     def write(self) -> None:
-        code, strides = self.code, self.strides
+        code, given = self.code, self.given
         with code.range(0, self.batch) as index:
-            left = self.frame.pointer(0) + index * strides[DirectNumber.LEFT_BATCH]
-            right = self.frame.pointer(1) + index * strides[DirectNumber.RIGHT_BATCH]
-            out = self.frame.pointer(2) + index * strides[DirectNumber.OUT_BATCH]
-            done = code.name()
-            for width in (self.widest >> halvings for halvings in range(self.widest.bit_length())):
-                # The widest panel that fits. The last one overlaps its neighbour, which needs no masks.
-                with code.when(self.n > width - 1):
-                    with code.range(0, self.n, width) as column:
-                        self._panel(left, right, out, column.at_most(self.n - width), width)
-                    code.jump(done)
+            left = self.frame.pointer(0) + index * given[DirectNumber.LEFT_BATCH]
+            right = self.frame.pointer(1) + index * given[DirectNumber.RIGHT_BATCH]
+            out = self.frame.pointer(2) + index * given[DirectNumber.OUT_BATCH]
+            with code.range(0, self.n, given[DirectNumber.BAND]) as column:
+                count = (self.n - column).at_most(given[DirectNumber.BAND])
+                band = self._adjacent(right + column * given[DirectNumber.RIGHT_N], count)
+                self._multiply(left, band, out + column * self.size)
+
+    def _adjacent(self, right: Value, count: Value) -> _Band:
+        """So many columns side by side, which may take a copy."""
+        code, down, across = self.code, self.given[DirectNumber.RIGHT_K], self.given[DirectNumber.RIGHT_N]
+        copies, copy = self.given[DirectNumber.COPIES].ne(0), _Band(self.packed, count * self.size, count)
+        with code.when(copies):
+            done, is_wide = code.name(), count > self.lanes - 1
+            with code.when(is_wide & across.eq(self.size)):
+                self._copy_rows(right, copy)
+                code.jump(done)
+            with code.when(is_wide & down.eq(self.size) & (self.k > self.lanes - 1)):
+                self._copy_columns(right, copy)
+                code.jump(done)
+            with code.range(0, self.k) as depth, code.range(0, count) as column:
+                element = (right + (depth * down + column * across)).load(self.scalar)
+                (copy.start + (depth * copy.row_bytes + column * self.size)).store(element)
             code.place(done)
+        return _Band(copies.select(copy.start, right), copies.select(copy.row_bytes, down), count)
 
-    def _panel(self, left: Value, right: Value, out: Value, column: Value, width: int) -> None:
-        code, strides = self.code, self.strides
-        panel, panel_row = self._adjacent(right + column * strides[DirectNumber.RIGHT_N], width)
-        with code.range(0, self.m, _TILE_ROWS) as first:
-            # Rows past the end repeat the last one.
-            rows = [first, *((first + row).at_most(self.m - 1) for row in range(1, _TILE_ROWS))]
-            lefts = [left + row * strides[DirectNumber.LEFT_M] for row in rows]
-            totals = [Variable(code.constant("0.0", self.scalar, width)) for _ in rows]
-            ahead = lefts[0] + strides[DirectNumber.LEFT_M] * _ROWS_AHEAD
-            with code.range(0, self.k) as depth:
-                code.prefetch(ahead + depth * self.prefetch_step)
-                factors = (panel + depth * panel_row).load(self.scalar, width)
-                for start, total in zip(lefts, totals, strict=True):
-                    factor = (start + depth * strides[DirectNumber.LEFT_K]).load(self.scalar)
-                    total.set(code.intrinsic("fmuladd", factor, factors, total.get()))
-            for row, total in zip(rows, totals, strict=True):
-                address = out + (row * self.out_row + column * self.size)
-                address.store(total.get())
-                code.prefetch(address + self.out_ahead)
+    def _copy_rows(self, right: Value, copy: _Band) -> None:
+        code, lanes = self.code, self.lanes
+        with code.range(0, self.k) as depth, code.range(0, copy.count, lanes) as column:
+            offset = column.at_most(copy.count - lanes) * self.size
+            source = right + (depth * self.given[DirectNumber.RIGHT_K] + offset)
+            code.prefetch(source + self.given[DirectNumber.RIGHT_AHEAD])
+            (copy.start + (depth * copy.row_bytes + offset)).store(source.load(self.scalar, lanes))
 
-    def _adjacent(self, right: Value, width: int) -> tuple[Value, Value]:
-        """The panel with its columns side by side, copied if need be, and the stride between its rows."""
-        code, down, across = self.code, self.strides[DirectNumber.RIGHT_K], self.strides[DirectNumber.RIGHT_N]
-        if width == 1:
-            return right, down
-        # Rows that are far apart evict one another, which matters if they are read more than once.
-        is_apart = across.ne(self.size) | ((down > 512) & (self.m > _TILE_ROWS))
-        with code.when(is_apart), code.range(0, self.k) as depth:
-            start = right + depth * down
-            code.prefetch(start + _BYTES_AHEAD)
-            row = code.vector([(start + across * lane).load(self.scalar) for lane in range(width)])
-            (self.packed + depth * (width * self.size)).store(row)
-        return is_apart.select(self.packed, right), is_apart.select(code.constant(width * self.size), down)
+    def _copy_columns(self, right: Value, copy: _Band) -> None:
+        """In squares that are transposed in registers."""
+        code, lanes, across = self.code, self.lanes, self.given[DirectNumber.RIGHT_N]
+        with code.range(0, copy.count, lanes) as position:
+            column = position.at_most(copy.count - lanes)
+            starts = [right + (column + lane) * across for lane in range(lanes)]
+            with code.range(0, self.k, lanes) as level:
+                depth = level.at_most(self.k - lanes)
+                sources = [start + depth * self.size for start in starts]
+                for source in sources:
+                    code.prefetch(source + across * _ROWS_AHEAD)
+                for lane, row in enumerate(_transposed([source.load(self.scalar, lanes) for source in sources])):
+                    (copy.start + ((depth + lane) * copy.row_bytes + column * self.size)).store(row)
+
+    def _multiply(self, left: Value, band: _Band, out: Value) -> None:
+        code, lanes = self.code, self.lanes
+        with code.range(0, self.m, _PATCH_ROWS) as first:
+            rows = [first, *((first + row).at_most(self.m - 1) for row in range(1, _PATCH_ROWS))]
+            lefts = [left + row * self.given[DirectNumber.LEFT_M] for row in rows]
+            outs = [out + row * self.out_row for row in rows]
+            column = Variable(code.constant(0))
+            with code.forever() as finished:
+                start, following = column.get(), code.name()
+                rest = band.count - start
+                code.jump_if(rest < 1, finished)
+                # Three vectors and one would leave the second patch too few sums to hide their latency.
+                suits_three = (rest > 2 * lanes) & ((rest < 3 * lanes + 1) | (rest > 4 * lanes))
+                choices = [(suits_three, 3, lanes), (rest > lanes, 2, lanes), (band.count > lanes - 1, 1, lanes)]
+                narrow = [lanes >> halvings for halvings in range(1, lanes.bit_length())]
+                choices += [(band.count > width - 1, 2 if width > 1 else 1, width) for width in narrow]
+                for condition, vectors, width in choices:
+                    with code.when(condition):
+                        columns = [start + vector * width for vector in range(vectors)]
+                        columns[-1] = columns[-1].at_most(band.count - width)
+                        self._patch(lefts, band, outs, [each * self.size for each in columns], width)
+                        column.set(start + vectors * width)
+                        code.jump(following)
+                code.place(following)
+
+    def _patch(self, lefts: list[Value], band: _Band, outs: list[Value], offsets: list[Value], width: int) -> None:
+        code = self.code
+        totals = [[Variable(code.constant("0.0", self.scalar, width)) for _ in offsets] for _ in lefts]
+        ahead = lefts[0] + self.given[DirectNumber.LEFT_M] * _ROWS_AHEAD
+        starts = [band.start + offset for offset in offsets]
+        with code.range(0, self.k) as depth:
+            code.prefetch(ahead + depth * self.prefetch_step)
+            down, along = depth * band.row_bytes, depth * self.given[DirectNumber.LEFT_K]
+            vectors = [(start + down).load(self.scalar, width) for start in starts]
+            for left, row in zip(lefts, totals, strict=True):
+                factor = (left + along).load(self.scalar).spread(width)
+                for vector, total in zip(vectors, row, strict=True):
+                    total.set(code.intrinsic("fmuladd", factor, vector, total.get()))
+        for out, row in zip(outs, totals, strict=True):
+            for offset, total in zip(offsets, row, strict=True):
+                (out + offset).store(total.get())
+            code.prefetch(out + offsets[0] + self.given[DirectNumber.OUT_AHEAD])
+
+
+class _Band(NamedTuple):
+    start: Value
+    row_bytes: Value
+    count: Value
+    """Of columns."""
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Of a square, by swapping the corners of ever larger blocks."""
+    lanes, rows = len(rows), list(rows)
+    for bit in (1 << power for power in range(lanes.bit_length() - 1)):
+        for low in (row for row in range(lanes) if not row & bit):
+            a, b = rows[low], rows[low + bit]
+            rows[low] = a.shuffle([lanes + i - bit if i & bit else i for i in range(lanes)], b)
+            rows[low + bit] = a.shuffle([lanes + i if i & bit else i + bit for i in range(lanes)], b)
+    return rows
+
+
+def packed_bytes(processor: Processor) -> int:
+    """The room that `direct` has for a band that it copies."""
+    return DIRECT_DEPTH * PATCH_VECTORS * processor.vector_bytes
 
 
 @cache

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from array import array
-from functools import cache
+from functools import cache, partial
 from math import prod
 
 import numpy as np
@@ -26,7 +26,7 @@ from tensorbackend_numpy.native.table import (
     chunk_tiles,
 )
 from tensorbackend_numpy.products.blas import blas
-from tensorbackend_numpy.products.routines import DIRECT_DEPTH, Axis, blas_callers, direct
+from tensorbackend_numpy.products.routines import DIRECT_DEPTH, PATCH_VECTORS, Axis, blas_callers, direct, packed_bytes
 
 # BLAS's letter, the real type, and the bytes in an element.
 _DTYPES = {
@@ -42,28 +42,34 @@ _LONGEST_TILE_NS = 200_000_000
 # BLAS copies both operands of every tile, which smaller tiles than this do not repay.
 _LEAST_BLOCK = 48
 _MOST_PARTIAL_BYTES = 4 << 20
+_DEEP_PART = 256
+# A band of the right operand is read once for every few rows, so it should stay in the first cache.
+_BAND_BYTES = 16 << 10
 
 
 def product_steps(product: Product, processor: Processor) -> list[Step]:
     """The routines of a dtype are built on its first product, whichever that needs, so that no new size waits."""
     _, real, size = _DTYPES[product.dtype]
-    callers, direct_function = blas_callers(processor).addresses, direct(real, processor).addresses["direct"]
+    callers = blas_callers(processor).addresses
+    direct(real, processor)
     if product.dtype == real and _suits_direct(product):
-        return [_direct_step(product, size, direct_function)]
-    if product.n == 1:
-        product = _transposed(product)
-    function = callers["gemv" if product.m == 1 else "gemm"]
-    blocks = _blas_blocks(product, size)
-    if blocks[Axis.K] == product.k:
-        return [_blas_step(product, blocks, function, 0)]
+        depth = _direct_depth(product)
+        make = partial(_direct_step, processor=processor, depth=depth)
+    else:
+        product = _transposed(product) if product.n == 1 else product
+        blocks = _blas_blocks(product, size)
+        depth = blocks[Axis.K]
+        make = partial(_blas_step, blocks=blocks, function=callers["gemv" if product.m == 1 else "gemm"])
+    if depth == product.k:
+        return [make(product, 0)]
 
     # The parts of a long sum go to the scratch buffer, and a row of ones adds them up.
-    out_bytes, parts = prod(product.batch) * product.m * product.n * size, -(-product.k // blocks[Axis.K])
-    step = _blas_step(product._replace(out=product.out._replace(buffer=SCRATCH, offset=0)), blocks, function, out_bytes)
+    out_bytes, parts = prod(product.batch) * product.m * product.n * size, -(-product.k // depth)
+    step = make(product._replace(out=product.out._replace(buffer=SCRATCH, offset=0)), out_bytes)
     real_size = _DTYPES[real][2]
     ones, partials = Window(ADDRESS, address_of(_one(real)), (0, 0)), Window(SCRATCH, 0, (out_bytes, real_size))
     total = Product(real, (), 1, out_bytes // real_size, parts, ones, partials, product.out)
-    return [step._replace(scratch_bytes=parts * out_bytes), _direct_step(total, real_size, direct_function)]
+    return [step._replace(scratch_bytes=parts * out_bytes), _direct_step(total, 0, processor, parts)]
 
 
 @cache
@@ -89,16 +95,22 @@ def _nanoseconds(product: Product, size: int, call_ns: float) -> float:
 def _suits_direct(product: Product) -> bool:
     m, n, k = product.m, product.n, product.k
     if k > DIRECT_DEPTH:
-        return False
+        parts = -(-k // _direct_depth(product))
+        has_room = parts <= DIRECT_DEPTH and parts * prod(product.batch) * m * n * 8 <= _MOST_PARTIAL_BYTES
+        return has_room and 1 < min(m, n) <= 32 and max(m, n) <= 128
     if m == 1 or n == 1:
         return m * n * k <= 512
+    if k <= 16 or m * n * k <= 96**3:
+        return True
     if m <= 32:
         return m <= 8 or n * k <= 1 << 17  # Past that, BLAS reads the right operand in a better order.
-    if k <= 16 or m * n * k <= 48**3:
-        return True
     # It reads the left operand where it lies, which is slow down the columns of a large one.
-    is_thin = min(n, k) <= 32 or (k <= 64 and m >= 32 * n)
-    return is_thin and product.left.strides[-1] < product.left.strides[-2]
+    return min(n, k) <= 64 and product.left.strides[-1] < product.left.strides[-2]
+
+
+def _direct_depth(product: Product) -> int:
+    """Equal parts of a sum that is too long, and an even number of them."""
+    return product.k if product.k <= DIRECT_DEPTH else -(-product.k // (2 * -(-product.k // (2 * _DEEP_PART))))
 
 
 def _cuts(product: Product, size: int, blocks: list[int], part_bytes: int) -> list[Cut]:
@@ -127,19 +139,32 @@ def _step(product: Product, function: int, blocks: list[int], rest: list[int], n
     return Step(function, pointers, len(Axis), numbers, ns, cuts, chunk_tiles(cuts, ns))
 
 
-def _direct_step(product: Product, size: int, function: int) -> Step:
+def _direct_step(product: Product, part_bytes: int, processor: Processor, depth: int) -> Step:
+    size = _DTYPES[product.dtype][2]
     nanoseconds = _nanoseconds(product, size, 15)
-    m, n, k = product.m, product.n, product.k
-    blocks = [m, n, k, product.batch[-1] if product.batch else 1]
-    if nanoseconds >= PARALLEL_NS:
-        share = chunk_nanoseconds(nanoseconds) / nanoseconds * prod(product.batch)
-        blocks[Axis.BATCH] = min(max(int(share), 1), blocks[Axis.BATCH])
-        # Each panel reads the tile's rows of the left operand and writes to its rows of the result. Keep both cached.
-        blocks[Axis.M] = min(m, max(32 if n > 64 else 64, 16384 // (size * (k + n))) // 4 * 4)
-        blocks[Axis.N] = min(n, max(int(share * m / blocks[Axis.M] * n) // 32 * 32, 64))
+    m, n = product.m, product.n
     left, right, out = product.left.strides, product.right.strides, product.out.strides
-    rest = [*(0, *left)[-3:], *(0, *right)[-3:], out[-3] if product.batch else 0]
-    return _step(product, function, blocks, rest, nanoseconds, _cuts(product, size, blocks, 0))
+    down, across = right[-2:]
+    # Rows that are far apart evict one another, which matters if they are read more than once.
+    copies = (n > 1 and across != size) or (abs(down) > 512 and depth > 16 and m * n > 16)
+    patch = PATCH_VECTORS * processor.vector_bytes // size
+    widest = max(_BAND_BYTES // (depth * size) // patch, 1) * patch
+    if n * depth * size <= packed_bytes(processor) * (1 if copies else 3) and n <= max(widest, 3 * patch):
+        widest = n
+    blocks = [m, n, depth, product.batch[-1] if product.batch else 1]
+    if nanoseconds >= PARALLEL_NS:
+        share = chunk_nanoseconds(nanoseconds) / nanoseconds * prod(product.batch) * product.k / depth
+        blocks[Axis.BATCH] = min(max(int(share), 1), blocks[Axis.BATCH])
+        # Each band reads the tile's rows of the left operand again, so they should stay in the second cache.
+        rows = (128 << 10) // (size * depth) if copies or n > widest else m
+        blocks[Axis.M] = min(m, max(min(rows, int(share * m * -(-n // widest))), 64 if copies else 16) // 4 * 4)
+        blocks[Axis.N] = min(n, max(int(share * m / blocks[Axis.M] * n) // widest, 1) * widest)
+    band = min(widest, blocks[Axis.N])
+    is_run_short = n * size < 2048
+    rest = [*(0, *left)[-3:], *(0, *right)[-3:], out[-3] if product.batch else 0, band, copies]
+    rest += [8 * down if is_run_short else band * size, 16 * n * size if is_run_short or band * size < 512 else 256]
+    function = direct(product.dtype, processor).addresses["direct"]
+    return _step(product, function, blocks, rest, nanoseconds, _cuts(product, size, blocks, part_bytes))
 
 
 def _blas_blocks(product: Product, size: int) -> list[int]:
@@ -177,7 +202,7 @@ def _layout(window: Window, rows: int, columns: int, size: int) -> tuple[int, in
     return ord("N"), columns if rows == 1 else down // size
 
 
-def _blas_step(product: Product, blocks: list[int], function: int, part_bytes: int) -> Step:
+def _blas_step(product: Product, part_bytes: int, blocks: list[int], function: int) -> Step:
     library, (letter, _, size) = blas(), _DTYPES[product.dtype]
     left = _layout(product.left, product.m, product.k, size)
     right = _layout(product.right, product.k, product.n, size)

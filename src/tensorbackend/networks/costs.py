@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from math import prod
 
-from tensorbackend.networks.network import Order, runs
+from tensorbackend.networks.network import Matrices, Order, runs
 
 # A kernel has to be built, which a product does not, so it is charged more than its launch takes.
 _KERNEL = 600
-_STREAMED, _GATHERED = 0.45, 0.45
-"""For an element of a kernel, and on top of that for each operand that is not read in long runs."""
+_STREAMED = 0.45
+_GATHERED, _TRANSPOSED = 0.4, 0.8
+"""For an operand that a kernel does not read in long runs: at each use of an element, and at the first."""
 _LONG_RUN = 16
 _NESTED_LOOPS, _TILE = 4, 60
-_TILE_ROWS, _TILE_COLUMNS = 4, 8
+_PATCH = 4
 # A GPU's library takes one strided axis of a stack in a call. Each position along the others is a call of its own.
 _FREE_CALLS, _CALL = 16, 1000
 
@@ -31,8 +32,9 @@ class Costs:
 
     def kernel(self, order: Order, *operands: Order) -> float:
         """Of computing each element of `order` from the operands, or of copying it from one."""
-        gathered = sum(self._is_gathered(order, operand) for operand in operands)
-        return _KERNEL + self.count(order) * (_STREAMED + _GATHERED * gathered)
+        count = self.count(order)
+        gathered = [self.count(operand) for operand in operands if self._is_gathered(order, operand)]
+        return _KERNEL + count * (_STREAMED + _GATHERED * len(gathered)) + _TRANSPOSED * sum(gathered)
 
     def _is_gathered(self, order: Order, operand: Order) -> bool:
         if not order or not operand:
@@ -46,19 +48,20 @@ class Costs:
         tiles = prod(map(self.count, pieces[:-_NESTED_LOOPS]))
         return self.kernel(order, *operands) + _TILE * tiles - self.count(order) * _STREAMED / 2
 
-    def product(self, stack: Order, rows: Order, columns: Order, inner: Order, right_sums_rows: bool) -> float:
-        m, n, k = self.count(rows), self.count(columns), self.count(inner)
-        each = -(-m // _TILE_ROWS) * -(-n // _TILE_COLUMNS) * (0.65 * k + 1.5)
+    def product(self, stack: Order, left: Matrices, right: Matrices, inner: Order) -> float:
+        m, n, k = self.count(left.free), self.count(right.free), self.count(inner)
+        arithmetic = -(-m // _PATCH) * -(-n // _PATCH) * (0.45 * k + 0.8) * (2 if n <= _PATCH else 1)
         if min(m, n) == 1:
-            each = min(each, 40 + 0.05 * m * n * k + m * n)
-        return self.count(stack) * (8 + each + 0.1 * m * k + (0.1 if right_sums_rows else 0.25) * k * n)
+            arithmetic = min(arithmetic, 40 + 0.05 * m * n * k + m * n)
+        reading = m * k * (0.35 if left.sums_rows else 0.2) + k * n * (0.2 if right.sums_rows else 0.35)
+        return self.count(stack) * (8 + arithmetic + reading)
 
     def scattering(self, order: Order, matrix: Order) -> float:
         """What it adds that a matrix, with those labels, has gaps between its short rows."""
         inside = runs(order, matrix)[-1] if matrix else matrix
         if len(inside) == len(matrix):
             return 0
-        return self.count(order) * min(8 / self.count(inside), 2)
+        return self.count(order) * min(32 / self.count(inside), 3)
 
     def calls(self, stack: Order, *operands: Order) -> float:
         """What it adds that `stack` is several strided axes."""

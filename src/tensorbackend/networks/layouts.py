@@ -185,7 +185,7 @@ class _Search:
             ]
             cost = first.cost + second.cost + self.costs.calls(stack, *orders)
             for left, right in (first.matrices, second.matrices), (second.matrices, first.matrices):
-                own = self.costs.product(stack, left.free, right.free, first.inner, right.sums_rows)
+                own = self.costs.product(stack, left, right, first.inner)
                 step = Product(left, right, stack, first.inner)
                 yield _Option(cost + own, (*stack, *left.free, *right.free), step, (first.option, second.option))
 
