@@ -38,7 +38,7 @@ def column_major(context: tb.Context, x: np.ndarray) -> Any:
 
 
 def reversed_on_host(context: tb.Context, x: np.ndarray) -> Any:
-    backwards = (*[slice(None, None, -1)] * x.ndim, ...)
+    backwards: tuple[Any, ...] = (*[slice(None, None, -1)] * x.ndim, ...)
     return context.asarray(x[backwards].copy()[backwards])
 
 

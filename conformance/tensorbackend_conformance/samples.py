@@ -38,7 +38,7 @@ def spiked(shape: Shape, seed: int = 0) -> Sample:
     def make(dtype: DType) -> np.ndarray:
         x = spaced(dtype, shape, seed)
         if dtype.kind in "iu":
-            spikes = [np.iinfo(dtype).min, np.iinfo(dtype).max, 0]
+            spikes: list[float] = [np.iinfo(dtype).min, np.iinfo(dtype).max, 0]
         else:
             # What an infinity does to a complex product depends on the order of the factors.
             spikes = {"b": [], "f": [np.nan, np.inf, -np.inf, -0.0, 0.0], "c": [np.nan, -0.0]}[dtype.kind]

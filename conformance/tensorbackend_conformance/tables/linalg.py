@@ -32,7 +32,7 @@ def _conditioned(*shape: int, pivoting: bool = False) -> Sample:
     """Matrices with well separated values. Either triangle stands for a positive definite one, unless `pivoting`."""
 
     def make(dtype: DType) -> np.ndarray:
-        a = 0.3 * spaced(dtype, shape, sum(shape)) + np.eye(*shape[-2:]) * np.arange(1, shape[-1] + 1)
+        a = 0.3 * spaced(dtype, shape, sum(shape)) + np.eye(shape[-2], shape[-1]) * np.arange(1, shape[-1] + 1)
         return np.roll(a, 2 * pivoting, axis=-2).astype(dtype)
 
     return Sample(make)
