@@ -4,13 +4,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda13
 
-.PHONY: demo test lint bench cuda-check gpu-check clean
+.PHONY: demo test test-core lint bench cuda-check gpu-check clean
 
 demo: $(VENV)/.base
 	$(BIN)/tensorbackend demo
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# What depends most on the Python version: `make test-core PYTHON=python3.13 VENV=.venv313`.
+test-core: $(VENV)/.base
+	$(BIN)/python -m pip install -q pytest pytest-xdist
+	$(BIN)/pytest -q -n 2 tests/jit tests/program tests/transfer tests/cli tests/numpy_api
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

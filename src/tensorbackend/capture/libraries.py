@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend import array_api
-from tensorbackend.capture.bytecode import UFUNC_METHODS, is_calling
+from tensorbackend.capture.bytecode import CLOCK_METHODS, UFUNC_METHODS, is_calling
 from tensorbackend.capture.origins import is_impure, module_name
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
 from tensorbackend.tracing.array import FUNCTIONS, Array, result
@@ -79,6 +79,8 @@ def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = Non
         package, _, rest = (name or "").partition(".")
         indexed = FUNCTIONS.get(f"{rest}[]") if package in ("numpy", "cupy") else None
         return obj if indexed is None else _Indexed(indexed)
+    if isinstance(getattr(obj, "__self__", None), np.ndarray | np.generic):
+        return obj  # An array's method, which may have the name of one of NumPy's functions.
     name = name or _public_name(obj)
     ours = _choose(capture, obj, name)
     if ours is None or (not is_called and (isinstance(obj, type | np.ufunc))):
@@ -92,6 +94,8 @@ def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = Non
         known.__name__ = known.__qualname__ = name.rpartition(".")[2]
         if isinstance(twin := getattr(np, known.__name__, None), np.ufunc):
             vars(known).update({method: partial(_ufunc_method, twin, method) for method in UFUNC_METHODS})
+        for method in filter(partial(hasattr, obj), CLOCK_METHODS):
+            vars(known)[method] = _impure(capture, getattr(obj, method), f"{name}.{method}")
         capture.stand_ins[id(obj), name] = known
         capture.remember(known, obj, None)
     return known
@@ -191,7 +195,9 @@ def _impure(capture: Capture, function: Callable[..., Any], name: str) -> Callab
     def call(*args: Any, **kwargs: Any) -> Any:
         # A generator that starts from a seed gives the same numbers on every call.
         is_generator = isinstance(function, type) or name.endswith("default_rng")
-        is_seeded = is_generator and any(x is not None for x in (*args, *kwargs.values()))
+        seeds = [kwargs.get(key) for key in ("seed", "rng", "entropy", "key", "bit_generator")]
+        seeds += [] if name.startswith("scipy.") else args[:1]
+        is_seeded = is_generator and any(seed is not None for seed in seeds)
         if capture.reused and not is_seeded:
             raise refuse(f"{name} gives something new on each call, which a trace would freeze")
         args = tuple([int(x) if type(x) is SymInt else x for x in args])
@@ -259,7 +265,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         return type(*args, **kwargs)
     trace = CURRENT.get()
-    capture = trace and trace.root.capture_of_python
+    capture: Any = trace and trace.root.capture_of_python
     # It may be called next, and then its methods run as they are.
     is_shadow = capture and id(args[0]) in capture.origins and type(args[0]) is not Array
     return capture.for_use(args[0].__class__) if is_shadow else args[0].__class__
@@ -270,7 +276,7 @@ def _print(*args: Any, **kwargs: Any) -> None:
     def shown(x: Any) -> Any:
         trace = x._storage.value.trace if type(x) is Array else None
         is_traced = trace is not None and not trace.is_single_use and x._storage.value.varies
-        return repr(x) if is_traced else x._trace.guards._hint(x._extent) if type(x) is SymInt else x
+        return f"<traced {x._spec}>" if is_traced else x._trace.guards._hint(x._extent) if type(x) is SymInt else x
 
     builtins.print(*map(shown, args), **kwargs)
 

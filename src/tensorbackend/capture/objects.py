@@ -9,7 +9,6 @@ from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from tensorbackend.capture.bytecode import is_calling
 from tensorbackend.capture.changes import Assignment, assign
 from tensorbackend.capture.watch import MISSING, Place
 from tensorbackend.tracing.trace import refuse
@@ -32,7 +31,7 @@ def can_shadow(obj: Any) -> bool:
 
 def can_construct(kind: type) -> bool:
     """Whether an instance is a bare object that `__init__` fills in by plain assignment."""
-    is_plain = kind.__new__ is object.__new__ and kind.__setattr__ is object.__setattr__  # type: ignore[comparison-overlap]
+    is_plain = kind.__new__ is object.__new__ and kind.__setattr__ is object.__setattr__
     return is_plain and type(kind).__call__ is type.__call__ and all(map(_is_python, kind.__mro__[:-1]))
 
 
@@ -144,7 +143,7 @@ def _shadow_class(attributes: Attributes) -> type:
                 members[name] = forward(member)
             elif name in _DESCRIPTIVE and base is not object:
                 members[name] = member
-    members["__getattribute__"] = lambda _, name: capture.for_use(attributes.get(name), is_calling(sys._getframe(1)))
+    members["__getattribute__"] = lambda _, name: capture.fetched(attributes.get(name), sys._getframe(1))
     members["__setattr__"] = lambda _, name, value: attributes.set(name, value)
     members["__delattr__"] = lambda _, name: attributes.set(name, MISSING)
     return type(kind.__name__, (), members)

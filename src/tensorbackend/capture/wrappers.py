@@ -16,7 +16,7 @@ class Wrapper:
 
     def __init__(self, f: Callable[..., Any]) -> None:
         require_callable(f)
-        functools.update_wrapper(self, f, updated=())
+        functools.update_wrapper(self, f, updated=())  # type: ignore[arg-type]
         self._f = f
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

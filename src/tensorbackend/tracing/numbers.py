@@ -18,7 +18,7 @@ from tensorbackend.program.sizes import product
 from tensorbackend.runtime.context import owner_of_array, to_host
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind, implements, wrap
-from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast
+from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, filled
 from tensorbackend.tracing.layout import failure, reshape, trace_for
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public
 from tensorbackend.tracing.trace import check_alive
@@ -27,17 +27,33 @@ from tensorbackend.tracing.ufuncs import reduced, store, ufunc, weak_type
 _DIVISIONS = ("divide", "floor_divide", "remainder", "divmod")
 _OWN_OPERATORS = {"power": "operator.power"}
 """Operators that are not quite their ufunc."""
-_PERCENT = next(bytes([i.opcode, i.arg or 0]) for i in dis.get_instructions("a % b") if i.argrepr == "%")
+_PERCENT = next(bytes([i.opcode, i.arg or 0]) for i in dis.get_instructions(lambda a, b: a % b) if i.argrepr == "%")
 
 
 @implements("operator")
 def operate(name: str, *operands: Any) -> Any:
     """A Python operator, by the name of its ufunc."""
     if not all(map(_is_operand, operands)):
+        return _never_equal(name, *operands) if name in ("equal", "not_equal") else NotImplemented
+    if any(isinstance(x, list | tuple) for x in operands) and _leaves_sequences_alone(name, operands):
         return NotImplemented
     if all(weak_type(x) or type(x) is bool for x in operands):
         return _between_numbers(name, *operands)
     return ufunc(_OWN_OPERATORS.get(name, name), *operands)
+
+
+def _never_equal(name: str, x: Any, other: Any) -> Any:
+    """NumPy compares each element with None or a text."""
+    if type(x) is not Array or x._kind is Kind.NUMBER or not (other is None or isinstance(other, str | bytes)):
+        return NotImplemented
+    answer = as_array(name == "not_equal")
+    return filled(x._spec.shape, answer._value, trace_for(x)) if x.ndim else answer
+
+
+def _leaves_sequences_alone(name: str, operands: tuple[Any, ...]) -> bool:
+    """A Python number does no arithmetic with a list, and a NumPy scalar lets `*` repeat one."""
+    kinds = [x._kind if type(x) is Array else Kind.NUMBER for x in operands if type(x) in (Array, SymInt)]
+    return kinds == [Kind.NUMBER] or (kinds == [Kind.SCALAR] and name == "multiply")
 
 
 @implements("operator.in_place")
@@ -236,10 +252,23 @@ def _round(x: Array, digits: int | None = None) -> Any:
 
 @implements("ndarray.__format__", "ndarray.__str__")
 def _format(x: Array, specification: str = "") -> str:
-    trace = x._storage.value.trace
-    is_known = trace is None or (trace.open and trace.context is not None and trace.parent is None)
-    if not is_known or (trace is not None and x.ndim and not trace.is_single_use):
-        return repr(x)
-    # The text of a number may be put to use, so it must be the real one.
+    return format(_shown(x), specification) if _has_text(x) else repr(x)
+
+
+@implements("ndarray.__repr__")
+def _represent(x: Array) -> str:
+    if x._storage.value.trace is None:
+        return "Array" + np.array_repr(np.asarray(x)).removeprefix("array")
+    return repr(_shown(x)) if x._kind is not Kind.ARRAY and _has_text(x) else f"<traced {x._spec}>"
+
+
+def _has_text(x: Array) -> bool:
+    """The text of a number may be put to use, so it must be the real one."""
+    if (trace := x._storage.value.trace) is None:
+        return True
+    return trace.open and trace.context is not None and trace.parent is None and (not x.ndim or trace.is_single_use)
+
+
+def _shown(x: Array) -> Any:
     data = look_at(x, for_text=True)
-    return format(data.item() if x._kind is Kind.NUMBER else data[()], specification)
+    return data.item() if x._kind is Kind.NUMBER else data[()]
