@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import dis
 from collections.abc import Iterator
 from functools import lru_cache
@@ -11,6 +12,7 @@ from types import CodeType, FrameType
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
+CLOCK_METHODS = ("now", "utcnow", "today")
 
 
 def is_calling(frame: FrameType) -> bool:
@@ -36,28 +38,52 @@ def _callees(code: CodeType) -> frozenset[int]:
         calls = {end for end, instruction in group if instruction.opname.startswith("CALL")}
         following = dict(pairwise(sorted({end for end, _ in group})))
         offsets |= {i.offset for end, i in group if following.get(end) in calls and i.opname in _LOADS + _ATTRIBUTES}
-    # The same goes for a ufunc whose method is fetched.
-    offsets |= {
-        load.offset
-        for load, after in pairwise(step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
-        if after.opname in _ATTRIBUTES and after.argval in UFUNC_METHODS
-    }
+    # The same goes for a ufunc or a clock whose method is fetched.
+    offsets |= {offset for offset, name in _attributes_read(code).items() if name in UFUNC_METHODS + CLOCK_METHODS}
     return frozenset(offsets)
+
+
+def attribute_wanted(frame: FrameType) -> str | None:
+    """The attribute that is read next, of the name or attribute that `frame` is loading."""
+    return _attributes_read(frame.f_code).get(frame.f_lasti)
+
+
+@lru_cache(maxsize=1024)
+def _attributes_read(code: CodeType) -> dict[int, str]:
+    return {load.offset: after.argval for load, after in _steps(code) if after.opname in _ATTRIBUTES}
+
+
+@lru_cache(maxsize=1024)
+def compares_identity(code: CodeType) -> bool:
+    """Whether `code` has an `is` other than with a constant, or uses `id`."""
+    return "id" in loaded_globals(code) or any(
+        after.opname == "IS_OP" and load.opname != "LOAD_CONST" and load.argval not in vars(builtins)
+        for part in _with_nested(code)
+        for load, after in _steps(part)
+    )
+
+
+def _steps(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction]]:
+    """Each instruction with the next."""
+    return pairwise(step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
 
 
 @lru_cache(maxsize=1024)
 def only_appended_to(code: CodeType) -> frozenset[str]:
     """The globals and closure variables that `code` uses as `name.append(...)` and in no other way."""
-    appended: set[str] = set()
-    used: set[str] = set()
+    return frozenset(name for name, uses in attributes_used(code).items() if uses == {"append"})
+
+
+@lru_cache(maxsize=1024)
+def attributes_used(code: CodeType) -> dict[str, set[str | None]]:
+    """What `code` reads from each global and closure variable. None stands for any other use."""
+    uses: dict[str, set[str | None]] = {}
     for part in _with_nested(code):
-        instructions = [
-            instruction for instruction in dis.get_instructions(part) if instruction.opname != "EXTENDED_ARG"
-        ]
-        for load, after in pairwise(instructions):
-            if load.opname in _LOADS:
-                (appended if after.opname in _ATTRIBUTES and after.argval == "append" else used).add(load.argval)
-    return frozenset(appended - used)
+        for step, after in _steps(part):
+            if step.opname in (*_LOADS, "STORE_DEREF", "DELETE_DEREF"):
+                is_read = step.opname in _LOADS and after.opname in _ATTRIBUTES
+                uses.setdefault(step.argval, set()).add(after.argval if is_read else None)
+    return uses
 
 
 def assigned_globals(code: CodeType) -> frozenset[str]:

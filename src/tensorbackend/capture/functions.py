@@ -5,12 +5,19 @@ from __future__ import annotations
 import builtins
 import sys
 from collections.abc import Iterator
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tensorbackend.capture.bytecode import assigned_globals, is_calling, only_appended_to
+from tensorbackend.capture.bytecode import (
+    assigned_globals,
+    attributes_used,
+    compares_identity,
+    is_calling,
+    only_appended_to,
+)
 from tensorbackend.capture.changes import Assignment
 from tensorbackend.capture.libraries import stand_in
+from tensorbackend.capture.snapshots import of_attributes
 from tensorbackend.capture.watch import MISSING, Place
 
 if TYPE_CHECKING:
@@ -35,6 +42,13 @@ class Globals(dict[str, Any]):
             self.pop(name, None)  # From now on, an entry is one that the function stored.
         self._assignable |= names
 
+    def release(self) -> None:
+        """Drop shadows and the copies of data. A function that outlives the trace reads the real globals."""
+        self._read.clear()
+        for name, value in list(self.items()):
+            if not (name in self._assignable or name.startswith("__") or callable(value) or type(value) is ModuleType):
+                del self[name]
+
     def __getitem__(self, name: str) -> Any:
         if name in self._assignable and name in self:
             return super().__getitem__(name)
@@ -55,11 +69,19 @@ class Globals(dict[str, Any]):
         if name not in self._read:
             place = capture.watch.read(f"{self.place.name}[{name!r}]", f"the global {name}")
             self._read[name] = capture.shadow(value, place)
-        return capture.for_use(self._read[name], is_calling(frame))
+        return capture.fetched(self._read[name], frame)
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        """For `globals().get(name)`."""
+        if name in self._real and not name.startswith("__"):
+            return self[name]
+        if not name.startswith("__") and self._capture.trace.open:
+            self._capture.watch.demand(self.place, f"{name!r} not in {{0}}")
+        return super().get(name, default)
 
     def changes(self) -> Iterator[Assignment]:
         for name in sorted(self._assignable & self.keys()):
-            yield Assignment("item", self.place.name, self._real, name, self.get(name))
+            yield Assignment("item", self.place.name, self._real, name, super().__getitem__(name))
 
     def _import(self, name: str, globals: Any = None, *args: Any, **kwargs: Any) -> Any:
         module = builtins.__import__(name, self._real, *args, **kwargs)
@@ -78,16 +100,31 @@ def rebuild(capture: Capture, function: FunctionType, place: Place) -> FunctionT
     real_cells = function.__closure__ or ()
     new = [cell for cell in real_cells if id(cell) not in capture.cells]
     capture.cells.update({id(cell): Cell(cell) for cell in new})
-    closure = tuple(capture.cells[id(cell)].ours for cell in real_cells)
+    classes = [
+        capture.members_of(_contents(cell), attributes_used(code).get(name, {None}))
+        for name, cell in zip(code.co_freevars, real_cells, strict=True)
+    ]
+    closure = tuple(
+        capture.cells[id(cell)].ours if members is None else CellType(members)
+        for cell, members in zip(real_cells, classes, strict=True)
+    )
     rebuilt = FunctionType(code, scope, function.__name__, None, closure)
     rebuilt.__qualname__, rebuilt.__doc__ = function.__qualname__, function.__doc__
-    rebuilt.__dict__.update(function.__dict__)
+    capture.compares_identity |= compares_identity(code)
     # Remembered before its closure is filled, which may hold the function itself.
     capture.remember(rebuilt, function, place)
+    if any(not name.startswith("__") for name in vars(function)):
+        rebuilt.__dict__ = capture.shadow(vars(function), watch.read(f"{place.name}.__dict__", place.label))
+    else:
+        vars(rebuilt).update(vars(function))
+        capture.keep(of_attributes, place.label, rebuilt)
     for position, (name, cell) in enumerate(zip(code.co_freevars, real_cells, strict=True)):
         label = f"the variable {name} of {function.__qualname__}"
         holder = watch.read(f"{place.name}.__closure__[{position}]", label)
-        capture.cells[id(cell)].fill(capture, holder, name in only_appended_to(code))
+        if classes[position] is None:
+            capture.cells[id(cell)].fill(capture, holder, name in only_appended_to(code))
+        else:
+            watch.same_object(watch.part(holder, ".cell_contents", label), cell.cell_contents)
     for kind in ("__defaults__", "__kwdefaults__"):
         if (defaults := getattr(function, kind)) is not None:
             found = watch.read(f"{place.name}.{kind}", f"the defaults of {function.__qualname__}")

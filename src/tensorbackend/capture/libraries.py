@@ -16,7 +16,7 @@ from tensorbackend import array_api
 from tensorbackend.capture.bytecode import CLOCK_METHODS, UFUNC_METHODS, is_calling
 from tensorbackend.capture.origins import is_impure, module_name
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
-from tensorbackend.tracing.array import FUNCTIONS, Array, result
+from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, result
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
 from tensorbackend.tracing.numbers import as_float, as_integer, as_number, expect
@@ -116,6 +116,8 @@ def _choose(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
         return None  # Another library's ufunc has no module of its own, and may have the name of one of NumPy's.
     if is_impure(name):
         return _impure(capture, obj, name)
+    if name in ("builtins.eval", "builtins.exec"):
+        capture.not_reusable(f"cannot watch what {rest} reads")
     if package == "builtins":
         return _BUILTINS.get(rest)
     if package in ("math", "cmath"):
@@ -271,6 +273,11 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return capture.for_use(args[0].__class__) if is_shadow else args[0].__class__
 
 
+def _hasattr(obj: Any, name: str) -> bool:
+    # Our arrays have every attribute, but a number that one stands for does not.
+    return hasattr(obj.__class__ if type(obj) is Array and obj._kind is not Kind.ARRAY else obj, name)
+
+
 def _print(*args: Any, **kwargs: Any) -> None:
     # Showing a value would make the program depend on it.
     def shown(x: Any) -> Any:
@@ -289,5 +296,6 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
     "min": _extreme(min, smaller),
     "max": _extreme(max, larger),
     "type": _type,
+    "hasattr": _hasattr,
     "print": _print,
 }

@@ -19,6 +19,7 @@ _IMMUTABLE = (str, bytes, int, float, complex, range, frozenset, np.generic, np.
 # Modules and functions whose answers differ from one call to the next.
 _IMPURE = (
     *("random", "_random", "secrets", "uuid", "time", "datetime", "numpy.random", "cupy.random"),
+    *(f"scipy.stats.qmc.{name}" for name in ("Halton", "Sobol", "LatinHypercube", "PoissonDisk")),
     *("posix.urandom", "nt.urandom", "os.urandom", "os.getenv", "io.open", "_io.open", "builtins.input"),
     *("numpy.load", "numpy.loadtxt", "numpy.genfromtxt", "numpy.fromfile", "numpy.fromregex", "cupy.load"),
 )

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import copy
 import sys
+from abc import ABCMeta
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tensorbackend.capture import origins
+from tensorbackend.capture.bytecode import attribute_wanted, is_calling
 from tensorbackend.capture.changes import Assignment, assign
 from tensorbackend.capture.functions import Cell, Globals, rebuild
 from tensorbackend.capture.libraries import LibraryModule, stand_in
 from tensorbackend.capture.objects import Attributes, Super, can_construct, can_shadow, construct
 from tensorbackend.capture.pins import pin, pin_class
+from tensorbackend.capture.snapshots import Snapshot
 from tensorbackend.capture.watch import MISSING, Place, Watch
 from tensorbackend.program.dtypes import is_supported
 from tensorbackend.program.op import Op
@@ -30,6 +33,7 @@ from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT, Trace, refuse
 
 DICTS = (dict, OrderedDict, defaultdict)
+_METACLASSES = (type, ABCMeta)
 
 
 class Origin(NamedTuple):
@@ -52,6 +56,8 @@ class Capture:
         self.cells: dict[int, Cell] = {}
         self.stand_ins: dict[tuple[int, str], Any] = {}
         self.pinned: set[Any] = set()
+        self.compares_identity = False
+        """Some of the code may ask whether two arrays or containers are one."""
         self.origins: dict[int, Origin] = {}
         """By the id of the shadow."""
         self.made: dict[int, Any] = {}
@@ -59,6 +65,7 @@ class Capture:
         self._shadows: dict[int, Origin] = {}
         self._scopes: dict[int, Globals] = {}
         self._objects: list[Attributes] = []
+        self._classes: dict[int, Attributes] = {}
         self._containers: list[tuple[Origin, list[Any]]] = []
         self._logs: set[int] = set()
         self._own_packages: set[str] = set()
@@ -69,6 +76,13 @@ class Capture:
 
     def __exit__(self, *exception: object) -> None:
         self.trace.capture_of_python = None
+
+    def release(self) -> None:
+        """After the trace: shadows are full of cycles, and the caller's arrays must not wait for their collection."""
+        for scope in self._scopes.values():
+            scope.release()
+        for held in (self.cells, self.origins, self.made, self._shadows, self._scopes, self._objects, self._containers):
+            held.clear()
 
     @contextmanager
     def reusing(self, reused: bool) -> Iterator[None]:
@@ -146,6 +160,26 @@ class Capture:
                 return partial(construct, self, shadow)
             pin_class(self, shadow)
         return shadow
+
+    def fetched(self, shadow: Any, frame: FrameType) -> Any:
+        """As `for_use`, for what `frame` is loading."""
+        if type(shadow) in _METACLASSES and (members := self.members_of(shadow, {attribute_wanted(frame)})) is not None:
+            return members
+        return self.for_use(shadow, is_calling(frame))
+
+    def members_of(self, kind: Any, names: Collection[str | None]) -> Any:
+        """A shadow for a user's class, if code does no more than read these `names` from it. Otherwise None."""
+        if type(kind) not in _METACLASSES or not self.trace.open or self.is_library(kind.__module__):
+            return None
+        for name in names:
+            if name is None or (name.startswith("__") and type(getattr(kind, name, None)) is not FunctionType):
+                return None
+        if id(kind) not in self._classes:
+            self._classes[id(kind)] = Attributes(self, kind, self.watch.fixed(kind, kind.__name__))
+        return self._classes[id(kind)].shadow
+
+    def keep(self, take: Callable[[str, Any], Snapshot], label: str, obj: Any) -> None:
+        """Hear of an object that traced code may change for real. That matters only if the change must be repeated."""
 
     def number(self, number: Any, place: Place) -> Any:
         return number

@@ -97,6 +97,9 @@ class Watch:
         if known is None or known.array() is not array:
             self._contents[id(array)] = _Contents(array)
 
+    def forget_contents(self) -> None:
+        self._contents.clear()
+
     def finish(self) -> list[str]:
         for contents in self._contents.values():
             if contents.array() is not None:

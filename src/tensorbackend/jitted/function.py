@@ -118,7 +118,10 @@ class Jitted:
                     version, failure = self._trace(args, kwargs, miss)
                     break
         if failure is not None:
-            return self._fall_back(failure, version, args, kwargs)
+            try:
+                return self._fall_back(failure, version, args, kwargs)
+            finally:
+                del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
         if type(result := self._try(version, args, kwargs)) is not Miss:
             return result
         # Rounding can tip a decision, and the function may have changed what it read.
@@ -135,9 +138,12 @@ class Jitted:
         """Answer a run that failed, which has written nothing."""
         if isinstance(error, GuardError):
             return Miss(str(error), unsettled=True, is_decision=True)
-        if isinstance(error, UnsupportedError | IndexingError | LinAlgError | ArgumentError):
-            return self._fall_back(error, None, args, kwargs)
-        raise error
+        try:
+            if isinstance(error, UnsupportedError | IndexingError | LinAlgError | ArgumentError):
+                return self._fall_back(error, None, args, kwargs)
+            raise error
+        finally:
+            del error  # As in `_search`.
 
     def _use(self, version: Call) -> None:
         self._versions = [version, *(other for other in self._versions if other is not version)][:_MOST_VERSIONS]
@@ -158,8 +164,10 @@ class Jitted:
         settings = Settings(self._backend, self._strict, self._report.built, self._shared is not None)
         traced = trace_call(self._function, args, kwargs, settings, self._varying)
         if isinstance(traced, tuple):
-            inputs, failure = traced
-            return self._own(_falling_back(inputs, plainly)), failure
+            try:
+                return self._own(_falling_back(traced[0], plainly)), traced[1]
+            finally:
+                del traced  # As in `_search`.
         if self._shared is not None:
             self._shared.appendleft(traced)
         self._use(version := self._own(traced))
@@ -183,7 +191,10 @@ class Jitted:
         except Exception as own:
             # Ours says more, and is good wherever the function's own would be caught.
             if isinstance(failure, TensorBackendError) and isinstance(failure, _catchable(own)):
-                raise failure from None
+                try:
+                    raise failure from None
+                finally:
+                    del failure  # As in `_search`.
             raise own from None
         self._announce(failure, site, version)
         return result
@@ -229,6 +240,7 @@ def _unpickled(function: Callable[..., Any], backend: str | Backend | Context | 
 
 
 def _falling_back(inputs: Inputs, plainly: Callable[[Any], Any]) -> Call:
+    inputs.watch.forget_contents()  # Comparing them would slow the function, and running it is always right.
     return generate(inputs.watch, ["return plainly(itself)"], {"plainly": plainly, "itself": _Itself})
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from tensorbackend.capture.shadows import Capture
+from tensorbackend.capture.shadows import Capture, Origin
+from tensorbackend.capture.snapshots import Snapshot
 from tensorbackend.capture.watch import Place
 from tensorbackend.jitted.overlap import Overlap, shared_view
 from tensorbackend.ops.checks import Check
 from tensorbackend.ops.creation import Constant
 from tensorbackend.program.op import Op
+from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import choose_context, owner_of_array
 from tensorbackend.tracing.array import Array, Kind, wrap
@@ -45,11 +47,31 @@ class Leaf:
     """The watch already demands its dtype and shape."""
 
 
+def is_array(origin: Origin) -> bool:
+    return type(origin.shadow) is Array and origin.shadow._kind is Kind.ARRAY
+
+
 class JitTrace(Trace):
     def __init__(self) -> None:
         super().__init__()
+        self.steady: set[int] = set()
+        """The inputs that are captured rather than passed, and have not been seen to change."""
         self.array_type = np.ndarray
         self._scalar_nodes = self._check_nodes = 0
+        self._given: list[Value] = []
+
+    def input(self, spec: Spec, example: Any = None) -> Value:
+        self._given.append(value := super().input(spec, example))
+        return value
+
+    def release(self) -> None:
+        """Let go of the examples, and of all that was computed from them."""
+        for value in self._given:
+            value.data = None
+        self._given, self._unrun_checks, self.refusal = [], [], None
+        self._size_sources.clear()
+        self.memo.clear()
+        self.doubts.clear()
 
     def record(self, op: Op, operands: Sequence[Value], *, merge: bool = True) -> Any:
         before = len(self.recorder.nodes)
@@ -60,6 +82,15 @@ class JitTrace(Trace):
             if before > _MOST_NODES or self._scalar_nodes > _MOST_SCALAR_NODES or self._check_nodes > _MOST_CHECKS:
                 raise refuse("this loop is too long to unroll. Write it with whole arrays, or with scan")
         return results
+
+    def is_steady(self, value: Value) -> bool:
+        needed = {value.number}
+        for node in reversed(self.recorder.nodes):
+            if not needed.isdisjoint(node.results):
+                if node.op.effects or any(symbol.from_data for symbol in symbols_in(node.op)):
+                    return False
+                needed.update(node.operands)
+        return needed.intersection(self.recorder.inputs) <= self.steady
 
     def capture(self, array: Any) -> Value:
         # It reached us through code that we could not rebuild, so we do not know where to find it again.
@@ -84,6 +115,25 @@ class Inputs(Capture):
         self.overlap = overlap
         self._backend, self._varying = backend, varying
         self._spans: dict[int, Storage] = {}
+        self._snapshots: list[Snapshot] = []
+
+    def keep(self, take: Callable[[str, Any], Snapshot], label: str, obj: Any) -> None:
+        self._snapshots.append(take(label, obj))
+
+    def undo_changes(self) -> list[str]:
+        """Put back what the traced code changed for real, and give the labels of those objects."""
+        kept, self._snapshots = self._snapshots, []
+        return [snapshot.label for snapshot in reversed(kept) if snapshot.undo()]
+
+    def has_twins(self) -> bool:
+        """Whether one array has two shadows."""
+        arrays = [id(origin.real) for origin in self.origins.values() if is_array(origin)]
+        return len(set(arrays)) < len(arrays)
+
+    def release(self) -> None:
+        self.trace.release()
+        self.examples, self.storages, self._spans, self.overlap = [], {}, {}, None
+        super().release()
 
     def settle_context(self) -> None:
         """Call once the arguments are read: if none was an array, the current context decides."""
@@ -104,6 +154,9 @@ class Inputs(Capture):
 
     def array(self, array: Any, place: Place) -> Array:
         watch, given, real = self.watch, place, array
+        if self.compares_identity and (known := self._shadows.get(id(array))) is not None and known.place is not None:
+            watch.demand(place, f"{{0}} is {known.place.name}")
+            return known.shadow
         watch.same_type(place, array)
         if type(array) is Array:
             self.wraps_results |= place.is_argument
@@ -135,6 +188,9 @@ class Inputs(Capture):
         shape = [length if leaf.is_static else self.trace.new_symbol(length).size for length in lying.shape]
         value = self.trace.input(Spec(dtype, shape), lying)
         leaf.number = value.number
+        if leaf.is_static:
+            assert isinstance(self.trace, JitTrace)
+            self.trace.steady.add(value.number)
         return value
 
     def _in_span(self, place: Place, array: Any) -> Array:

@@ -32,14 +32,19 @@ def trace_call(
 ) -> Call | tuple[Inputs, Exception]:
     """A version that serves this call; or else what had been read when tracing failed, and the error."""
     overlap: Overlap | None = None
+    by_identity = False
     while True:
         inputs = Inputs(settings.backend, varying, overlap)
         inputs.serves_copies = settings.is_copy
+        inputs.compares_identity = by_identity
         try:
-            with inputs, inputs.trace.active(), _no_random_draws():
+            with inputs, inputs.trace.active(), _no_random_draws(), _no_real_changes(inputs):
                 results = Results(inputs, _run(inputs, function, args, kwargs))
                 if inputs.trace.refusal is not None:
                     raise inputs.trace.refusal
+                if inputs.compares_identity and not by_identity and inputs.has_twins():
+                    by_identity = True
+                    continue
                 inputs.trace.settle_doubts()
                 version = Version(inputs, results, settings)
                 _check_effects(version.program)
@@ -56,6 +61,8 @@ def trace_call(
         except Exception as error:
             # NumPy may have put its own error in the place of our refusal.
             return inputs, inputs.trace.refusal or error
+        finally:
+            inputs.release()
 
 
 def _run(inputs: Inputs, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -86,6 +93,17 @@ def _check_effects(program: Program) -> None:
         if done is not None and (is_decision or is_guarded):
             raise refuse(f"it takes a decision on data after {name_of(done)}, which has effects")
         done = node.op if node.op.effects else done
+
+
+@contextmanager
+def _no_real_changes(inputs: Inputs) -> Iterator[None]:
+    """Undo changes to objects that have no shadow: the function is about to run again, and make them itself."""
+    try:
+        yield
+    finally:
+        changed = inputs.undo_changes()
+    if changed:
+        raise refuse(f"it changes {changed[0]}, which a trace cannot repeat")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 from tensorbackend.capture.shadows import Origin
 from tensorbackend.capture.watch import Miss, Watch
 from tensorbackend.errors import GuardError, UnsupportedError
-from tensorbackend.jitted.inputs import Inputs, Leaf
+from tensorbackend.jitted.inputs import Inputs, Leaf, is_array
 from tensorbackend.jitted.overlap import find_overlap, shares_memory
 from tensorbackend.jitted.patience import Patience
 from tensorbackend.jitted.results import Results
@@ -27,7 +27,7 @@ Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _MOST_RUNS = 512
 _UNREADABLE = Miss("something that it read is no longer there", unsettled=True)
 _OVERLAP = Miss("the arrays overlap in another way")
-_ALIASED = Miss("an object that it changes is passed twice")
+_ALIASED = Miss("an object that it changes or compares is passed twice")
 
 
 class Settings(NamedTuple):
@@ -87,8 +87,12 @@ class Version:
         """The function that serves calls. It holds this version, and nothing of the trace."""
         watch, names = inputs.watch, {"runs": self._runs, "prepare": self._prepare, "array": np.array}
         body = self._overlap_checks(inputs)
-        mutable = [origin.place.name for origin in inputs.origins.values() if origin.place and _is_mutable(origin)]
-        if results.changed and len(mutable) > 1:
+        mutable = [
+            origin.place.name
+            for origin in inputs.origins.values()
+            if origin.place and (_is_mutable(origin) or (inputs.compares_identity and is_array(origin)))
+        ]
+        if (results.changed or inputs.compares_identity) and len(mutable) > 1:
             distinct = f"len({{{', '.join(f'id({name})' for name in mutable)}}}) == {len(set(mutable))}"
             body.append(f"if not {distinct}: return {watch.constant(_ALIASED)}")
         leaves = "".join(f"{leaf.place.name}, " for leaf in self.leaves)

@@ -203,9 +203,7 @@ class Array:
         return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
-        if self._storage.value.trace is not None:
-            return f"<traced {self._spec}>"
-        return "Array" + np.array_repr(np.asarray(self)).removeprefix("array")
+        return FUNCTIONS["ndarray.__repr__"](self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         """`tensorbackend.array_api`."""

@@ -44,7 +44,7 @@ def operate(name: str, *operands: Any) -> Any:
 
 def _never_equal(name: str, x: Any, other: Any) -> Any:
     """NumPy compares each element with None or a text."""
-    if type(x) is not Array or x._kind is Kind.NUMBER or not (other is None or isinstance(other, str | bytes)):
+    if type(x) is not Array or x._kind is not Kind.ARRAY or not (other is None or isinstance(other, str | bytes)):
         return NotImplemented
     answer = as_array(name == "not_equal")
     return filled(x._spec.shape, answer._value, trace_for(x)) if x.ndim else answer

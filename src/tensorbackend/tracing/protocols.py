@@ -59,7 +59,7 @@ def leave_to(function: Callable[..., Any], name: str, args: Any, kwargs: dict[st
             return leaf
         if leaf._storage.value.trace is None and CURRENT.get() is None:
             return to_host(leaf)
-        if leaf._value.varies and (leaf._kind is not Kind.NUMBER):
+        if not _can_lend(leaf):
             raise refuse(f"{name} is not supported on traced arrays")
         data = _lend(leaf, name)
         return data if leaf._kind is Kind.ARRAY else data.item() if leaf._kind is Kind.NUMBER else data[()]
@@ -77,11 +77,16 @@ def _to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarr
     if x._storage.value.trace is None:
         return np.array(to_host(x), dtype, copy=copy)
     check_alive(x._storage.value.trace)
-    if x._value.varies and x._kind is not Kind.NUMBER:
+    if not _can_lend(x):
         raise refuse("code that cannot be traced asks for the data of a traced array")
     if copy is False:
         raise ArgumentError("a traced array cannot be converted without a copy")
     return np.array(look_at(x), dtype) if copy else np.asarray(_lend(x, "np.asarray"), dtype)
+
+
+def _can_lend(x: Array) -> bool:
+    value = x._value
+    return not value.varies or x._kind is Kind.NUMBER or (value.trace is not None and value.trace.is_steady(value))
 
 
 def _lend(x: Array, name: str) -> np.ndarray:

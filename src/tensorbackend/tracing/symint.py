@@ -114,6 +114,9 @@ class SymInt:
     def __round__(self, digits: int | None = None) -> Any:
         return self if digits is None else round(int(self), digits)
 
+    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
+        return self._raised(exponent) if modulus is None else pow(int(self), int(exponent), int(modulus))
+
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
@@ -135,7 +138,7 @@ class SymInt:
     __floordiv__, __rfloordiv__ = _arithmetic("floor_divide", operator.floordiv)
     __mod__, __rmod__ = _arithmetic("remainder", operator.mod)
     __truediv__, __rtruediv__ = _arithmetic("divide", None)
-    __pow__, __rpow__ = _arithmetic("power", None)
+    _raised, __rpow__ = _arithmetic("power", None)
     __and__, __rand__ = _arithmetic("bitwise_and", None)
     __or__, __ror__ = _arithmetic("bitwise_or", None)
     __xor__, __rxor__ = _arithmetic("bitwise_xor", None)

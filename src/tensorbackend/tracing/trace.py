@@ -254,6 +254,10 @@ class Trace:
             self._run([value.source])
         return self._known(value)
 
+    def is_steady(self, value: Value) -> bool:
+        """Whether `value` is likely to be the same on the next call, so that a look at it is worth its check."""
+        return not value.varies
+
     def catch_up(self, values: Iterable[Value]) -> None:
         """A hint, between the parts of a long computation, that `values` are all that the next part needs."""
 
