@@ -29,6 +29,13 @@ HOST_MODULES = {
 }
 
 
+MOST_DRY_LAUNCHES = 2000
+
+
+class Runaway(BaseException):
+    """A loop whose condition no kernel computes need never end."""
+
+
 class StandIn(CupyBackend):
     def __init__(self, shim):
         super().__init__()
@@ -65,10 +72,10 @@ class Gpu(Library):
         """Call each with launches that do nothing, to learn its kernels: g++ builds many together far faster."""
         self.is_dry = True
         for function in functions:
-            with suppress(Exception):
+            with suppress(Exception, Runaway):
                 function()
+            self.launches.clear()
         self.is_dry = False
-        self.launches.clear()
         self.shim.build(self.texts)
 
     def module(self, name):
@@ -94,6 +101,8 @@ class RawKernel:
         if not self._gpu.is_dry:
             pointers = [each.data if isinstance(each, DeviceArray) else each for each in arguments]
             self._gpu.shim.launch(self._code, self._name, grid, block, pointers)
+        elif self._gpu.launches.total() > MOST_DRY_LAUNCHES:
+            raise Runaway
 
     kernel = property(lambda self: self)
 

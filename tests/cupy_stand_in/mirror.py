@@ -11,7 +11,7 @@ from cupy_stand_in.installed import check_call
 from cupy_stand_in.shim import Pointer
 
 POISON = 0xA5
-TAKE_HOST_ARRAYS = {"asarray", "array", "from_dlpack"}
+TAKE_HOST_ARRAYS = {"asarray", "array"}
 
 
 class DeviceArray:
@@ -55,6 +55,9 @@ class DeviceArray:
         if real is None or any(each is not DeviceArray for each in types):
             return NotImplemented
         return _mirrored(function.__name__, real, function)(*arguments, **keywords)
+
+    def __dlpack_device__(self):
+        return 2, 0  # kDLCUDA
 
     @property
     def __cuda_array_interface__(self):

@@ -22,7 +22,7 @@ _TILE = 4 * BLOCK
 _TILE_RANK = 10  # A tile spans at least two points on each of its axes.
 _FIXED_FIGURES = 3  # CUT_A, CUT_B and SLOT.
 # Beyond these, registers or shared memory run short, or arithmetic hides the cost of scattered loads.
-_MAX_FIGURES, _MAX_STAGED_BYTES, _MAX_COST = 10, 32, 120
+_MAX_FIGURES, _MAX_STAGED_BYTES, _MAX_COST = 10, 32, 150
 _CACHE_LINE = 128
 _MIN_BLOCKS, _TILES_PER_BLOCK = 1024, 8
 

@@ -23,9 +23,9 @@ from tensorbackend_cupy.kernels.scalars import (
 )
 
 _VECTOR_BYTES = 16
-# A body is built once for each lane. Past this cost it is bound by arithmetic, and lanes would only slow the build.
+# A body is built once for each lane. Past this cost a thread has enough to do, and lanes would only slow the build.
 _LANE_BUDGET = 400
-_FUNCTION_COST = 20
+_FUNCTION_COST, _ACCESS_COST = 20, 6
 
 
 @cache
@@ -37,7 +37,8 @@ def header(name: str) -> str:
 def cost(body: tuple[Statement, ...]) -> int:
     """Roughly how many instructions `body` is."""
     ops = [statement.op for statement in walk(body) if isinstance(statement, Let)]
-    return sum(_FUNCTION_COST if op in FUNCTIONS else op != "const" for op in ops)
+    accesses = sum(isinstance(statement, Load | Store) for statement in walk(body))
+    return sum(_FUNCTION_COST if op in FUNCTIONS else op != "const" for op in ops) + accesses * _ACCESS_COST
 
 
 def lanes_for(kernel: Kernel, axis: int, body: tuple[Statement, ...]) -> int:
