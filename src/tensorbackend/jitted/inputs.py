@@ -64,10 +64,13 @@ class JitTrace(Trace):
         self._given.append(value := super().input(spec, example))
         return value
 
+    def note_example(self, value: Value) -> None:
+        self._given.append(value)
+
     def release(self) -> None:
         """Let go of the examples, and of all that was computed from them."""
         for value in self._given:
-            value.data = None
+            value.data = value.source = None
         self._given, self._unrun_checks, self.refusal = [], [], None
         self._size_sources.clear()
         self.memo.clear()
@@ -131,6 +134,7 @@ class Inputs(Capture):
         return len(set(arrays)) < len(arrays)
 
     def release(self) -> None:
+        assert isinstance(self.trace, JitTrace)
         self.trace.release()
         self.examples, self.storages, self._spans, self.overlap = [], {}, {}, None
         super().release()

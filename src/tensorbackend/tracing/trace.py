@@ -200,6 +200,7 @@ class Trace:
             inner = Value(outer.spec, self, self.recorder.value(outer.spec), outer.varies, outer.data)
             inner.source, inner.position = outer.source, outer.position
             self.closure[outer.number] = outer, inner
+            self.root.note_example(inner)
         return self.closure[outer.number][1]
 
     def record(self, op: Op, operands: Sequence[Value], *, merge: bool = True) -> Any:
@@ -257,6 +258,9 @@ class Trace:
     def is_steady(self, value: Value) -> bool:
         """Whether `value` is likely to be the same on the next call, so that a look at it is worth its check."""
         return not value.varies
+
+    def note_example(self, value: Value) -> None:
+        """Told of each value of a loop's body that shares the example of one outside it."""
 
     def catch_up(self, values: Iterable[Value]) -> None:
         """A hint, between the parts of a long computation, that `values` are all that the next part needs."""
