@@ -40,6 +40,9 @@ Where NumPy leaves a result open, ours may differ: `np.empty` holds zeros, `np.u
 not repeated.
 """
 
+# Methods have rows of their own, "size." is ours, and `row_stack` is gone from NumPy 2.5.
+NOT_LISTED = ("ndarray.", "ufunc.", "size.", "row_stack")
+
 GROUPS = {
     "Conversion": "conversion",
     "New arrays": "creation brackets",
@@ -68,9 +71,7 @@ def rows() -> dict[str, Iterable[str]]:
             table[f"`{package}`"].append(last)
         elif package in ("linalg", "fft"):
             table[f"`np.{package}`"].append(last)
-        elif hasattr(np, name.removesuffix("[]").partition(".")[0]) and not name.startswith(
-            ("ndarray.", "ufunc.", "size.")
-        ):
+        elif hasattr(np, name.removesuffix("[]").partition(".")[0]) and not name.startswith(NOT_LISTED):
             module = getattr(function, "func", function).__module__.rpartition(".")[2]
             table[titles.get(module, "Products")].append(name.removesuffix("[]"))
     table["`scipy.special`, besides its ufuncs"] = table.pop("`scipy.special`")

@@ -19,6 +19,7 @@ from tensorbackend.ops.linalg.resolvents import EigenResolvent, SingularResolven
 from tensorbackend.ops.linalg.solving import lu_factor, lu_inverse
 from tensorbackend.ops.linalg.triangular import solve_triangular
 from tensorbackend.program.op import Op
+from tensorbackend_numpy.gufuncs import direct
 
 # Work is about the number of multiplications in one matrix. Below the least, OpenBLAS stays on one thread by itself.
 _LEAST_WORK = 24**3
@@ -37,7 +38,7 @@ def tuned(op: Op, evaluate: Callable[..., Any], threads: int, empty: lapack.Allo
     """What to call in place of `evaluate`, which does `op` on NumPy arrays."""
     if (most := _MOST_WORK_ALONE.get(type(op))) is None:
         return evaluate
-    evaluate = _pooled(op, evaluate, empty)
+    evaluate = direct(op, _pooled(op, evaluate, empty))
 
     def call(*operands: np.ndarray) -> Any:
         work = _work(op, *operands)

@@ -15,6 +15,7 @@ from tensorbackend.tracing.array import FUNCTIONS
 ELSEWHERE = re.compile(
     r"linalg|fft|scipy\.(?!.*(softmax|logsumexp))|einsum|size\.|operator|ufunc\.foreign|(real|imag)$|ndarray\.(__|resize)"
 )
+GONE_FROM_NUMPY = re.compile(r"row_stack|cross\(a\[:, :2\]|where\(mask, small, 300\)")
 NAMES = [
     name
     for name, function in FUNCTIONS.items()
@@ -24,6 +25,8 @@ NAMES = [
 
 @pytest.mark.parametrize("line", lines.ALL)
 def test_a_line_gives_what_numpy_gives(line):
+    if np.lib.NumpyVersion(np.__version__) >= "2.5.0" and GONE_FROM_NUMPY.search(line):
+        pytest.skip("this NumPy no longer takes it")
     judge.check(line)
 
 

@@ -26,7 +26,9 @@ from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import common_dtype, select
 
 
-def _is_stable(kind: Any, order: Any, stable: Any) -> bool:
+def _is_stable(kind: Any, order: Any, stable: Any, descending: Any) -> bool:
+    if descending:
+        raise refuse("sorting with descending=True is not supported: flip the ascending result")
     _no_fields(order)
     if kind is not None and stable is not None:
         raise ArgumentError("`kind` and keyword parameters can't be provided at the same time")
@@ -41,19 +43,25 @@ def _no_fields(order: Any) -> None:
 
 
 @implements("sort")
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+def sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> Array:
     x = flattened(array_of(a)) if axis is None else array_of(a)
-    return xp.sort(x, axis=-1 if axis is None else axis, stable=_is_stable(kind, order, stable))
+    return xp.sort(x, axis=-1 if axis is None else axis, stable=_is_stable(kind, order, stable, descending))
 
 
 @implements("ndarray.sort")
-def _sort_in_place(x: Array, /, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> None:
-    x[...] = sort(x, normal_axis(axis, x.ndim), kind, order, stable=stable)
+def _sort_in_place(
+    x: Array, /, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> None:
+    x[...] = sort(x, normal_axis(axis, x.ndim), kind, order, stable=stable, descending=descending)
 
 
 @implements("argsort")
-def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
-    return xp.argsort(a, axis=axis, stable=_is_stable(kind, order, stable))
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> Array:
+    return xp.argsort(a, axis=axis, stable=_is_stable(kind, order, stable, descending))
 
 
 @implements("sort_complex")

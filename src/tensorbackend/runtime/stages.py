@@ -132,19 +132,21 @@ class Binder:
         getters = list(map(self.getter, step.operands))
         targets = [self.plan.slots[buffer] for buffer in step.results]
         adopt = partial(_adopted, self.context)
-        is_ours = is_builtin(op)
+        shared = [position in op.aliases for position in range(len(targets))]
 
-        def call(slots: Slots, sizes: dict[Symbol, int]) -> None:
-            operands = [get(slots) for get in getters]
-            if not is_ours:
-                operands = list(map(_read_only, operands))
-            results = run_node(node, specs, xp, operands, sizes, function)
-            for position, (slot, result) in enumerate(zip(targets, results, strict=True)):
-                # An extension's word is not taken for it: a view, or an array that it gave twice, is not fresh.
-                is_shared = position in op.aliases or not (is_ours or _looks_fresh(result, operands + results))
+        def call_ours(slots: Slots, sizes: dict[Symbol, int]) -> None:
+            results = run_node(node, specs, xp, [get(slots) for get in getters], sizes, function)
+            for slot, is_shared, result in zip(targets, shared, results, strict=True):
                 slots[slot] = adopt(result, is_shared)
 
-        return call
+        def call_extension(slots: Slots, sizes: dict[Symbol, int]) -> None:
+            operands = [_read_only(get(slots)) for get in getters]
+            results = run_node(node, specs, xp, operands, sizes, function)
+            for slot, is_shared, result in zip(targets, shared, results, strict=True):
+                # Its word is not taken for it: a view, or an array that it gave twice, is not fresh.
+                slots[slot] = adopt(result, is_shared or not _looks_fresh(result, operands + results))
+
+        return call_ours if is_builtin(op) else call_extension
 
 
 def _read_only(array: Any) -> Any:
