@@ -147,12 +147,8 @@ def test_progress_is_shown_only_on_a_terminal(monkeypatch, is_terminal):
 
 
 def test_the_bits_do_not_depend_on_what_the_process_ran_before():
-    x, y = operands_for("abc,abc", {"a": 3000, "b": 16, "c": 12})
-    results = []
-    for earlier in ([], [(50, 16, 12)], [(40, 100, 300)]):
-        slicing_run._compiled.cache_clear()
+    (x,), results = operands_for("ab", {"a": 50_000, "b": 17}), set()
+    for earlier in ([], [np.ones((20, 50_000))]):  # Long rows have the kernel built to add along them.
         with tb.Context():
-            for shape in earlier:
-                tb.einsum("abc,abc->ab", np.ones(shape), np.ones(shape), memory_limit=2**20)
-            results.append(tb.einsum("abc,abc->ab", x, y, memory_limit=2**20).tobytes())
-    assert len(set(results)) == 1
+            results.add([tb.einsum("ab->a", y, memory_limit=2**20) for y in (*earlier, x)][-1].tobytes())
+    assert len(results) == 1
