@@ -118,6 +118,23 @@ def test_our_own_arrays_give_our_own():
     assert_same(np.asarray(result), a @ a)
 
 
+def test_a_builders_values_are_recorded():
+    a, builder = real(3, 3), tb.ProgramBuilder()
+    assert_same(tb.einsum("ij,kj", tb.array_api.asarray(a), a)._concrete(), a @ a.T)
+    x = builder.input(tb.Spec("float64", ("n", "n")))
+    assert_same(tb.interpret(builder.finish(tb.einsum("ij,kj", x, a)), a), a @ a.T)
+
+
+def test_plain_calls_compile_nothing_for_a_new_size():
+    with tb.Context() as context:
+        counts = []
+        for n in 4, 4, 9, 9, 300, 300:
+            a, b = real(n, 3, n), real(n, n, 3, seed=1)
+            np.testing.assert_allclose(tb.einsum("isj,jis->s", a, b), np.einsum("isj,jis->s", a, b), atol=1e-10)
+            counts.append(context.stats()["kernels"])
+    assert counts[1] == counts[-1] > 0
+
+
 MISTAKES = {
     "ij,jk->ik": 'einsum "ij,jk->ik" needs one size for j, but got 3 and 4.\n'
     r"  operand 0: float64\[2, 3\]\n  operand 1: float64\[4, 5\]",

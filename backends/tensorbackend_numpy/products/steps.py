@@ -43,8 +43,9 @@ _LONGEST_TILE_NS = 200_000_000
 _LEAST_BLOCK = 48
 _MOST_PARTIAL_BYTES = 4 << 20
 _DEEP_PART = 256
-# A band of the right operand is read once for every few rows, so it should stay in the first cache.
-_BAND_BYTES = 16 << 10
+# A band of the right operand is read once for every few rows, so it should stay in the first cache. A tile's
+# rows of the left operand are read once for every band, and should stay in the second.
+_BAND_BYTES, _LEFT_BYTES = 16 << 10, 128 << 10
 
 
 def product_steps(product: Product, processor: Processor) -> list[Step]:
@@ -96,7 +97,8 @@ def _suits_direct(product: Product) -> bool:
     m, n, k = product.m, product.n, product.k
     if k > DIRECT_DEPTH:
         parts = -(-k // _direct_depth(product))
-        has_room = parts <= DIRECT_DEPTH and parts * prod(product.batch) * m * n * 8 <= _MOST_PARTIAL_BYTES
+        partial_bytes = parts * prod(product.batch) * m * n * _DTYPES[product.dtype][2]
+        has_room = parts <= DIRECT_DEPTH and partial_bytes <= _MOST_PARTIAL_BYTES
         return has_room and 1 < min(m, n) <= 32 and max(m, n) <= 128
     if m == 1 or n == 1:
         return m * n * k <= 512
@@ -140,31 +142,37 @@ def _step(product: Product, function: int, blocks: list[int], rest: list[int], n
 
 
 def _direct_step(product: Product, part_bytes: int, processor: Processor, depth: int) -> Step:
+    """`depth` is the length of each part of the sum."""
     size = _DTYPES[product.dtype][2]
     nanoseconds = _nanoseconds(product, size, 15)
     m, n = product.m, product.n
     left, right, out = product.left.strides, product.right.strides, product.out.strides
     down, across = right[-2:]
-    # Rows that are far apart evict one another, which matters if they are read more than once.
-    copies = (n > 1 and across != size) or (abs(down) > 512 and depth > 16 and m * n > 16)
-    patch = PATCH_VECTORS * processor.vector_bytes // size
-    widest = max(_BAND_BYTES // (depth * size) // patch, 1) * patch
-    if n * depth * size <= packed_bytes(processor) * (1 if copies else 3) and n <= max(widest, 3 * patch):
-        widest = n
+    # Rows that are far apart evict one another, which matters if there are many.
+    copies = (n > 1 and across != size) or (down > 512 and depth > 16 and m * n > 16)
+    band = _band(n, depth, size, copies, processor)
     blocks = [m, n, depth, product.batch[-1] if product.batch else 1]
     if nanoseconds >= PARALLEL_NS:
+        # How much of one matrix a tile should be.
         share = chunk_nanoseconds(nanoseconds) / nanoseconds * prod(product.batch) * product.k / depth
+        rows = min(int(share * m * -(-n // band)), _LEFT_BYTES // (size * depth) if n > band else m)
         blocks[Axis.BATCH] = min(max(int(share), 1), blocks[Axis.BATCH])
-        # Each band reads the tile's rows of the left operand again, so they should stay in the second cache.
-        rows = (128 << 10) // (size * depth) if copies or n > widest else m
-        blocks[Axis.M] = min(m, max(min(rows, int(share * m * -(-n // widest))), 64 if copies else 16) // 4 * 4)
-        blocks[Axis.N] = min(n, max(int(share * m / blocks[Axis.M] * n) // widest, 1) * widest)
-    band = min(widest, blocks[Axis.N])
-    is_run_short = n * size < 2048
-    rest = [*(0, *left)[-3:], *(0, *right)[-3:], out[-3] if product.batch else 0, band, copies]
-    rest += [8 * down if is_run_short else band * size, 16 * n * size if is_run_short or band * size < 512 else 256]
+        blocks[Axis.M] = min(m, max(rows // 4 * 4, 64 if copies else 32)) if rows < m else m
+        blocks[Axis.N] = min(n, max(int(share * m / blocks[Axis.M] * n) // band, 1) * band)
+    # Prefetch down short rows, and along long ones.
+    is_narrow = n * size < 2048
+    ahead = [8 * down if is_narrow else band * size, 16 * n * size if is_narrow or band * size < 512 else 256]
+    rest = [*(0, *left)[-3:], *(0, *right)[-3:], out[-3] if product.batch else 0, band, copies, *ahead]
     function = direct(product.dtype, processor).addresses["direct"]
     return _step(product, function, blocks, rest, nanoseconds, _cuts(product, size, blocks, part_bytes))
+
+
+def _band(n: int, depth: int, size: int, copies: bool, processor: Processor) -> int:
+    """How many columns to take at a time. If they are copied, they must fit the routine's room."""
+    patch = PATCH_VECTORS * processor.vector_bytes // size
+    if n <= 3 * patch and (not copies or n * depth * size <= packed_bytes(processor)):
+        return n  # The left operand is then read only once.
+    return min(n, max(_BAND_BYTES // (depth * size) // patch, 1) * patch)
 
 
 def _blas_blocks(product: Product, size: int) -> list[int]:

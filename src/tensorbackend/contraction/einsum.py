@@ -32,9 +32,8 @@ from tensorbackend.numpy_api.arguments import (
 )
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.dtypes import DTYPES, DType, as_dtype
-from tensorbackend.runtime.context import owner_of_array
 from tensorbackend.tracing.array import Array, implements
-from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.convert import as_array, cast, is_numeric
 from tensorbackend.tracing.layout import arranged, copy, failure, memory_order
 from tensorbackend.tracing.trace import CURRENT
 from tensorbackend.tracing.ufuncs import store
@@ -76,12 +75,14 @@ def _compiled(terms: tuple[Term, ...], output: Term | None, strategy: Any) -> Ca
 
 
 def _as_operand(x: Any) -> Any:
-    """An array of a supported dtype: `jit` would take a list apart, and only warn of what it cannot hold."""
-    if type(x) is not np.ndarray and type(x) is not Array and (isinstance(x, np.generic) or not owner_of_array(x)):
-        return as_array(x)._concrete()
-    if isinstance(x, np.ndarray):
+    """A number or an array: `jit` would take a list apart, and only warn of a dtype that it cannot hold."""
+    if type(x) is np.ndarray:
         as_dtype(x.dtype)
-    return x
+        return x
+    if type(x) is Array or (is_numeric(x) and not isinstance(x, np.ndarray)):
+        return x
+    converted = as_array(x)
+    return converted if converted._value.trace is not None else converted._concrete()
 
 
 def _einsum(terms: Sequence[Term], output: Term | None, given: Sequence[Any], strategy: Any) -> Array:

@@ -17,6 +17,8 @@ from tensorbackend.networks.network import Matrices, Multiply, Network, Order, P
 
 # How many orders are kept of a tensor: more for those that make up at least this share of all the elements.
 _FEW_ORDERS, _MANY_ORDERS, _LARGE_SHARE = 2, 6, 0.002
+# A copy of one of the largest tensors raises the peak of memory, so it has to gain more.
+_PEAK_SHARE, _PEAK_SURCHARGE = 0.25, 1.5
 
 
 class _Option(NamedTuple):
@@ -73,6 +75,7 @@ class _Search:
             self.batch[left] = self.batch[right] = shared & self.labels[result]
             self.ends.update(dict.fromkeys(self.inner[left], result))
         self.large = _LARGE_SHARE * sum(map(self.costs.count, self.labels))
+        self.huge = _PEAK_SHARE * max(map(self.costs.count, self.labels))
         self.options = [[_Option(0, term)] for term in network.terms]
         for result, (left, right) in results:
             candidates = itertools.chain(self.kernels(left, right, result), self.products(left, right, result))
@@ -169,10 +172,11 @@ class _Search:
         natural = _without(option.order, {*inner, *stack})
         # The copy becomes part of the kernel that computes the tensor.
         is_fused = isinstance(option.step, Multiply) and not option.step.inner
+        weight = _PEAK_SURCHARGE if not is_fused and self.costs.count(option.order) >= self.huge else 1
         for free in dict.fromkeys([natural, *self.suited(natural, result)]):
             for sums_rows in (False, True) if free else (False,):
                 order = (*stack, *inner, *free) if sums_rows else (*stack, *free, *inner)
-                cost = self.costs.kernel(order, option.order) - is_fused * 0.9 * self.costs.kernel(order)
+                cost = weight * self.costs.kernel(order, option.order) - is_fused * 0.9 * self.costs.kernel(order)
                 yield _Side(option.cost + cost, option, Matrices(tensor, free, sums_rows), stack, inner, True)
 
     def joined(self, first: _Side, second: _Side, result: int) -> Iterator[_Option]:
