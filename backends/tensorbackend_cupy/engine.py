@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorbackend.loops.form import Kernel
 from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.program.op import Op
 from tensorbackend_cupy.kernels.scalars import element_bytes
 from tensorbackend_cupy.kernels.scatter import SortedSchedule
 from tensorbackend_cupy.kernels.sizes import BLOCK, Schedule
@@ -52,6 +53,9 @@ class CudaEngine:
                 step(buffers)
 
         return run
+
+    def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
+        return evaluate
 
     def stats(self) -> dict[str, int]:
         with self._cupy.cuda.Device(self._device):

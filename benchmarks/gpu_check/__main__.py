@@ -19,12 +19,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import tensorbackend as tb
 from benchmarks.gpu_check import report
 from benchmarks.gpu_check.behaviour import CHECKS, KERNEL_CHECKS, NotRun
 from benchmarks.gpu_check.report import FAILED, NOT_RUN, PASSED, Outcome
 from benchmarks.gpu_check.timings import ENGINES, OURS, measure
-
-import tensorbackend as tb
 
 _SECONDS_IN_ALL, _SECONDS_FOR_CHECKS, _SECONDS_FOR_AN_ENGINE = 460, 260, 100
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from benchmarks.gpu_check.workloads import WORKLOADS
 
 import tensorbackend as tb
+from benchmarks.gpu_check.workloads import WORKLOADS
 
 _DTYPES = "?bhilBHILefdFD"
 _SPIN = """

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from benchmarks.gpu_check.behaviour import NotRun
-from benchmarks.gpu_check.workloads import WORKLOADS, Workload
 
 import tensorbackend as tb
+from benchmarks.gpu_check.behaviour import NotRun
+from benchmarks.gpu_check.workloads import WORKLOADS, Workload
 
 OURS = "tensorbackend"
 ENGINES = (OURS, "cupy", "cupy.fuse", "torch.compile", "jax")

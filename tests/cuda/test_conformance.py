@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
-from cupy_stand_in.shim import joined
 
 import tensorbackend as tb
+from cupy_stand_in.shim import joined
 from tensorbackend_conformance.suite import cases
 from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.library import Library

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+
+import tensorbackend as tb
 from benchmarks.gpu_check import __main__ as gpu_check
 from benchmarks.gpu_check import behaviour, report, timings
 from benchmarks.gpu_check.workloads import WORKLOADS
-
-import tensorbackend as tb
 from cupy_stand_in.mirror import wrap
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

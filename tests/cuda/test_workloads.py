@@ -7,9 +7,9 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-from benchmarks.gpu_check.workloads import WORKLOADS
 
 import tensorbackend as tb
+from benchmarks.gpu_check.workloads import WORKLOADS
 from cupy_stand_in.mirror import wrap
 from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.library import Library
