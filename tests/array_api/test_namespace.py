@@ -180,3 +180,18 @@ def test_isin_tells_large_signed_and_unsigned_integers_apart():
 def test_a_stack_times_one_matrix_is_one_product():
     program = tb.trace(xp.matmul, tb.Spec("float32", ("b", "n", 4)), tb.Spec("float32", (4, 5)))
     assert "float32[b*n, 5] = matmul" in str(program)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64", "float32", "bool"])
+@pytest.mark.parametrize("number", [300, -1, 2**63, 2**70])
+def test_where_takes_a_python_int_that_does_not_fit_as_numpy_does(number, dtype):
+    def outcome(where):
+        try:
+            chosen = np.asarray(where(np.array([True, False]), number, np.ones(2, dtype)))
+        except OverflowError:
+            return OverflowError
+        return chosen.dtype, chosen.tolist()
+
+    assert outcome(tb.array_api.where) == outcome(np.where)
+    if number < 2**63:
+        assert outcome(tb.jit(lambda *args: np.where(*args), strict=True)) == outcome(np.where)

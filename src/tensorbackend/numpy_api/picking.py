@@ -40,9 +40,7 @@ def where(condition: Any, x: Any = MISSING, y: Any = MISSING, /) -> Any:
         raise ArgumentError("either both or neither of x and y should be given")
     if x is MISSING:
         return nonzero(condition)
-    # Unlike arithmetic, this lets a Python int wrap around.
-    dtype = common_dtype(x, y)
-    return ufuncs.select(condition, *[cast(as_array(v), dtype) if weak_type(v) is int else v for v in (x, y)])
+    return xp.where(condition, x, y)
 
 
 @implements("nonzero")
