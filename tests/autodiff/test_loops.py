@@ -314,3 +314,15 @@ def test_mistakes_are_named(case):
     with pytest.raises(kind, match=message) as caught:
         call()
     assert isinstance(caught.value, tb.TensorBackendError)
+
+
+@pytest.mark.parametrize("unroll", [0, 1, 2, 100, True, False])
+def test_unroll_changes_no_result(wrap, unroll):
+    total, running = wrap(lambda xs: tb.scan(lambda c, x: (c + x, c), 0.0, xs, unroll=unroll))(np.arange(1.0, 4))
+    assert total == 6 and list(running) == [0, 1, 3]
+
+
+@pytest.mark.parametrize("unroll", [-1, 1.5, "all"])
+def test_unroll_must_be_a_count(unroll):
+    with pytest.raises(ValueError, match="unroll"):
+        tb.scan(keep, 0.0, length=2, unroll=unroll)

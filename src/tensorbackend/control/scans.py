@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import optree
@@ -43,13 +44,17 @@ def scan(
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
+    unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
     """Run `carry, y = f(carry, x)` for each `x` along the leading axis of `xs`. Gives the last carry and every `y`.
 
     All three may be nested, and the `y` are stacked. With no `xs`, `length` says how often. `f` is traced once, so the
-    carry must keep its shapes and dtypes. It may write to its arguments, which are its own copies.
+    carry must keep its shapes and dtypes. It may write to its arguments, which are its own copies. `unroll` is a
+    hint that changes no result, and for now nothing else.
     """
     require_callable(f)
+    if not isinstance(unroll, Integral) or unroll < 0:
+        raise ArgumentError(f"unroll must be a bool or an int that is not negative, not {unroll!r}")
 
     def call(trace: Trace, init: Any, xs: Any, length: Any) -> tuple[Any, Any]:
         carry = Carry(init)
