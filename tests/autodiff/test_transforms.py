@@ -424,3 +424,26 @@ def test_forward_mode_warns_where_reverse_mode_would(wrap):
 
     with pytest.warns(tb.DegenerateSpectrumWarning):
         wrap(lambda h: tb.jvp(vector, (h,), (h + 1,)))(np.eye(2))
+
+
+@dataclass(frozen=True)
+class Waves(tb.Op):
+    family = "tests.waves.v1"
+
+    def infer(self, guards, x):
+        return x, x, tb.Spec("bool", x.shape)
+
+    def evaluate(self, xp, x):
+        return xp.sin(x), xp.cos(x), x > 0
+
+    def vjp(self, xp, cotangent, result, x):
+        assert [part.dtype for part in cotangent] == [part.dtype for part in result]
+        return (cotangent[0] * result[1] - cotangent[1] * result[0],)
+
+
+def test_an_extension_gets_zeros_for_its_unused_results(wrap):
+    def loss(x):
+        return np.sum(Waves()(x)[0])
+
+    assert_close(wrap(tb.grad(loss))(X), np.cos(X))
+    assert_close(wrap(partial(tb.hvp, loss))(X, X), -np.sin(X) * X)

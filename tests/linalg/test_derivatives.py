@@ -200,6 +200,7 @@ HARMFUL = {
     "eig": (lambda a: la.eig(a)[1], np.diag([1.0, 1, 2])),
     "defective": (la.eigvals, np.array([[1.0, 1], [0, 1]])),
     "dependent columns": (la.qr, normal(4, 3) * [1, 0, 1]),
+    "a column after a dependent one": (lambda a: la.qr(a).Q[:, 2], normal(4, 3) * [1, 0, 1]),
 }
 
 
@@ -280,3 +281,35 @@ def test_empty_matrices_have_empty_gradients(shape):
     for function in functions:
         gradient = tb.grad(lambda a: sum(np.sum(x.real * a.sum()) for x in optree.tree_leaves(function(a))))  # noqa: B023
         assert gradient(np.zeros(shape)).shape == shape
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("scale", [0, 1e-17])
+def test_the_rows_of_r_above_a_vanishing_pivot_have_their_whole_gradient(scale, dtype):
+    a, loss = normal(4, 3, dtype=dtype) * [1, 1, scale], loss_of(lambda a: la.qr(a).R[:2])
+    direction = normal(4, 3, dtype=dtype, seed=7)
+    assert_close(np.vdot(tb.grad(loss)(a), direction).real, slope(loss, a, direction))
+
+
+@pytest.mark.parametrize("values", [la.eigvals, lambda a: la.eig(a)[0]])
+def test_a_second_derivative_of_equal_eigenvalues_warns(values):
+    with pytest.warns(tb.DegenerateSpectrumWarning):
+        tb.hvp(lambda a: np.sum(values(a) ** 2).real, np.eye(3), normal(3, 3))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "function",
+    [
+        la.inv,
+        la.cholesky,
+        tb.linalg.expm,
+        lambda a: la.solve(a, a[1]),
+        lambda a: tb.linalg.solve_triangular(a, a[1], check_finite=False),
+    ],
+)
+def test_a_matrix_of_nans_that_is_dropped_adds_nothing(function):
+    a = np.stack([np.eye(2), positive(normal(2, 2))])
+    loss, spoiled = loss_of(lambda a: function(a)[1]), a * np.array([np.nan, 1])[:, None, None]
+    assert_close(tb.grad(loss)(spoiled), tb.grad(loss)(a))
+    assert_derivatives(loss, a)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorbackend import array_api as xp
+from tensorbackend.autodiff.cotangents import zeros
 from tensorbackend.errors import DTypeError, ShapeError, UnsupportedError
+from tensorbackend.ops.linalg import Cholesky, Expm, Inverse, Solve, SolveTriangular
 from tensorbackend.ops.products import MatMul
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, is_builtin, name_of
@@ -17,6 +19,9 @@ from tensorbackend.tracing.array import wrap
 from tensorbackend.tracing.convert import as_kept
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.trace import CURRENT, Value
+
+_MATRIX_FUNCTIONS = (Cholesky, Expm, Inverse, Solve, SolveTriangular)
+"""Their rules spread an infinity or a NaN over its whole matrix, even from a cotangent of zero."""
 
 
 def apply_rule(
@@ -35,6 +40,9 @@ def apply_rule(
             f"{name_of(op)} has no derivative. Define vjp on {type(op).__name__}, wrap it in custom_vjp, "
             f"or pass its operands through stop_gradient.{where}"
         )
+    if not is_builtin(op):
+        # Our own rules skip the results that are unused. A user's should not have to.
+        cotangents = [given or zeros(value.spec) for given, value in zip(cotangents, results, strict=True)]
     cotangent: Any = tuple([None if value is None else wrap(value) for value in cotangents])
     result: Any = tuple(map(wrap, results))
     arrays = list(map(wrap, operands))
@@ -43,6 +51,9 @@ def apply_rule(
     if gaps and isinstance(op, MatMul):
         arrays = op.without_dropped(xp, cotangent, *arrays)
     terms = op.vjp(xp, cotangent, result, *arrays)
+    if gaps and isinstance(op, _MATRIX_FUNCTIONS):
+        is_used = xp.any(cotangent != 0, axis=(-2, -1), keepdims=True)
+        terms = [None if term is None else xp.where(is_used | xp.isfinite(term), term, 0) for term in terms]
     rule = f"the vjp of {name_of(op)}"
     require_count(terms, len(operands), rule, where)
     return [

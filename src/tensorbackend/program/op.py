@@ -77,7 +77,10 @@ class Op:
             raise UnsupportedError(f"{type(self).__name__} must define evaluate(self, xp, *arrays)", phase="run")
 
         def vjp(self, xp, cotangent, result, *operands):
-            """A tuple with a cotangent, or None, for each operand. This is traced code, so it differentiates too."""
+            """A tuple with a cotangent, or None, for each operand. This is traced code, so it differentiates too.
+
+            With several results, `cotangent` is a tuple like `result`, with zeros for those that are unused.
+            """
             raise UnsupportedError(f"{name_of(self)} has no derivative. Define vjp on {type(self).__name__}.")
 
     def implementation(self, backend_name: str) -> Callable[..., Any] | None:

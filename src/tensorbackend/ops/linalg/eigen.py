@@ -95,7 +95,9 @@ class Eig(Op):
         WarnDegenerate("the eigenvalues of a defective matrix")(xp.any(is_parallel & (columns(for_values) != 0)))
         inner = xp.where(diagonal, columns(for_values), 0)
         if for_v is not None:
-            _WARNING(UsesDegenerate(zeros_too=False)(values, for_values, for_v))
+            # In a second derivative at a multiple of the identity, all that reaches the vectors cancels.
+            uses = xp.where(xp.any(for_v != 0), for_v, 1)
+            _WARNING(UsesDegenerate(zeros_too=False)(values, for_values, uses))
             (for_v,) = with_phases(xp, (v,), (for_v,), (_anchors(xp, v),))
             mixing = adjoint(xp, v) @ for_v
             mixing = mixing - overlaps * columns(xp.real(xp.linalg.diagonal(mixing)))

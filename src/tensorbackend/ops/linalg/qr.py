@@ -17,6 +17,7 @@ from tensorbackend.ops.linalg.base import (
     on_diagonal,
     or_zeros,
     require_matrices,
+    rows,
     split,
 )
 from tensorbackend.ops.linalg.degeneracy import NOISE, WarnDegenerate
@@ -70,17 +71,22 @@ class Qr(Op):
 
 def _through_tall(xp: Any, q: Any, r: Any, for_q: Any, for_r: Any) -> Any:
     """The cotangent of a matrix whose `r` is square."""
-    inner, is_used = 0, False
+    turn, is_used = 0, False
     if for_r is not None:
-        inner, is_used = r @ adjoint(xp, for_r), xp.any(for_r != 0, axis=-1)
+        # `q @ for_r` is kept out of the division by `r`. It holds for dependent columns too.
+        inner = r @ adjoint(xp, for_r)
+        turn, is_used = hermitian_from(xp, inner, lower=True) - adjoint(xp, inner), xp.any(for_r != 0, axis=-1)
     if for_q is not None:
-        inner, is_used = inner - adjoint(xp, for_q) @ q, is_used | xp.any(for_q != 0, axis=-2)
+        turn = turn - hermitian_from(xp, adjoint(xp, for_q) @ q, lower=True)
+        is_used = is_used | xp.any(for_q != 0, axis=-2)
     pivots = xp.linalg.diagonal(r)
     is_independent = xp.all(NOISE * epsilon(xp, r) * xp.abs(r) < columns(xp.abs(pivots)), axis=-2)
-    WarnDegenerate("the QR factors of dependent columns")(xp.any(~is_independent & is_used))
-    total = q @ hermitian_from(xp, inner, lower=True)
+    # Each column of `q` is built on those before it.
+    WarnDegenerate("the QR factors of dependent columns")(xp.any(xp.triu(rows(~is_independent) & columns(is_used))))
+    total = q @ turn if for_q is None else q @ turn + for_q
     r = xp.where(on_diagonal(xp, r) & (r == 0), 1, r)
-    return SolveTriangular(lower=False, from_right=True).by_adjoint(xp, r, total if for_q is None else total + for_q)
+    total = SolveTriangular(lower=False, from_right=True).by_adjoint(xp, r, total)
+    return total if for_r is None else total + q @ for_r
 
 
 def _leading(xp: Any, q: Any, for_q: Any, k: Any) -> tuple[Any, Any]:
