@@ -21,13 +21,12 @@ from tensorbackend_numpy.codegen.nests import Schedule, Walk, rows_of
 from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.machine import Processor
-from tensorbackend_numpy.native.table import Cut, Step, address_of, chunk_tiles
+from tensorbackend_numpy.native.table import INSTRUCTION_NS, Cut, Step, address_of, chunk_tiles
 from tensorbackend_numpy.streaming import streamable
 
 _DOWN, _ACROSS = 0, 1
 # Elements along each side of a tile, and in all.
 _ACROSS_POINTS, _MOST_ACROSS_POINTS, _DOWN_POINTS, _TILE_POINTS = 96, 1024, 256, 4096
-_NS_PER_INSTRUCTION = 0.25
 
 
 def can_tile(kernel: Kernel) -> bool:
@@ -137,7 +136,7 @@ class Tiled:
         rows = rows_of(flat)
         self._gathered = [i for i, access in enumerate(accesses) if access.axes and i not in dense]
         self._lanes = register_lanes(rows, processor)
-        self._width = max(vector_widths(rows, _ACROSS, self.schedule, processor))
+        self._width = max(vector_widths(rows, _ACROSS, processor))
         self._point_cost = (rows.instructions + len(accesses)) / self._lanes + 2 * len(self._gathered)
 
     def cost(self, launch: Launch) -> float:
@@ -173,7 +172,7 @@ class Tiled:
 
         blocks = down.blocks | across.blocks
         cuts = [_cut(axis, extents[axis], sides, strides) for axis in order if blocks.get(axis, 1) < extents[axis]]
-        nanoseconds = points * self._point_cost * _NS_PER_INSTRUCTION
+        nanoseconds = points * self._point_cost * INSTRUCTION_NS
         pointers = [window[:2] for window in launch.windows]
         return [Step(function, pointers, 2, numbers, nanoseconds, cuts, chunk_tiles(cuts, nanoseconds), keep=tables)]
 

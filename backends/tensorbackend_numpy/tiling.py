@@ -13,11 +13,19 @@ from tensorbackend_numpy.codegen.totals import plane_count
 from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.machine import Processor
-from tensorbackend_numpy.native.table import PARALLEL_NS, POLL_NS, SCRATCH, Cut, Step, chunk_nanoseconds, chunk_tiles
+from tensorbackend_numpy.native.table import (
+    INSTRUCTION_NS,
+    PARALLEL_NS,
+    POLL_NS,
+    SCRATCH,
+    Cut,
+    Step,
+    chunk_nanoseconds,
+    chunk_tiles,
+)
 from tensorbackend_numpy.streaming import streamable
 
 _WHOLE, _SKIPPED = Phase(runs=True, joins=0, saves=False), Phase(runs=False, joins=0, saves=False)
-_VECTOR_INSTRUCTION_NS = 0.25
 # With fewer tiles of rows than this, long loops are cut into parts too.
 _FEW_TILES = 16
 _MOST_SAVED_TOTALS = 1 << 15
@@ -34,12 +42,12 @@ class Tiler:
         self.loops = self.rows.children
         self.walks = dict(zip(self.rows.all(), schedule.walks, strict=True))
         self.widths = {
-            nest: max(vector_widths(nest, walk.vector, schedule, processor))
+            nest: max(vector_widths(nest, walk.vector, processor))
             for nest, walk in self.walks.items()
             if walk.vector is not None
         }
         self.ordered = scatter_of(self.kernel) is not None
-        self.instruction_ns = _VECTOR_INSTRUCTION_NS / (register_lanes(self.rows, processor) if self.widths else 1)
+        self.instruction_ns = INSTRUCTION_NS / (register_lanes(self.rows, processor) if self.widths else 1)
         self.outer_rows = [axis for axis in self.kernel.rows if axis not in self.walks[self.rows].order]
         self._whole = [word for _ in self.loops for word in _WHOLE]
 

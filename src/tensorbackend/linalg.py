@@ -25,6 +25,10 @@ from tensorbackend.tracing.trace import CURRENT
 __all__ = ["expm", "lu", "solve_triangular", "truncated_svd"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def truncated_svd(a: Any, *, max_rank: int | None = None, cutoff: float = 0.0) -> tuple[Any, Any, Any, Any]:
     """The leading part `u, s, vh` of a matrix's SVD, and the sum of the squares of the singular values left out.
 

@@ -228,6 +228,24 @@ def test_effects_keep_their_order_and_their_operands_and_use_the_implementation(
     assert [(name, x[0]) for name, x in LOG] == [("numpy", 1)] * 2 + [("numpy", 2)] * 2
 
 
+@dataclass(frozen=True)
+class KeepsItsOwnKernel(tb.Op):
+    family = "tests.keeps_its_own_kernel.v1"
+    _compiled = _executables = _repeats = staticmethod(np.negative)
+
+    def infer(self, guards, x):
+        return x
+
+    def evaluate(self, xp, x):
+        return self._compiled(x)
+
+
+def test_an_extension_is_not_taken_for_a_loop_by_the_names_of_its_members(context):
+    graph = tb.compile(tb.trace(lambda x: KeepsItsOwnKernel()(x), VECTOR))
+    assert graph(np.ones(2), backend=context).tolist() == [-1, -1]
+    assert graph.kernel_sources("numpy") == []
+
+
 def test_one_graph_serves_many_threads():
     graph = tb.compile(tb.trace(lambda x: np.sort(np.tanh(x @ x.T) @ x, axis=0) + 1, MATRIX))
     arrays = [np.random.default_rng(seed).random((5 + seed % 3, 4)) for seed in range(60)]

@@ -120,7 +120,7 @@ class _Writer:
         code, count = self.code, self.counts[axis]
         if axis != walk.vector:
             return [_Span(code.constant(0), count, code.constant(1), 0)]
-        wide, narrow = vector_widths(nest, axis, self.schedule, self.processor)
+        wide, narrow = vector_widths(nest, axis, self.processor)
         split = count & -wide if wide else code.constant(0)
         step = code.constant(narrow)
         if axis == walk.order[-1] and any(map(is_float_sum, nest.reductions)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorbackend.loops.form import Load, Store, walk
-from tensorbackend_numpy.codegen.nests import Nest, Schedule
+from tensorbackend_numpy.codegen.nests import Nest
 from tensorbackend_numpy.native.machine import Processor
 
 MOST_LANES = 64
@@ -28,7 +28,7 @@ def is_scattered(nest: Nest, transfer: Load | Store, axis: int) -> bool:
     return transfer.mask is not None and axis in nest.kernel.varies[transfer.mask]
 
 
-def vector_widths(nest: Nest, axis: int, schedule: Schedule, processor: Processor) -> tuple[int, int]:
+def vector_widths(nest: Nest, axis: int, processor: Processor) -> tuple[int, int]:
     """The width of the main loop (0 for none) and that of the masked loop which finishes the axis.
 
     The main loop works on several registers at once, so that their chains of dependent instructions overlap.

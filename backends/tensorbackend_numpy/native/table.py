@@ -18,6 +18,9 @@ SCRATCH = -1
 ADDRESS = -2
 """The buffer whose offsets are addresses."""
 
+INSTRUCTION_NS = 0.25
+"""About what a vector instruction takes."""
+
 PARALLEL_NS = 16_000
 """Shorter work gains less from other threads than it costs to hand over."""
 

@@ -44,6 +44,10 @@ Norm = Literal["backward", "ortho", "forward"]
 Lengths = Sequence[int] | None
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def fft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The discrete Fourier transform along one axis."""
     return complex_transform(as_array(x), [(axis, n)], norm, inverse=False)

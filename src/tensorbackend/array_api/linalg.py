@@ -59,6 +59,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """The triangular `L` with `x == L @ L^H`, or with `upper` its adjoint. Only that triangle of `x` is read.
 

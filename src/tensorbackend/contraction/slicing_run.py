@@ -16,7 +16,7 @@ from tensorbackend.contraction.equation import Equation
 from tensorbackend.contraction.lowering import contract
 from tensorbackend.contraction.slicing_plan import Slicing
 from tensorbackend.contraction.slicing_workers import results_from
-from tensorbackend.ops.views import copy_of
+from tensorbackend.ops.views import in_c_order
 from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.backend import REPEATABLE
@@ -108,8 +108,7 @@ def _repeatably(executable: Executable, context: Context, inputs: Sequence[Any])
 
 def _in_c_order(context: Context, operand: Any) -> Any:
     """Strides decide the plan and so the rounding, and only those of C order survive the way to a worker."""
-    x = context.asarray(operand)
-    return x if not hasattr(x, "flags") or x.flags.c_contiguous else copy_of(context._xp, x)
+    return in_c_order(context._xp, context.asarray(operand))
 
 
 def _add(total: Any, term: Any, dtype: DType) -> None:

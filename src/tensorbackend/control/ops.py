@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from tensorbackend.errors import ArgumentError, DTypeError
@@ -17,13 +17,13 @@ from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Update, copy_of
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Extent, Shape, substitute, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.executable import Executable
 from tensorbackend.runtime.interpreter import Interpreter
+from tensorbackend.runtime.nesting import NestingOp
 
 Run = Callable[..., Sequence[Any]]
 
@@ -31,12 +31,9 @@ _KNOWN: WeakKeyDictionary[Program, Executable] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Control(Op):
+class Control(NestingOp):
     bodies: tuple[Program, ...]
     sizes: Shape
-
-    _repeats: ClassVar[bool] = True
-    """A body runs many times, so compiling it pays even for a single call."""
 
     if not TYPE_CHECKING:  # To the rest of the library these are plain attributes of any op.
 
@@ -56,7 +53,6 @@ class Control(Op):
         return self._run(xp, [interpreted(Interpreter(body)) for body in self.bodies], operands)
 
     def _compiled(self, context: Context, on_build: Callable[[], None]) -> Callable[..., tuple[Any, ...]]:
-        """As `evaluate`, for operands whose shapes and strides are the same on every call."""
         runs: list[Run] = []
 
         def first_run(position: int) -> Run:

@@ -11,6 +11,7 @@ from tensorbackend.ops.reductions import Reduce
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol, evaluate, product, symbols_of
 from tensorbackend.runtime.calls import bind_sizes
+from tensorbackend.runtime.nesting import NestingOp
 
 # Fusion saves a nanosecond or two on each element that an op passes over, and a few microseconds on each op.
 # Compiling takes some tens of milliseconds at the least.
@@ -28,7 +29,7 @@ class Patience:
         fusable = [node for node in program.nodes if isinstance(node.op, Elementwise | Reduce)]
         counts = Counter(product(program._specs[node.operands[0]].shape) for node in fusable)
         self._counts = {size: n for size, n in counts.items() if not any(s.from_data for s in symbols_of([size]))}
-        has_loop = any(hasattr(node.op, "_compiled") for node in program.nodes)
+        has_loop = any(isinstance(node.op, NestingOp) for node in program.nodes)
         self._left = 0 if has_loop else _WORTH_COMPILING
 
     def sizes_if_waiting(self, inputs: Sequence[Any]) -> dict[Symbol, int] | None:

@@ -197,6 +197,11 @@ def copy_of(xp: Any, x: Any) -> Any:
     return copy
 
 
+def in_c_order(xp: Any, x: Any) -> Any:
+    """`x` itself if it is in C order or its library has no orders, and else a copy."""
+    return x if not hasattr(x, "flags") or x.flags.c_contiguous else copy_of(xp, x)
+
+
 def python_slices(starts: Any, steps: tuple[int, ...], shape: Any) -> tuple[Any, ...]:
     """The index that picks a `Slice` whose sizes are ints. No bound overshoots, which the standard leaves undefined."""
     index = []

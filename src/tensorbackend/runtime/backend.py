@@ -13,6 +13,7 @@ import numpy as np
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.loops.form import Kernel
 from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.program.op import Op
 
 REPEATABLE = ContextVar("tensorbackend.repeatable", default=False)
 """While it is set, an engine prepares runs whose rounding does not depend on what the process has run before."""
@@ -99,6 +100,9 @@ class Engine(Protocol):
         It is called for every new size, so it must be cheap, and must build nothing for a kernel that it has seen.
         `on_build` is called for each kernel that is compiled, now or later.
         """
+
+    def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
+        """What a plan calls for `op`: `evaluate`, which takes the operands alone, or a quicker equivalent."""
 
     def stats(self) -> dict[str, int]:
         """Counts for `Context.stats`: at least `threads`, `kernels` (held), `compiles` and `pooled_bytes`."""

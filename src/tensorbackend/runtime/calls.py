@@ -13,14 +13,14 @@ from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Size, Symbol, evaluate, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.backend import Backend
-from tensorbackend.runtime.context import Context, choose_context
+from tensorbackend.runtime.context import Context, choose_context, unwrapped
 
 
 def gather_inputs(
     program: Program, args: Sequence[Any], backend: str | Backend | Context | None
 ) -> tuple[Context, list[Any]]:
     """Where the call runs, and an array there for each input and then each constant (an int for a size input)."""
-    leaves = [leaf._concrete() if hasattr(type(leaf), "_concrete") else leaf for leaf in optree.tree_leaves(list(args))]
+    leaves = list(map(unwrapped, optree.tree_leaves(list(args))))
     required = [value for value in program._inputs if value not in program._bindings]
     given = dict(zip(required if len(leaves) == len(required) else program._inputs, leaves, strict=False))
     if len(leaves) > len(program._inputs) or any(value not in given for value in required):

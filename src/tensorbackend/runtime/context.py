@@ -52,7 +52,7 @@ class Context:
 
     def asarray(self, array: Any) -> Any:
         """`array`, which may be any backend's or anything NumPy converts, as this context's. Copies only if it must."""
-        array = array._concrete() if hasattr(type(array), "_concrete") else array
+        array = unwrapped(array)
         owner = _owner(array, self, *reversed(ENTERED.get()))
         on_host = isinstance(array, np.ndarray | np.generic)
         if owner is self._backend and not on_host and owner.device_of(array) == self._device:
@@ -149,9 +149,14 @@ def owner_of_array(array: Any) -> Backend | None:
     return _owner(array, *reversed(ENTERED.get()))
 
 
+def unwrapped(array: Any) -> Any:
+    """The backend's array inside one of our eager ones, whose class this layer cannot import. Others pass through."""
+    return array._concrete() if hasattr(type(array), "_concrete") else array
+
+
 def to_host(array: Any) -> np.ndarray:
     """Any backend's array, or anything NumPy converts, as a NumPy array that may share its memory."""
-    array = array._concrete() if hasattr(type(array), "_concrete") else array
+    array = unwrapped(array)
     owner = owner_of_array(array)
     return np.asarray(array if owner is None else owner.to_host(array))
 

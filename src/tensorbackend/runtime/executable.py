@@ -14,12 +14,13 @@ from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
-from tensorbackend.ops.views import copy_of
+from tensorbackend.ops.views import in_c_order
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.calls import bind_sizes
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import Interpreter
+from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.runtime.runner import Call, Runner
 from tensorbackend.runtime.stages import faster_evaluate
 
@@ -51,7 +52,7 @@ class Executable:
     def plans(self) -> list[Plan]:
         """That plan, and then those of the loop bodies and branches that it runs."""
         ops = [stage.node.op for stage in self.plan().stages if isinstance(stage, LibraryStep)]
-        bodies = dict.fromkeys(body for op in ops if hasattr(op, "_executables") for body in op._executables())
+        bodies = dict.fromkeys(body for op in ops if isinstance(op, NestingOp) for body in op._executables())
         return [self.plan(), *(plan for body in bodies for plan in body.plans())]
 
     def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Call:
@@ -99,7 +100,7 @@ class Executable:
             moved = [xp.from_host(x) if position in by_value else x for position, x in enumerate(inputs)]
             with np.errstate(all="ignore"):
                 outputs = interpreter.run(xp, moved, faster, sizes)
-            outputs = [x if not hasattr(x, "flags") or x.flags.c_contiguous else copy_of(xp, x) for x in outputs]
+            outputs = [in_c_order(xp, x) for x in outputs]
             for position, output in writes.items():
                 inputs[position][...] = outputs[output]
                 outputs[output] = inputs[position]

@@ -18,6 +18,7 @@ from tensorbackend.program.spec import check_addressable
 from tensorbackend.runtime.arena import Block, pack
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import run_node
+from tensorbackend.runtime.nesting import NestingOp
 
 Slots = list[Any]
 """The array that each buffer of a plan is, during one call."""
@@ -34,7 +35,7 @@ class ReadyRun(NamedTuple):
 def faster_evaluate(op: Op, context: Context, on_build: Callable[[], None]) -> Callable[..., Any] | None:
     """What a compiled graph calls in place of `op.evaluate`, if anything."""
     implementation = op.implementation(context._backend.name)
-    if implementation is None and hasattr(op, "_compiled"):
+    if implementation is None and isinstance(op, NestingOp):
         return op._compiled(context, on_build)
     return implementation
 
@@ -127,8 +128,7 @@ class Binder:
         node, specs, xp = step.node, self.plan.specs, self.context._xp
         op = with_sizes(node.op, self.sizes)
         function = faster_evaluate(op, self.context, self.on_build) or partial(op.evaluate, xp)
-        if hasattr(self.engine, "library_call"):  # An engine may have its own way with some of the library's routines.
-            function = self.engine.library_call(op, function)
+        function = self.engine.library_call(op, function)
         getters = list(map(self.getter, step.operands))
         targets = [self.plan.slots[buffer] for buffer in step.results]
         adopt = partial(_adopted, self.context)

@@ -16,6 +16,7 @@ from tensorbackend.program.dtypes import DTYPES
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, choose_context, owner_of_array, to_host
 from tensorbackend.runtime.interpreter import run_node
+from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.tracing.apply import eager
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import with_layout
@@ -110,7 +111,7 @@ class SingleUseTrace(Trace):
 
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         op = source.node.op
-        compiled = op._compiled(context, lambda: None) if getattr(op, "_repeats", False) else None  # type: ignore[attr-defined]
+        compiled = op._compiled(context, lambda: None) if isinstance(op, NestingOp) and op._repeats else None
         return run_node(source.node, source.specs, context._xp, operands, self.sizes, compiled)
 
 
