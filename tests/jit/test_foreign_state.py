@@ -225,3 +225,90 @@ def test_numbers_act_as_pythons_and_numpys_do(case):
 def test_a_float_does_not_multiply_a_list():
     with pytest.raises(TypeError):
         tb.jit(lambda t: t * [1, 2], strict=True)(0.5)
+
+
+def test_a_function_of_numpys_is_found_in_a_set_or_a_dict():
+    linear, names = {np.sum, np.mean}, {np.sum: "sum"}
+    check(lambda x, f: (f(x), f in linear, np.max in linear, names.get(f)), (real(3), np.sum), (real(3), np.max))
+
+
+def test_arrays_of_one_name_are_checked_for_overlap():
+    def reader(w):
+        return lambda: w * 2
+
+    def f(x):
+        x += 1
+        return first() + second()
+
+    shared = np.ones(3)
+    first, second = reader(shared), reader(np.ones(3))
+    assert_same(tb.jit(f, strict=True)(shared), np.full(3, 6.0))
+
+
+def test_a_callable_object_passed_twice_is_one_object():
+    class Meter:
+        n = 0
+
+        def __call__(self):
+            self.n += 1
+
+    check(lambda a, b: (a(), b(), a.n), lambda: (Meter(), Meter()), lambda: (Meter(),) * 2)
+
+
+@pytest.mark.parametrize("p", [[1.0, -3, 2], [0, 2, 0, 1, 0], [0.0, 0], [3.0], [4, 0], [1j, 2, 3]])
+def test_roots(p):
+    check(lambda p: np.roots(p), (np.array(p),))
+
+
+def test_ndenumerate():
+    check(lambda a: list(np.ndenumerate(a)), (real(2, 3),), (real(2, 3).T,))
+
+
+def test_an_error_that_is_caught_is_not_frozen():
+    def is_positive(a):
+        try:
+            return bool(np.linalg.cholesky(a)[0, 0] > 0)
+        except np.linalg.LinAlgError:
+            return False
+
+    def add(x):
+        try:
+            return x + np.ones(6)
+        except ValueError:
+            return x
+
+    compiled = tb.jit(is_positive)
+    with pytest.warns(tb.FallbackWarning):
+        assert [compiled(sign * np.eye(2)) for sign in (-1, 1, -1)] == [False, True, False]
+    check(add, *[(real(n),) for n in (5, 6, 1, 5)])
+
+
+@pytest.mark.parametrize("make", [lambda: np.ones(1), lambda: [1.0]])
+def test_code_without_shadows_sees_a_write(make):
+    w = make()
+
+    class Reader(dict):
+        def read(self):
+            return w[0] * 1
+
+    reader = Reader()
+
+    def f(x):
+        w[0] += 1
+        return x * reader.read()
+
+    with pytest.warns(tb.FallbackWarning):
+        assert tb.jit(f)(np.ones(1)) == 2
+
+
+def test_an_attribute_assigned_through_the_dict_is_seen():
+    def f(state):
+        vars(state)["a"] = state.a + 1
+        return state.a
+
+    check(f, (types.SimpleNamespace(a=1.0),))
+
+
+def test_an_indexed_function_may_be_imported_by_name():
+    join = np.r_
+    check(lambda x: join[x, 1.0], (real(3),), (real(4),), traces=1)

@@ -67,6 +67,24 @@ class _Indexed:
         return self._function(key)
 
 
+class _StandIn:
+    """Calls our version of a library's function, and equals the real one, which a set or a dict may hold."""
+
+    def __init__(self, real: Callable[..., Any], ours: Callable[..., Any], name: str) -> None:
+        self._real, self._ours = real, ours
+        self.__name__ = self.__qualname__ = name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # A function that was stored away may be called after the trace, or by another thread.
+        return (self._real if CURRENT.get() is None else self._ours)(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return self._real is (other._real if isinstance(other, _StandIn) else other)
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
+
 def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = None) -> Any:
     """What traced code gets for a library's module, function or class, which it knows by the dotted `name`.
 
@@ -86,12 +104,7 @@ def stand_in(capture: Capture, obj: Any, is_called: bool, name: str | None = Non
     if ours is None or (not is_called and (isinstance(obj, type | np.ufunc))):
         return obj
     if (known := capture.stand_ins.get((id(obj), name))) is None:
-
-        def known(*args: Any, **kwargs: Any) -> Any:
-            # A function that was stored away may be called after the trace, or by another thread.
-            return (obj if CURRENT.get() is None else ours)(*args, **kwargs)
-
-        known.__name__ = known.__qualname__ = name.rpartition(".")[2]
+        known = _StandIn(obj, ours, name.rpartition(".")[2])
         if isinstance(twin := getattr(np, known.__name__, None), np.ufunc):
             vars(known).update({method: partial(_ufunc_method, twin, method) for method in UFUNC_METHODS})
         for method in filter(partial(hasattr, obj), CLOCK_METHODS):
@@ -144,7 +157,7 @@ def _array_function(capture: Capture, obj: Any, package: str, name: str) -> Call
     if isinstance(twin, np.ufunc):
         return lambda *args, **kwargs: _ufunc(twin, args, kwargs)
     if isinstance(obj, type):
-        return _scalar_type(obj) if issubclass(obj, np.generic) and obj in _SCALAR_TYPES else None
+        return _scalar_type(obj) if obj in _SCALAR_TYPES else FUNCTIONS.get(name) if name == "ndenumerate" else None
     # An alias, such as `np.concat`, is registered under its function's own name.
     key = name if name in FUNCTIONS else f"{name.rpartition('.')[0]}.{getattr(twin, '__name__', '')}".lstrip(".")
     if key in FUNCTIONS:

@@ -68,6 +68,8 @@ class Attributes:
             return getattr(real, name)
         if isinstance(found := self._on_class(name), property) and found.fget is not None:
             return capture.root(found.fget)(self.shadow)
+        if name in self._read.get("__dict__", ()) and not isinstance(real, type):
+            return self._read["__dict__"][name]  # It may have been assigned that way.
         if name not in self._written and name not in self._read:
             self._read[name] = self._fetch(name)
         value = self._written[name] if name in self._written else self._read[name]

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from tensorbackend.capture.shadows import Capture
 
 
-_CONTAINERS = (list, tuple, dict, deque, MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_CONTAINERS = (list, tuple, dict, deque, MappingProxyType, *_VIEWS)
 # Their objects are data. Those of other libraries may be loggers, pools or connections, which are best left alone.
 _WATCHED = ("numpy", "scipy", "cupy", "cupyx", "sklearn", "collections", "argparse", "_thread")
 _DEEPEST = 3
@@ -127,11 +128,13 @@ def _pin_function(capture: Capture, function: FunctionType, place: Place) -> Non
         else ()
     ):
         found = watch.read(f"{watch.constant(function.__globals__)}[{name!r}]", f"the global {name}")
+        capture.pinned.add((id(function.__globals__), name))
         pin(capture, dict.__getitem__(function.__globals__, name), found, names)
     for name in assigned_globals(function.__code__):
         capture.keep(partial(snapshots.of_item, key=name), f"the global {name}", function.__globals__)
     for position, cell in enumerate(function.__closure__ or ()):
         if cell != type(cell)():
+            capture.pinned.add((id(cell), None))
             capture.keep(snapshots.of_cell, f"a variable of {function.__qualname__}", cell)
             pin(capture, cell.cell_contents, watch.part(place, f".__closure__[{position}].cell_contents"), names)
 

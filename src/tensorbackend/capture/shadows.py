@@ -34,6 +34,7 @@ from tensorbackend.tracing.trace import CURRENT, Trace, refuse
 
 DICTS = (dict, OrderedDict, defaultdict)
 _METACLASSES = (type, ABCMeta)
+_INDEXED = {id(getattr(np, name)): f"numpy.{name}" for name in ("r_", "c_", "mgrid", "ogrid")}
 
 
 class Origin(NamedTuple):
@@ -146,6 +147,8 @@ class Capture:
             watch.same_object(place, obj)  # What more to watch depends on its use.
         else:
             pin(self, obj, place)
+        if (name := _INDEXED.get(id(obj))) is not None:
+            return stand_in(self, obj, False, name)
         return stand_in(self, obj, False) if isinstance(obj, ModuleType) else obj
 
     def for_use(self, shadow: Any, is_called: bool = False) -> Any:

@@ -109,6 +109,8 @@ def of_array(label: str, obj: Any) -> Snapshot:
 
 
 def of_generator(label: str, obj: np.random.Generator | np.random.RandomState | random.Random) -> Snapshot:
+    read: Callable[[], Any]
+    write: Callable[[Any], None]
     if isinstance(obj, np.random.Generator):
         bits = obj.bit_generator
         read, write = lambda: bits.state, lambda state: setattr(bits, "state", state)
@@ -116,7 +118,7 @@ def of_generator(label: str, obj: np.random.Generator | np.random.RandomState | 
         read, write = lambda: obj.get_state(legacy=False), obj.set_state
     else:
         read, write = obj.getstate, obj.setstate
-    before = read()
+    before: Any = read()
 
     def undo() -> bool:
         if changed := pickle.dumps(read()) != pickle.dumps(before):

@@ -97,6 +97,9 @@ class Watch:
         if known is None or known.array() is not array:
             self._contents[id(array)] = _Contents(array)
 
+    def compared_arrays(self) -> list[Any]:
+        return [array for contents in self._contents.values() if (array := contents.array()) is not None]
+
     def forget_contents(self) -> None:
         self._contents.clear()
 

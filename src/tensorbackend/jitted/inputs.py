@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,13 +12,13 @@ import numpy as np
 from tensorbackend.capture.shadows import Capture, Origin
 from tensorbackend.capture.snapshots import Snapshot
 from tensorbackend.capture.watch import Place
-from tensorbackend.jitted.overlap import Overlap, shared_view
+from tensorbackend.jitted.overlap import Overlap, shared_view, shares_memory
 from tensorbackend.ops.checks import Check
 from tensorbackend.ops.creation import Constant
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.spec import Spec
-from tensorbackend.runtime.context import choose_context, owner_of_array
+from tensorbackend.runtime.context import Context, choose_context, owner_of_array
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import with_layout
 from tensorbackend.tracing.storage import Layout, Storage, layout_of
@@ -58,6 +59,8 @@ class JitTrace(Trace):
         """The inputs that are captured rather than passed, and have not been seen to change."""
         self.array_type = np.ndarray
         self._scalar_nodes = self._check_nodes = 0
+        self.failure: Exception | None = None
+        """What the example data raised. If the function goes on, it has taken a decision that nothing checks."""
         self._given: list[Value] = []
 
     def input(self, spec: Spec, example: Any = None) -> Value:
@@ -86,6 +89,13 @@ class JitTrace(Trace):
                 raise refuse("this loop is too long to unroll. Write it with whole arrays, or with scan")
         return results
 
+    def _compute(self, source: Any, operands: list[Any], context: Context) -> list[Any]:
+        try:
+            return super()._compute(source, operands, context)
+        except Exception as error:
+            self.failure = self.failure or error
+            raise
+
     def is_steady(self, value: Value) -> bool:
         needed = {value.number}
         for node in reversed(self.recorder.nodes):
@@ -107,6 +117,8 @@ class Inputs(Capture):
     A captured number, or a captured array's shape, is a constant unless its label is in `varying`.
     """
 
+    trace: JitTrace
+
     def __init__(self, backend: Any, varying: Collection[str], overlap: Overlap | None) -> None:
         super().__init__(JitTrace(), reused=True)
         self.leaves: list[Leaf] = []
@@ -119,6 +131,7 @@ class Inputs(Capture):
         self._backend, self._varying = backend, varying
         self._spans: dict[int, Storage] = {}
         self._snapshots: list[Snapshot] = []
+        self._labels: Counter[str] = Counter()
 
     def keep(self, take: Callable[[str, Any], Snapshot], label: str, obj: Any) -> None:
         self._snapshots.append(take(label, obj))
@@ -127,6 +140,16 @@ class Inputs(Capture):
         """Put back what the traced code changed for real, and give the labels of those objects."""
         kept, self._snapshots = self._snapshots, []
         return [snapshot.label for snapshot in reversed(kept) if snapshot.undo()]
+
+    def changed_behind_pins(self) -> str | None:
+        """Something whose shadow was changed, while code that has no shadows may have read the real one."""
+        for change in self.changes():
+            if (id(change.target), change.key if change.kind == "item" else None) in self.pinned:
+                return f"a {type(change.target).__name__}" if change.key in (None, "cell_contents") else change.key
+        for leaf, storage in self.storages.items():
+            if storage.written and any(shares_memory(self.examples[leaf], x) for x in self.watch.compared_arrays()):
+                return self.leaves[leaf].place.label
+        return None
 
     def has_twins(self) -> bool:
         """Whether one array has two shadows."""
@@ -166,6 +189,10 @@ class Inputs(Capture):
             self.wraps_results |= place.is_argument
             array, place = array._concrete(), watch.part(place, "._concrete()", place.label)
             watch.same_type(place, array)
+        # Arrays are told apart by label, and closures from one factory or globals of two modules may share one.
+        self._labels[place.label] += 1
+        if self._labels[place.label] > 1:
+            place = place._replace(label=f"{place.label} ({self._labels[place.label]})")
         if not any(leaf.kind == "array" for leaf in self.leaves):
             self.trace.context = choose_context([array], self._backend)
             self.trace.array_type = np.ndarray if isinstance(array, np.ndarray) else type(array)
@@ -193,7 +220,6 @@ class Inputs(Capture):
         value = self.trace.input(Spec(dtype, shape), lying)
         leaf.number = value.number
         if leaf.is_static:
-            assert isinstance(self.trace, JitTrace)
             self.trace.steady.add(value.number)
         return value
 

@@ -42,6 +42,10 @@ def trace_call(
                 results = Results(inputs, _run(inputs, function, args, kwargs))
                 if inputs.trace.refusal is not None:
                     raise inputs.trace.refusal
+                if inputs.trace.failure is not None:
+                    raise refuse(f"it catches an error that depends on data: {inputs.trace.failure}")
+                if (label := inputs.changed_behind_pins()) is not None:
+                    raise refuse(f"it changes {label}, which code that cannot be traced may read")
                 if inputs.compares_identity and not by_identity and inputs.has_twins():
                     by_identity = True
                     continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -220,7 +221,7 @@ def _is_permuted(leaf: Leaf) -> bool:
 
 
 def _is_mutable(origin: Origin) -> bool:
-    return not callable(origin.real) and type(origin.shadow) is not Array
+    return not isinstance(origin.real, FunctionType) and type(origin.shadow) is not Array
 
 
 def _on_host(x: Any) -> bool:

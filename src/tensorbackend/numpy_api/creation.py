@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -175,6 +175,12 @@ def fromfunction(
     function: Callable[..., Any], shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any
 ) -> Any:
     return function(*indices(shape, dtype), **kwargs)
+
+
+@implements("ndenumerate")
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+    x = array_of(arr)
+    return ((index, x[index]) for index in np.ndindex(tuple(map(int, x.shape))))
 
 
 @implements("ix_")

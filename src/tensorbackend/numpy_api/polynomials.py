@@ -16,9 +16,11 @@ from tensorbackend.numpy_api.joining import concatenate
 from tensorbackend.numpy_api.linalg import lstsq
 from tensorbackend.numpy_api.matrices import vander
 from tensorbackend.numpy_api.ordering import trim_zeros
-from tensorbackend.tracing.array import Array, implements
+from tensorbackend.tracing.array import FUNCTIONS, Array, implements
 from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.indexing import nonzero
 from tensorbackend.tracing.layout import arranged, failure
+from tensorbackend.tracing.numbers import as_integer
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import ufunc, weak_type
 
@@ -75,6 +77,25 @@ def polyint(p: Any, m: Any = 1, k: Any = None) -> Array:
         place = turn % constants.shape[0]
         p = concatenate([p / (p.shape[0] - count_to(p.shape[0])), constants[place : place + 1]])
     return p
+
+
+@implements("roots")
+def roots(p: Any) -> Array:
+    """The eigenvalues of the companion matrix, and a zero for each trailing zero."""
+    p = with_rank(array_of(p), 1)
+    if p.ndim != 1:
+        raise failure(ArgumentError("the coefficients must be a vector"), "roots", p)
+    (present,) = nonzero(p != 0)
+    if not present.size:
+        return zeros(0)
+    first, last = as_integer(present[0]), as_integer(present[-1])
+    kept = p[first : last + 1] if p.dtype.kind in "fc" else p[first : last + 1] + 0.0
+    found = zeros(0)
+    if (degree := kept.shape[0] - 1) > 0:
+        companion = xp.eye(degree, k=-1, dtype=kept.dtype)
+        companion[0] = -kept[1:] / kept[0]
+        found = FUNCTIONS["linalg.eigvals"](companion)
+    return concatenate([found, zeros(p.shape[0] - last - 1, found.dtype)])
 
 
 @implements("polyfit")

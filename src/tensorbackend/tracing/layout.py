@@ -16,7 +16,7 @@ from tensorbackend.program.sizes import Extent, Relation, Shape, Size, divide_ex
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import guards_of, trace_of, unshared
 from tensorbackend.tracing.array import Array, Kind, result, wrap
-from tensorbackend.tracing.symint import holds
+from tensorbackend.tracing.symint import fix, holds
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.views import Reshaped, Stretched, Window, reshaped
 
@@ -27,7 +27,13 @@ def trace_for(*arrays: Array) -> Trace | None:
 
 def failure(error: Any, name: str, *arrays: Array) -> Exception:
     """`error`, to raise, now naming the operation, its operands and the user's line."""
-    return explained(error, name, [x._spec for x in arrays], guards_of(*(x._storage.value for x in arrays)))
+    error = explained(error, name, [x._spec for x in arrays], guards_of(*(x._storage.value for x in arrays)))
+    # The function may catch it and go on, and other sizes may not have failed.
+    if (trace := trace_for(*arrays)) is not None and trace.open:
+        for extent in (extent for x in arrays for extent in x._spec.shape):
+            if isinstance(extent, Size) and trace.guards._hint(extent) is not None:
+                fix(extent, trace)
+    return error
 
 
 def normal_axis(axis: Any, ndim: int) -> int:
