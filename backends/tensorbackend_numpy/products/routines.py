@@ -157,8 +157,8 @@ class _Direct:
 
     def _copy_rows(self, right: Value, copy: _Band) -> None:
         code, lanes = self.code, self.lanes
-        with code.range(0, self.k) as depth, code.range(0, copy.count, lanes) as column:
-            offset = column.at_most(copy.count - lanes) * self.size
+        with code.range(0, self.k) as depth, code.range(0, copy.columns, lanes) as column:
+            offset = column.at_most(copy.columns - lanes) * self.size
             source = right + (depth * self.given[DirectNumber.RIGHT_K] + offset)
             code.prefetch(source + self.given[DirectNumber.RIGHT_AHEAD])
             (copy.start + (depth * copy.row_bytes + offset)).store(source.load(self.scalar, lanes))
@@ -166,8 +166,8 @@ class _Direct:
     def _copy_columns(self, right: Value, copy: _Band) -> None:
         """In squares that are transposed in registers."""
         code, lanes, across = self.code, self.lanes, self.given[DirectNumber.RIGHT_N]
-        with code.range(0, copy.count, lanes) as position:
-            column = position.at_most(copy.count - lanes)
+        with code.range(0, copy.columns, lanes) as position:
+            column = position.at_most(copy.columns - lanes)
             starts = [right + (column + lane) * across for lane in range(lanes)]
             with code.range(0, self.k, lanes) as level:
                 depth = level.at_most(self.k - lanes)
@@ -186,17 +186,17 @@ class _Direct:
             column = Variable(code.constant(0))
             with code.forever() as finished:
                 start, following = column.get(), code.name()
-                rest = band.count - start
+                rest = band.columns - start
                 code.jump_if(rest < 1, finished)
                 # Three vectors and one would leave the second patch too few sums to hide their latency.
                 suits_three = (rest > 2 * lanes) & ((rest < 3 * lanes + 1) | (rest > 4 * lanes))
-                choices = [(suits_three, 3, lanes), (rest > lanes, 2, lanes), (band.count > lanes - 1, 1, lanes)]
+                choices = [(suits_three, 3, lanes), (rest > lanes, 2, lanes), (band.columns > lanes - 1, 1, lanes)]
                 narrow = [lanes >> halvings for halvings in range(1, lanes.bit_length())]
-                choices += [(band.count > width - 1, 2 if width > 1 else 1, width) for width in narrow]
+                choices += [(band.columns > width - 1, 2 if width > 1 else 1, width) for width in narrow]
                 for condition, vectors, width in choices:
                     with code.when(condition):
                         columns = [start + vector * width for vector in range(vectors)]
-                        columns[-1] = columns[-1].at_most(band.count - width)
+                        columns[-1] = columns[-1].at_most(band.columns - width)
                         self._patch(lefts, band, outs, [each * self.size for each in columns], width)
                         column.set(start + vectors * width)
                         code.jump(following)
@@ -224,8 +224,7 @@ class _Direct:
 class _Band(NamedTuple):
     start: Value
     row_bytes: Value
-    count: Value
-    """Of columns."""
+    columns: Value
 
 
 def _transposed(rows: list[Value]) -> list[Value]:
