@@ -199,6 +199,7 @@ HARMFUL = {
     "zero eigenvalues that hide their vectors": (rebuilt_hermitian, np.diag([0.0, 0, 1])),
     "eig": (lambda a: la.eig(a)[1], np.diag([1.0, 1, 2])),
     "defective": (la.eigvals, np.array([[1.0, 1], [0, 1]])),
+    "zero pivot": (lambda a: tb.linalg.lu(a, True), normal(3, 3) * [1, 0, 1]),
     "dependent columns": (la.qr, normal(4, 3) * [1, 0, 1]),
     "a column after a dependent one": (lambda a: la.qr(a).Q[:, 2], normal(4, 3) * [1, 0, 1]),
 }
@@ -304,6 +305,8 @@ def test_a_second_derivative_of_equal_eigenvalues_warns(values):
         la.inv,
         la.cholesky,
         tb.linalg.expm,
+        lambda a: la.qr(a).R,
+        lambda a: tb.linalg.lu(a, check_finite=False)[2],
         lambda a: la.solve(a, a[1]),
         lambda a: tb.linalg.solve_triangular(a, a[1], check_finite=False),
     ],
@@ -313,3 +316,21 @@ def test_a_matrix_of_nans_that_is_dropped_adds_nothing(function):
     loss, spoiled = loss_of(lambda a: function(a)[1]), a * np.array([np.nan, 1])[:, None, None]
     assert_close(tb.grad(loss)(spoiled), tb.grad(loss)(a))
     assert_derivatives(loss, a)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (4, 3), (3, 4)])
+def test_the_lu_factors_before_a_zero_pivot_have_their_gradient(shape):
+    def first(a):
+        lower, upper = tb.linalg.lu(a, permute_l=True)
+        return lower[:, 0], upper[0]
+
+    a, loss, direction = normal(*shape) * np.eye(shape[1])[0], loss_of(first), normal(*shape, seed=7)
+    assert_close(np.vdot(tb.grad(loss)(a), direction), slope(loss, a, direction))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("solve", [la.solve, lambda a, b: tb.linalg.solve_triangular(a, b, check_finite=False)])
+def test_a_right_hand_side_of_nans_that_is_dropped_adds_nothing(solve):
+    a, b = normal(3, 3), normal(3, 2)
+    gradient = tb.grad(lambda a, b: np.sum(solve(a, b)[:, 1] ** 2))
+    assert_close(gradient(a, b * [np.nan, 1]), gradient(a, b))

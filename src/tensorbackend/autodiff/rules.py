@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from tensorbackend import array_api as xp
 from tensorbackend.autodiff.cotangents import zeros
 from tensorbackend.errors import DTypeError, ShapeError, UnsupportedError
-from tensorbackend.ops.linalg import Cholesky, Expm, Inverse, Solve, SolveTriangular
+from tensorbackend.ops.linalg import Cholesky, Expm, Inverse, Lu, Qr, Solve, SolveTriangular
 from tensorbackend.ops.products import MatMul
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.array import wrap
+from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.convert import as_kept
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.trace import CURRENT, Value
 
-_MATRIX_FUNCTIONS = (Cholesky, Expm, Inverse, Solve, SolveTriangular)
+_MATRIX_FUNCTIONS = (Cholesky, Expm, Inverse, Lu, Qr, Solve, SolveTriangular)
 """Their rules spread an infinity or a NaN over its whole matrix, even from a cotangent of zero."""
 
 
@@ -50,16 +51,25 @@ def apply_rule(
         cotangent, result = cotangent[0], result[0]
     if gaps and isinstance(op, MatMul):
         arrays = op.without_dropped(xp, cotangent, *arrays)
+    if gaps and isinstance(op, Solve | SolveTriangular):
+        # Each right-hand side is a problem of its own.
+        axis = -1 if isinstance(op, SolveTriangular) and op.from_right else -2
+        result = xp.where(xp.isfinite(result) | xp.any(cotangent != 0, axis=axis, keepdims=True), result, 0)
     terms = op.vjp(xp, cotangent, result, *arrays)
     if gaps and isinstance(op, _MATRIX_FUNCTIONS):
-        is_used = xp.any(cotangent != 0, axis=(-2, -1), keepdims=True)
-        terms = [None if term is None else xp.where(is_used | xp.isfinite(term), term, 0) for term in terms]
+        terms = _without_dropped_matrices(terms, [wrap(value) for value in cotangents if value is not None])
     rule = f"the vjp of {name_of(op)}"
     require_count(terms, len(operands), rule, where)
     return [
         fitted(term, value.spec, f"{rule} for operand {position}", where) if term is not None and is_wanted else None
         for position, (term, value, is_wanted) in enumerate(zip(terms, operands, wanted, strict=True))
     ]
+
+
+def _without_dropped_matrices(terms: Sequence[Array | None], cotangents: Sequence[Array]) -> list[Array | None]:
+    """`terms`, with zeros for the infinities and NaNs of each matrix whose results are all unused."""
+    is_used = reduce(xp.logical_or, [xp.any(x != 0, axis=(-2, -1), keepdims=True) for x in cotangents])
+    return [None if term is None else xp.where(is_used | xp.isfinite(term), term, 0) for term in terms]
 
 
 def _gives_tuple(op: Op, operands: Sequence[Value]) -> bool:

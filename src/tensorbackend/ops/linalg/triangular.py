@@ -23,6 +23,7 @@ from tensorbackend.ops.linalg.base import (
     require_system,
     split,
 )
+from tensorbackend.ops.linalg.degeneracy import WarnDegenerate
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
@@ -94,6 +95,7 @@ class Lu(Op):
     """`places`, `lower` and `upper`, such that `a` is `lower[places] @ upper`."""
 
     family = "tensorbackend.lu.v1"
+    _vjp_warns = True
 
     def infer(self, guards: Guards, a: Spec) -> tuple[Spec, ...]:
         require_matrices(a)
@@ -110,21 +112,16 @@ class Lu(Op):
         for_lower, for_below = split(or_zeros(xp, cotangent[1], lower), k, -2)
         for_upper, for_beside = split(or_zeros(xp, cotangent[2], upper), k, -1)
         (lower, below), (upper, beside) = split(lower, k, -2), split(upper, k, -1)
-        by_lower, by_upper = (
-            SolveTriangular(lower=True, unit_diagonal=True),
-            SolveTriangular(lower=False, from_right=True),
-        )
+        by_lower = SolveTriangular(lower=True, unit_diagonal=True)
         # What lies below or beside the leading square is solved from that square's factors.
         if below is not None:
-            for_below = by_upper.by_adjoint(xp, upper, for_below)
+            for_below = _over_pivots(xp, upper, for_below)
             for_upper = for_upper - adjoint(xp, below) @ for_below
         if beside is not None:
             for_beside = by_lower.by_adjoint(xp, lower, for_beside)
             for_lower = for_lower - for_beside @ adjoint(xp, beside)
-        # The last column of `inner` is zero, so the last pivot may be.
         inner = xp.tril(adjoint(xp, lower) @ for_lower - xp.triu(for_upper) @ adjoint(xp, upper), k=-1)
-        is_last = on_diagonal(xp, upper) & (xp.arange(k) == k - 1)
-        inner = xp.triu(for_upper) + by_upper.by_adjoint(xp, xp.where(is_last, 1, upper), inner)
+        inner = xp.triu(for_upper) + _over_pivots(xp, upper, inner)
         total = xp.zeros_like(a)
         total[..., :k, :k] = by_lower.by_adjoint(xp, lower, inner)
         if below is not None:
@@ -132,6 +129,15 @@ class Lu(Op):
         if beside is not None:
             total[..., :k, k:] = for_beside
         return (xp.take_along_axis(total, xp.broadcast_to(places[..., None], a.shape), axis=-2),)
+
+
+def _over_pivots(xp: Any, upper: Any, x: Any) -> Any:
+    """`x` times the inverse of the adjoint of `upper`. A zero pivot does no harm if it divides only zeros."""
+    is_zero = on_diagonal(xp, upper) & (upper == 0)
+    quotient = SolveTriangular(lower=False, from_right=True).by_adjoint(xp, xp.where(is_zero, 1, upper), x)
+    is_divided = xp.any(is_zero, axis=-2, keepdims=True) & (quotient != 0)
+    WarnDegenerate("the LU factors after a zero pivot")(xp.any(is_divided))
+    return quotient
 
 
 def cholesky_upper(a: np.ndarray) -> np.ndarray:
