@@ -119,3 +119,9 @@ def test_small_reads_are_added_in_place(pick):
     program = tb.trace(tb.grad(lambda x: sum(np.sum(pick(x, i) ** 2) for i in range(50))), np.ones(1000))
     sums = [node for node in program.nodes if node.op.family == "tensorbackend.add.v1"]
     assert not any(program._specs[node.results[0]] == program.inputs[0] for node in sums)
+
+
+@pytest.mark.parametrize("x", [0.0, 1e-17, -3e-13, 1e-9])
+def test_sinc_has_its_slope_and_curvature_near_zero(x):
+    assert tb.grad(np.sinc)(x) == pytest.approx(-(np.pi**2) / 3 * x, rel=1e-12, abs=0)
+    assert tb.grad(tb.grad(np.sinc))(x) == pytest.approx(-(np.pi**2) / 3)

@@ -88,9 +88,10 @@ def angle(z: Any, deg: bool = False) -> Array:
 @implements("sinc")
 def sinc(x: Any) -> Array:
     turned = np.pi * as_array(x)
-    tiny = float(np.finfo(turned.dtype).eps) if turned.dtype.kind == "f" else 1e-20
-    safe = select(turned, turned, tiny)
-    return ufunc("sin", safe) / safe
+    # Near zero the quotient is exactly 1, but its derivatives cancel to noise. The series has both right.
+    is_small = abs(turned) <= (float(np.finfo(turned.dtype).eps) ** 0.5 / 2 if turned.dtype.kind == "f" else 0)
+    small, safe = select(is_small, turned, 0), select(is_small, 1, turned)
+    return select(is_small, 1 - small * small / 6, ufunc("sin", safe) / safe)[()]
 
 
 @implements("i0")
