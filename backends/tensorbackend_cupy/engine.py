@@ -11,7 +11,6 @@ import numpy as np
 from tensorbackend.loops.form import Kernel
 from tensorbackend.loops.launch import Launch, Product
 from tensorbackend.program.op import Op
-from tensorbackend_cupy.kernels.scalars import element_bytes
 from tensorbackend_cupy.kernels.scatter import SortedSchedule
 from tensorbackend_cupy.kernels.sizes import BLOCK, Schedule
 from tensorbackend_cupy.library import Library
@@ -123,7 +122,7 @@ def _memory_of(launch: Launch) -> Callable[[Sequence[Any]], list[Any]]:
     """A function from the buffers to an argument for each access: a pointer, or the bytes of a host number."""
     numbers = [window.buffer for window in launch.windows]
     by_value = [
-        (place, np.dtype(f"V{element_bytes(access)}"), window.offset)
+        (place, np.dtype(f"V{access.itemsize}"), window.offset)
         for place, (access, window) in enumerate(zip(launch.kernel.accesses, launch.windows, strict=True))
         if access.by_value
     ]

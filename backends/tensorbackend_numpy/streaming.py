@@ -6,7 +6,6 @@ from math import prod
 
 from tensorbackend.loops.form import Load, Store, walk
 from tensorbackend.loops.launch import Launch
-from tensorbackend_numpy.codegen.memory import element_bytes
 
 # Smaller results are likely to be in the last-level cache still when they are read. Scattered writes gain much more.
 _LEAST_BYTES, _LEAST_SCATTERED_BYTES = 24 << 20, 6 << 20
@@ -23,7 +22,7 @@ def streamable(launch: Launch, scattered: bool = False) -> list[int]:
     stores = [s.access for s in statements if isinstance(s, Store) and kernel.accesses[s.access].contiguous is not None]
     for index in stores:
         access = kernel.accesses[index]
-        size = element_bytes(access) * prod([launch.extents[axis] for axis in access.axes])
+        size = access.itemsize * prod([launch.extents[axis] for axis in access.axes])
         if size * len(stores) < least or windows[index].buffer in read:
             return []
     return stores

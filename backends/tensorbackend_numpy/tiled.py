@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tensorbackend.loops.form import Kernel, Let, Loop, Store
 from tensorbackend.loops.launch import Launch
 from tensorbackend_numpy.codegen.choice import scatter_of
-from tensorbackend_numpy.codegen.memory import CACHE_LINE, element_bytes
+from tensorbackend_numpy.codegen.memory import CACHE_LINE
 from tensorbackend_numpy.codegen.nests import Schedule, Walk, rows_of
 from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
 from tensorbackend_numpy.native.ir import WORD
@@ -83,7 +83,7 @@ def _block(extent: int, wanted: int, multiple: int = 1) -> int:
 
 def _contiguous_rows(launch: Launch, dense: Sequence[int]) -> dict[int, int]:
     """The extents of the last rows, innermost first, as far as the `dense` accesses stay contiguous."""
-    layouts = [(_strides(launch, index), element_bytes(launch.kernel.accesses[index])) for index in dense]
+    layouts = [(_strides(launch, index), launch.kernel.accesses[index].itemsize) for index in dense]
     rows: dict[int, int] = {}
     size = 1
     for axis in reversed(launch.kernel.rows):
@@ -181,7 +181,7 @@ class Tiled:
         stores = streamable(launch, scattered=True)
         for index in stores:
             steps = [stride for axis, stride in strides[index].items() if axis not in across.blocks]
-            steps += [launch.windows[index].offset, self._width * element_bytes(self._kernel.accesses[index])]
+            steps += [launch.windows[index].offset, self._width * self._kernel.accesses[index].itemsize]
             if any(step % CACHE_LINE for step in steps):
                 return False
         # It does not pay beside an operand that is read a line here and a line there.

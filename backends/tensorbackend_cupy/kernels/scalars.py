@@ -26,10 +26,6 @@ def memory_type(access: Access) -> str:
     return "u8" if access.dtype == "bool" else TYPES[access.dtype]
 
 
-def element_bytes(access: Access) -> int:
-    return np.dtype(access.dtype).itemsize * access.parts
-
-
 def element_type(access: Access) -> str:
     return f"Pack<{memory_type(access)}, {access.parts}>"
 

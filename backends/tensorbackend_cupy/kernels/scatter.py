@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tensorbackend.loops.form import Kernel, Store
 from tensorbackend.loops.launch import Launch
 from tensorbackend_cupy.kernels import sizes
-from tensorbackend_cupy.kernels.scalars import TYPES, element_bytes, element_type
+from tensorbackend_cupy.kernels.scalars import TYPES, element_type
 from tensorbackend_cupy.kernels.sizes import BLOCK, Call, Schedule, ceil_divide
 from tensorbackend_cupy.kernels.writer import Writer
 
@@ -114,7 +114,7 @@ class Scatter:
             )
         if self._is_atomic:
             return Schedule(tuple(call for _, call in batches))
-        return SortedSchedule(self._store.access, element_bytes(self._target), tuple(batches))
+        return SortedSchedule(self._store.access, self._target.itemsize, tuple(batches))
 
 
 def _write_thread_number(out: Writer) -> None:

@@ -14,7 +14,7 @@ from tensorbackend.loops.form import Kernel, Let, Load
 from tensorbackend.loops.launch import Launch
 from tensorbackend_cupy.kernels import sizes
 from tensorbackend_cupy.kernels.flat import Flat
-from tensorbackend_cupy.kernels.scalars import element_bytes, element_type, memory_type
+from tensorbackend_cupy.kernels.scalars import element_type, memory_type
 from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Call, Schedule, ceil_divide
 from tensorbackend_cupy.kernels.writer import Writer, cost, is_plain
 
@@ -38,7 +38,7 @@ def staged_loads(kernel: Kernel) -> list[Load]:
         across = loads  # The last axis stays in place, but may prove short.
     if not across or cost(kernel.body) > _MAX_COST:
         return []
-    return across[: _MAX_STAGED_BYTES // max(element_bytes(accesses[load.access]) for load in across)]
+    return across[: _MAX_STAGED_BYTES // max(accesses[load.access].itemsize for load in across)]
 
 
 def _indexed_axes(kernel: Kernel) -> list[int]:
@@ -126,7 +126,7 @@ class Tiles(Flat):
         store_order = [axis for axis in reversed(rows) if extents[axis] > 1]
         load_order = sorted(store_order, key=lambda axis: abs(strides[first].get(axis, 0)) or float("inf"))
         flat = super().schedule(launch)
-        if not _gains_from_tiles(extents, load_order, store_order, element_bytes(self.kernel.accesses[first])):
+        if not _gains_from_tiles(extents, load_order, store_order, self.kernel.accesses[first].itemsize):
             return flat
 
         tile = _tile_shape(extents, load_order, store_order)

@@ -16,7 +16,6 @@ from tensorbackend.loops.form import FUNCTIONS, Kernel, Let, Load, Loop, Stateme
 from tensorbackend_cupy.kernels.scalars import (
     TYPES,
     accumulator,
-    element_bytes,
     element_type,
     expression,
     memory_type,
@@ -44,7 +43,7 @@ def cost(body: tuple[Statement, ...]) -> int:
 def lanes_for(kernel: Kernel, axis: int, body: tuple[Statement, ...]) -> int:
     """How many points along `axis` make a chunk: enough for 16 bytes of the widest element, if `body` is light."""
     accesses = [kernel.accesses[statement.access] for statement in body if isinstance(statement, Load | Store)]
-    widths = [element_bytes(access) for access in accesses if axis in access.axes]
+    widths = [access.itemsize for access in accesses if axis in access.axes]
     lanes, each = _VECTOR_BYTES // max(widths, default=_VECTOR_BYTES), cost(body)
     while lanes > 1 and lanes * each > _LANE_BUDGET:
         lanes //= 2
@@ -168,14 +167,14 @@ class Writer:
         """The terms that lead from the start of an access to the statement's element."""
         terms = [f"({strided})"] if (strided := self.strided_offset(statement.access)) else []
         if statement.offset is not None:
-            size = element_bytes(self.kernel.accesses[statement.access])
+            size = self.kernel.accesses[statement.access].itemsize
             terms.append(f"mul(v{statement.offset}, i64({size}))")
         return terms
 
     def strided_offset(self, number: int) -> str:
         access = self.kernel.accesses[number]
         return " + ".join(
-            f"x{axis} * {element_bytes(access) if axis == access.contiguous else f'I(s.stride{number}_{axis})'}"
+            f"x{axis} * {access.itemsize if axis == access.contiguous else f'I(s.stride{number}_{axis})'}"
             for axis in access.axes
         )
 

@@ -11,7 +11,6 @@ from tensorbackend_numpy.native.machine import Processor
 TYPES = {"bool": "i1", "float32": "float", "float64": "double"} | {
     f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-BYTES = {dtype: max(BITS[scalar] // 8, 1) for dtype, scalar in TYPES.items()}
 
 # The instruction for floats, for signed integers, and for unsigned integers and bool.
 _BINARY = {

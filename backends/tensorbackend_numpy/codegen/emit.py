@@ -205,7 +205,7 @@ class _Writer:
                 return place._replace(offsets=[table[lane] for lane in lanes])
             return place._replace(base=place.base + table[0])
         if axis == access.contiguous:
-            base = place.base + position * memory.element_bytes(access)
+            base = place.base + position * access.itemsize
             return place._replace(base=base, adjacent=place.adjacent or bool(lanes))
         offsets = [stride * lane for lane in lanes] or place.offsets
         return place._replace(base=place.base + position * stride, offsets=offsets)
@@ -243,7 +243,7 @@ class _Writer:
         access, place = self.kernel.accesses[transfer.access], self.places[transfer.access]
         mask = None if transfer.mask is None else self.values[transfer.mask]
         if transfer.offset is not None:
-            offset = self.values[transfer.offset] * memory.element_bytes(access)
+            offset = self.values[transfer.offset] * access.itemsize
             place = place._replace(indices=offset) if offset.lanes else place._replace(base=place.base + offset)
         if isinstance(transfer, Load):
             self._prefetch_ahead(transfer)

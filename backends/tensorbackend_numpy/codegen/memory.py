@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tensorbackend.loops.form import Access
-from tensorbackend_numpy.codegen.arithmetic import BYTES, TYPES
+from tensorbackend.loops.form import BYTES, Access
+from tensorbackend_numpy.codegen.arithmetic import TYPES
 from tensorbackend_numpy.native.ir import BITS, Function, Value
 
 CACHE_LINE = 64
@@ -33,14 +33,10 @@ class Place(NamedTuple):
     """A vector of further bytes, which may be wild in lanes that are masked or past the end."""
 
 
-def element_bytes(access: Access) -> int:
-    return BYTES[access.dtype] * access.parts
-
-
 def load(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) -> list[Value]:
     """One value for each part of the element."""
     scalar = "i8" if access.dtype == "bool" else TYPES[access.dtype]
-    starts = range(0, element_bytes(access), BYTES[access.dtype])
+    starts = range(0, access.itemsize, BYTES[access.dtype])
     if lanes is None or _is_uniform(place, mask):
         address = place.base if mask is None else mask.select(place.base, _zeros(place.base.code))
         parts = [(address + start).load(scalar) for start in starts]
@@ -95,7 +91,7 @@ def _store(
 
 
 def prefetch(access: Access, address: Value, width: int) -> None:
-    for start in range(0, width * element_bytes(access), CACHE_LINE):
+    for start in range(0, width * access.itemsize, CACHE_LINE):
         address.code.prefetch(address + start)
 
 
@@ -126,7 +122,7 @@ def _addresses(access: Access, place: Place, lanes: Lanes, mask: Value | None, s
         return [place.base + offset for offset in place.offsets]
     addresses = place.base
     if place.adjacent:
-        addresses += code.iota(lanes.width) * element_bytes(access)
+        addresses += code.iota(lanes.width) * access.itemsize
     if place.offsets is not None:
         addresses += code.vector(place.offsets)
     if place.indices is not None:

@@ -8,8 +8,8 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from tensorbackend.loops.form import FLOATS, Kernel, Let, Load, Loop, Reduction, Statement, Store, walk
-from tensorbackend_numpy.codegen.arithmetic import BYTES, is_call
+from tensorbackend.loops.form import BYTES, FLOATS, Kernel, Let, Load, Loop, Reduction, Statement, Store, walk
+from tensorbackend_numpy.codegen.arithmetic import is_call
 
 
 class Walk(NamedTuple):

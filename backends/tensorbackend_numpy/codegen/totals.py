@@ -7,8 +7,8 @@ with the rounding errors beside it.
 
 from __future__ import annotations
 
-from tensorbackend.loops.form import FLOATS, Reduction
-from tensorbackend_numpy.codegen.arithmetic import BYTES, cast, combine, identity
+from tensorbackend.loops.form import BYTES, FLOATS, Reduction
+from tensorbackend_numpy.codegen.arithmetic import cast, combine, identity
 from tensorbackend_numpy.native.ir import Function, Value, Variable
 
 RUN = 16

@@ -9,7 +9,8 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from tensorbackend_numpy.codegen.arithmetic import BYTES, TYPES
+from tensorbackend.loops.form import BYTES
+from tensorbackend_numpy.codegen.arithmetic import TYPES
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
 from tensorbackend_numpy.native.machine import Code, Processor
 

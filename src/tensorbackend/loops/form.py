@@ -27,9 +27,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 FLOATS = ("float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 SCALAR_TYPES = ("bool", *INTEGERS, *FLOATS)
+BYTES = {name: np.dtype(name).itemsize for name in SCALAR_TYPES}
 
 # The scalar vocabulary, as name: operand count. Operands have one type, which is also the result's, unless noted.
 # No operation is contracted, regrouped or flushed to zero, and none may trap.
@@ -68,6 +71,11 @@ class Access(NamedTuple):
     """The axis whose stride is one element in every launch, if there is one."""
     by_value: bool = False
     """The buffer is a 0-d NumPy array on the host, whatever the backend: a Python number that the caller passed."""
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return BYTES[self.dtype] * self.parts
 
 
 class Let(NamedTuple):
