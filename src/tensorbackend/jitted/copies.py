@@ -18,7 +18,8 @@ def shared_traces(function: Callable[..., Any], backend: Hashable, strict: bool)
     """The latest first."""
     while isinstance(function, partial) or hasattr(function, "__wrapped__"):
         function = function.func if isinstance(function, partial) else function.__wrapped__
-    return _traces(getattr(function, "__code__", type(function)), backend, strict)
+    code: Any = getattr(function, "__code__", type(function))
+    return _traces(code, backend, strict)
 
 
 @lru_cache(maxsize=_FUNCTIONS_KEPT)
