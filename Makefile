@@ -15,7 +15,7 @@ test: lint
 # What depends most on the Python version: `make test-core PYTHON=python3.13 VENV=.venv313`.
 test-core: $(VENV)/.base
 	$(BIN)/python -m pip install -q pytest pytest-xdist
-	$(BIN)/pytest -q -n 2 tests/jit tests/program tests/transfer tests/cli tests/numpy_api
+	$(BIN)/pytest -q -n 2 tests/jit tests/program tests/transfer tests/cli
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,6 +26,7 @@ lint: $(VENV)/.dev
 # Run nothing else meanwhile. For a part: `.venv/bin/python -m benchmarks --help`.
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks --chart docs/speed.svg
+	$(BIN)/python -m benchmarks.latency
 
 # Needs no GPU. `make test` includes it.
 cuda-check: $(VENV)/.dev

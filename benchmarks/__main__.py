@@ -24,15 +24,19 @@ Timings = dict[str, dict[str, Any]]
 
 def in_new_process(engine: str, names: list[str], options: argparse.Namespace, *, cold: bool = False) -> Timings:
     """Each engine has a process of its own, so that their thread pools do not compete."""
-    command = [sys.executable, "-m", "benchmarks.measure", engine, str(options.seconds), str(options.instances or "")]
+    command = [sys.executable, "-m", "benchmarks.measure", engine]
+    command += map(str, (options.seconds, options.timeout, options.instances or ""))
+    found: Timings = {}
     with tempfile.TemporaryDirectory() as cache:
         caches = ["TENSORBACKEND_CACHE_DIR", *["TORCHINDUCTOR_CACHE_DIR"] * cold]
-        done = subprocess.run(
-            command + names, env=os.environ | dict.fromkeys(caches, cache), capture_output=True, text=True
-        )
-    found = {name: {"error": done.stderr[-200:]} for name in names}
+        environment = os.environ | dict.fromkeys(caches, cache)
+        # In a group of its own, so that a compiler that it started ends with it.
+        done = subprocess.run(command + names, env=environment, capture_output=True, text=True, process_group=0)
     for line in done.stdout.splitlines():
         found.update(json.loads(line) if line.startswith("{") else {})
+    if left := [name for name in names if name not in found]:
+        found[left[0]] = {"error": done.stderr[-200:] or "no result in time"}
+        found |= in_new_process(engine, left[1:], options, cold=cold) if left[1:] else {}
     return found
 
 
@@ -72,6 +76,7 @@ def main() -> None:
     parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
     parser.add_argument("--instances", type=Path, help="a JSON file of networks to contract instead")
     parser.add_argument("--seconds", type=float, default=0.5, help="of timed passes for each engine and workload")
+    parser.add_argument("--timeout", type=int, default=45, help="seconds for each engine and workload")
     parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
     options = parser.parse_args()
     engines = options.engines.split(",")

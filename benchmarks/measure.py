@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
+import signal
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -72,14 +75,18 @@ def ceilings(seconds: float) -> dict[str, float]:
 
 
 def main() -> None:
-    engine, seconds, instances, *names = sys.argv[1:]
+    engine, seconds, timeout, instances, *names = sys.argv[1:]
     if engine == CEILINGS:
         print(json.dumps({CEILINGS: ceilings(float(seconds))}))
     for name in names:
+        limit = threading.Timer(int(timeout), os.killpg, (os.getpid(), signal.SIGKILL))
+        limit.daemon = True
+        limit.start()
         try:
             found = measure(engine, workloads(Path(instances) if instances else None)[name], float(seconds))
         except Exception as error:  # A peer that is missing or cannot run this is left out of the comparison.
             found = {"error": f"{type(error).__name__}: {error}"[:200]}
+        limit.cancel()
         print(json.dumps({name: found}), flush=True)
 
 

@@ -13,7 +13,8 @@ from tensorbackend.tracing.array import FUNCTIONS
 
 # These have tests of their own, and `resize` is there only to be refused.
 ELSEWHERE = re.compile(
-    r"linalg|fft|scipy\.(?!.*(softmax|logsumexp))|einsum|size\.|operator|ufunc\.foreign|(real|imag)$|ndarray\.(__|resize)"
+    r"linalg|fft|scipy\.(?!.*(softmax|logsumexp))|einsum|roots|ndenumerate"
+    r"|size\.|operator|ufunc\.foreign|(real|imag)$|ndarray\.(__|resize)"
 )
 GONE_FROM_NUMPY = re.compile(r"row_stack|cross\(a\[:, :2\]|where\(mask, small, 300\)")
 NAMES = [

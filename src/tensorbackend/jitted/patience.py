@@ -38,7 +38,7 @@ class Patience:
             return None
         sizes = bind_sizes(self._program, inputs)
         elements = [(evaluate(size, sizes), count) for size, count in self._counts.items()]
-        self._left -= _PER_OP * len(self._program.nodes) + sum(size * count for size, count in elements)
+        self._left -= _PER_OP * (len(self._program.nodes) + 1) + sum(size * count for size, count in elements)
         if any(size > _LARGE for size, _ in elements):
             return None
         return sizes if self._left > 0 else None
