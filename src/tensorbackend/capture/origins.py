@@ -51,8 +51,17 @@ def is_library(module: str, own_packages: set[str]) -> bool:
 def is_immutable(obj: Any) -> bool:
     """By the convention that only what cannot change hashes by value."""
     kind = type(obj)
-    by_value = kind.__hash__ not in (None, object.__hash__) and kind.__eq__ is not object.__eq__
+    by_value = kind.__hash__ not in (None, object.__hash__) and kind.__eq__ is not object.__eq__ and _hashes(obj)
     return isinstance(obj, _IMMUTABLE) or kind in (object, slice) or (by_value and not isinstance(obj, tuple))
+
+
+def _hashes(obj: Any) -> bool:
+    """A wrapper, such as a mapping proxy, has a hash only if what it wraps has."""
+    try:
+        hash(obj)
+    except TypeError:
+        return False
+    return True
 
 
 def is_impure(name: str) -> bool:
