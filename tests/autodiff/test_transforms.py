@@ -5,6 +5,7 @@ import pickle
 from collections import namedtuple
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -40,6 +41,46 @@ def test_nesting_positions_keywords_and_aux(wrap):
     (value, aux), gradients = wrap(tb.value_and_grad(loss, (0, -1), has_aux=True))(p, "a", 3.0, scale=2)
     assert (value, aux["text"], list(aux["half"])) == (18, "a", list(X / 2))
     assert_close(gradients, ({"w": np.full(3, 12.0), "pair": Pair(9.0, [np.zeros(2), None])}, 6.0))
+
+
+@dataclass
+class Report:
+    item: object
+
+
+@dataclass(frozen=True, slots=True)
+class FrozenReport:
+    item: object
+
+
+class PlainReport:
+    def __init__(self, item):
+        self.item = item
+
+
+@pytest.mark.parametrize("kind", [Report, FrozenReport, PlainReport, SimpleNamespace])
+def test_objects_in_aux_hold_plain_arrays(wrap, kind):
+    def loss(x):
+        return np.sum(x), {"outer": kind(item=[kind(item=2 * x), np.max(x)])}
+
+    outer = wrap(tb.grad(loss, has_aux=True))(X)[1]["outer"]
+    inner, peak = outer.item
+    assert (type(outer), type(inner), type(inner.item), type(peak)) == (kind, kind, np.ndarray, np.float64)
+    assert_close((inner.item, peak), (2 * X, X[2]))
+
+
+def test_text_that_loses_no_derivative_can_be_read_back():
+    def loss(x):
+        assert str(x) == "1.5"
+        return x * float("1.5") * float(str(tb.stop_gradient(x))) * float(f"{x + 0.3:.0f}")
+
+    assert tb.grad(loss)(1.5) == 4.5
+
+
+def test_a_compiled_graph_says_how_to_get_its_gradient():
+    with pytest.raises(tb.UnsupportedError, match=r"compile\(trace\(grad"):
+        tb.grad(tb.compile(tb.trace(squares, X)))(X)
+    assert_close(tb.compile(tb.trace(tb.grad(squares), X))(X), 2 * X)
 
 
 def test_results_are_writable_and_share_no_memory():
@@ -406,6 +447,9 @@ MISTAKES = {
     "rule misses a value": (lambda: tb.grad(reading_from_outside)(1.0), tb.UnsupportedError, "reads from outside"),
     "fixed argument": (lambda: tb.grad(lambda x: clipped(x, [x, x])["out"])(1.0), tb.UnsupportedError, "nondiff"),
     "plain number": (lambda: tb.grad(lambda x: x + math.gamma(x))(1.0), tb.UnsupportedError, "(?s)be lost.*math.gamma"),
+    "str": (lambda: tb.grad(lambda x: x + float(str(x)))(1.0), tb.UnsupportedError, "would be lost"),
+    "repr": (lambda: tb.grad(lambda x: np.float64(repr(x)))(1.0), tb.UnsupportedError, "would be lost"),
+    "f-string": (lambda: tb.grad(lambda z: complex(f"{z}").real)(1j), tb.UnsupportedError, "would be lost"),
     "swallowed refusal": (lambda: tb.grad(swallowing)(X), tb.UnsupportedError, "traced"),
 }
 

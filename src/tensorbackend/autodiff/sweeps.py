@@ -23,6 +23,8 @@ class Entry(ABC):
 
     operands: tuple[int, ...]
     results: tuple[int, ...]
+    is_step = False
+    """It is one node, whose values the tape keeps."""
 
     @abstractmethod
     def activate(self, active: set[int]) -> None:
@@ -89,6 +91,8 @@ class Reverse:
     def __init__(self, trace: Trace, values: Values, active: set[int]) -> None:
         self.trace, self.values, self.active = trace, values, active
         self.cotangents: dict[int, Cotangent] = {}
+        self.start = 0 if trace.tape is None else len(trace.tape.entries)
+        """Where the pass begins on the tape of an enclosing derivative."""
 
     def sum_for(self, number: int, *, gaps: bool = False) -> Cotangent:
         if number not in self.cotangents:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tensorbackend.autodiff.cotangents import zeros
+from tensorbackend.autodiff.roots import is_root, slope_at_zero, terms_at_zero
 from tensorbackend.autodiff.rules import apply_rule
 from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, reached
 from tensorbackend.errors import UnsupportedError
@@ -137,6 +138,7 @@ class Step(Transposed):
     node: Node
     specs: Sequence[Spec]
     """Those of the program that the node is in."""
+    is_step = True
 
     @property
     def operands(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -190,6 +192,21 @@ class Step(Transposed):
             terms = apply_rule(self.node, cotangents, results, operands, wanted, gaps=gaps)
             for number, term in zip(self.operands, terms, strict=True):
                 sweep.add(number, term, gaps=gaps or self.leaves_gaps)
+            if cotangents[0] is not None and is_root(op, results):
+                self._add_terms_at_zero(sweep, results[0], cotangents[0], operands)
+
+    def _add_terms_at_zero(self, sweep: Reverse, root: Value, cotangent: Value, operands: Sequence[Value]) -> None:
+        trace = sweep.trace
+        if (outer := tape_of(trace)) is None or root.trace is not trace or cotangent.trace is not trace:
+            return
+        function, reverse = outer.entries[: sweep.start], outer.entries[sweep.start :]
+        with trace.sparing(Spare.ALL):
+            slope = slope_at_zero(trace, function, reverse, outer.values, root, cotangent)
+        if slope is not None:
+            # Were the slope differentiated, that of each root would have to pass through those of all later ones.
+            terms = terms_at_zero(self.node.op, detach(trace, slope), operands)
+            for number, term in zip(self.operands, terms, strict=True):
+                sweep.add(number, term)
 
 
 class Stop(Step):

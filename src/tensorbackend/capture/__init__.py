@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
+from tensorbackend.capture.returned import unshadowed
 from tensorbackend.capture.shadows import Capture
 from tensorbackend.tracing.trace import CURRENT
 
@@ -33,6 +34,6 @@ def reaching(f: Callable[..., Any], *, reused: bool = False) -> Callable[..., An
             # Functions and objects among the arguments need shadows too.
             result = capture.root(partial(f, *args, **kwargs))()
             capture.write_back()
-            return capture.original(result)
+            return unshadowed(capture, result)
 
     return call

@@ -19,7 +19,7 @@ from tensorbackend.program.dtypes import DTYPES, FLOAT64
 from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, result
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
-from tensorbackend.tracing.numbers import as_float, as_integer, as_number, expect
+from tensorbackend.tracing.numbers import as_float, as_integer, as_number, expect, read_back
 from tensorbackend.tracing.protocols import call_ufunc, leave_to
 from tensorbackend.tracing.symint import SymInt, extent_of, larger, public, smaller, trace_in
 from tensorbackend.tracing.trace import CURRENT, refuse
@@ -199,7 +199,7 @@ _SCALAR_TYPES = {dtype.type for dtype in DTYPES.values()}
 def _scalar_type(kind: type) -> Callable[..., Any]:
     def convert(*args: Any) -> Any:
         if not trace_in(*args):
-            return kind(*args)
+            return kind(*map(read_back, args))
         x = copy(as_array(args[0], kind))
         return x if x.ndim else result(x._value)
 
@@ -248,12 +248,12 @@ def _int(*args: Any, **kwargs: Any) -> Any:
 
 
 def _float(x: Any = 0.0, /) -> Any:
-    return as_float(as_array(x)) if type(x) in (Array, SymInt) else float(x)
+    return as_float(as_array(x)) if type(x) in (Array, SymInt) else float(read_back(x))
 
 
 def _complex(*parts: Any) -> Any:
     if not trace_in(*parts):
-        return complex(*parts)
+        return complex(*map(read_back, parts))
     number = as_array(parts[0], "complex128")
     if len(parts) == 1:
         return as_number(number) if not number.ndim else complex(number)

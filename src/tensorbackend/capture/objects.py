@@ -29,6 +29,14 @@ def can_shadow(obj: Any) -> bool:
     return isinstance(obj, ModuleType) or all(base is SimpleNamespace or _is_python(base) for base in bases)
 
 
+def state_of(obj: Any) -> dict[str, Any]:
+    """The attributes of an object, whether in its dict or in slots."""
+    state: Any = object.__getstate__(obj)
+    return {
+        name: value for part in (state if isinstance(state, tuple) else [state]) for name, value in (part or {}).items()
+    }
+
+
 def can_construct(kind: type) -> bool:
     """Whether an instance is a bare object that `__init__` fills in by plain assignment."""
     is_plain = kind.__new__ is object.__new__ and kind.__setattr__ is object.__setattr__

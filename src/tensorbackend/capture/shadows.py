@@ -203,14 +203,6 @@ class Capture:
             self._shadows[id(real)] = origin
         return shadow
 
-    def original(self, shadow: Any) -> Any:
-        """The real object behind a shadow, also inside a new tuple, list or dict. Arrays stay traced."""
-        if id(shadow) in self.origins and type(shadow) not in (Array, SymInt, tuple):
-            return self.origins[id(shadow)].real
-        if type(shadow) in (list, tuple) and any(id(item) in self.origins for item in shadow):
-            return type(shadow)(map(self.original, shadow))
-        return shadow
-
     def payload(self, item: Any) -> Any:
         """An item of an op's payload as the op will need it when the program runs."""
         origin = self.origins.get(id(item))

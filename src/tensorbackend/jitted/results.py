@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorbackend.capture.changes import assign
 from tensorbackend.capture.functions import Globals
-from tensorbackend.capture.objects import can_shadow
+from tensorbackend.capture.objects import can_shadow, state_of
 from tensorbackend.capture.origins import is_immutable
 from tensorbackend.capture.shadows import DICTS
 from tensorbackend.capture.watch import MISSING
@@ -108,7 +108,7 @@ class Results:
             empty = obj.copy()
             empty.clear()
             return f"{constant(_filled)}({constant(empty)}, ({items}))"
-        return f"{constant(_instance)}({constant(kind)}, {tuple(_state(obj))}, ({items}))"
+        return f"{constant(_instance)}({constant(kind)}, {tuple(state_of(obj))}, ({items}))"
 
     def _array(self, x: Array) -> str:
         storage = x._storage
@@ -149,14 +149,7 @@ def _parts(obj: Any) -> list[Any] | None:
     if kind in DICTS:
         return [part for pair in obj.items() for part in pair]
     is_plain = kind is not object and not isinstance(obj, type | ModuleType) and not hasattr(kind, "_member_map_")
-    return list(_state(obj).values()) if is_plain and can_shadow(obj) else None
-
-
-def _state(obj: Any) -> dict[str, Any]:
-    state: Any = object.__getstate__(obj)
-    return {
-        name: value for part in (state if isinstance(state, tuple) else [state]) for name, value in (part or {}).items()
-    }
+    return list(state_of(obj).values()) if is_plain and can_shadow(obj) else None
 
 
 def _instance(kind: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:

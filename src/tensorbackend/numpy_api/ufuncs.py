@@ -22,7 +22,7 @@ from tensorbackend.ops.elementwise.arithmetic import (
 )
 from tensorbackend.ops.elementwise.exponentials import Phase
 from tensorbackend.ops.elementwise.floats import BinaryExponent
-from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower, Power
+from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower, Power, Sqrt
 from tensorbackend.ops.linalg.lengths import Length, SquaredLength
 from tensorbackend.ops.reductions import Min
 from tensorbackend.ops.views import Broadcast, Copy, Reshape, Slice, Transpose
@@ -75,10 +75,11 @@ def square(x: Any) -> Array:
     (x,) = promoted(np.square, x)
     order = memory_order(x)
     source = in_order(x, order).source
-    if x.dtype.kind == "f" and source is not None and source.node.op == Absolute() and source.operands:
-        return laid_out(apply(AbsoluteSquare(), *source.operands), order)
-    if source is not None and source.node.op == Length() and source.operands and SquaredLength().takes(x.dtype):
-        return laid_out(apply(SquaredLength(), *source.operands), order)
+    if x.dtype.kind == "f" and source is not None and source.operands:
+        if isinstance(source.node.op, Absolute):
+            return laid_out(apply(AbsoluteSquare(), *source.operands), order)
+        if isinstance(source.node.op, Length | Sqrt) and SquaredLength().takes(x.dtype):
+            return laid_out(apply(SquaredLength(), *source.operands), order)
     return ufunc("multiply", x, x)
 
 

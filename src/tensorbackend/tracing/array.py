@@ -126,7 +126,10 @@ class Array:
         """The backend's own array behind an eager one."""
         if (trace := self._storage.value.trace) is not None:
             check_alive(trace)
-            raise refuse("a traced array has no data to hand over")
+            raise refuse(
+                "a traced array has no data to hand over to another library, a compiled graph or interpret. "
+                "For the gradient of a graph, differentiate its function first: compile(trace(grad(f), ...))"
+            )
         value = self._storage.value
         if not self._view:
             return value.data

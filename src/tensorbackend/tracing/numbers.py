@@ -21,7 +21,7 @@ from tensorbackend.tracing.array import Array, Kind, implements, wrap
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, filled
 from tensorbackend.tracing.layout import failure, reshape, trace_for
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public
-from tensorbackend.tracing.trace import check_alive
+from tensorbackend.tracing.trace import CURRENT, check_alive
 from tensorbackend.tracing.ufuncs import reduced, store, ufunc, weak_type
 
 _DIVISIONS = ("divide", "floor_divide", "remainder", "divmod")
@@ -252,14 +252,30 @@ def _round(x: Array, digits: int | None = None) -> Any:
 
 @implements("ndarray.__format__", "ndarray.__str__")
 def _format(x: Array, specification: str = "") -> str:
-    return format(_shown(x), specification) if _has_text(x) else repr(x)
+    if not _has_text(x):
+        return repr(x)
+    # A rounded text is constant between its jumps, so no derivative is lost through it.
+    return format(_shown(x), specification) if specification else _remembered(format(_shown(x)), x)
 
 
 @implements("ndarray.__repr__")
 def _represent(x: Array) -> str:
     if x._storage.value.trace is None:
         return "Array" + np.array_repr(np.asarray(x)).removeprefix("array")
-    return repr(_shown(x)) if x._kind is not Kind.ARRAY and _has_text(x) else f"<traced {x._spec}>"
+    return _remembered(repr(_shown(x)), x) if x._kind is not Kind.ARRAY and _has_text(x) else f"<traced {x._spec}>"
+
+
+def _remembered(text: str, x: Array) -> str:
+    if not x.ndim and x.dtype.kind in "fc" and (trace := x._value.trace) is not None:
+        trace.texts[id(text)] = text, x._value
+    return text
+
+
+def read_back(text: Any) -> Any:
+    """`text`, which is about to be parsed. If it spells a traced float, that counts as a look at the float."""
+    if (trace := CURRENT.get()) is not None and id(text) in trace.root.texts:
+        look_at(wrap(trace.root.texts[id(text)][1]))
+    return text
 
 
 def _has_text(x: Array) -> bool:

@@ -41,6 +41,8 @@ class SingleUseTrace(Trace):
         self.outlived = outlived
         self.borrowed: dict[int, tuple[Any, Array]] = {}
         """By its id, each of the caller's arrays and what stands in for it."""
+        self.attributes: list[tuple[Any, str]] = []
+        """Each object among the results, with the name of an attribute that holds traced arrays."""
         self._sources: WeakValueDictionary[int, _Source] = WeakValueDictionary()
         self._users: WeakSet[Value] = WeakSet()
         """The living values that the user's code made, as opposed to a derivative's rules."""
@@ -153,10 +155,13 @@ def _call_once(function: Callable[..., Any], args: tuple[Any, ...], context: Con
         written = [pair for pair in trace.borrowed.values() if pair[1]._storage.written]
         for target, _ in written:
             _require_apart(target, [array for array, _ in trace.borrowed.values()])
-        outputs, contents, changes = _computed(trace, (outputs, [x for _, x in written], given.changes()))
+        held = [getattr(obj, name) for obj, name in trace.attributes]
+        outputs, held, contents, changes = _computed(trace, (outputs, held, [x for _, x in written], given.changes()))
         trace.release_survivors()
     for (target, _), content in zip(written, contents, strict=True):
         target[...] = content
+    for (obj, name), value in zip(trace.attributes, held, strict=True):
+        object.__setattr__(obj, name, value)
     given.apply(changes)
     return outputs
 

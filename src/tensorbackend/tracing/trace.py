@@ -63,6 +63,8 @@ class _Source:
 class Watcher(Protocol):
     """What a derivative in progress needs to hear of."""
 
+    entries: list[Any]
+
     def note(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value], results: Sequence[Value]) -> None:
         """A new node was recorded."""
 
@@ -113,6 +115,8 @@ class Trace:
         self.spare: Spare = parent.spare if parent else Spare.NONE
         self.memo: dict[Any, Any] = {}
         """What is worked out again and again for the same numbers and shapes."""
+        self.texts: dict[int, tuple[str, Value]] = {}
+        """By its id, each string that spells a float in full, and the value that it was made from."""
         self._snapshots: dict[int, tuple[np.ndarray, Value]] = {}
         self._size_sources: dict[Symbol, _Source] = {}
         self._unrun_checks: list[_Source] = []
