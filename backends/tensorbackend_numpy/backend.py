@@ -9,7 +9,7 @@ import numpy as np
 from tensorbackend.errors import ArgumentError
 from tensorbackend.loops.form import Kernel
 from tensorbackend.program.dtypes import NAMES
-from tensorbackend.runtime.backend import Backend, Engine
+from tensorbackend.runtime.backend import Backend, Engine, Shortcuts
 
 # Besides its ufuncs and dtypes, NumPy has these just as the standard does.
 _STANDARD = frozenset(
@@ -54,6 +54,11 @@ class NumpyBackend(Backend):
         from tensorbackend_numpy.engine import NumpyEngine
 
         return NumpyEngine(threads)
+
+    def _shortcuts(self, engine: Any) -> Shortcuts:
+        from tensorbackend_numpy.shortcuts import NumpyShortcuts
+
+        return NumpyShortcuts(engine.buffers)
 
     def _kernel_source(self, kernel: Kernel) -> str:
         from tensorbackend_numpy.kernels import general_source

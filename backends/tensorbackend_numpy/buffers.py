@@ -20,6 +20,8 @@ _MOST_BLOCKS = 64
 _ALIGNMENT = 64
 # The pool holds at most this much more than was ever in use at once.
 _SLACK, _SLACK_BYTES = 1.1, 4 << 20
+# An idle block that is at least this share of what is wanted has been outgrown.
+_NEAR, _MOST_HEADROOM = 0.8, 4 << 20
 
 
 class _Block:
@@ -66,6 +68,9 @@ class BufferPool:
     def _make(self, size: int) -> tuple[_Block, np.ndarray]:
         # Rounded up a little, so that a slowly growing array does not need a new block each time.
         size += -size % (1 << (size.bit_length() - 5))
+        if self._drop_outgrown(size):
+            # An array that has grown will grow again, and pages cost nothing until they are touched.
+            size += min(size // 2, _MOST_HEADROOM)
         self._make_room(size)
         try:
             block = _Block(size)
@@ -73,6 +78,14 @@ class BufferPool:
             self.clear()
             block = _Block(size)
         return block, block.memory
+
+    def _drop_outgrown(self, size: int) -> bool:
+        """Whether there was an idle block that is a little too small."""
+        for block in self._blocks:
+            if _NEAR * size < block.size < size and block.claim() is not None:
+                self._blocks = [other for other in self._blocks if other is not block]
+                return True
+        return False
 
     def _make_room(self, size: int) -> None:
         blocks = list(self._blocks)

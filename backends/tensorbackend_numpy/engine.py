@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorbackend.loops.launch import Launch, Product
 from tensorbackend.program.op import Op
+from tensorbackend.runtime.collector import loading_modules
 from tensorbackend_numpy.buffers import BufferPool
 from tensorbackend_numpy.cores import default_threads
 
@@ -23,9 +26,9 @@ class NumpyEngine:
     def __init__(self, threads: int | None, processor: Processor | None = None) -> None:
         self._threads = default_threads() if threads is None else threads
         self._processor = processor
-        self._buffers = BufferPool()
+        self.buffers = BufferPool()
         self._runner: Runner | None = None
-        self.allocate = self._buffers.allocate
+        self.allocate = self.buffers.allocate
 
     def view(
         self, array: np.ndarray, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
@@ -43,13 +46,15 @@ class NumpyEngine:
         return (self._runner or self._start()).prepare(steps, on_build)
 
     def _start(self) -> Runner:
-        from tensorbackend_numpy.native.machine import LOCK
-        from tensorbackend_numpy.runs import Runner
+        # Only the first engine of a process has modules to load.
+        with nullcontext() if "tensorbackend_numpy.runs" in sys.modules else loading_modules():
+            from tensorbackend_numpy.native.machine import LOCK
+            from tensorbackend_numpy.runs import Runner
 
-        with LOCK:
-            # The buffers that were kept for a function should go when it does.
-            self._runner = self._runner or Runner(self._threads, self._processor, on_drop=self._buffers.clear)
-            return self._runner
+            with LOCK:
+                # The buffers that were kept for a function should go when it does.
+                self._runner = self._runner or Runner(self._threads, self._processor, on_drop=self.buffers.clear)
+                return self._runner
 
     def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
         from tensorbackend_numpy.factorisations import tuned
@@ -62,13 +67,13 @@ class NumpyEngine:
             "threads": self._threads,
             "kernels": len(runner.kernels) if runner else 0,
             "compiles": runner.kernels.compiles if runner else 0,
-            "pooled_bytes": self._buffers.idle_bytes(),
+            "pooled_bytes": self.buffers.idle_bytes(),
         }
 
     def clear(self) -> None:
         if self._runner:
             self._runner.kernels.clear()
-        self._buffers.clear()
+        self.buffers.clear()
 
 
 class _Memory:

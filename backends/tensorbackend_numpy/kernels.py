@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import weakref
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import prod
 
 from tensorbackend.loops.form import Kernel, Loop, walk
@@ -20,8 +21,8 @@ from tensorbackend_numpy.codegen.stash import stash
 from tensorbackend_numpy.codegen.unroll import Unrolled, unroll
 from tensorbackend_numpy.native.machine import LOCK, Code, Processor, host
 from tensorbackend_numpy.native.table import Step
-from tensorbackend_numpy.tiled import Tiled, can_tile, dense_accesses, transposes
 from tensorbackend_numpy.tiling import Tiler
+from tensorbackend_numpy.transposing import Tiled, can_tile, dense_accesses, transposes
 
 # The sizes of a launch with fewer instructions than this say little about those to come.
 _SMALL_WORK = 200_000
@@ -105,8 +106,11 @@ def _tiny_extents(kernel: Kernel, extents: Sequence[int]) -> dict[int, int]:
 @dataclasses.dataclass(frozen=True)
 class _Built:
     variant: Variant
-    steps: Callable[[Launch], list[Step]]
     code: Code
+
+    @cached_property
+    def steps(self) -> Callable[[Launch], list[Step]]:
+        return self.variant.bind(self.code.addresses["kernel"])
 
 
 class CompiledKernel:
@@ -117,7 +121,7 @@ class CompiledKernel:
 
     def steps(self, launch: Launch, on_build: Callable[[], None]) -> list[Step]:
         """Valid as long as this object lives."""
-        built = self._built or self._build_first(launch, on_build)
+        built = self._built or self.build_first(launch, on_build)
         best = built[0] if len(built) == 1 else min(built, key=lambda each: each.variant.cost(launch))
         return best.steps(launch)
 
@@ -128,7 +132,12 @@ class CompiledKernel:
             self._best.setdefault(best.schedule, built := self._build(best, on_build))
         return built.steps(launch)
 
-    def _build_first(self, launch: Launch, on_build: Callable[[], None]) -> list[_Built]:
+    @property
+    def is_built(self) -> bool:
+        return bool(self._built)
+
+    def build_first(self, launch: Launch, on_build: Callable[[], None]) -> list[_Built]:
+        """Make sure of a variant that is right for any sizes."""
         with LOCK:
             if not self._built:
                 if rows_of(self._kernel).work(launch.extents) < _SMALL_WORK:
@@ -146,8 +155,7 @@ class CompiledKernel:
                 self._built = [*self._built, self._build(best, on_build)]
 
     def _build(self, variant: Variant, on_build: Callable[[], None]) -> _Built:
-        code = self._loader.load(variant.schedule, self._processor, on_build)
-        return _Built(variant, variant.bind(code.addresses["kernel"]), code)
+        return _Built(variant, self._loader.load(variant.schedule, self._processor, on_build))
 
 
 class KernelCache:

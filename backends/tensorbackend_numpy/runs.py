@@ -6,15 +6,19 @@ from array import array
 from collections.abc import Callable, Sequence
 
 from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.program.dtypes import DTYPES, real_of
 from tensorbackend.runtime.backend import REPEATABLE
+from tensorbackend.runtime.collector import collector_paused
 from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
-from tensorbackend_numpy.native.driver import driver
-from tensorbackend_numpy.native.machine import Processor, host
+from tensorbackend_numpy.native.driver import driver, driver_code
+from tensorbackend_numpy.native.machine import Processor, host, side_by_side
 from tensorbackend_numpy.native.table import Header, Step, address_of, encode
 from tensorbackend_numpy.native.workers import Workers
 
 # A run may get kernels that suit its sizes better once it has had so many calls and taken so long.
 _PATIENCE_CALLS, _PATIENCE_NS = 10, 50_000_000
+
+_Work = tuple[CompiledKernel, Launch] | Product
 
 
 class Runner:
@@ -24,11 +28,31 @@ class Runner:
         self.processor = processor or host()
         self.workers = Workers(threads)
         self.kernels = KernelCache(self.processor, on_drop)
+        self._product_dtypes: set[str] = set()
 
     def prepare(self, steps: Sequence[Launch | Product], on_build: Callable[[], None]) -> Callable[..., None]:
         work = [(self.kernels.get(step.kernel), step) if isinstance(step, Launch) else step for step in steps]
+        if not REPEATABLE.get() and not all(map(self._is_built, work)):
+            self._build(work, on_build)
         run = _Run(work, self.workers, self.processor, on_build)
         return driver().builtin(address_of(run.table), run.attend)
+
+    def _is_built(self, item: _Work) -> bool:
+        return item.dtype in self._product_dtypes if isinstance(item, Product) else item[0].is_built
+
+    def _build(self, work: Sequence[_Work], on_build: Callable[[], None]) -> None:
+        """Compile all that `work` lacks at once, the slowest first. Otherwise it would be done piece by piece."""
+        with collector_paused(), side_by_side(self.workers.threads):
+            for dtype in {item.dtype for item in work if isinstance(item, Product)}:
+                from tensorbackend_numpy.products.routines import blas_callers, direct
+
+                direct(real_of(DTYPES[dtype]).name, self.processor)
+                blas_callers(self.processor)
+                self._product_dtypes.add(dtype)
+            for item in work:
+                if not isinstance(item, Product):
+                    item[0].build_first(item[1], on_build)
+            driver_code()
 
 
 class _Run:
@@ -36,7 +60,7 @@ class _Run:
 
     def __init__(
         self,
-        work: Sequence[tuple[CompiledKernel, Launch] | Product],
+        work: Sequence[_Work],
         workers: Workers,
         processor: Processor,
         on_build: Callable[[], None],

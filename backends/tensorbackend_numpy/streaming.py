@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from math import prod
 
-from tensorbackend.loops.form import Load, Store, walk
+from tensorbackend.loops.form import Kernel, Load, Store, walk
 from tensorbackend.loops.launch import Launch
 
 # Smaller results are likely to be in the last-level cache still when they are read. Scattered writes gain much more.
 _LEAST_BYTES, _LEAST_SCATTERED_BYTES = 24 << 20, 6 << 20
 
 
-def streamable(launch: Launch, scattered: bool = False) -> list[int]:
+def streamable(kernel: Kernel, launch: Launch, scattered: bool = False) -> list[int]:
     """The accesses that the launch stores to, if all are large and none is also read. Otherwise none."""
     least = _LEAST_SCATTERED_BYTES if scattered else _LEAST_BYTES
-    kernel, windows = launch.kernel, launch.windows
+    windows = launch.windows
     if prod(launch.extents) * 16 < least:
         return []
     statements = list(walk(kernel.body))

@@ -14,6 +14,7 @@ from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.machine import Processor
 from tensorbackend_numpy.native.table import (
+    ANY_THREADS,
     INSTRUCTION_NS,
     PARALLEL_NS,
     POLL_NS,
@@ -22,6 +23,7 @@ from tensorbackend_numpy.native.table import (
     Step,
     chunk_nanoseconds,
     chunk_tiles,
+    tile_count,
 )
 from tensorbackend_numpy.streaming import streamable
 
@@ -50,6 +52,18 @@ class Tiler:
         self.instruction_ns = INSTRUCTION_NS / (register_lanes(self.rows, processor) if self.widths else 1)
         self.outer_rows = [axis for axis in self.kernel.rows if axis not in self.walks[self.rows].order]
         self._whole = [word for _ in self.loops for word in _WHOLE]
+        self._cut_axes = {
+            nest: (*(self.outer_rows if nest is self.rows else ()), *walk.order)[::-1]
+            for nest, walk in self.walks.items()
+        }
+        across = self.walks[self.rows].vector
+        accesses = {loop: [self.kernel.accesses[transfer.access] for transfer in loop.transfers] for loop in self.loops}
+        self._columns = {
+            loop: {tuple([axis for axis in loop.axes if axis in x.axes]) for x in accessed if x.contiguous == across}
+            for loop, accessed in accesses.items()
+            if across is not None
+        }
+        """For each loop, its axes in each access that has lanes side by side."""
 
     def steps(self, launch: Launch) -> list[Step]:
         extents = launch.extents
@@ -61,8 +75,9 @@ class Tiler:
             if self.loops and self._should_split(launch, blocks, nanoseconds):
                 return self._split_steps(launch)
         cuts = self.cuts(launch, self.rows, extents, blocks)
-        step = self.one_step(launch, blocks, self._whole, [0] * len(self.loops), nanoseconds, cuts)
-        return [step._replace(chunk_tiles=chunk_tiles(cuts, nanoseconds)) if cuts else step]
+        pointers, operands = _pointers(launch) + [(SCRATCH, 0)] * len(self.loops), _operand_numbers(launch)
+        numbers = [*extents, *blocks, *operands, self.streams(launch, blocks, nanoseconds), *self._whole]
+        return [self.step(pointers, numbers, nanoseconds, cuts, chunk_tiles(cuts, nanoseconds))]
 
     def block(self, nest: Nest, blocks: list[int], points: float) -> None:
         """Shrink `blocks` along the axes of `nest`, outermost first, until a tile has about so many points."""
@@ -94,20 +109,16 @@ class Tiler:
         across = self.walks[self.rows].vector
         if across is None or launch.extents[across] <= 2 * self.widths[self.rows]:
             return False
-        for transfer in loop.transfers:
-            access = self.kernel.accesses[transfer.access]
-            if access.contiguous == across:
-                length = prod([launch.extents[axis] for axis in loop.axes if axis in access.axes])
-                if length > 4 * _BAND_ROWS and length * launch.extents[across] > 1 << 13:
-                    return True
+        for axes in self._columns[loop]:
+            length = prod([launch.extents[axis] for axis in axes])
+            if length > 4 * _BAND_ROWS and length * launch.extents[across] > 1 << 13:
+                return True
         return False
 
     def cuts(self, launch: Launch, nest: Nest, extents: Sequence[int], blocks: Sequence[int]) -> list[Cut]:
         """Cut `extents` into `blocks` along the axes of `nest`."""
         cuts = []
-        for axis in reversed(
-            (*self.outer_rows, *self.walks[nest].order) if nest is self.rows else self.walks[nest].order
-        ):
+        for axis in self._cut_axes[nest]:
             block = blocks[axis]
             if block < extents[axis]:
                 steps = [
@@ -117,31 +128,25 @@ class Tiler:
                 cuts.append(Cut(-(-extents[axis] // block), axis, block, steps + [0] * len(self.loops)))
         return cuts
 
-    def one_step(
+    def step(
         self,
-        launch: Launch,
-        blocks: list[int],
-        phases: list[int],
-        saved: list[int],
+        pointers: list[tuple[int, int]],
+        numbers: list[int],
         nanoseconds: float,
         cuts: list[Cut],
+        per_chunk: int,
+        scratch_bytes: int = 0,
     ) -> Step:
-        """`phases` may end with the layout of the saved totals, which start `saved` bytes into the scratch buffer."""
-        pointers = [window[:2] for window in launch.windows] + [(SCRATCH, offset) for offset in saved]
-        numbers = [*launch.extents, *blocks]
-        for window in launch.windows:
-            numbers += window.strides
-        numbers += launch.params
-        numbers.append(nanoseconds > PARALLEL_NS and self._streams(launch, blocks))
-        numbers += phases
-        step = Step(self.function, pointers, len(blocks), numbers, nanoseconds, cuts)
-        return step._replace(most_threads=1) if self.ordered else step
+        axes, threads = self.kernel.axis_count, 1 if self.ordered else ANY_THREADS
+        return Step(self.function, pointers, axes, numbers, nanoseconds, cuts, per_chunk, threads, 0, scratch_bytes)
 
-    def _streams(self, launch: Launch, blocks: list[int]) -> bool:
+    def streams(self, launch: Launch, blocks: list[int], nanoseconds: float) -> bool:
         """Only long runs, because a cache line that is shared with ordinary stores is slow."""
+        if nanoseconds <= PARALLEL_NS or not (stores := streamable(self.kernel, launch)):
+            return False
         innermost = {walk.vector for walk in self.walks.values() if walk.order and walk.order[-1] == walk.vector}
-        axes = {self.kernel.accesses[index].contiguous for index in streamable(launch._replace(kernel=self.kernel))}
-        return bool(axes) and all(axis is not None and axis in innermost and blocks[axis] >= 512 for axis in axes)
+        axes = {self.kernel.accesses[index].contiguous for index in stores}
+        return all(axis is not None and axis in innermost and blocks[axis] >= 512 for axis in axes)
 
     def _split_steps(self, launch: Launch) -> list[Step]:
         """Each top loop in steps of its own, and then the rest of the rows."""
@@ -149,7 +154,15 @@ class Tiler:
         for loop in self.loops:
             split.run_loop(loop)
         split.finish()
-        return [step._replace(scratch_bytes=split.scratch_bytes) for step in split.steps]
+        return split.steps
+
+
+def _pointers(launch: Launch) -> list[tuple[int, int]]:
+    return [window[:2] for window in launch.windows]
+
+
+def _operand_numbers(launch: Launch) -> list[int]:
+    return [*[stride for window in launch.windows for stride in window.strides], *launch.params]
 
 
 class _Split:
@@ -159,7 +172,8 @@ class _Split:
         self.tiler, self.launch = tiler, launch
         self.steps: list[Step] = []
         self.phases = [_SKIPPED] * len(tiler.loops)
-        self.saved = [0] * len(tiler.loops)
+        self.pointers, self.operands = _pointers(launch), _operand_numbers(launch)
+        self.saved = [(SCRATCH, 0)] * len(tiler.loops)
         self.scratch_bytes = 0
         self.row_count = prod([launch.extents[axis] for axis in tiler.kernel.rows])
 
@@ -174,19 +188,21 @@ class _Split:
 
     def _add(self, blocks: list[int], nanoseconds: float, inner: list[Cut], parts: list[Cut]) -> None:
         """A step over every row and part. The `inner` tiles of each run in order on one thread."""
-        tiler = self.tiler
-        rows = tiler.cuts(self.launch, tiler.rows, self.launch.extents, blocks)
-        phases = [*(word for phase in self.phases for word in phase), *self.layout]
-        step = tiler.one_step(self.launch, blocks, phases, self.saved, nanoseconds, inner + rows + parts)
-        tiles = prod([cut.tiles for cut in inner]) * chunk_tiles(rows + parts, nanoseconds)
-        self.steps.append(step._replace(chunk_tiles=tiles))
+        tiler, launch = self.tiler, self.launch
+        outer = tiler.cuts(launch, tiler.rows, launch.extents, blocks) + parts
+        numbers = [*launch.extents, *blocks, *self.operands, tiler.streams(launch, blocks, nanoseconds)]
+        for phase in self.phases:
+            numbers += phase
+        numbers += self.layout
+        pointers, per_chunk = self.pointers + self.saved, tile_count(inner) * chunk_tiles(outer, nanoseconds)
+        self.steps.append(tiler.step(pointers, numbers, nanoseconds, inner + outer, per_chunk, self.scratch_bytes))
 
     def _add_rows(self, parts: list[Cut], joins: int) -> None:
         """A step that runs no loop."""
         row_ns = (self.tiler.rows.instructions + 12 * joins) * self.tiler.instruction_ns
         blocks = list(self.launch.extents)
         self.tiler.block(self.tiler.rows, blocks, chunk_nanoseconds(row_ns * self.row_count) / row_ns)
-        self._add(blocks, row_ns * self.row_count * prod([cut.tiles for cut in parts]), [], parts)
+        self._add(blocks, row_ns * self.row_count * tile_count(parts), [], parts)
 
     def run_loop(self, loop: Nest) -> None:
         tiler, launch, extents = self.tiler, self.launch, self.launch.extents
@@ -211,12 +227,12 @@ class _Split:
                 part_blocks[axis] += -part_blocks[axis] % blocks[axis]
         inner = tiler.cuts(launch, loop, part_blocks, blocks)
 
-        self.saved[index] = self.scratch_bytes
+        self.saved[index] = SCRATCH, self.scratch_bytes
         parts, part_bytes, part_count = [], self.plane_bytes * sum(map(plane_count, loop.reductions)), 1
         for cut in tiler.cuts(launch, loop, extents, part_blocks):
             steps = list(cut.steps)
             steps[len(launch.windows) + index] = part_bytes * part_count
-            parts.append(cut._replace(steps=steps))
+            parts.append(Cut(cut.tiles, cut.axis, cut.block, steps))
             part_count *= cut.tiles
         self.scratch_bytes += part_bytes * part_count
 

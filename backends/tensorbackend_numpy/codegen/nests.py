@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from typing import NamedTuple
 
 from tensorbackend.loops.form import BYTES, FLOATS, Kernel, Let, Load, Loop, Reduction, Statement, Store, walk
@@ -69,7 +68,9 @@ class Nest:
         inner = self.instructions
         for child in self.children:
             inner += child.work(extents)
-        return inner * prod([extents[axis] for axis in self.axes])
+        for axis in self.axes:
+            inner *= extents[axis]
+        return inner
 
     @cached_property
     def widest(self) -> int:

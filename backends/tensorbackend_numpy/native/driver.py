@@ -21,6 +21,8 @@ from tensorbackend_numpy.native.table import POLL_NS, Header, Record
 _KEEP_GIL_NS = 10_000
 # About 100 microseconds, which bridges the Python between two runs.
 _SPINS = 4000
+# After a run with new sizes the next is likely to be new too, and preparing it takes less than waking a worker loses.
+_EXTRA_SPINS = 30_000
 _METH_FASTCALL = 0x80
 
 
@@ -33,6 +35,7 @@ class Shared(IntEnum):
     STEP = 17
     DATA = 18
     TEAM = 19  # How many threads the job is for.
+    LINGER = 20  # How many extra spins to wait for the next.
     ACTIVE = 32  # Workers inside the job.
     SEATS = 48  # One seat for each thread, the caller's first.
 
@@ -149,7 +152,7 @@ def _define_work(module: Module, processor: Processor) -> None:
                     _update(shared.word(Shared.ACTIVE), "sub", 1)
             _pause(code, processor)
             spins.set(spins.get() + 1)
-            with code.when(spins.get() > _SPINS):
+            with code.when(spins.get() > _read(shared.word(Shared.LINGER)) + _SPINS):
                 _sleep(seat, job)
                 spins.set(code.constant(0))
         _update(seat.word(Seat.ALIVE), "xchg", 0)
@@ -282,6 +285,8 @@ def _current_table(self: Value) -> Value:
     needs_python = Variable(first[Header.PATIENCE].eq(0))
     shared = latest().pointer(Header.WORKERS)
     with code.when(shared.ne(0)):
+        shared[Shared.LINGER] = first[Header.IS_NEW] * _EXTRA_SPINS
+        first[Header.IS_NEW] = 0
         needs_python.set(needs_python.get() | shared[Shared.THREADS].eq(0))
     with code.when(needs_python.get()):
         result = code.call("PyObject_CallNoArgs", item(1), returns="ptr")
@@ -355,15 +360,20 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+@cache
+def driver_code() -> Code:
+    module = driver_module(host())
+    imports = {name: function_address(ctypes.pythonapi[name]) for name in module.definitions if name[:2] == "Py"}
+    yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+    imports |= {"yield_core": function_address(yield_core), "none": id(None), "ndarray": id(np.ndarray)}
+    return Code(str(module), host(), ("entry", "work", "wake"), imports, optimise=False)
+
+
 class Driver:
     """The loaded driver. There is one, and it is never freed: workers and builtins outlive every module at exit."""
 
     def __init__(self) -> None:
-        module = driver_module(host())
-        imports = {name: function_address(ctypes.pythonapi[name]) for name in module.definitions if name[:2] == "Py"}
-        yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
-        imports |= {"yield_core": function_address(yield_core), "none": id(None), "ndarray": id(np.ndarray)}
-        self._code = Code(str(module), host(), ("entry", "work", "wake"), imports, optimise=False)
+        self._code = driver_code()
         self._method = _MethodDefinition(b"run", self._code.addresses["entry"], _METH_FASTCALL, None)
         new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         self._new_builtin = new_builtin(("PyCFunction_NewEx", ctypes.pythonapi))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import llvmlite
 
-from tensorbackend.runtime.disk_cache import cached
+from tensorbackend.runtime.disk_cache import look_up, store
 
-# Raise this when the same IR would compile to something else: after a change to `compile_object`.
+# Raise this when the same IR would compile to something else: after a change to `_Build`.
 _PIPELINE_VERSION = 1
 
 LOCK = threading.RLock()
@@ -24,6 +26,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 _library_numbers = itertools.count()
+_idle_machines: dict[tuple[Processor, bool], list[Any]] = {}
+_batches: list[_Batch] = []
+"""The one that is open, if any."""
 
 
 class Processor(NamedTuple):
@@ -73,12 +78,6 @@ def host() -> Processor:
         return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-@cache
-def _target_machine(processor: Processor, optimise: bool) -> Any:
-    target = _llvm().Target.from_triple(processor.triple)
-    return target.create_target_machine(processor.name, processor.features, 2 if optimise else 0, "pic", "small")
-
-
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     """A linker keeps a few kilobytes for each library that it ever loaded, so each serves only some."""
@@ -86,17 +85,89 @@ def _linker(generation: int) -> Any:
     return _llvm().create_lljit_compiler(use_jit_link=True)
 
 
-def compile_object(source: str, processor: Processor, optimise: bool = True) -> bytes:
-    """The object file for IR text. The text is already vectorised and hoisted, so few passes are worth their time."""
-    with LOCK:
+class _Build:
+    """IR text on its way to an object file. It is already vectorised and hoisted, so few passes are worth their time.
+
+    Call its methods with `LOCK` held. Nearly all of the time goes to `_emit`, which any thread may do without it.
+    """
+
+    def __init__(self, source: str, processor: Processor, optimise: bool) -> None:
         llvm = _llvm()
-        machine = _target_machine(processor, optimise)
+        # A machine emits for one thread at a time, and is slow the first time.
+        self._idle = _idle_machines.setdefault((processor, optimise), [])
+        self._machine = self._idle.pop() if self._idle else _target_machine(processor, optimise)
         # A context of its own, because a context keeps every type and constant that it has seen.
-        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-            module.triple, module.data_layout = processor.triple, str(machine.target_data)
-            module.verify()
-            _simplify(module, machine)
-            return bytes(machine.emit_object(module))
+        self._context = llvm.create_context()
+        self._module = llvm.parse_assembly(source, self._context)
+        # A module must go before its context, which the collector of cycles would not respect.
+        self._close = weakref.finalize(self, _close_in_order, self._module, self._context)
+        self._close.atexit = False
+        self._module.triple, self._module.data_layout = processor.triple, str(self._machine.target_data)
+        self._module.verify()
+        _simplify(self._module, self._machine)
+        self._image: bytes | None = None
+        self._thread: threading.Thread | None = None
+
+    def start(self, turns: threading.Semaphore) -> None:
+        """Emit on a new thread, when one of `turns` is free."""
+
+        def emit() -> None:
+            with turns, suppress(Exception):  # `image` tries again, and raises for the caller.
+                self._emit()
+
+        with suppress(RuntimeError):  # The system has no more threads, or the interpreter is ending.
+            (thread := threading.Thread(target=emit, name="tensorbackend build")).start()
+            self._thread = thread
+
+    def _emit(self) -> None:
+        self._image = _emit_object(self._machine, self._module)
+        self._idle.append(self._machine)
+
+    def wait(self) -> None:
+        if self._thread is not None:
+            self._thread.join()
+
+    def image(self) -> bytes:
+        self.wait()
+        if self._image is None:
+            self._emit()
+        self._close()
+        assert self._image is not None
+        return self._image
+
+
+def _close_in_order(module: Any, context: Any) -> None:
+    module.close()
+    context.close()
+
+
+def compile_object(source: str, processor: Processor, optimise: bool = True) -> bytes:
+    """The object file for IR text."""
+    with LOCK:
+        return _Build(source, processor, optimise).image()
+
+
+def _target_machine(processor: Processor, optimise: bool) -> Any:
+    target = _llvm().Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, processor.features, 2 if optimise else 0, "pic", "small")
+
+
+def _emit_object(machine: Any, module: Any) -> bytes:
+    """`machine.emit_object`, outside the lock that llvmlite puts around every call if this version lets us.
+
+    LLVM needs no lock between threads that share neither a context nor a machine.
+    """
+    ffi = _llvm().ffi
+    emit = getattr(getattr(ffi.lib, "LLVMPY_TargetMachineEmitToMemory", None), "_cfn", None)
+    if emit is None or len(emit.argtypes or ()) != 4:
+        return bytes(machine.emit_object(module))
+    with ffi.OutputString() as error:
+        if not (buffer := emit(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def _simplify(module: Any, machine: Any) -> None:
@@ -114,8 +185,30 @@ def _simplify(module: Any, machine: Any) -> None:
         passes.run(module, builder)
 
 
+class _Batch(NamedTuple):
+    turns: threading.Semaphore
+    builds: list[_Build]
+
+
+@contextmanager
+def side_by_side(threads: int) -> Iterator[None]:
+    """Compile each `Code` that is made inside on a thread of its own, so many at a time. None outlives the block."""
+    with LOCK:
+        if threads == 1 or _batches:
+            yield
+            return
+        batch = _Batch(threading.Semaphore(threads), [])
+        try:
+            _batches.append(batch)
+            yield
+        finally:
+            _batches.clear()
+            for build in batch.builds:
+                build.wait()
+
+
 class Code:
-    """Loaded machine code, which stays in memory as long as this object does."""
+    """Machine code, which stays in memory as long as this object does."""
 
     def __init__(
         self,
@@ -126,26 +219,43 @@ class Code:
         on_build: Callable[[], None] | None = None,
         optimise: bool = True,
     ) -> None:
-        def build() -> bytes:
-            image = compile_object(source, processor, optimise)
-            if on_build is not None:
-                on_build()
-            return image
-
-        key = f"{_PIPELINE_VERSION} {llvmlite.__version__} {_llvm().llvm_version_info} {processor} {optimise}\n{source}"
-        image = cached(key, build)
+        self._exports, self._imports = exports, imports or {}
+        self._addresses: dict[str, int] | None = None
         with LOCK:
-            builder = _llvm().JITLibraryBuilder().add_object_img(image).add_current_process()
-            for name, address in (imports or {}).items():
-                builder.import_symbol(name, address)
-            for name in exports:
-                builder.export_symbol(name)
-            number = next(_library_numbers)
-            linker = _linker(number // 64)
-            library = builder.link(linker, f"library{number}")
-        self.addresses: dict[str, int] = {name: library[name] for name in exports}
+            versions = f"{_PIPELINE_VERSION} {llvmlite.__version__} {_llvm().llvm_version_info}"
+            self._key = f"{versions} {processor} {optimise}\n{source}"
+            self._image: bytes | _Build = look_up(self._key) or _Build(source, processor, optimise)
+            if isinstance(self._image, _Build):
+                for batch in _batches:
+                    batch.builds.append(self._image)
+                    self._image.start(batch.turns)
+                if on_build is not None:
+                    on_build()
+
+    @property
+    def addresses(self) -> dict[str, int]:
+        """Of the exports. The first use waits for the compiler, and loads the code."""
+        if self._addresses is None:
+            with LOCK:
+                self._addresses = self._addresses or self._load()
+                self._key, self._image = "", b""
+        return self._addresses
+
+    def _load(self) -> dict[str, int]:
+        if isinstance(self._image, _Build):
+            self._image = self._image.image()
+            store(self._key, self._image)
+        builder = _llvm().JITLibraryBuilder().add_object_img(self._image).add_current_process()
+        for name, address in self._imports.items():
+            builder.import_symbol(name, address)
+        for name in self._exports:
+            builder.export_symbol(name)
+        number = next(_library_numbers)
+        linker = _linker(number // 64)
+        library = builder.link(linker, f"library{number}")
         # Not at exit, when a daemon thread may still be running it.
         weakref.finalize(self, _unload, library, linker).atexit = False
+        return {name: library[name] for name in self._exports}
 
 
 def _unload(library: Any, linker: Any) -> None:

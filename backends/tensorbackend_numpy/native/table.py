@@ -9,7 +9,6 @@ from __future__ import annotations
 from array import array
 from collections.abc import Sequence
 from enum import IntEnum
-from math import prod
 from typing import NamedTuple
 
 SCRATCH = -1
@@ -26,6 +25,8 @@ PARALLEL_NS = 16_000
 
 POLL_NS = 30_000_000
 """How much work a thread does between looks for Ctrl-C."""
+
+ANY_THREADS = 1 << 20
 
 
 class Cut(NamedTuple):
@@ -50,7 +51,7 @@ class Step(NamedTuple):
     cuts: Sequence[Cut] = ()
     """The one that changes fastest comes first."""
     chunk_tiles: int = 1
-    most_threads: int = 1 << 20
+    most_threads: int = ANY_THREADS
     """With 1, the tiles run in order."""
     blas_threads: int = 0
     """As `Header.BLAS`."""
@@ -71,7 +72,8 @@ class Header(IntEnum):
     ARGUMENTS = 6
     BUFFERS = 7
     STEPS = 8
-    END = 9
+    IS_NEW = 9  # It has not run yet.
+    END = 10
 
 
 class Record(IntEnum):
@@ -90,38 +92,44 @@ class Record(IntEnum):
     END = 10
 
 
+def tile_count(cuts: Sequence[Cut]) -> int:
+    count = 1
+    for cut in cuts:
+        count *= cut.tiles
+    return count
+
+
 def chunk_nanoseconds(nanoseconds: float) -> float:
     """Enough chunks to keep many threads level, each long enough to hide the cost of claiming it."""
     return min(max(nanoseconds / 128, PARALLEL_NS / 4), 250_000)
 
 
 def chunk_tiles(cuts: Sequence[Cut], nanoseconds: float) -> int:
-    return max(int(chunk_nanoseconds(nanoseconds) / nanoseconds * prod([cut.tiles for cut in cuts])), 1) if cuts else 1
+    return max(int(chunk_nanoseconds(nanoseconds) / nanoseconds * tile_count(cuts)), 1) if cuts else 1
 
 
 def encode(steps: Sequence[Step], patience: int, workers: int) -> array[int]:
     slots = {SCRATCH: 0, ADDRESS: 1}
     records: list[int] = []
-    any_parallel, blas = False, 0
-    for step in steps:
-        tiles = prod([cut.tiles for cut in step.cuts])
-        chunks = -(-tiles // step.chunk_tiles)
-        threads = min(chunks, int(2 * step.nanoseconds / PARALLEL_NS) or 1, step.most_threads) if workers else 1
-        any_parallel |= threads > 1
-        blas |= step.blas_threads
-        start = len(records)
-        records += (0, step.function, len(step.pointers), step.axis_count, len(step.cuts), tiles, step.chunk_tiles)
-        records += (chunks, min(int(step.nanoseconds / chunks) + 1, POLL_NS), threads)
-        for buffer, offset in step.pointers:
+    any_parallel, blas, total_ns, most_scratch = False, 0, 0.0, 0
+    for function, pointers, axes, numbers, nanoseconds, cuts, per_chunk, threads, blas_threads, scratch, _ in steps:
+        start, tiles = len(records), tile_count(cuts)
+        chunks = -(-tiles // per_chunk)
+        threads = min(chunks, int(2 * nanoseconds / PARALLEL_NS) or 1, threads) if workers and chunks > 1 else 1
+        chunk_ns = min(int(nanoseconds / chunks) + 1, POLL_NS)
+        records += (0, function, len(pointers), axes, len(cuts), tiles, per_chunk, chunks, chunk_ns, threads)
+        for buffer, offset in pointers:
             records += (slots.setdefault(buffer, len(slots)), offset)
-        for cut in step.cuts:
-            records += (cut.tiles, cut.axis, cut.block, *cut.steps)
-        records += step.numbers
+        for count, axis, block, moves in cuts:
+            records += (count, axis, block, *moves)
+        records += numbers
         records[start] = len(records) - start
-    nanoseconds = int(min(sum([step.nanoseconds for step in steps]), POLL_NS))
-    scratch_bytes = max([step.scratch_bytes for step in steps], default=0)
-    header = [0, patience, workers if any_parallel else 0, blas, nanoseconds, scratch_bytes]
-    return array("q", [*header, max(slots) + 1, len(slots) - 2, len(steps), *list(slots)[2:], *records])
+        any_parallel |= threads > 1
+        blas |= blas_threads
+        total_ns += nanoseconds
+        most_scratch = max(most_scratch, scratch)
+    header = [0, patience, workers if any_parallel else 0, blas, int(min(total_ns, POLL_NS)), most_scratch]
+    return array("q", [*header, max(slots) + 1, len(slots) - 2, len(steps), 1, *list(slots)[2:], *records])
 
 
 def address_of(words: array[int]) -> int:

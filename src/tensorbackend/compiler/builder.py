@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbackend.compiler.indices import Affine, Axis, Scope
-from tensorbackend.compiler.places import Buffer, magnitude
+from tensorbackend.compiler.places import Buffer
 from tensorbackend.compiler.plan import KernelStep, Operand
 from tensorbackend.loops.form import Access, Combine, Kernel, Let, Load, Loop, Reduction, Statement, Store
 from tensorbackend.loops.scalars import Scalar, constant, storage
-from tensorbackend.program.sizes import Extent
+from tensorbackend.program.sizes import Extent, magnitude
 
 _storage = cache(storage)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -13,7 +12,7 @@ from tensorbackend.compiler.indices import dense_strides, matching_axes
 from tensorbackend.ops.views import Broadcast, Reshape, Slice, Transpose, Update
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.op import Op
-from tensorbackend.program.sizes import Extent, Shape, Symbol, product, terms_of
+from tensorbackend.program.sizes import Extent, Shape, Symbol, magnitude, product
 from tensorbackend.program.spec import Spec
 
 
@@ -111,12 +110,6 @@ def margins_of(op: Update, whole: Shape, part: Shape) -> list[tuple[Shape, Shape
                 frame.append((tuple(starts), tuple(extents)))
         starts[axis], extents[axis] = start, length
     return frame
-
-
-@lru_cache(maxsize=1024)
-def magnitude(stride: Extent) -> int:
-    """A guess at a stride, good for putting axes in order."""
-    return abs(sum(coefficient * 1024 ** len(monomial) for monomial, coefficient in terms_of(stride)))
 
 
 def _strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:

@@ -1,44 +1,102 @@
-"""Decides when compiling pays. Until then, a jitted function that is not strict runs on library calls."""
+"""Decides when compiling pays. Until then, a jitted function that is not strict runs on library calls.
+
+All times are rough nanoseconds, worked out from sizes and not read from a clock, so that runs repeat exactly.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 from tensorbackend.ops.elementwise.base import Elementwise
+from tensorbackend.ops.indexing import Gather, Scatter
+from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Reduce
-from tensorbackend.program.program import Program
-from tensorbackend.program.sizes import Symbol, evaluate, product, symbols_of
-from tensorbackend.runtime.calls import bind_sizes
+from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Transpose, Update
+from tensorbackend.program.program import Node, Program
+from tensorbackend.program.sizes import Shape, Symbol, product, symbols_of
 from tensorbackend.runtime.nesting import NestingOp
+from tensorbackend.runtime.source import Source
 
-# Fusion saves a nanosecond or two on each element that an op passes over, and a few microseconds on each op.
-# Compiling takes some tens of milliseconds at the least.
-_WORTH_COMPILING = 30_000_000
-_PER_OP = 4_000
-# Past this many elements, the temporaries that fusion avoids no longer stay in the cache.
-_LARGE = 32_768
+# Compiling: loading the compiler, each kernel up to a number past which they mostly repeat, and planning an op.
+_START_NS, _KERNEL_NS, _MOST_KERNELS, _PLAN_NS = 110e6, 20e6, 8, 0.3e6
+# What a library call takes beyond a kernel: to start, for each row, and for each byte that it passes over.
+_CALL_NS, _ROW_NS, _BYTE_NS = 2000, 8, 0.05
+# A math function is any op that costs so many additions. Its every addition takes this long for each byte.
+_MATH_COST, _MATH_NS = 10, 0.05
+# A function is expected to meet so many sizes in all, and always to meet a few more.
+_CALLS, _LEAST_AHEAD = 160, 16
+# Each time that the same sizes return, so many times more calls with them are expected.
+_RETURN_FACTOR = 32
+# So many calls, each larger than the last, show a trend. Without one, the latest call has this weight in the average.
+_TREND_CALLS, _LATEST_WEIGHT = 6, 0.125
+_MOST_SEEN = 512
 
 
 class Patience:
-    """Counts the work that fusion would have saved. It goes by sizes and not by a clock, so runs repeat exactly."""
+    """Weighs what kernels would have saved, and would save on the calls to come, against the wait for them."""
 
     def __init__(self, program: Program) -> None:
-        self._program = program
-        fusable = [node for node in program.nodes if isinstance(node.op, Elementwise | Reduce)]
-        counts = Counter(product(program._specs[node.operands[0]].shape) for node in fusable)
-        self._counts = {size: n for size, n in counts.items() if not any(s.from_data for s in symbols_of([size]))}
-        has_loop = any(isinstance(node.op, NestingOp) for node in program.nodes)
-        self._left = 0 if has_loop else _WORTH_COMPILING
+        savings: defaultdict[Shape, float] = defaultdict(float)
+        for node in program.nodes:
+            for shape, nanoseconds in _savings(program, node):
+                savings[shape] += nanoseconds
+        source = Source()
+        known = [shape for shape in savings if not any(symbol.from_data for symbol in symbols_of(shape))]
+        source.lines.append(f"return sum([{', '.join([f'{savings[s]} * {source.size(product(s))}' for s in known])}])")
+        self._saving = source.function("sizes")
+        self._cost = _compile_time(program)
+        self._seen: dict[Hashable, int] = {}
+        self._calls, self._forgone, self._latest, self._usual = 0, 0.0, 0.0, 0.0
+        self._origin: dict[Symbol, int] | None = None
+        """The first call's sizes, as long as every call has been larger than the one before."""
 
-    def sizes_if_waiting(self, inputs: Sequence[Any]) -> dict[Symbol, int] | None:
-        """The sizes of a call that is better interpreted; None once it is time to compile. May raise `GuardError`."""
-        if self._left <= 0:
-            return None
-        sizes = bind_sizes(self._program, inputs)
-        elements = [(evaluate(size, sizes), count) for size, count in self._counts.items()]
-        self._left -= _PER_OP * (len(self._program.nodes) + 1) + sum(size * count for size, count in elements)
-        if any(size > _LARGE for size, _ in elements):
-            return None
-        return sizes if self._left > 0 else None
+    def waits(self, key: Hashable, sizes: dict[Symbol, int]) -> bool:
+        """Whether a call is better left to library calls. `key` is the same for calls with the same sizes."""
+        if len(self._seen) >= _MOST_SEEN:
+            self._seen.clear()
+        saving, returns = self._saving(sizes), self._seen.get(key, 0)
+        self._seen[key] = returns + 1
+        self._origin = sizes if not self._calls else self._origin if saving > self._latest else None
+        self._calls += 1
+        self._forgone += saving
+        self._latest = saving
+        self._usual += (saving - self._usual) * max(_LATEST_WEIGHT, 1 / self._calls)
+        expected = saving * _CALLS * _RETURN_FACTOR**returns if returns else self._expected(sizes)
+        return max(expected, self._forgone / 2) < self._cost
+
+    def _expected(self, sizes: dict[Symbol, int]) -> float:
+        """The saving on the new sizes to come. It is best to compile early or never, so growth is taken to go on."""
+        calls, origin = self._calls, self._origin
+        ahead = max(_CALLS - calls, _LEAST_AHEAD)
+        if origin is None or calls < _TREND_CALLS:
+            return ahead * self._usual
+        midway = {symbol: size + (size - origin[symbol]) * ahead // (2 * calls) for symbol, size in sizes.items()}
+        return ahead * float(self._saving(midway))
+
+
+def _compile_time(program: Program) -> float:
+    """0 for a program with loops, whose work its sizes do not show."""
+    if any(isinstance(node.op, NestingOp) for node in program.nodes):
+        return 0
+    kernels = sum(isinstance(node.op, Reduce | MatMul) for node in program.nodes)
+    return _START_NS + _KERNEL_NS * min(kernels, _MOST_KERNELS) + _PLAN_NS * len(program.nodes)
+
+
+def _savings(program: Program, node: Node) -> Iterator[tuple[Shape, float]]:
+    """Shapes, and the time that a plan saves on `node` for each of their elements."""
+    op, operands = node.op, [program._specs[value] for value in node.operands]
+    yield (), _CALL_NS
+    if isinstance(op, Elementwise):
+        cost = op.cost(*[spec.dtype for spec in operands])
+        yield operands[0].shape, operands[0].dtype.itemsize * (_MATH_NS * cost if cost >= _MATH_COST else _BYTE_NS)
+    elif isinstance(op, Reduce):
+        yield operands[0].shape, operands[0].dtype.itemsize * _BYTE_NS
+        yield operands[0].shape[:-1], 2 * _ROW_NS
+    elif isinstance(op, Broadcast) and any(extent != 1 for extent in operands[0].shape):
+        yield op.shape[:-1], _ROW_NS
+    elif isinstance(op, Concatenate | Copy | Gather | Scatter | Transpose | Update):
+        result = program._specs[node.results[0]]
+        yield result.shape, result.dtype.itemsize * _BYTE_NS
+    elif isinstance(op, MatMul):
+        yield operands[0].shape[:-2], 4 * _ROW_NS

@@ -19,6 +19,7 @@ from tensorbackend.jitted.results import Results
 from tensorbackend.program.program import pruned
 from tensorbackend.runtime.context import ENTERED, Context, choose_context, current_context, owner_of_array
 from tensorbackend.runtime.executable import Executable
+from tensorbackend.runtime.source import as_tuple
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.storage import layout_of
 
@@ -39,6 +40,15 @@ class Settings(NamedTuple):
     on_build: Callable[[], None]
     is_copy: bool
     """The function was unpickled. Its versions take it as `function`, so that they can serve other copies."""
+
+
+class _Placement(NamedTuple):
+    """Where calls run whose arrays differ only in their sizes."""
+
+    context: Context
+    moving: list[int]
+    """The positions of the inputs that must be copied there."""
+    constants: list[Any]
 
 
 def generate(watch: Watch, body: Sequence[str], names: dict[str, Any]) -> Call:
@@ -80,13 +90,14 @@ class Version:
         self._executable = Executable(self.program, self._writes, by_value)
         self._backend, self._on_build = settings.backend, settings.on_build
         self._patience = None if settings.strict else Patience(self.program)
-        self._interpreted: set[Any] = set()
+        self._placements: dict[Any, _Placement | Miss] = {}
         self._runs: dict[Any, Any] = {}
         self._constants: dict[tuple[Any, Any], list[Any]] = {}
 
     def call(self, inputs: Inputs, results: Results) -> Call:
         """The function that serves calls. It holds this version, and nothing of the trace."""
-        watch, names = inputs.watch, {"runs": self._runs, "prepare": self._prepare, "array": np.array}
+        watch = inputs.watch
+        names = {"runs": self._runs, "placements": self._placements, "place": self._place, "prepare": self._prepare}
         body = self._overlap_checks(inputs)
         mutable = [
             origin.place.name
@@ -96,30 +107,39 @@ class Version:
         if (results.changed or inputs.compares_identity) and len(mutable) > 1:
             distinct = f"len({{{', '.join(f'id({name})' for name in mutable)}}}) == {len(set(mutable))}"
             body.append(f"if not {distinct}: return {watch.constant(_ALIASED)}")
-        leaves = "".join(f"{leaf.place.name}, " for leaf in self.leaves)
+        leaves = as_tuple(leaf.place.name for leaf in self.leaves)
+        fed = as_tuple(map(_as_input, self._fed))
+        key, kind = self._keys(inputs)
         body += [
-            f"key = ({', '.join(self._key(inputs))},)",
-            f"run = runs.get(key) or prepare(key, ({leaves}))",
+            f"key = {as_tuple(key)}",
+            "run = runs.get(key)",
+            "if run is None:",
+            f"    kind = {as_tuple(kind)}",
+            f"    placement = placements.get(kind) or place(kind, {leaves})",
+            f"    run = placement if type(placement) is Miss else prepare(key, placement, {fed})",
             "if type(run) is Miss: return run",
-            f"out = run({', '.join(map(_fed, self._fed))})",
+            f"out = run{fed}",
         ]
-        return generate(watch, [*body, *results.lines], names)
+        return generate(watch, [*body, *results.lines], {**names, "array": np.array, "layout_of": layout_of})
 
-    def _key(self, inputs: Inputs) -> list[str]:
-        """Expressions for all that a prepared run depends on."""
+    def _keys(self, inputs: Inputs) -> tuple[list[str], list[str]]:
+        """Expressions for all that a prepared run depends on, and for all that a placement does."""
         constant = inputs.watch.constant
         has_arrays = any(leaf.kind == "array" for leaf in self.leaves)
-        parts = [f"{constant(ENTERED.get if has_arrays or self._backend else current_context)}()"]
+        shared = [f"{constant(ENTERED.get if has_arrays or self._backend else current_context)}()"]
+        sizes, kinds = [], []
         for leaf, example in zip(inputs.leaves, inputs.examples, strict=True):
             name = leaf.place.name
             if leaf.kind == "int":
-                parts.append(name)
+                sizes.append(name)
             elif leaf.kind == "array" and leaf in self.leaves:
-                parts += [f"{name}.shape", f"{name}.dtype", *[f"{name}.strides"] * hasattr(example, "strides")]
                 owner = owner_of_array(example)
                 assert owner is not None
-                parts.append(f"{name}.flags.num" if leaf.is_host else f"{constant(owner.device_of)}({name})")
-        return parts
+                shared.append(f"{name}.dtype")
+                shared.append(f"{name}.flags.num" if leaf.is_host else f"{constant(owner.device_of)}({name})")
+                sizes += [f"{name}.shape", *[f"{name}.strides"] * hasattr(example, "strides")]
+                kinds += [f"{name}.ndim", f"layout_of({name})"]
+        return shared + sizes, shared + kinds
 
     def _overlap_checks(self, inputs: Inputs) -> list[str]:
         constant = inputs.watch.constant
@@ -137,24 +157,41 @@ class Version:
         check = f"{constant(_any_shared)}(({', '.join(written + others)}), {len(written)})"
         return [f"if {check}: return {constant(_OVERLAP)}"]
 
-    def _prepare(self, key: Any, given: tuple[Any, ...]) -> Any:
+    def _place(self, kind: Any, given: tuple[Any, ...]) -> _Placement | Miss:
+        if len(self._placements) >= _MOST_RUNS:
+            self._placements.clear()
+        if miss := self._mismatch(given):
+            return self._placements.setdefault(kind, miss)
+        pairs = list(zip(self.leaves, given, strict=True))
+        arrays = [(leaf, x) for leaf, x in pairs if leaf.kind == "array"]
+        deciding = [x for leaf, x in arrays if leaf.place.is_argument] or [x for _, x in arrays if not _on_host(x)]
+        context = choose_context(deciding or [x for _, x in arrays], self._backend)
+        fed = [(leaf, x) for leaf, x in pairs if leaf.number >= 0]
+        moving = [i for i, (leaf, x) in enumerate(fed) if leaf.kind in ("array", "span") and _must_move(context, x)]
+        placement = _Placement(context, moving, self._constants_on(context))
+        if arrays and not moving:  # Otherwise it follows the backend's current device, which `kind` does not show.
+            self._placements[kind] = placement
+        return placement
+
+    def _prepare(self, key: Any, placement: _Placement, fed: tuple[Any, ...]) -> Any:
+        context, moving, constants = placement
+        for position in self._writes:
+            if _repeats_elements(fed[position]):
+                raise UnsupportedError(f"{self._fed[position].place.label} is written and overlaps itself", phase="run")
+        inputs = [*(_moved(context, fed, moving) if moving else fed), *constants]
+        executable, patience = self._executable, self._patience
+        run: Any
+        try:
+            if patience is not None and patience.waits(key, sizes := executable.bind_sizes(inputs)):
+                return self._placed(executable.interpreted(context, sizes, self._on_build), placement)
+            self._patience = None
+            run = self._placed(executable.prepare(context, inputs, self._on_build), placement)
+        except GuardError as error:
+            run = Miss(str(error), unsettled=any(symbol.signed for symbol in error.symbols))
         if len(self._runs) >= _MOST_RUNS:
             self._runs.clear()
-        if key in self._interpreted:
-            self._patience = None  # Sizes that come twice will come again.
-        run = self._mismatch(given) or self._bind(given)
-        if self._patience is None or type(run) is Miss:
-            self._runs[key] = run
-        else:
-            self._interpreted.add(key)
+        self._runs[key] = run
         return run
-
-    def _start(self, context: Context, inputs: list[Any]) -> Callable[..., tuple[Any, ...]]:
-        patience = self._patience
-        if patience is not None and (sizes := patience.sizes_if_waiting(inputs)) is not None:
-            return self._executable.interpreted(context, sizes, self._on_build)
-        self._patience = None
-        return self._executable.prepare(context, inputs, self._on_build)
 
     def _mismatch(self, given: tuple[Any, ...]) -> Miss | None:
         for leaf, x in zip(self.leaves, given, strict=True):
@@ -169,29 +206,17 @@ class Version:
                 return Miss(f"{label} is read-only")
         return None
 
-    def _bind(self, given: tuple[Any, ...]) -> Any:
-        arrays = [(leaf, x) for leaf, x in zip(self.leaves, given, strict=True) if leaf.kind == "array"]
-        deciding = [x for leaf, x in arrays if leaf.place.is_argument] or [x for _, x in arrays if not _on_host(x)]
-        context = choose_context(deciding or [x for _, x in arrays], self._backend)
-        fed = [_feed(leaf, x) for leaf, x in zip(self.leaves, given, strict=True) if leaf.number >= 0]
-        moving = [
-            i for i, leaf in enumerate(self._fed) if leaf.kind in ("array", "span") and _must_move(context, fed[i])
-        ]
-        for position in self._writes:
-            if _repeats_elements(fed[position]):
-                raise UnsupportedError(f"{self._fed[position].place.label} is written and overlaps itself", phase="run")
-        constants = self._constants_on(context)
-        try:
-            run = self._start(context, [*_moved(context, fed, moving), *constants])
-        except GuardError as error:
-            return Miss(str(error), unsettled=any(symbol.signed for symbol in error.symbols))
+    def _placed(self, run: Callable[..., tuple[Any, ...]], placement: _Placement) -> Callable[..., tuple[Any, ...]]:
+        """`run`, taking the inputs where they lie and without the constants."""
+        context, moving, constants = placement
         if not moving:
             return (lambda *fed: run(*fed, *constants)) if constants else run
+        writes = self._writes
 
         def run_moved(*fed: Any) -> tuple[Any, ...]:
             moved = _moved(context, fed, moving)
             outputs = run(*moved, *constants)
-            for position in self._writes.keys() & moving:
+            for position in writes.keys() & moving:
                 fed[position][...] = choose_context([fed[position]]).asarray(moved[position])
             return outputs
 
@@ -203,21 +228,13 @@ class Version:
         return self._constants[key]
 
 
-def _fed(leaf: Leaf) -> str:
-    """As `_feed`, in the generated code."""
+def _as_input(leaf: Leaf) -> str:
+    """An expression for what the program takes: a number as an array, an array with its axes in memory order."""
     if leaf.kind == "number":
         return f"array({leaf.place.name})"
-    return (
-        f"{leaf.place.name}.transpose({leaf.layout.order})" if _is_permuted(leaf) and leaf.layout else leaf.place.name
-    )
-
-
-def _feed(leaf: Leaf, x: Any) -> Any:
-    return np.array(x) if leaf.kind == "number" else x.transpose(leaf.layout.order) if leaf.layout else x
-
-
-def _is_permuted(leaf: Leaf) -> bool:
-    return leaf.layout is not None and leaf.layout.order != tuple(range(leaf.ndim))
+    if leaf.layout is None or leaf.layout.order == tuple(range(leaf.ndim)):
+        return leaf.place.name
+    return f"{leaf.place.name}.transpose({leaf.layout.order})"
 
 
 def _is_mutable(origin: Origin) -> bool:

@@ -259,7 +259,10 @@ def as_python(extent: Extent, name: Callable[[Symbol], str]) -> str:
             return name(atom)
         return f"{atom.function}({', '.join(as_python(argument, name) for argument in atom.arguments)})"
 
-    return " + ".join("*".join([f"{c:d}", *map(factor, monomial)]) for monomial, c in terms_of(extent)) or "0"
+    def term(monomial: Monomial, coefficient: int) -> str:
+        return "*".join([f"{coefficient:d}"] * (coefficient != 1 or not monomial) + list(map(factor, monomial)))
+
+    return " + ".join(term(monomial, c) for monomial, c in terms_of(extent)) or "0"
 
 
 def evaluate(extent: Extent, values: Mapping[Symbol, int]) -> int:
@@ -277,6 +280,12 @@ def evaluate(extent: Extent, values: Mapping[Symbol, int]) -> int:
                 term *= ON_INTEGERS[atom.function](*[evaluate(argument, values) for argument in atom.arguments])
         total += term
     return total
+
+
+@lru_cache(maxsize=8192)
+def magnitude(stride: Extent) -> int:
+    """A guess at a stride, good for putting axes in order: that order is the same for all sizes that are not tiny."""
+    return abs(evaluate(stride, dict.fromkeys(symbols_of([stride]), 1_000_003)))
 
 
 def never_negative(extent: Extent, ranges: Ranges, depth: int = 3) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ import optree
 
 from tensorbackend.errors import DTypeError, GuardError, ShapeError, TensorBackendError
 from tensorbackend.program.program import Program
-from tensorbackend.program.sizes import Size, Symbol, evaluate, symbols_of
+from tensorbackend.program.sizes import Extent, Size, Symbol, evaluate, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context, choose_context, unwrapped
+from tensorbackend.runtime.source import Source, as_tuple
 
 
 def gather_inputs(
@@ -76,6 +78,32 @@ def bind_sizes(program: Program, inputs: Sequence[Any]) -> dict[Symbol, int]:
         if guard.symbols <= sizes.keys():
             guard.check(sizes)
     return sizes
+
+
+def size_binder(program: Program) -> Callable[[Sequence[Any]], dict[Symbol, int]]:
+    """`bind_sizes` for a program that is called with many sizes."""
+    slowly, source = partial(bind_sizes, program), Source()
+    size_inputs = dict(program._size_inputs)
+    given: dict[Symbol, str] = {}
+    lengths: list[tuple[Extent, str]] = []
+    for position, value in enumerate(program._inputs + program._constants):
+        if value in size_inputs:
+            given[size_inputs[value]] = f"inputs[{position}]"
+        elif shape := program._specs[value].shape:
+            names = [f"n{position}_{axis}" for axis in range(len(shape))]
+            source.lines.append(f"{as_tuple(names)} = inputs[{position}].shape")
+            lengths += zip(shape, names, strict=True)
+    for extent, name in lengths:
+        if isinstance(extent, Size) and type(extent.atom) is Symbol:
+            given.setdefault(extent.atom, name)
+    if not symbols_of(extent for extent, _ in lengths) <= given.keys():
+        return slowly
+    source.lines.append(f"sizes = {{{', '.join(f'{source.name(symbol)}: {name}' for symbol, name in given.items())}}}")
+    tests = [f"{source.size(extent)} == {name}" for extent, name in lengths]
+    relations = [guard.relation for guard in program.guards if guard.symbols <= given.keys()]
+    tests += [f"{source.size(each.left)} {each.operator} {source.size(each.right)}" for each in relations]
+    source.lines.append(f"return sizes if {' and '.join(tests) or True} else {source.name(slowly)}(inputs)")
+    return source.function("inputs")
 
 
 def nest_outputs(program: Program, outputs: Sequence[Any]) -> Any:

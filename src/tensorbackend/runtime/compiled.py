@@ -59,7 +59,7 @@ class CompiledGraph:
 
     def __call__(self, *args: Any, backend: str | Backend | Context | None = None) -> Any:
         context, inputs = gather_inputs(self.program, args, backend)
-        return nest_outputs(self.program, self._executable.run(context, inputs, lambda: None))
+        return nest_outputs(self.program, self._executable.run(context, inputs, _uncounted))
 
     def describe(self, backend: str | Backend | Context = "numpy") -> str:
         """The plan for inputs in C order, as text for people. The backend need not be able to run here."""
@@ -76,6 +76,10 @@ class CompiledGraph:
 
     def __repr__(self) -> str:
         return f"<CompiledGraph {self.program.inputs} -> {self.program.outputs}>"
+
+
+def _uncounted() -> None:
+    """A graph keeps no count of the kernels built for it."""
 
 
 def _unpickled(identity: bytes, program: Program) -> CompiledGraph:

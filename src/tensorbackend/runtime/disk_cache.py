@@ -14,8 +14,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 _MAX_BYTES = 256 << 20
 _SUFFIX = ".kernel"
 _BLOCK_BYTES = 4096
@@ -26,29 +24,49 @@ _TRIM_EVERY = 64
 def cache_directory() -> Path:
     """`TENSORBACKEND_CACHE_DIR`, else the user's cache folder. It may not exist yet."""
     named = os.environ.get("TENSORBACKEND_CACHE_DIR")
-    return Path(named) if named else platformdirs.user_cache_path("tensorbackend")
+    if named:
+        return Path(named)
+    import platformdirs  # The first kernel waits for every module that is loaded.
+
+    return platformdirs.user_cache_path("tensorbackend")
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
     """What `build()` gave for `key`, in this process or another. The key must name all that the bytes depend on."""
-    folder = _private_folder()
-    if folder is None:
-        return build()
-    name = hashlib.sha256(key.encode()).digest()
-    path = folder / (name.hex() + _SUFFIX)
-    with suppress(OSError):
-        entry = path.read_bytes()
-        checksum, content = entry[: len(name)], entry[len(name) :]
-        if checksum == _checksum(name, content):
-            with suppress(OSError):
-                path.touch()
-            return content
-    content = build()
-    with suppress(OSError):
-        _write_atomically(path, _checksum(name, content) + content)
-        if name[0] % _TRIM_EVERY == 0:
-            _trim(folder)
+    content = look_up(key)
+    if content is None:
+        store(key, content := build())
     return content
+
+
+def look_up(key: str) -> bytes | None:
+    name, path = _entry(key)
+    if path is None:
+        return None
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    checksum, content = entry[: len(name)], entry[len(name) :]
+    if checksum != _checksum(name, content):
+        return None
+    with suppress(OSError):
+        path.touch()
+    return content
+
+
+def store(key: str, content: bytes) -> None:
+    name, path = _entry(key)
+    if path is not None:
+        with suppress(OSError):
+            _write_atomically(path, _checksum(name, content) + content)
+            if name[0] % _TRIM_EVERY == 0:
+                _trim(path.parent)
+
+
+def _entry(key: str) -> tuple[bytes, Path | None]:
+    name, folder = hashlib.sha256(key.encode()).digest(), _private_folder()
+    return name, folder and folder / (name.hex() + _SUFFIX)
 
 
 def _checksum(name: bytes, content: bytes) -> bytes:

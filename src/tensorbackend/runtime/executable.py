@@ -8,24 +8,23 @@ from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
 from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
-from tensorbackend.ops.views import in_c_order
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
-from tensorbackend.runtime.calls import bind_sizes
+from tensorbackend.runtime.calls import size_binder
+from tensorbackend.runtime.collector import collector_paused
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import Interpreter
 from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.runtime.runner import Call, Runner
-from tensorbackend.runtime.stages import faster_evaluate
+from tensorbackend.runtime.uncompiled import uncompiled
 
 _CALLS_KEPT = 64
 _PLANS_KEPT = 32
+_CONTEXTS_KEPT = 8
 
 
 class Executable:
@@ -44,6 +43,12 @@ class Executable:
         self.by_value = frozenset(by_value)
         self._runners: dict[Hashable, Runner] = {}
         self._calls: dict[Hashable, Call] = {}
+        self._uncompiled: dict[Hashable, Call] = {}
+
+    @cached_property
+    def bind_sizes(self) -> Callable[[Sequence[Any]], dict[Symbol, int]]:
+        """Gives the sizes of inputs. Raises `GuardError` if the program does not hold for them."""
+        return size_binder(self.program)
 
     def plan(self) -> Plan:
         """The plan for inputs in C order."""
@@ -60,7 +65,7 @@ class Executable:
 
         Raises `GuardError` if the program does not hold for them.
         """
-        sizes = bind_sizes(self.program, inputs)
+        sizes = self.bind_sizes(inputs)
         layouts = None if context._engine is None else _layouts(inputs, sizes)
         if layouts is None:
             return self.interpreted(context, sizes, on_build)
@@ -82,31 +87,33 @@ class Executable:
     def _runner(self, layouts: tuple[Layout, ...], fixed: frozenset[tuple[Symbol, int]] = frozenset()) -> Runner:
         runner = self._runners.get((layouts, fixed))
         if runner is None:
-            plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed))
-            runner = Runner(plan, self.program.guards)
+            with collector_paused():
+                plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed))
+                runner = Runner(plan, self.program.guards)
             _remember(self._runners, (layouts, fixed), runner, _PLANS_KEPT)
         return runner
 
-    @cached_property
-    def _interpreter(self) -> Interpreter:
-        return Interpreter(self.program)
-
     def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
         """As `prepare`, for inputs with those sizes, but on the library's own calls: nothing is planned or built."""
-        interpreter, xp, writes, by_value = self._interpreter, context._xp, self.writes, self.by_value
-        faster = partial(faster_evaluate, context=context, on_build=on_build)
+        call = self._uncompiled.get((context, on_build))
+        if call is None:
+            call = _on_device(context, self._write_uncompiled(context, on_build))
+            _remember(self._uncompiled, (context, on_build), call, _CONTEXTS_KEPT)
+        return partial(call, sizes)
 
-        def call(*inputs: Any) -> tuple[Any, ...]:
-            moved = [xp.from_host(x) if position in by_value else x for position, x in enumerate(inputs)]
-            with np.errstate(all="ignore"):
-                outputs = interpreter.run(xp, moved, faster, sizes)
-            outputs = [in_c_order(xp, x) for x in outputs]
+    def _write_uncompiled(self, context: Context, on_build: Callable[[], None]) -> Call:
+        with collector_paused(), context._backend.on_device(context._device):
+            run = uncompiled(Interpreter(self.program), context, on_build)
+        xp, writes, by_value = context._xp, self.writes, self.by_value
+
+        def call(sizes: dict[Symbol, int], *inputs: Any) -> tuple[Any, ...]:
+            outputs = list(run(sizes, *[xp.from_host(x) if i in by_value else x for i, x in enumerate(inputs)]))
             for position, output in writes.items():
                 inputs[position][...] = outputs[output]
                 outputs[output] = inputs[position]
             return tuple(outputs)
 
-        return _on_device(context, call)
+        return call if writes or by_value else run
 
 
 def _layouts(inputs: Sequence[Any], sizes: dict[Symbol, int]) -> tuple[Layout, ...] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -45,28 +45,20 @@ class Interpreter:
             self.deaths.append({*node.operands, *node.results} - alive)
             alive.update(node.operands)
         self.deaths.reverse()
-        self.resolvers = [size_resolver(node.op) for node in self.nodes]
         self.checks = late_checks(program.guards, self.nodes)
         self.borrowed = self._borrowed_outputs()
 
-    def run(
-        self,
-        xp: Namespace,
-        inputs: Sequence[Any],
-        faster: Callable[[Op], Callable[..., Any] | None] | None = None,
-        sizes: dict[Symbol, int] | None = None,
-    ) -> list[Any]:
-        """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it.
+    @cached_property
+    def _resolvers(self) -> list[Callable[[dict[Symbol, int]], Op]]:
+        return [size_resolver(node.op) for node in self.nodes]
 
-        `faster` may offer, for an op, something to call instead of its `evaluate`. `sizes` is what `bind_sizes` gave,
-        if the caller has that already.
-        """
+    def run(self, xp: Namespace, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it."""
         program = self.program
-        sizes = bind_sizes(program, inputs) if sizes is None else dict(sizes)
+        sizes = bind_sizes(program, inputs)
         values = dict(zip(program._inputs + program._constants, inputs, strict=True))
-        for node, resolve, check, deaths in zip(self.nodes, self.resolvers, self.checks, self.deaths, strict=True):
-            op = resolve(sizes)
-            implementation = (faster and faster(op)) or partial(op.evaluate, xp)
+        for node, resolve, check, deaths in zip(self.nodes, self._resolvers, self.checks, self.deaths, strict=True):
+            implementation = partial(resolve(sizes).evaluate, xp)
             results = run_node(node, program._specs, xp, [values[v] for v in node.operands], sizes, implementation)
             values.update(zip(node.results, results, strict=True))
             if check is not None:

@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distributions, entry_points
+
+import numpy as np
 
 from tensorbackend.errors import BackendUnavailableError
 from tensorbackend.runtime.backend import Backend
 
 _GROUP = "tensorbackend.backends"
+_CONTAINERS = (tuple, list, dict, str, bytes, range)
 _loaded: dict[str, Backend] = {}
 
 
 @cache
 def _entry_points() -> dict[str, EntryPoint]:
+    return _by_name(entry_points(group=_GROUP))
+
+
+@cache
+def _own_entry_points() -> dict[str, EntryPoint]:
+    """Those that ship with us. Reading every distribution's takes longer than most first calls."""
+    own = next(iter(distributions(name="tensorbackend")), None)
+    return {} if own is None else _by_name(own.entry_points.select(group=_GROUP))
+
+
+def _by_name(entries: Iterable[EntryPoint]) -> dict[str, EntryPoint]:
     # The host's backend is asked first whether it owns an array, so that it need not load the others.
-    return {
-        entry.name: entry for entry in sorted(entry_points(group=_GROUP), key=lambda e: (e.name != "numpy", e.name))
-    }
+    return {entry.name: entry for entry in sorted(entries, key=lambda entry: (entry.name != "numpy", entry.name))}
+
+
+def _entry_point(name: str) -> EntryPoint:
+    if name in _own_entry_points():
+        return _own_entry_points()[name]
+    if name not in _entry_points():
+        _entry_points.cache_clear()  # It may have been installed since we looked.
+    if name not in _entry_points():
+        raise BackendUnavailableError(f"there is no backend {name!r}. Installed: {', '.join(_entry_points())}.")
+    return _entry_points()[name]
 
 
 def installed_backends() -> list[str]:
@@ -29,12 +52,9 @@ def find_backend(backend: str | Backend) -> Backend:
     if isinstance(backend, Backend):
         return backend
     if backend not in _loaded:
-        if backend not in _entry_points():
-            _entry_points.cache_clear()  # It may have been installed since we looked.
-        if backend not in _entry_points():
-            raise BackendUnavailableError(f"there is no backend {backend!r}. Installed: {', '.join(_entry_points())}.")
+        entry = _entry_point(backend)
         try:
-            _loaded.setdefault(backend, _entry_points()[backend].load()())
+            _loaded.setdefault(backend, entry.load()())
         except Exception as error:
             raise BackendUnavailableError(f"the backend {backend!r} failed to load: {error}") from error
     return _loaded[backend]
@@ -53,9 +73,16 @@ def available_backends() -> list[str]:
     return [name for name in installed_backends() if why_unavailable(name) is None]
 
 
+def _candidates(obj: object) -> Iterator[str]:
+    """The backends that may own `obj`. Most of what a trace meets is plainly no array, and loads none of them."""
+    if isinstance(obj, np.generic) or (hasattr(type(obj), "__getitem__") and not isinstance(obj, _CONTAINERS)):
+        yield from _own_entry_points()
+        yield from (name for name in _entry_points() if name not in _own_entry_points())
+
+
 def owner_of(array: object) -> Backend | None:
     """The installed backend whose array this is."""
-    for name in _entry_points():
+    for name in _candidates(array):
         try:
             backend = find_backend(name)
         except BackendUnavailableError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from tensorbackend.compiler.places import Place
@@ -13,6 +13,7 @@ from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import late_checks
+from tensorbackend.runtime.launches import launcher, shape_checker
 from tensorbackend.runtime.stages import Action, Binder, Slots
 
 Call = Callable[..., tuple[Any, ...]]
@@ -27,26 +28,35 @@ class Runner:
     def __init__(self, plan: Plan, guards: Sequence[Guard]) -> None:
         self.plan = plan
         self._checks = late_checks(guards, [s.node if isinstance(s, LibraryStep) else None for s in plan.stages])
-        self._shapes = [spec for spec in set(plan.specs) if not _from_data(spec.shape) and symbols_of(spec.shape)]
+        # Even of what is never stored: NumPy would refuse it, and a loop over it would never end.
+        self._check_shapes = shape_checker(
+            s for s in set(plan.specs) if symbols_of(s.shape) and not _from_data(s.shape)
+        )
+        self._launchers = {id(stage): launcher(stage) for stage in plan.stages if isinstance(stage, Run)}
         has_data_sizes = any(isinstance(stage, LibraryStep) and stage.node.binds for stage in plan.stages)
         self._late = [_late_symbols(stage) if has_data_sizes else () for stage in plan.stages]
         is_one_run = len(plan.stages) == 1 and isinstance(plan.stages[0], Run)
         self._only_run = plan.stages[0] if is_one_run and all(map(plan.is_array, plan.outputs)) else None
 
     def prepare(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
-        binder = Binder(self.plan, context, sizes, on_build)
-        for spec in self._shapes:
-            # Even what is never stored: NumPy would refuse it, and a loop over it would never end.
-            binder.shape(spec.shape, spec.dtype)
+        self._check_shapes(sizes)
+        binder = Binder(self.plan, self._launchers, context, sizes, on_build)
         return self._direct(binder, self._only_run) if isinstance(self._only_run, Run) else self._staged(binder)
 
     def _direct(self, binder: Binder, run: Run) -> Call:
-        slots, count = self.plan.slots, len(self.plan.inputs)
         enter, allocations = binder.ready_run(run)
+        make = _straight_line(*self._numbering, len(allocations))
+        return make(binder.engine.allocate, enter, *[item for allocation in allocations for item in allocation])
+
+    @cached_property
+    def _numbering(self) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+        """The count of inputs, and which arrays the only run is given and returns."""
+        run = self._only_run
+        assert isinstance(run, Run)
+        slots, count = self.plan.slots, len(self.plan.inputs)
         made = {life.buffer: count + number for number, life in enumerate(run.made)}
         outputs = tuple([made.get(place.buffer, slots[place.buffer]) for place in self.plan.outputs])
-        make = _straight_line(count, tuple([slots[buffer] for buffer in run.given]), len(allocations), outputs)
-        return make(binder.engine.allocate, enter, *[item for allocation in allocations for item in allocation])
+        return count, tuple([slots[buffer] for buffer in run.given]), outputs
 
     def _staged(self, binder: Binder) -> Call:
         plan, known = self.plan, binder.sizes
@@ -72,7 +82,7 @@ class Runner:
 
 @lru_cache(maxsize=512)
 def _straight_line(
-    inputs: int, given: tuple[int, ...], allocations: int, outputs: tuple[int, ...]
+    inputs: int, given: tuple[int, ...], outputs: tuple[int, ...], allocations: int
 ) -> Callable[..., Call]:
     """Makes calls that allocate, enter the engine and return, with no loop. Arrays are numbered, the inputs first."""
 
@@ -101,7 +111,7 @@ def _once_known(
     @lru_cache(maxsize=_DATA_SIZES_KEPT)
     def bound(*values: int) -> T:
         sizes = binder.sizes | dict(zip(symbols, values, strict=True))
-        return bind(Binder(binder.plan, binder.context, sizes, binder.on_build))
+        return bind(Binder(binder.plan, binder.launchers, binder.context, sizes, binder.on_build))
 
     return lambda sizes: bound(*[sizes[symbol] for symbol in symbols])
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from tensorbackend.compiler.places import Buffer, Place
-from tensorbackend.compiler.plan import KernelStep, LibraryStep, Operand, Plan, ProductStep, Run, Scratch
-from tensorbackend.loops.launch import Launch, Product, Window
-from tensorbackend.program.dtypes import DTYPES, DType
+from tensorbackend.compiler.places import Place
+from tensorbackend.compiler.plan import LibraryStep, Plan, Run
 from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.program.payload import with_sizes
-from tensorbackend.program.sizes import Extent, Size, Symbol, evaluate
-from tensorbackend.program.spec import check_addressable
-from tensorbackend.runtime.arena import Block, pack
+from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import run_node
+from tensorbackend.runtime.launches import Allocation, Launcher, checked
 from tensorbackend.runtime.nesting import NestingOp
 
 Slots = list[Any]
@@ -28,7 +25,7 @@ Action = Callable[[Slots, dict[Symbol, int]], None]
 class ReadyRun(NamedTuple):
     enter: Callable[..., None]
     """Takes the run's given buffers, then an array for each allocation."""
-    allocations: list[tuple[tuple[int, ...], DType]]
+    allocations: list[Allocation]
     """The buffers that the run makes, then its arena if it needs one."""
 
 
@@ -43,25 +40,19 @@ def faster_evaluate(op: Op, context: Context, on_build: Callable[[], None]) -> C
 class Binder:
     """Binds stages to one context and one set of sizes."""
 
-    def __init__(self, plan: Plan, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> None:
-        assert context._engine is not None
-        self.plan, self.context, self.engine = plan, context, context._engine
+    def __init__(
+        self,
+        plan: Plan,
+        launchers: Mapping[int, Launcher],
+        context: Context,
+        sizes: dict[Symbol, int],
+        on_build: Callable[[], None],
+    ) -> None:
+        """`launchers` has one for the `id` of each run."""
+        engine = context._engine
+        assert engine is not None
+        self.plan, self.launchers, self.context, self.engine = plan, launchers, context, engine
         self.sizes, self.on_build = sizes, on_build
-        self._values: dict[Size, int] = {}
-
-    def numbers(self, extents: Iterable[Extent], scale: int = 1) -> tuple[int, ...]:
-        values, numbers = self._values, []
-        for extent in extents:
-            if isinstance(extent, Size):
-                number = values.get(extent)
-                extent = values.setdefault(extent, evaluate(extent, self.sizes)) if number is None else number
-            numbers.append(extent * scale)
-        return tuple(numbers)
-
-    def shape(self, extents: Iterable[Extent], dtype: DType) -> tuple[int, ...]:
-        shape = self.numbers(extents)
-        check_addressable(list(shape), dtype, shape, "run")
-        return shape
 
     def action(self, stage: Run | LibraryStep) -> Action:
         if isinstance(stage, LibraryStep):
@@ -79,50 +70,18 @@ class Binder:
         return run
 
     def ready_run(self, run: Run) -> ReadyRun:
-        allocations = [(self.shape(life.buffer.shape, life.buffer.dtype), life.buffer.dtype) for life in run.made]
-        named = [*run.given, *[life.buffer for life in run.made]]
-        homes = {buffer: (number, 0) for number, buffer in enumerate(named)}
-        if run.scratch:
-            found, size = pack(list(map(self._block, run.scratch)), list(map(self._block, run.made)))
-            for life, (home, offset) in zip(run.scratch, found, strict=True):
-                homes[life.buffer] = len(run.given) + home, offset
-            if any(home == len(run.made) for home, _ in found):
-                allocations.append((self.shape([size], DTYPES["uint8"]), DTYPES["uint8"]))
-        steps = [self._step(step, homes) for step in run.steps]
-        return ReadyRun(self.engine.prepare([step for step in steps if step is not None], self.on_build), allocations)
+        allocations, steps = self.launchers[id(run)](self.sizes)
+        return ReadyRun(self.engine.prepare(steps, self.on_build), allocations)
 
     def getter(self, place: Place) -> Callable[[Slots], Any]:
         """Gives the array that `place` describes."""
         slot, dtype = self.plan.slots[place.buffer], place.buffer.dtype
         if self.plan.is_array(place):
             return lambda slots: slots[slot]
-        view, shape = self.engine.view, self.shape(place.shape, dtype)
-        offset, *strides = self.numbers((place.offset, *place.strides), dtype.itemsize)
+        view, shape = self.engine.view, checked(tuple([evaluate(extent, self.sizes) for extent in place.shape]), dtype)
+        offset, *strides = [evaluate(extent, self.sizes) * dtype.itemsize for extent in (place.offset, *place.strides)]
         layout = offset if math.prod(shape) else 0, shape, tuple(strides)
         return lambda slots: view(slots[slot], dtype, *layout)
-
-    def _block(self, life: Scratch) -> Block:
-        dtype = life.buffer.dtype
-        return Block(math.prod(self.shape(life.buffer.shape, dtype)) * dtype.itemsize, life.first, life.last)
-
-    def _step(self, step: KernelStep | ProductStep, homes: dict[Buffer, tuple[int, int]]) -> Launch | Product | None:
-        """None if there is nothing to do."""
-
-        def window(operand: Operand) -> Window:
-            (home, start), itemsize = homes[operand.buffer], operand.buffer.dtype.itemsize
-            numbers = self.numbers((operand.offset, *operand.strides), itemsize)
-            return Window(home, start + numbers[0], numbers[1:])
-
-        if isinstance(step, KernelStep):
-            extents = self.numbers(step.extents)
-            if 0 in extents and any(extents[axis] == 0 for axis in step.kernel.rows):
-                return None
-            return Launch(step.kernel, extents, tuple(map(window, step.operands)), self.numbers(step.params))
-        shape = self.numbers(step.shape)
-        if 0 in shape:
-            return self._step(step.if_empty, homes)
-        m, n, k = shape[-3:]
-        return Product(step.operands[0].buffer.dtype.name, shape[:-3], m, n, k, *map(window, step.operands))
 
     def _library_action(self, step: LibraryStep) -> Action:
         node, specs, xp = step.node, self.plan.specs, self.context._xp

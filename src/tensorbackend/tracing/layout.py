@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from tensorbackend.ops.views import inverse
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.recorder import explained
 from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent, Relation, Shape, Size, divide_exactly, evaluate, product
+from tensorbackend.program.sizes import Extent, Relation, Shape, Size, divide_exactly, magnitude, product
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import guards_of, trace_of, unshared
 from tensorbackend.tracing.array import Array, Kind, result, wrap
@@ -195,7 +194,7 @@ def memory_order(*arrays: Array) -> tuple[int, ...]:
         return tuple(range(rank))
     spacings = [
         [0] * (rank - x.ndim)
-        + [0 if e == 1 else _magnitude(s) for e, s in zip(x._spec.shape, x._strides(), strict=True)]
+        + [0 if e == 1 else magnitude(s) for e, s in zip(x._spec.shape, x._strides(), strict=True)]
         for x in arrays
     ]
     inward: list[int] = []
@@ -209,11 +208,6 @@ def memory_order(*arrays: Array) -> tuple[int, ...]:
             place = position if votes else place
         inward.insert(place, axis)
     return tuple(inward[::-1])
-
-
-def _magnitude(stride: Extent) -> int:
-    # Only the order of strides matters, and that is the same for all sizes that are not tiny.
-    return abs(evaluate(stride, defaultdict(lambda: 1009)))
 
 
 def in_order(x: Array, order: tuple[int, ...]) -> Value:

@@ -178,7 +178,7 @@ class Tiled:
 
     def _streams(self, launch: Launch, strides: list[dict[int, int]], across: _Side) -> bool:
         """A tile writes a cache line here and one there, so each vector must fill its lines."""
-        stores = streamable(launch, scattered=True)
+        stores = streamable(launch.kernel, launch, scattered=True)
         for index in stores:
             steps = [stride for axis, stride in strides[index].items() if axis not in across.blocks]
             steps += [launch.windows[index].offset, self._width * self._kernel.accesses[index].itemsize]

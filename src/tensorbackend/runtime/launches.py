@@ -1,0 +1,116 @@
+"""From sizes to the launches and products of a run. Every new size waits for this, so it is written out as Python."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep, Run
+from tensorbackend.loops.launch import Launch, Product, Window
+from tensorbackend.program.dtypes import DTYPES, DType
+from tensorbackend.program.sizes import Extent, Shape, Size, Symbol
+from tensorbackend.program.spec import MAX_RANK, Spec, check_addressable
+from tensorbackend.runtime.arena import Block, pack
+from tensorbackend.runtime.source import Source, as_tuple
+
+Allocation = tuple[tuple[int, ...], DType]
+Launcher = Callable[[Mapping[Symbol, int]], tuple[list[Allocation], list[Launch | Product]]]
+"""Gives the buffers that a run makes, then its arena if it needs one; and the steps that have something to do."""
+
+_BYTE = DTYPES["uint8"]
+
+
+def launcher(run: Run) -> Launcher:
+    return _Writer(run).function()
+
+
+def shape_checker(specs: Iterable[Spec]) -> Callable[[Mapping[Symbol, int]], None]:
+    """Refuses sizes for which one of `specs` could not be an array."""
+    source = Source()
+    for spec in specs:
+        _check(source, spec.shape, spec.dtype)
+    source.lines.append("return None")
+    return source.function("sizes")
+
+
+def checked(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
+    check_addressable(list(shape), dtype, shape, "run")
+    return shape
+
+
+def _check(source: Source, shape: Shape, dtype: DType) -> None:
+    size = "*".join([*(f"({source.size(extent)} or 1)" for extent in shape), str(dtype.itemsize)])
+    is_suspect = "True" if len(shape) > MAX_RANK else f"{size} > {sys.maxsize}"
+    source.lines.append(f"if {is_suspect}: {source.name(checked)}({source.sizes(shape)}, {source.name(dtype)})")
+
+
+class _Writer:
+    def __init__(self, run: Run) -> None:
+        self.run, self.source = run, Source()
+        named = [*run.given, *[life.buffer for life in run.made]]
+        self.homes = {buffer: (str(number), "0") for number, buffer in enumerate(named)}
+        """Expressions for the array that holds each buffer, and for its offset there."""
+
+    def function(self) -> Launcher:
+        run, source = self.run, self.source
+        for shape, dtype in dict.fromkeys((life.buffer.shape, life.buffer.dtype) for life in run.made + run.scratch):
+            _check(source, shape, dtype)
+        made = [as_tuple([source.sizes(life.buffer.shape), source.name(life.buffer.dtype)]) for life in run.made]
+        source.lines.append(f"allocations = [{', '.join(made)}]")
+        if run.scratch:
+            self._pack()
+        steps = as_tuple(list(map(self._step, run.steps)))
+        source.lines.append(f"return allocations, [step for step in {steps} if step]")
+        return source.function("sizes")
+
+    def _pack(self) -> None:
+        run, source = self.run, self.source
+        scratch, made = (
+            as_tuple(
+                [
+                    self._new(Block, self._bytes(buffer.shape, buffer.dtype), first, last)
+                    for buffer, first, last in lives
+                ]
+            )
+            for lives in (run.scratch, run.made)
+        )
+        names = [(f"home{number}", f"start{number}") for number in range(len(run.scratch))]
+        self.homes.update(zip([life.buffer for life in run.scratch], names, strict=True))
+        find = source.name(partial(_homes, len(run.given)))
+        source.lines.append(f"{as_tuple(map(as_tuple, names))} = {find}({scratch}, {made}, allocations)")
+
+    def _new(self, kind: type, *fields: object) -> str:
+        """A named tuple, without the Python call that its own constructor is."""
+        return f"{self.source.name(tuple.__new__)}({self.source.name(kind)}, {as_tuple(map(str, fields))})"
+
+    def _bytes(self, factors: Iterable[Extent], dtype: DType) -> str:
+        return "*".join([*map(self.source.size, factors), str(dtype.itemsize)])
+
+    def _window(self, operand: Operand) -> str:
+        (home, start), dtype = self.homes[operand.buffer], operand.buffer.dtype
+        offset = start if operand.offset == 0 else f"{start} + {self._bytes([operand.offset], dtype)}"
+        return self._new(Window, home, offset, as_tuple([self._bytes([stride], dtype) for stride in operand.strides]))
+
+    def _step(self, step: KernelStep | ProductStep) -> str:
+        source, windows = self.source, list(map(self._window, step.operands))
+        if isinstance(step, KernelStep):
+            fields = source.name(step.kernel), source.sizes(step.extents), as_tuple(windows), source.sizes(step.params)
+            work, needed = self._new(Launch, *fields), [step.extents[axis] for axis in step.kernel.rows]
+        else:
+            dtype, needed = repr(step.operands[0].buffer.dtype.name), list(step.shape)
+            work = self._new(Product, dtype, source.sizes(needed[:-3]), *map(source.size, needed[-3:]), *windows)
+        doubts = dict.fromkeys(source.size(extent) for extent in needed if isinstance(extent, Size) or extent == 0)
+        if not doubts:
+            return work
+        return f"({work} if {' and '.join(doubts)} else {isinstance(step, ProductStep) and self._step(step.if_empty)})"
+
+
+def _homes(
+    given: int, scratch: tuple[Block, ...], made: tuple[Block, ...], allocations: list[Allocation]
+) -> list[tuple[int, int]]:
+    """Where each block of `scratch` lies. Adds the arena to `allocations` if it is used."""
+    found, size = pack(scratch, made)
+    if len(made) in [home for home, _ in found]:
+        allocations.append((checked((size,), _BYTE), _BYTE))
+    return [(given + home, offset) for home, offset in found]

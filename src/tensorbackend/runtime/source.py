@@ -1,0 +1,47 @@
+"""Writes Python functions of sizes. What every new size has to go through is fastest as one straight line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tensorbackend.program.sizes import ON_INTEGERS, Extent, Size, Symbol, as_python
+
+
+class Source:
+    """A function's body, with no branch that sizes are computed in. It finds symbols in a mapping named `sizes`."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._scope: dict[str, Any] = {"__name__": __name__, **ON_INTEGERS}
+        self._objects: dict[int, str] = {}
+        self._sizes: dict[Size, str] = {}
+
+    def name(self, obj: object) -> str:
+        """The name under which the body sees `obj`."""
+        name = self._objects.setdefault(id(obj), f"c{len(self._objects)}")
+        self._scope[name] = obj
+        return name
+
+    def size(self, extent: Extent) -> str:
+        """The name of its value. The first time, this adds the line that computes it."""
+        if not isinstance(extent, Size):
+            return f"{extent:d}"
+        if extent not in self._sizes:
+            is_symbol = type(extent.atom) is Symbol
+            text = f"sizes[{self.name(extent.atom)}]" if is_symbol else as_python(extent, lambda s: self.size(s.size))
+            self._sizes[extent] = f"s{len(self._sizes)}"
+            self.lines.append(f"{self._sizes[extent]} = {text}")
+        return self._sizes[extent]
+
+    def sizes(self, extents: Iterable[Extent]) -> str:
+        return as_tuple(map(self.size, extents))
+
+    def function(self, *parameters: str) -> Callable[..., Any]:
+        text = "\n    ".join([f"def function({', '.join(parameters)}):", *self.lines])
+        exec(compile(text, "<tensorbackend>", "exec"), self._scope)  # It is made of integers and our own names alone.
+        return self._scope.pop("function")
+
+
+def as_tuple(expressions: Iterable[str]) -> str:
+    return f"({''.join([f'{expression}, ' for expression in expressions])})"
