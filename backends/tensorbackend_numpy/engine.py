@@ -48,9 +48,10 @@ class NumpyEngine:
     def _start(self) -> Runner:
         # Only the first engine of a process has modules to load.
         with nullcontext() if "tensorbackend_numpy.runs" in sys.modules else loading_modules():
-            from tensorbackend_numpy.native.machine import LOCK
-            from tensorbackend_numpy.runs import Runner
+            from tensorbackend_numpy.native.machine import LOCK, library_opening
 
+            with library_opening():
+                from tensorbackend_numpy.runs import Runner
             with LOCK:
                 # The buffers that were kept for a function should go when it does.
                 self._runner = self._runner or Runner(self._threads, self._processor, on_drop=self.buffers.clear)

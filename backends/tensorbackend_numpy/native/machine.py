@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -56,6 +57,24 @@ class Processor(NamedTuple):
     @property
     def has_fma(self) -> bool:
         return self.has("fma") or not self.is_x86
+
+
+@contextmanager
+def library_opening() -> Iterator[None]:
+    """Have another core open LLVM's shared library meanwhile. Python would hold the GIL for that, and it is large."""
+    path = os.path.join(os.path.dirname(llvmlite.__file__), "binding", "libllvmlite.so")
+    with LOCK:
+        thread = None
+        with suppress(AttributeError, OSError, RuntimeError):  # It is then opened in the usual way.
+            if sys.platform == "linux" and "llvmlite.binding" not in sys.modules:
+                arguments = os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL
+                (opener := threading.Thread(target=ctypes.CDLL(None).dlopen, args=arguments)).start()
+                thread = opener
+        try:
+            yield
+        finally:
+            if thread is not None:
+                thread.join()
 
 
 @cache
@@ -123,6 +142,10 @@ class _Build:
         self._image = _emit_object(self._machine, self._module)
         self._idle.append(self._machine)
 
+    @property
+    def is_running(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
     def wait(self) -> None:
         if self._thread is not None:
             self._thread.join()
@@ -187,7 +210,7 @@ def _simplify(module: Any, machine: Any) -> None:
 
 class _Batch(NamedTuple):
     turns: threading.Semaphore
-    builds: list[_Build]
+    builds: dict[Code, _Build]
 
 
 @contextmanager
@@ -197,13 +220,16 @@ def side_by_side(threads: int) -> Iterator[None]:
         if threads == 1 or _batches:
             yield
             return
-        batch = _Batch(threading.Semaphore(threads), [])
+        batch = _Batch(threading.Semaphore(threads), {})
         try:
             _batches.append(batch)
             yield
+            # Some are loaded while the others are still being compiled.
+            for code in sorted(batch.builds, key=lambda code: batch.builds[code].is_running):
+                code.load()
         finally:
             _batches.clear()
-            for build in batch.builds:
+            for build in batch.builds.values():
                 build.wait()
 
 
@@ -220,14 +246,14 @@ class Code:
         optimise: bool = True,
     ) -> None:
         self._exports, self._imports = exports, imports or {}
-        self._addresses: dict[str, int] | None = None
+        self._addresses: dict[str, int] = {}
         with LOCK:
             versions = f"{_PIPELINE_VERSION} {llvmlite.__version__} {_llvm().llvm_version_info}"
             self._key = f"{versions} {processor} {optimise}\n{source}"
             self._image: bytes | _Build = look_up(self._key) or _Build(source, processor, optimise)
             if isinstance(self._image, _Build):
                 for batch in _batches:
-                    batch.builds.append(self._image)
+                    batch.builds[self] = self._image
                     self._image.start(batch.turns)
                 if on_build is not None:
                     on_build()
@@ -235,13 +261,15 @@ class Code:
     @property
     def addresses(self) -> dict[str, int]:
         """Of the exports. The first use waits for the compiler, and loads the code."""
-        if self._addresses is None:
-            with LOCK:
-                self._addresses = self._addresses or self._load()
-                self._key, self._image = "", b""
-        return self._addresses
+        return self._addresses or self.load()
 
-    def _load(self) -> dict[str, int]:
+    def load(self) -> dict[str, int]:
+        with LOCK:
+            self._addresses = self._addresses or self._link()
+            self._key, self._image = "", b""
+            return self._addresses
+
+    def _link(self) -> dict[str, int]:
         if isinstance(self._image, _Build):
             self._image = self._image.image()
             store(self._key, self._image)

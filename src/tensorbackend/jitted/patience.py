@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+import numpy as np
+
 from tensorbackend.ops.elementwise.base import Elementwise
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.products import MatMul
@@ -21,9 +23,9 @@ from tensorbackend.runtime.source import Source
 # Compiling: loading the compiler, each kernel up to a number past which they mostly repeat, and planning an op.
 _START_NS, _KERNEL_NS, _MOST_KERNELS, _PLAN_NS = 110e6, 20e6, 8, 0.3e6
 # What a library call takes beyond a kernel: to start, for each row, and for each byte that it passes over.
-_CALL_NS, _ROW_NS, _BYTE_NS = 2000, 8, 0.05
-# A math function is any op that costs so many additions. Its every addition takes this long for each byte.
-_MATH_COST, _MATH_NS = 10, 0.05
+_CALL_NS, _ROW_NS, _BYTE_NS = 2000, 10, 0.08
+# A math function is any op that costs so many additions. Each then takes this long: libraries have quick single ones.
+_MATH_COST, _SINGLE_MATH_NS, _MATH_NS = 10, 0.08, 0.6
 # A function is expected to meet so many sizes in all, and always to meet a few more.
 _CALLS, _LEAST_AHEAD = 160, 16
 # Each time that the same sizes return, so many times more calls with them are expected.
@@ -88,8 +90,9 @@ def _savings(program: Program, node: Node) -> Iterator[tuple[Shape, float]]:
     op, operands = node.op, [program._specs[value] for value in node.operands]
     yield (), _CALL_NS
     if isinstance(op, Elementwise):
-        cost = op.cost(*[spec.dtype for spec in operands])
-        yield operands[0].shape, operands[0].dtype.itemsize * (_MATH_NS * cost if cost >= _MATH_COST else _BYTE_NS)
+        cost, dtype = op.cost(*[spec.dtype for spec in operands]), operands[0].dtype
+        math = cost * (_SINGLE_MATH_NS if dtype == np.float32 else _MATH_NS) if cost >= _MATH_COST else 0
+        yield operands[0].shape, dtype.itemsize * _BYTE_NS + math
     elif isinstance(op, Reduce):
         yield operands[0].shape, operands[0].dtype.itemsize * _BYTE_NS
         yield operands[0].shape[:-1], 2 * _ROW_NS
