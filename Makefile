@@ -27,6 +27,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks --chart docs/speed.svg
 	$(BIN)/python -m benchmarks.latency
+	$(BIN)/python -m benchmarks.growth
 
 # Needs no GPU. `make test` includes it.
 cuda-check: $(VENV)/.dev

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -41,13 +42,16 @@ def in_new_process(engine: str, names: list[str], options: argparse.Namespace, *
 
 
 def run_suite(suite: str, names: list[str], options: argparse.Namespace) -> dict[str, Timings]:
-    """By workload, then by engine."""
+    """By workload, then by engine. Engines take turns and each keeps its best round, so a slow spell decides little."""
     cold = suite == "shapes"
     timings: dict[str, Timings] = {name: {} for name in names}
-    for engine in options.engines.split(","):
-        for group in [[name] for name in names] if cold else [names]:
+    for engine in options.engines.split(",") * options.rounds:
+        # What has failed, or has taken seconds, gains nothing from another round.
+        due = [name for name in names if timings[name].get(engine, {"seconds": 0}).get("seconds", math.inf) < 2]
+        for group in [[name] for name in due] if cold or not due else [due]:
             for name, found in in_new_process(engine, group, options, cold=cold).items():
-                timings[name][engine] = found
+                rounds = timings[name].get(engine, found), found
+                timings[name][engine] = min(rounds, key=lambda each: each.get("seconds", math.inf))
     return timings
 
 
@@ -76,6 +80,7 @@ def main() -> None:
     parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
     parser.add_argument("--instances", type=Path, help="a JSON file of networks to contract instead")
     parser.add_argument("--seconds", type=float, default=0.5, help="of timed passes for each engine and workload")
+    parser.add_argument("--rounds", type=int, default=2, help="how often each engine is timed")
     parser.add_argument("--timeout", type=int, default=45, help="seconds for each engine and workload")
     parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
     options = parser.parse_args()

@@ -58,6 +58,12 @@ def _process() -> Calls:
     return [[*normal(400, (400, 1))()[0], np.eye(400)]]
 
 
+NETWORKS: dict[str, Callable[[], networks.Network]] = {
+    "mps_overlap": partial(networks.mps_overlap, 60, 96, 3),
+    "lattice": partial(networks.lattice, 8, 4),
+    "random_circuit": partial(networks.random_circuit, 20, 60),
+    "matrix_chain": partial(networks.matrix_chain, 40, 400),
+}
 N = 1 << 22
 _BUILT_IN = {
     "rational": Workload("fused", f.rational, normal(N, N)),
@@ -72,10 +78,7 @@ _BUILT_IN = {
     "transpose_2d": Workload("permute", partial(f.permuted_copy, None), normal((2048, 2048))),
     "rotate_3d": Workload("permute", f.rotated_copy, normal((256, 256, 256))),
     "reverse_14d": Workload("permute", partial(f.permuted_copy, None), normal((3,) * 14)),
-    "mps_overlap": contraction(partial(networks.mps_overlap, 60, 96, 3)),
-    "lattice": contraction(partial(networks.lattice, 8, 4)),
-    "random_circuit": contraction(partial(networks.random_circuit, 20, 60)),
-    "matrix_chain": contraction(partial(networks.matrix_chain, 40, 400)),
+    **{name: contraction(make) for name, make in NETWORKS.items()},
     "network": Workload(
         "grad", f.network_loss, normal((256, 512), (512, 10), (512, 256), (512, 10), dtype="float32", scale=0.1)
     ),

@@ -1,11 +1,15 @@
 """Whole networks: any layout gives the right values, paths last, and data stay where they lie."""
 
+from functools import partial
+
 import numpy as np
 import opt_einsum
 import pytest
 
 import tensorbackend as tb
 from agreement import assert_same, check, real
+from benchmarks.growth import contraction, peak_bytes
+from benchmarks.networks import Network, lattice, mps_overlap, random_circuit
 from slopes import check_derivatives
 from tensorbackend.networks import lowering
 
@@ -151,3 +155,53 @@ def test_large_tensordots_are_planned_too_and_lie_in_c_order(axes):
     calls = [(real(n, n, n), real(n, n if axes[0] else 2, seed=1)) for n in (21, 23)]
     compiled = check(lambda a, b: np.tensordot(a, b, axes), *calls, traces=1)
     assert compiled(*calls[0]).flags.c_contiguous
+
+
+SCATTERED_SUMS = {
+    "apart": ("aibj,ijc->abc", {"a": 40, "i": 3, "b": 50, "j": 30, "c": 2}),
+    "apart, with a kept label": ("iajbkx,kbjic->bacx", {"i": 2, "a": 9, "j": 40, "b": 3, "k": 2, "x": 60, "c": 2}),
+    "both in place": ("iajx,icj->acx", {"i": 2, "a": 20, "j": 60, "x": 50, "c": 3}),
+}
+
+
+@pytest.mark.parametrize("dtype", [float, bool])
+@pytest.mark.parametrize("case", SCATTERED_SUMS)
+def test_sums_that_lie_apart_need_no_copy(case, dtype):
+    equation, sizes = SCATTERED_SUMS[case]
+    arrays = [real(*map(sizes.get, term), seed=len(term)) for term in equation.partition("->")[0].split(",")]
+    arrays = [x > 1.3 if dtype is bool else x for x in arrays]
+    program = tb.trace(lambda *xs: tb.einsum(equation, *xs), *arrays)
+    assert_same(tb.interpret(program, *arrays), np.einsum(equation, *arrays))
+    if dtype is float:
+        assert peak_bytes(lambda *xs: tb.interpret(program, *xs), arrays) < arrays[0].nbytes / 2
+
+
+def tangle(seed):
+    """Ten tensors, a third of whose labels join three."""
+    rng = np.random.default_rng(seed)
+    terms, sizes = [""] * 10, {label: int(rng.integers(2, 8)) for label in "abcdefghijklmnopqr"}
+    for label in sizes:
+        for tensor in rng.choice(10, rng.choice([2, 2, 3]), replace=False):
+            terms[tensor] += label
+    shapes, equation = [tuple(map(sizes.get, term)) for term in terms], ",".join(terms) + "->a"
+    return Network(equation, shapes, opt_einsum.contract_path(equation, *shapes, shapes=True, optimize="greedy")[0])
+
+
+NETWORKS = {
+    "mps": lambda: mps_overlap(14, 96, 3),
+    "lattice": lambda: lattice(4, 8),
+    "circuit": lambda: random_circuit(16, 14),
+    **{f"tangle {seed}": partial(tangle, seed) for seed in (12, 16)},
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_memory_stays_near_opt_einsums(name):
+    network = NETWORKS[name]()
+    operands = network.operands()
+    plain = opt_einsum.contract_expression(network.equation, *network.shapes, optimize=network.path)
+    with tb.Context() as context:
+        compiled = tb.jit(contraction(network), strict=True)
+        assert_same(compiled(*operands), plain(*operands)[()])
+        context.clear()  # So that the pool is filled again, and counted.
+        assert peak_bytes(compiled, operands, calls=2) <= 1.25 * peak_bytes(plain, operands)

@@ -48,6 +48,10 @@ class Costs:
         tiles = prod(map(self.count, pieces[:-_NESTED_LOOPS]))
         return self.kernel(order, *operands) + _TILE * tiles - self.count(order) * _STREAMED / 2
 
+    def adding(self, count: int) -> float:
+        """Of summing so many elements of a product over its stack, if there are any."""
+        return count and 2 * _KERNEL + count * _STREAMED
+
     def product(self, stack: Order, left: Matrices, right: Matrices, inner: Order) -> float:
         m, n, k = self.count(left.free), self.count(right.free), self.count(inner)
         arithmetic = -(-m // _PATCH) * -(-n // _PATCH) * (0.45 * k + 0.8) * (2 if n <= _PATCH else 1)

@@ -1,8 +1,9 @@
 """Chooses the order of every intermediate's axes, so that most steps are one product on data where it lies.
 
-A product can read a tensor in place if the labels to sum are adjacent and the innermost axis is in the matrix. Any
-other labels can join the stack. The search goes up the tree and keeps the few cheapest orders of each tensor. Where an
-order is open, because the tensor is copied or computed elementwise, it is chosen for the steps to come.
+A product can read a tensor in place if the labels that it sums are adjacent and the innermost axis is in the matrix.
+Any other labels can join the stack, even some to be summed, which a kernel then does. The search goes up the tree and
+keeps the few cheapest orders of each tensor. Where an order is open, because the tensor is copied or computed
+elementwise, it is chosen for the steps to come.
 """
 
 from __future__ import annotations
@@ -13,12 +14,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tensorbackend.networks.costs import Costs
+from tensorbackend.networks.memory import Room
 from tensorbackend.networks.network import Matrices, Multiply, Network, Order, Product, Step, label_sets, runs
 
 # How many orders are kept of a tensor: more for those that make up at least this share of all the elements.
 _FEW_ORDERS, _MANY_ORDERS, _LARGE_SHARE = 2, 6, 0.002
 # A copy of one of the largest tensors raises the peak of memory, so it has to gain more.
 _PEAK_SHARE, _PEAK_SURCHARGE = 0.25, 1.5
+_PARTIAL_SHARE = 0.5
+"""How large a product that leaves some sums for later may be, beside the operand that it spares a copy."""
+_EXCESS = 30
+"""The charge for each element of memory that a step has no room for. Copying one costs less than 2."""
 
 
 class _Option(NamedTuple):
@@ -76,6 +82,8 @@ class _Search:
             self.ends.update(dict.fromkeys(self.inner[left], result))
         self.large = _LARGE_SHARE * sum(map(self.costs.count, self.labels))
         self.huge = _PEAK_SHARE * max(map(self.costs.count, self.labels))
+        self.room = Room(network, self.labels, self.costs)
+        self.users = {tensor: result for result, pair in results for tensor in pair}
         self.options = [[_Option(0, term)] for term in network.terms]
         for result, (left, right) in results:
             candidates = itertools.chain(self.kernels(left, right, result), self.products(left, right, result))
@@ -99,9 +107,20 @@ class _Search:
             return 0 if order == output else self.costs.kernel(output, order) * (1 if self.keeps_order else 0.05)
         if not self.inner[tensor]:
             return 0
-        copy = self.costs.kernel(order)
-        stacks = [self.costs.count(side.stack) for side in self.in_place(_Option(0, order), tensor, tensor)]
-        return min([copy, *(10 * (stack - self.costs.count(self.batch[tensor])) for stack in stacks)])
+        user, batch = self.users[tensor], self.costs.count(self.batch[tensor])
+        copy = self.costs.kernel(order) + _EXCESS * self.room.excess(user, [tensor])
+        lying = [
+            10 * (self.costs.count(side.stack) - batch) + self.costs.adding(self.partial_count(side.inner, tensor))
+            for side in self.in_place(_Option(0, order), tensor, tensor)
+        ]
+        return min([copy, *lying])
+
+    def partial_count(self, summed: Order, tensor: int) -> int:
+        """The elements of a product of `tensor` that sums only over those labels; 0 if there are no others to sum."""
+        if len(summed) == len(self.inner[tensor]):
+            return 0
+        parts = self.costs.count(self.inner[tensor]) // self.costs.count(summed)
+        return parts * self.costs.count(self.labels[self.users[tensor]])
 
     def suited(self, labels: Order, tensor: int) -> list[Order]:
         """Orders of some labels of `tensor` that help its users: the next to be summed at one end or the other."""
@@ -151,9 +170,11 @@ class _Search:
 
     def in_place(self, option: _Option, tensor: int, result: int) -> Iterator[_Side]:
         order, inner, batch = option.order, self.inner[tensor], self.batch[tensor]
-        summed = _among(order, inner)
-        start = order.index(summed[0])
-        if order[start : start + len(summed)] != summed or order[-1] in batch:
+        if order[-1] in batch:
+            return
+        adjacent = [tuple(group) for is_inner, group in itertools.groupby(order, inner.__contains__) if is_inner]
+        summed = adjacent[-1] if order[-1] in inner else max(adjacent[::-1], key=self.costs.count)
+        if self.partial_count(summed, tensor) > _PARTIAL_SHARE * self.costs.count(order):
             return
         is_free = [label not in inner and label not in batch for label in order]
         groups = itertools.groupby(zip(order, is_free, strict=True), key=lambda item: item[1])
@@ -168,10 +189,9 @@ class _Search:
 
     def copied(self, tensor: int, inner: Order, result: int) -> Iterator[_Side]:
         option = min(self.options[tensor], key=lambda option: option.cost)
-        stack = _among(option.order, self.batch[tensor])
+        stack = _without(_among(option.order, self.batch[tensor] | self.inner[tensor]), inner)
         natural = _without(option.order, {*inner, *stack})
-        # The copy becomes part of the kernel that computes the tensor.
-        is_fused = isinstance(option.step, Multiply) and not option.step.inner
+        is_fused = _is_open(option)
         weight = _PEAK_SURCHARGE if not is_fused and self.costs.count(option.order) >= self.huge else 1
         for free in dict.fromkeys([natural, *self.suited(natural, result)]):
             for sums_rows in (False, True) if free else (False,):
@@ -183,15 +203,26 @@ class _Search:
         lying = [side for side in (first, second) if not side.is_copied]
         lying.sort(key=lambda side: -self.costs.count(side.stack))
         natural = tuple(dict.fromkeys(label for side in (*lying, first, second) for label in side.stack))
+        copied = [side.matrices.tensor for side in (first, second) if side.is_copied and not _is_open(side.option)]
+        partials = self.partial_count(first.inner, first.matrices.tensor)
+        base = first.cost + second.cost + self.costs.adding(partials)
+        base += _EXCESS * self.room.excess(result, copied, partials) if copied or partials else 0
         for stack in dict.fromkeys([natural, self.suited(natural, result)[-1]]):
             orders = [
                 _among(stack, set(side.stack)) if side.is_copied else side.option.order for side in (first, second)
             ]
-            cost = first.cost + second.cost + self.costs.calls(stack, *orders)
+            cost = base + self.costs.calls(stack, *orders)
+            late = _among(stack, self.inner[first.matrices.tensor]) if partials else ()
+            kept = _without(stack, late) if partials else stack
             for left, right in (first.matrices, second.matrices), (second.matrices, first.matrices):
                 own = self.costs.product(stack, left, right, first.inner)
-                step = Product(left, right, stack, first.inner)
-                yield _Option(cost + own, (*stack, *left.free, *right.free), step, (first.option, second.option))
+                step, order = Product(left, right, stack, first.inner, late), (*kept, *left.free, *right.free)
+                yield _Option(cost + own, order, step, (first.option, second.option))
+
+
+def _is_open(option: _Option) -> bool:
+    """Whether a copy would become part of the kernel that computes the tensor."""
+    return isinstance(option.step, Multiply) and not option.step.inner
 
 
 def _among(order: Order, labels: frozenset[int] | set[int]) -> Order:

@@ -109,12 +109,10 @@ class _Steps:
         operands = self.tensors.pop(step.left), self.tensors.pop(step.right)
         groups = runs(step.order, step.inner, *[tensor.labels for tensor in operands])
         value = apply(UFUNCS["multiply"], *[self.spread(tensor, groups) for tensor in operands])
-        if axes := tuple([axis for axis, group in enumerate(groups) if group[0] in step.inner]):
-            value = apply((Max if value.spec.dtype == BOOL else Sum)(axes), value)
-        return Tensor(value, tuple([label for label in step.order if label not in step.inner]))
+        return _summed(Tensor(value, step.order), groups, step.inner)
 
     def product(self, step: Product) -> Tensor:
-        stack = runs(step.stack, self.tensors[step.left.tensor].labels, self.tensors[step.right.tensor].labels)
+        stack = runs(step.stack, step.late, *[self.tensors[side.tensor].labels for side in (step.left, step.right)])
 
         def matrices(side: Matrices, must_sum_rows: bool) -> Value:
             groups = (step.inner, side.free) if side.sums_rows else (side.free, step.inner)
@@ -122,4 +120,12 @@ class _Steps:
             return value if side.sums_rows == must_sum_rows else transposed(value, (*range(rank), rank + 1, rank))
 
         value = apply(MatMul(), matrices(step.left, False), matrices(step.right, True))
-        return Tensor(value, (*step.stack, *step.left.free, *step.right.free))
+        return _summed(Tensor(value, (*step.stack, *step.left.free, *step.right.free)), stack, step.late)
+
+
+def _summed(tensor: Tensor, groups: Sequence[Order], labels: Order) -> Tensor:
+    """Over `labels`, which make up some of the `groups` that are its leading axes."""
+    value = tensor.value
+    if axes := tuple([axis for axis, group in enumerate(groups) if group[0] in labels]):
+        value = apply((Max if value.spec.dtype == BOOL else Sum)(axes), value)
+    return Tensor(value, tuple([label for label in tensor.labels if label not in labels]))

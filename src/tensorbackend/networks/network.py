@@ -40,6 +40,8 @@ class Product(NamedTuple):
     right: Matrices
     stack: Order
     inner: Order
+    late: Order
+    """Labels of the stack that are then summed too, because they lie apart from `inner`."""
 
 
 class Multiply(NamedTuple):
