@@ -16,6 +16,7 @@ from tensorbackend_numpy.buffers import BufferPool
 from tensorbackend_numpy.cores import default_threads
 
 if TYPE_CHECKING:
+    from tensorbackend.ops.linalg.lapack import Task
     from tensorbackend_numpy.native.machine import Processor
     from tensorbackend_numpy.runs import Runner
 
@@ -60,7 +61,13 @@ class NumpyEngine:
     def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
         from tensorbackend_numpy.factorisations import tuned
 
-        return tuned(op, evaluate, self._threads, self.allocate)
+        return tuned(op, evaluate, self._threads, self.allocate, self._share)
+
+    def _share(self, tasks: Sequence[Task], work: int) -> None:
+        runner = self._runner or self._start()
+        from tensorbackend_numpy.products.tasks import share
+
+        share(tasks, work, runner.workers, runner.processor)
 
     def stats(self) -> dict[str, int]:
         runner = self._runner

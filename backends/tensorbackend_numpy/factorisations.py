@@ -1,13 +1,13 @@
 """Quicker calls to LAPACK for compiled graphs.
 
 OpenBLAS shares out even small factorisations, which makes them slower, and its workers then spin and take cores from
-our kernels. So those run on one thread.
+our kernels. So those run on one thread, and their independent parts on our workers.
 """
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -31,14 +31,25 @@ _MOST_WORK_ALONE: dict[type[Op], int] = {
     **dict.fromkeys([linalg.Factor, linalg.TransposedInverse, linalg.Det, linalg.SlogDet], 450**3),
 }
 
-_BLOCK = 32
+_LEAST_SHARED_WORK = 100**3
+_BLOCK, _LEAST_COLUMNS = 128, 64
 
 
-def tuned(op: Op, evaluate: Callable[..., Any], threads: int, empty: lapack.Allocate = np.empty) -> Callable[..., Any]:
+def tuned(
+    op: Op,
+    evaluate: Callable[..., Any],
+    threads: int,
+    empty: lapack.Allocate = np.empty,
+    share: lapack.Share = lapack.in_turn,
+) -> Callable[..., Any]:
     """What to call in place of `evaluate`, which does `op` on NumPy arrays."""
     if (most := _MOST_WORK_ALONE.get(type(op))) is None:
         return evaluate
-    evaluate = direct(op, _pooled(op, evaluate, empty))
+
+    def share_if_worthwhile(tasks: Sequence[lapack.Task], work: int) -> None:
+        (share if threads > 1 and len(tasks) > 1 and work >= _LEAST_SHARED_WORK else lapack.in_turn)(tasks, work)
+
+    evaluate = direct(op, _pooled(op, evaluate, empty, share_if_worthwhile))
 
     def call(*operands: np.ndarray) -> Any:
         work = _work(op, *operands)
@@ -49,8 +60,8 @@ def tuned(op: Op, evaluate: Callable[..., Any], threads: int, empty: lapack.Allo
     return call
 
 
-def _pooled(op: Op, plain: Callable[..., Any], empty: lapack.Allocate) -> Callable[..., Any]:
-    """`plain`, with memory from `empty` where it is we who call LAPACK."""
+def _pooled(op: Op, plain: Callable[..., Any], empty: lapack.Allocate, share: lapack.Share) -> Callable[..., Any]:
+    """`plain`, with memory from `empty` and threads from `share` where it is we who call LAPACK."""
     match op:
         case linalg.Qr("reduced"):
             return partial(_qr, plain, empty)
@@ -59,9 +70,9 @@ def _pooled(op: Op, plain: Callable[..., Any], empty: lapack.Allocate) -> Callab
         case linalg.Factor():
             return partial(lu_factor, empty=empty)
         case linalg.TransposedInverse():
-            return lambda a, *factors: lu_inverse(factors[0], factors[1], empty).T if factors else plain(a)
+            return lambda a, *factors: lu_inverse(factors[0], factors[1], empty, share).T if factors else plain(a)
         case linalg.SolveTriangular():
-            return partial(op.through, partial(solve_triangular, empty=empty))
+            return partial(op.through, partial(solve_triangular, empty=empty, share=share))
     return plain
 
 
@@ -120,24 +131,33 @@ def _svd(plain: Callable[..., Any], empty: lapack.Allocate, a: np.ndarray) -> An
 
 def _qr(plain: Callable[..., Any], empty: lapack.Allocate, a: np.ndarray) -> Any:
     """The same reflections as NumPy's geqrf, which applies its last 128 one by one, but all in blocks."""
-    if a.ndim != 2 or not 2 * _BLOCK <= a.shape[1] < a.shape[0] or a.size < 2**15:
+    if a.ndim != 2 or not _LEAST_COLUMNS <= a.shape[1] < a.shape[0] or a.size < 2**15:
         return plain(a)
     (m, n), dtype = a.shape, np.promote_types(a.dtype, np.float64)
-    # To Fortran these arrays are their own transposes, so it sees an LQ factorisation, and no copy has to transpose.
-    packed = lapack.copied(a.astype(dtype, copy=False), "C", empty)
-    blocks, work = np.zeros((n, _BLOCK), dtype), np.empty(_BLOCK * n, dtype)
-    lapack.call("gelqt", dtype, n, m, _BLOCK, packed, n, blocks, _BLOCK, work, 0)
+    block = min(n, _BLOCK)
+    packed, blocks = lapack.copied(a.astype(dtype, copy=False), "F", empty), empty((n, block), dtype).T
+    lapack.call("geqrt", dtype, m, n, block, packed, m, blocks, block, empty((block * n,), dtype), 0)
     r = np.triu(packed[:n])
-    if not _is_settled(r, blocks[np.arange(n), np.arange(n) % _BLOCK]):
+    if not _is_settled(r, blocks[np.arange(n) % block, np.arange(n)]):
         return plain(a)
     q = empty((m, n), dtype)
-    q[...] = 0
-    np.fill_diagonal(q, 1)
-    for j in reversed(range(0, n, _BLOCK)):
-        sizes = n - j, m - j, min(_BLOCK, n - j)
-        arrays = packed[j:, j:], n, blocks[j:], _BLOCK, q[j:, j:], n, work, n
-        lapack.call("larfb", dtype, b"R", b"C" if dtype.kind == "c" else b"T", b"F", b"R", *sizes, *arrays)
+    for j in reversed(range(0, n, block)):
+        count = min(block, n - j)
+        _reflect(packed[j:, j : j + count], blocks[:count, j : j + count], q[j:, j:])
     return q.astype(a.dtype, copy=False), r.astype(a.dtype, copy=False)
+
+
+def _reflect(v: np.ndarray, t: np.ndarray, q: np.ndarray) -> None:
+    """Multiply `q` by `1 - v t v^H`, taking its first rows and columns to be the identity's. `v` and `t` are packed."""
+    count = len(t)
+    top, is_below = v[:count], np.tri(count, k=-1, dtype=bool)
+    top[...] = np.where(is_below, top, np.eye(count))
+    minus_t = np.where(is_below, 0, -t)
+    if q.shape[1] > count:
+        q[:count, count:] = 0
+        q[:, count:] += v @ (minus_t @ (v[count:].T.conj() @ q[count:, count:]))
+    np.matmul(v, minus_t @ top.T.conj(), out=q[:, :count])
+    q[np.diag_indices(count)] += 1
 
 
 def _is_settled(r: np.ndarray, scales: np.ndarray) -> bool:

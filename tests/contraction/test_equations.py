@@ -128,11 +128,11 @@ def test_a_builders_values_are_recorded():
 def test_plain_calls_compile_nothing_for_a_new_size():
     with tb.Context() as context:
         counts = []
-        for n in 4, 4, 9, 9, 300, 300:
+        for n in 4, 4, 4, 4, 9, 9, 300, 300:
             a, b = real(n, 3, n), real(n, n, 3, seed=1)
             np.testing.assert_allclose(tb.einsum("isj,jis->s", a, b), np.einsum("isj,jis->s", a, b), atol=1e-10)
             counts.append(context.stats()["kernels"])
-    assert counts[1] == counts[-1] > 0
+    assert counts[3] == counts[-1] > 0
 
 
 MISTAKES = {

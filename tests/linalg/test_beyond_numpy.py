@@ -146,5 +146,5 @@ def test_scipys_lapack_serves_where_numpys_cannot_be_found(monkeypatch):
     program = tb.trace(function, a, b)
     want = tb.interpret(program, a, b)
     monkeypatch.setattr(lapack, "_numpys", lambda: None)
-    monkeypatch.setattr(lapack, "_routine", lapack._routine.__wrapped__)
+    monkeypatch.setattr(lapack, "routine", lapack.routine.__wrapped__)
     assert_same(tb.interpret(program, a, b), want, ulps=1000)

@@ -16,8 +16,9 @@ def unreachable(a):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
-def test_the_blocked_qr_gives_numpys_factors(dtype):
-    a = normal(75, 500, dtype=dtype).T
+@pytest.mark.parametrize("columns", [75, 128, 270])
+def test_the_blocked_qr_gives_numpys_factors(columns, dtype):
+    a = normal(columns, 500, dtype=dtype).T
     assert_same(tuned(Qr(), unreachable, 2)(a), tuple(np.linalg.qr(a)), ulps=50)
 
 
@@ -27,6 +28,23 @@ def test_the_svd_in_pooled_memory_has_numpys_bits(shape):
     assert_same(tuned(Svd(), unreachable, 2)(a), tuple(np.linalg.svd(a, full_matrices=False)))
     with pytest.raises(np.linalg.LinAlgError):
         tb.jit(lambda a: np.linalg.svd(a, full_matrices=False), strict=True)(a * np.nan)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("order", "CF")
+def test_solutions_in_bands_do_not_depend_on_the_threads(order, dtype):
+    def function(a, b):
+        return tb.linalg.solve_triangular(a, b), tb.grad(lambda a: np.linalg.slogdet(a)[1])(a)
+
+    a = (normal(205, 205, dtype=dtype) + 60 * np.eye(205, dtype=dtype)[::-1] + 40 * np.eye(205, dtype=dtype)).copy(
+        order
+    )
+    b, compiled, found = normal(205, 403, dtype=dtype).copy(order), tb.jit(function, strict=True), []
+    for threads in 1, 3:
+        with tb.Context(threads=threads):
+            found.append(compiled(a, b))
+    assert_same(found[0], (scipy.linalg.solve_triangular(a, b), np.linalg.inv(a).conj().T), ulps=200)
+    assert [x.tobytes() for x in found[0]] == [x.tobytes() for x in found[1]]
 
 
 LEFT_TO_ROUNDING = {

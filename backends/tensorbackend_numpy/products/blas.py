@@ -13,6 +13,9 @@ import numpy as np
 
 from tensorbackend_numpy.native.driver import BlasThreads, function_address
 
+BLAS_THREADS = 64
+"""OpenBLAS has work space for only so many callers at once."""
+
 _ROUTINES = [letter + name for letter in "sdcz" for name in ("gemm", "gemv")]
 
 # How builds of BLAS spell a Fortran routine and OpenBLAS's own functions, and the bits in their integers.

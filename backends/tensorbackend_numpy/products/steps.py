@@ -25,7 +25,7 @@ from tensorbackend_numpy.native.table import (
     chunk_nanoseconds,
     chunk_tiles,
 )
-from tensorbackend_numpy.products.blas import blas
+from tensorbackend_numpy.products.blas import BLAS_THREADS, blas
 from tensorbackend_numpy.products.routines import DIRECT_DEPTH, PATCH_VECTORS, Axis, blas_callers, direct, packed_bytes
 
 # BLAS's letter, the real type, and the bytes in an element.
@@ -35,9 +35,7 @@ _DTYPES = {
     "complex64": ("c", "float32", 8),
     "complex128": ("z", "float64", 16),
 }
-# OpenBLAS has work space for only so many callers at once.
-_BLAS_THREADS = 64
-_CORES = min(os.cpu_count() or 1, _BLAS_THREADS)
+_CORES = min(os.cpu_count() or 1, BLAS_THREADS)
 _LONGEST_TILE_NS = 200_000_000
 # BLAS copies both operands of every tile, which smaller tiles than this do not repay.
 _LEAST_BLOCK = 48
@@ -226,4 +224,4 @@ def _blas_step(product: Product, part_bytes: int, blocks: list[int], function: i
     step = _step(product, function, blocks, rest, _nanoseconds(product, size, 200), cuts)
     if library.threads is None:
         return step._replace(most_threads=1)
-    return step._replace(most_threads=_BLAS_THREADS, blas_threads=address_of(library.threads))
+    return step._replace(most_threads=BLAS_THREADS, blas_threads=address_of(library.threads))

@@ -7,7 +7,7 @@ where NumPy's cannot be found.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -17,6 +17,13 @@ import numpy as np
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], np.ndarray]
 """As `np.empty`. An engine passes its pool, because the page faults of fresh memory can cost a third of a call."""
 
+Call = tuple[Any, ...]
+"""The arguments of `call`."""
+Task = Sequence[Call]
+Share = Callable[[Sequence[Task], int], None]
+"""Runs independent tasks of one length, with about so many multiplications in all. An engine uses its threads."""
+
+_MOST_BANDS = 32
 _LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _SPELLING = "scipy_{}_64_"  # In NumPy's wheels.
 
@@ -30,8 +37,13 @@ def _numpys() -> ctypes.CDLL | None:
     return None
 
 
+def is_numpys() -> bool:
+    return _numpys() is not None
+
+
 @cache
-def _routine(name: str) -> Callable[..., Any]:
+def routine(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
+    name = _LETTERS[dtype.char] + name
     if (library := _numpys()) is not None:
         return library[_SPELLING.format(name)]
     from scipy.linalg import cython_blas, cython_lapack
@@ -57,7 +69,20 @@ def call(name: str, dtype: np.dtype[Any], *arguments: int | bytes | np.ndarray) 
             return ctypes.c_void_p(argument.ctypes.data)
         return argument if isinstance(argument, bytes) else ctypes.byref(number(argument))
 
-    _routine(_LETTERS[dtype.char] + name)(*map(by_address, arguments))
+    routine(name, dtype)(*map(by_address, arguments))
+
+
+def in_turn(tasks: Sequence[Task], work: int) -> None:
+    """A `Share` with no threads."""
+    for task in tasks:
+        for each in task:
+            call(*each)
+
+
+def bands(count: int, least: int) -> list[slice]:
+    """So many columns in equal parts of at least `least`: one, or an even number."""
+    parts = min(max(count // least // 2 * 2, 1), _MOST_BANDS)
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
 def fortran(a: np.ndarray) -> np.ndarray:

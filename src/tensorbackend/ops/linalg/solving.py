@@ -19,6 +19,8 @@ from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
 
+_LEAST_COLUMNS = 48
+
 
 @dataclass(frozen=True)
 class Factor(Op):
@@ -140,12 +142,37 @@ def lu_solve(packed: np.ndarray, swaps: np.ndarray, b: np.ndarray, *, adjoint: b
     return np.ascontiguousarray(x)
 
 
-def lu_inverse(packed: np.ndarray, swaps: np.ndarray, empty: lapack.Allocate = np.empty) -> np.ndarray:
+def lu_inverse(
+    packed: np.ndarray, swaps: np.ndarray, empty: lapack.Allocate = np.empty, share: lapack.Share = lapack.in_turn
+) -> np.ndarray:
     if not (n := len(packed)) or not packed.diagonal().all():
         return np.full_like(packed, np.nan)
+    if n >= 4 * _LEAST_COLUMNS:
+        return _inverse_in_bands(lapack.fortran(packed.T), swaps, empty, share)
     inverse, work = lapack.copied(packed.T, "F", empty), empty((64 * n,), packed.dtype)
     lapack.call("getri", packed.dtype, n, inverse, n, _pivots(swaps), work, len(work), 0)
     return inverse
+
+
+def _inverse_in_bands(
+    factors: np.ndarray, swaps: np.ndarray, empty: lapack.Allocate, share: lapack.Share
+) -> np.ndarray:
+    """Solves for the columns of the identity, as NumPy does, but leaves out the zeros above each band of them."""
+    n, dtype, one = len(factors), factors.dtype, np.ones(1, factors.dtype)
+    x, tasks = empty((n, n), dtype).T, []
+    x[...] = 0
+    np.fill_diagonal(x, 1)
+    for band in lapack.bands(n, _LEAST_COLUMNS):
+        j, count = band.start, band.stop - band.start
+        forward = "trsm", dtype, b"L", b"L", b"N", b"U", n - j, count, one, factors[j:, j:], n, x[j:, band], n
+        tasks.append([forward, ("trsm", dtype, b"L", b"U", b"N", b"N", n, count, one, factors, n, x[:, band], n)])
+    share(tasks, 2 * n**3 // 3)
+    rows = list(range(n))
+    for row, other in enumerate((_pivots(swaps) - 1).tolist()):
+        rows[row], rows[other] = rows[other], rows[row]
+    inverse = empty((n, n), dtype)
+    inverse[rows] = x.T
+    return inverse.T
 
 
 def _pivots(swaps: np.ndarray) -> np.ndarray:

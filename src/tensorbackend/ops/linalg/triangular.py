@@ -29,6 +29,9 @@ from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
 
+# Each task copies the triangle, which takes this many right-hand sides to repay.
+_LEAST_COLUMNS = 96
+
 
 @dataclass(frozen=True)
 class SolveTriangular(Op):
@@ -154,7 +157,13 @@ def lu(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def solve_triangular(
-    a: np.ndarray, b: np.ndarray, *, lower: bool, unit_diagonal: bool, empty: lapack.Allocate = np.empty
+    a: np.ndarray,
+    b: np.ndarray,
+    *,
+    lower: bool,
+    unit_diagonal: bool,
+    empty: lapack.Allocate = np.empty,
+    share: lapack.Share = lapack.in_turn,
 ) -> np.ndarray:
     # Either order in memory will do, and a derivative often hands over a transposed view.
     x = lapack.copied(b, "F" if b.ndim == 2 and b.flags.f_contiguous else "C", empty)
@@ -163,7 +172,7 @@ def solve_triangular(
         _substitute(a, x, lower, unit_diagonal)
     elif x.size:
         for index in np.ndindex(a.shape[:-2]):
-            _solve_in_place(a[index], x[index], lower, unit_diagonal)
+            _solve_in_place(a[index], x[index], lower, unit_diagonal, share)
     return x
 
 
@@ -178,10 +187,14 @@ def _substitute(a: np.ndarray, x: np.ndarray, lower: bool, unit_diagonal: bool) 
                 x[..., i, :] /= a[..., i, i, None]
 
 
-def _solve_in_place(a: np.ndarray, x: np.ndarray, lower: bool, unit_diagonal: bool) -> None:
+def _solve_in_place(a: np.ndarray, x: np.ndarray, lower: bool, unit_diagonal: bool, share: lapack.Share) -> None:
     # To Fortran, a matrix in C order is its own transpose.
     flips_a, flips_x = not a.flags.f_contiguous, not x.flags.f_contiguous
-    a, x = lapack.fortran(a.T if flips_a else a), x.T if flips_x else x
+    a, one = lapack.fortran(a.T if flips_a else a), np.ones(1, x.dtype)
     side, triangle = b"R" if flips_x else b"L", b"L" if lower != flips_a else b"U"
     how, diagonal = b"T" if flips_a != flips_x else b"N", b"U" if unit_diagonal else b"N"
-    lapack.call("trsm", x.dtype, side, triangle, how, diagonal, *x.shape, np.ones(1, x.dtype), a, len(a), x, len(x))
+    (n, count), tasks = x.shape, []
+    for band in lapack.bands(count, _LEAST_COLUMNS):
+        part, stride = (x[:, band].T, count) if flips_x else (x[:, band], n)
+        tasks.append([("trsm", x.dtype, side, triangle, how, diagonal, *part.shape, one, a, n, part, stride)])
+    share(tasks, n * n * count // 2)
