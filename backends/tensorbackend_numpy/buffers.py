@@ -16,6 +16,8 @@ from numpy import empty
 
 _LEAST_BYTES = 1 << 17
 _MOST_BYTES = 1 << 30
+# Pages cost nothing until they are touched, so one block of this size serves temporaries of many sizes.
+_BRIEF_BYTES = 1 << 20
 _MOST_BLOCKS = 64
 _ALIGNMENT = 64
 # The pool holds at most this much more than was ever in use at once.
@@ -45,21 +47,23 @@ class BufferPool:
         """The one used longest ago comes first. Replaced, never changed in place."""
         self._peak = 0
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any], is_brief: bool = False) -> np.ndarray:
+        """An array that `is_brief` dies before the call that it is for returns, so any block is small enough for it."""
         size = prod(shape) * dtype.itemsize
         if size < _LEAST_BYTES:
             return empty(shape, dtype)
         if size > _MOST_BYTES:
             self.clear()
             return empty(shape, dtype)
-        block, memory = self._reuse(size) or self._make(size)
-        self._blocks = [other for other in self._blocks if other is not block] + [block]
+        found = self._reuse(size, _MOST_BYTES if is_brief else 2 * size)
+        block, memory = found or self._make(max(size, _BRIEF_BYTES) if is_brief else size)
+        if not found or block not in self._blocks[-1:]:
+            self._blocks = [other for other in self._blocks if other is not block] + [block]
         return np.ndarray(shape, dtype, memory, block.start)
 
-    def _reuse(self, size: int) -> tuple[_Block, np.ndarray] | None:
+    def _reuse(self, size: int, most: int) -> tuple[_Block, np.ndarray] | None:
         """The tightest idle block, and of those the one most likely to be in a cache."""
         found = None
-        most = 2 * size
         for block in self._blocks:
             if size <= block.size <= most and (memory := block.claim()) is not None:
                 found, most = (block, memory), block.size
@@ -69,7 +73,7 @@ class BufferPool:
         # Rounded up a little, so that a slowly growing array does not need a new block each time.
         size += -size % (1 << (size.bit_length() - 5))
         if self._drop_outgrown(size):
-            # An array that has grown will grow again, and pages cost nothing until they are touched.
+            # An array that has grown will grow again.
             size += min(size // 2, _MOST_HEADROOM)
         self._make_room(size)
         try:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Sequence
 
+from tensorbackend.loops.form import Kernel
 from tensorbackend.loops.launch import Launch, Product
 from tensorbackend.program.dtypes import DTYPES, real_of
 from tensorbackend.runtime.backend import REPEATABLE
 from tensorbackend.runtime.collector import collector_paused
+from tensorbackend_numpy.codegen.nests import rows_of
 from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
 from tensorbackend_numpy.native.driver import driver, driver_code
 from tensorbackend_numpy.native.machine import Processor, host, side_by_side
@@ -49,10 +51,16 @@ class Runner:
                 direct(real_of(DTYPES[dtype]).name, self.processor)
                 blas_callers(self.processor)
                 self._product_dtypes.add(dtype)
-            for item in work:
-                if not isinstance(item, Product):
-                    item[0].build_first(item[1], on_build)
+            launches = [item for item in work if not isinstance(item, Product) and not item[0].is_built]
+            for kernel, launch in sorted(launches, key=lambda item: not _is_long(item[1].kernel)):
+                kernel.build_first(launch, on_build)
             driver_code()
+
+
+def _is_long(kernel: Kernel) -> bool:
+    """Whether it has loops or math functions, which take most of the time to compile."""
+    rows = rows_of(kernel)
+    return bool(rows.children or rows.calls)
 
 
 class _Run:

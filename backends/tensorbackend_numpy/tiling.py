@@ -28,6 +28,8 @@ from tensorbackend_numpy.native.table import (
 from tensorbackend_numpy.streaming import streamable
 
 _WHOLE, _SKIPPED = Phase(runs=True, joins=0, saves=False), Phase(runs=False, joins=0, saves=False)
+_CLEARED = Phase(runs=False, joins=0, saves=True)
+_SAVED, _ADDED = Phase(runs=True, joins=0, saves=True), Phase(runs=True, joins=1, saves=True)
 # With fewer tiles of rows than this, long loops are cut into parts too.
 _FEW_TILES = 16
 _MOST_SAVED_TOTALS = 1 << 15
@@ -56,6 +58,11 @@ class Tiler:
             nest: (*(self.outer_rows if nest is self.rows else ()), *walk.order)[::-1]
             for nest, walk in self.walks.items()
         }
+        self._moved = [
+            [(index, x.axes.index(axis)) for index, x in enumerate(self.kernel.accesses) if axis in x.axes]
+            for axis in range(self.kernel.axis_count)
+        ]
+        """For each axis, the accesses that have it, and its place among their strides."""
         across = self.walks[self.rows].vector
         accesses = {loop: [self.kernel.accesses[transfer.access] for transfer in loop.transfers] for loop in self.loops}
         self._columns = {
@@ -102,7 +109,7 @@ class Tiler:
         tile_ns = nanoseconds / tiles
         if tile_ns > POLL_NS or (tiles < _FEW_TILES and tile_ns >= PARALLEL_NS * len(self.loops)):
             return True
-        return any(self.reads_columns(launch, loop) for loop in self.loops)
+        return any(self.reads_columns(launch, loop) for loop in self._columns)
 
     def reads_columns(self, launch: Launch, loop: Nest) -> bool:
         """Whether the loop walks down the columns of an array too large for that to go well."""
@@ -121,11 +128,10 @@ class Tiler:
         for axis in self._cut_axes[nest]:
             block = blocks[axis]
             if block < extents[axis]:
-                steps = [
-                    block * window.strides[access.axes.index(axis)] if axis in access.axes else 0
-                    for access, window in zip(self.kernel.accesses, launch.windows, strict=True)
-                ]
-                cuts.append(Cut(-(-extents[axis] // block), axis, block, steps + [0] * len(self.loops)))
+                steps, windows = [0] * (len(launch.windows) + len(self.loops)), launch.windows
+                for access, position in self._moved[axis]:
+                    steps[access] = block * windows[access].strides[position]
+                cuts.append(Cut(-(-extents[axis] // block), axis, block, steps))
         return cuts
 
     def step(
@@ -179,12 +185,14 @@ class _Split:
 
         # Lanes are adjacent, with room for those past the end.
         across = tiler.walks[tiler.rows].vector
-        strides, size = {}, 1
-        for axis in sorted(tiler.kernel.rows, key=lambda axis: axis != across):
-            strides[axis] = size
-            size *= launch.extents[axis] + (-launch.extents[axis] % tiler.widths[tiler.rows] if axis == across else 0)
+        rows, extents = tiler.kernel.rows, launch.extents
+        size = 1 if across is None else extents[across] + -extents[across] % tiler.widths[tiler.rows]
+        strides = []
+        for axis in rows:
+            strides.append(1 if axis == across else size)
+            size *= 1 if axis == across else extents[axis]
         self.plane_bytes = size * WORD
-        self.layout = [self.plane_bytes, *(strides[axis] for axis in tiler.kernel.rows)]
+        self.layout = [self.plane_bytes, *strides]
 
     def _add(self, blocks: list[int], nanoseconds: float, inner: list[Cut], parts: list[Cut]) -> None:
         """A step over every row and part. The `inner` tiles of each run in order on one thread."""
@@ -201,7 +209,8 @@ class _Split:
         """A step that runs no loop."""
         row_ns = (self.tiler.rows.instructions + 12 * joins) * self.tiler.instruction_ns
         blocks = list(self.launch.extents)
-        self.tiler.block(self.tiler.rows, blocks, chunk_nanoseconds(row_ns * self.row_count) / row_ns)
+        if row_ns * self.row_count >= PARALLEL_NS or self.tiler.outer_rows:
+            self.tiler.block(self.tiler.rows, blocks, chunk_nanoseconds(row_ns * self.row_count) / row_ns)
         self._add(blocks, row_ns * self.row_count * tile_count(parts), [], parts)
 
     def run_loop(self, loop: Nest) -> None:
@@ -238,9 +247,9 @@ class _Split:
 
         adds_up = bool(inner and loop.reductions)
         if adds_up:
-            self.phases[index] = Phase(runs=False, joins=0, saves=True)
+            self.phases[index] = _CLEARED
             self._add_rows(parts, 1)
-        self.phases[index] = Phase(runs=True, joins=int(adds_up), saves=True)
+        self.phases[index] = _ADDED if adds_up else _SAVED
         self._add(blocks, nanoseconds, inner, parts)
         if loop is not tiler.loops[-1] and loop.reductions and part_count > 1:
             self.phases[index] = Phase(runs=False, joins=part_count, saves=True)

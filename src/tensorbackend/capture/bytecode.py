@@ -28,7 +28,7 @@ def _callees(code: CodeType) -> frozenset[int]:
     # Opcodes for calls differ between versions, but source positions do not: of the expressions that start where a
     # load does, the next longer one is the call of it, if there is one.
     by_start: dict[tuple[int | None, int | None], list[tuple[tuple[int, int], dis.Instruction]]] = {}
-    for instruction in dis.get_instructions(code):
+    for instruction in _instructions(code):
         place = instruction.positions
         if place is not None and place.end_lineno is not None and place.end_col_offset is not None:
             end = place.end_lineno, place.end_col_offset
@@ -63,9 +63,15 @@ def compares_identity(code: CodeType) -> bool:
     )
 
 
+@lru_cache(maxsize=32)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    """Decoding is slow, and the questions about one function come together."""
+    return list(dis.get_instructions(code))
+
+
 def _steps(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction]]:
     """Each instruction with the next."""
-    return pairwise(step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    return pairwise(step for step in _instructions(code) if step.opname != "EXTENDED_ARG")
 
 
 @lru_cache(maxsize=1024)
@@ -99,7 +105,7 @@ def _names(code: CodeType, *opnames: str) -> frozenset[str]:
     return frozenset(
         instruction.argval
         for part in _with_nested(code)
-        for instruction in dis.get_instructions(part)
+        for instruction in _instructions(part)
         if instruction.opname in opnames
     )
 

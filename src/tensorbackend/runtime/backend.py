@@ -99,8 +99,8 @@ class Shortcuts(Protocol):
     def find(self, op: Op, dtypes: Sequence[np.dtype[Any]]) -> Shortcut | None:
         """Something quicker than `op.evaluate` for operands of those dtypes, whatever the sizes in `op`."""
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        """As `Engine.allocate`."""
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any], is_brief: bool) -> Any:
+        """As `Engine.allocate`. An array that `is_brief` dies before the function returns."""
 
 
 class Engine(Protocol):

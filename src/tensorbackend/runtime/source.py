@@ -13,14 +13,14 @@ class Source:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._scope: dict[str, Any] = {"__name__": __name__, **ON_INTEGERS}
+        self.scope: dict[str, Any] = {"__name__": __name__, **ON_INTEGERS}
         self._objects: dict[int, str] = {}
         self._sizes: dict[Size, str] = {}
 
     def name(self, obj: object) -> str:
         """The name under which the body sees `obj`."""
         name = self._objects.setdefault(id(obj), f"c{len(self._objects)}")
-        self._scope[name] = obj
+        self.scope[name] = obj
         return name
 
     def size(self, extent: Extent) -> str:
@@ -39,8 +39,8 @@ class Source:
 
     def function(self, *parameters: str) -> Callable[..., Any]:
         text = "\n    ".join([f"def function({', '.join(parameters)}):", *self.lines])
-        exec(compile(text, "<tensorbackend>", "exec"), self._scope)  # It is made of integers and our own names alone.
-        return self._scope.pop("function")
+        exec(compile(text, "<tensorbackend>", "exec"), self.scope)  # It is made of integers and our own names alone.
+        return self.scope.pop("function")
 
 
 def as_tuple(expressions: Iterable[str]) -> str:

@@ -41,6 +41,8 @@ class _Writer:
         self.constants: dict[int, Any] = {}
         self.owners: dict[int, int] = {}
         """For each value that is all of a buffer of ours, in C order, the value that the buffer was made for."""
+        self.heirs: dict[int, int] = {}
+        """For each owner whose buffer is written over, the value that is written."""
         self.narrow = self._needless_broadcasts()
         self.operands = [[self.narrow.get(value, value) for value in node.operands] for node in interpreter.nodes]
         self.last_use, self.last_view = self._lifetimes()
@@ -59,6 +61,11 @@ class _Writer:
             lines += [f"del {', '.join(dead)}"] if dead else []
         outputs = map(self._output, self.program._outputs, self.interpreter.borrowed)
         lines.append(f"return {as_tuple(outputs)}")
+        is_brief: dict[int, bool] = {}
+        for value in reversed([value for value, owner in self.owners.items() if value == owner]):
+            outlives = self.last_view.get(value) == len(self.interpreter.nodes)
+            is_brief[value] = is_brief[self.heirs[value]] if value in self.heirs else not outlives
+        self.source.scope.update({f"is_brief{value}": answer for value, answer in is_brief.items()})
         return self.source.function("sizes", *parameters)
 
     def _shortcut(self, node: Node) -> Shortcut | None:
@@ -128,8 +135,10 @@ class _Writer:
         spec, source = self.specs[value], self.source
         for operand in self.operands[index] if shortcut.is_elementwise else ():
             if operand in self.owners and self.last_view[self.owners[operand]] == index and self.specs[operand] == spec:
+                self.heirs[self.owners[operand]] = value
                 return self.names[operand]
-        return f"{source.name(self.library)}.allocate({source.sizes(spec.shape)}, {source.name(spec.dtype)})"
+        arguments = as_tuple([source.sizes(spec.shape), source.name(spec.dtype), f"is_brief{value}"])
+        return f"{source.name(self.library)}.allocate{arguments}"
 
     def _step(self, index: int, node: Node) -> Callable[..., list[Any]]:
         """Does a node as the interpreter would."""
