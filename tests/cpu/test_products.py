@@ -58,6 +58,16 @@ def test_products_agree_with_numpy(engine, dtype, layouts):
         np.testing.assert_array_equal(multiplied(engine, left, right), left @ right, err_msg=str((batch, m, n, k)))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("layout", ["plain", "transposed", "padded and shared"])
+def test_a_matrix_times_its_own_transpose(engine, dtype, layout):
+    for batch, n, k in ((), 50, 600), ((), 131, 100), ((), 401, 70), ((), 49, 5_001), ((3,), 101, 99):
+        a, out = matrices(batch, n, k, dtype, layout), fenced((*batch, n, n), dtype)
+        windows = Window(0, 0, a.strides), Window(0, 0, a.mT.strides), Window(1, 0, out.strides)
+        engine.prepare([Product(dtype, batch, n, n, k, *windows)], lambda: None)(a, out)
+        np.testing.assert_array_equal(out, a @ a.mT, err_msg=str((batch, n, k)))
+
+
 @pytest.mark.parametrize(("m", "n", "k"), [(3, 5, 4), (1, 300, 300), (300, 1, 300), (120, 130, 300), (3, 3, 40_000)])
 @np.errstate(invalid="ignore")
 def test_zero_times_infinity_is_nan(engine, m, n, k):

@@ -16,7 +16,7 @@ from tensorbackend_numpy.native.driver import BlasThreads, function_address
 BLAS_THREADS = 64
 """OpenBLAS has work space for only so many callers at once."""
 
-_ROUTINES = [letter + name for letter in "sdcz" for name in ("gemm", "gemv")]
+_ROUTINES = [letter + name for letter in "sdcz" for name in ("gemm", "gemv", "syrk", "copy")]
 
 # How builds of BLAS spell a Fortran routine and OpenBLAS's own functions, and the bits in their integers.
 _SPELLINGS = (

@@ -30,7 +30,7 @@ class Axis(IntEnum):
 
 
 class BlasNumber(IntEnum):
-    """The words that `gemm` and `gemv` take after each axis's extent and block."""
+    """The words that `gemm`, `gemv` and `gram` take after each axis's extent and block."""
 
     ROUTINE = 8
     LEFT_TRANSPOSED = 9  # The letter "T" or "N".
@@ -40,6 +40,10 @@ class BlasNumber(IntEnum):
     ONE = 13  # Two words each, enough for any dtype.
     ZERO = 15
     UNIT_STRIDE = 17
+    SYRK = 18  # Only `gram` takes the rest.
+    COPY = 19
+    LOWER = 20  # The letter "L".
+    ELEMENT_BYTES = 21
 
 
 class DirectNumber(IntEnum):
@@ -84,6 +88,32 @@ def _define_gemm(module: Module) -> None:
         )
 
 
+def _define_gram(module: Module) -> None:
+    """For a matrix times its own transpose, in square tiles. Those on and above the diagonal fill in the others."""
+    with module.function("gram", "ptr", "ptr") as code:
+        frame, numbers = code.arguments
+        right, out, word = frame.pointer(1), frame.pointer(2), numbers.word
+        m, n, k, _ = _counts(code)
+        beyond = frame[3 + Axis.N] - frame[3 + Axis.M]
+        with code.when(beyond < 0):
+            code.give()
+        with code.when(beyond > 0):
+            code.call("gemm", frame, numbers)
+        with code.when(beyond.eq(0)):
+            code.call(
+                numbers.pointer(BlasNumber.SYRK),
+                *(word(BlasNumber.LOWER), word(BlasNumber.RIGHT_TRANSPOSED), _by_address(n), _by_address(k)),
+                *(word(BlasNumber.ONE), right, word(BlasNumber.RIGHT_STRIDE), word(BlasNumber.ZERO), out, word(Axis.N)),
+            )
+        size, width = numbers[BlasNumber.ELEMENT_BYTES], numbers[Axis.N]
+        with code.range(0, n) as column:
+            count = _by_address(m.at_most(beyond + column))
+            source, target = out + column * size, out + ((beyond + column) * width - beyond) * size
+            code.call(
+                numbers.pointer(BlasNumber.COPY), count, source, word(Axis.N), target, word(BlasNumber.UNIT_STRIDE)
+            )
+
+
 def _define_gemv(module: Module) -> None:
     """For a left operand of one row, whose LEFT_STRIDE is between its elements."""
     with module.function("gemv", "ptr", "ptr") as code:
@@ -105,8 +135,9 @@ def _define_gemv(module: Module) -> None:
 def blas_callers(processor: Processor) -> Code:
     module = Module()
     _define_gemm(module)
+    _define_gram(module)
     _define_gemv(module)
-    return Code(str(module), processor, ("gemm", "gemv"), optimise=False)
+    return Code(str(module), processor, ("gemm", "gram", "gemv"), optimise=False)
 
 
 class _Direct:

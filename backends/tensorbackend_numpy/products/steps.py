@@ -58,7 +58,8 @@ def product_steps(product: Product, processor: Processor) -> list[Step]:
         product = _transposed(product) if product.n == 1 else product
         blocks = _blas_blocks(product, size)
         depth = blocks[Axis.K]
-        make = partial(_blas_step, blocks=blocks, function=callers["gemv" if product.m == 1 else "gemm"])
+        caller = "gemv" if product.m == 1 else "gram" if _is_gram(product) else "gemm"
+        make = partial(_blas_step, blocks=_square(blocks) if caller == "gram" else blocks, function=callers[caller])
     if depth == product.k:
         return [make(product, 0)]
 
@@ -199,6 +200,19 @@ def _blas_blocks(product: Product, size: int) -> list[int]:
     return blocks
 
 
+def _is_gram(product: Product) -> bool:
+    """Whether a matrix is multiplied by its own transpose, which takes half the work."""
+    return product.m == product.n >= _LEAST_BLOCK and _transposed(product).left == product.left
+
+
+def _square(blocks: list[int]) -> list[int]:
+    """Half of the tiles will have nothing to do, so where there are several they are made smaller."""
+    side = min(blocks[Axis.M], blocks[Axis.N])
+    if blocks[Axis.M] != blocks[Axis.N] and side >= 4 * _LEAST_BLOCK:
+        side = -(-side // 8) * 4
+    return [side, side, *blocks[Axis.K :]]
+
+
 def _layout(window: Window, rows: int, columns: int, size: int) -> tuple[int, int]:
     """Whether BLAS is to transpose the matrix, and the elements between its rows, or columns if so."""
     down, across = window.strides[-2:]
@@ -220,6 +234,7 @@ def _blas_step(product: Product, part_bytes: int, blocks: list[int], function: i
         )
     routine = library.routines[letter + ("gemv" if product.m == 1 else "gemm")]
     rest = [routine, *left, *right, *_one(product.dtype), 0, 0, 1]
+    rest += [library.routines[letter + "syrk"], library.routines[letter + "copy"], ord("L"), size]
     cuts = _cuts(product, size, blocks, part_bytes)
     step = _step(product, function, blocks, rest, _nanoseconds(product, size, 200), cuts)
     if library.threads is None:

@@ -1,4 +1,4 @@
-"""Rewrites a program into one with the same results, to the bit, that is easier to plan."""
+"""Rewrites a program into one that is easier to plan. No bit of a result changes, but for the sums in products."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class _Rewriter:
         elif isinstance(op, Reduce) and spec.dtype == "float16":
             wide = self.add(op, (self.cast(operands[0], DTYPES["float32"]),), Spec("float32", spec.shape))
             value = self.cast(wide, spec.dtype)
-        elif isinstance(op, MatMul) and spec.dtype.kind in "biu":
+        elif isinstance(op, MatMul) and (spec.dtype.kind in "biu" or spec.shape[-2:] == (1, 1)):
             value = self.summed_products(operands[0], operands[1], spec)
         return self.add(op, operands, spec) if value is None else value
 
@@ -168,7 +168,7 @@ class _Rewriter:
         return base if old == new else self.add(op, (base, new), self.specs[base])
 
     def summed_products(self, left: int, right: int, spec: Spec) -> int:
-        """A matrix product of a dtype that BLAS lacks, as ops that fuse into a kernel."""
+        """A dot product, or a matrix product of a dtype that BLAS lacks, as ops that fuse into a kernel."""
         *batch, m, k = self.specs[left].shape
         n = spec.shape[-1]
         cube = Spec(spec.dtype, (*batch, m, k, n))
