@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,16 +47,15 @@ class NumpyEngine:
         return (self._runner or self._start()).prepare(steps, on_build)
 
     def _start(self) -> Runner:
-        # Only the first engine of a process has modules to load.
-        with nullcontext() if "tensorbackend_numpy.runs" in sys.modules else loading_modules():
-            from tensorbackend_numpy.native.machine import LOCK, library_opening
+        if f"{__package__}.runs" not in sys.modules:
+            _load_compiler()
+        from tensorbackend_numpy.native.machine import LOCK
+        from tensorbackend_numpy.runs import Runner
 
-            with library_opening():
-                from tensorbackend_numpy.runs import Runner
-            with LOCK:
-                # The buffers that were kept for a function should go when it does.
-                self._runner = self._runner or Runner(self._threads, self._processor, on_drop=self.buffers.clear)
-                return self._runner
+        with LOCK:
+            # The buffers that were kept for a function should go when it does.
+            self._runner = self._runner or Runner(self._threads, self._processor, on_drop=self.buffers.clear)
+            return self._runner
 
     def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
         from tensorbackend_numpy.factorisations import tuned
@@ -82,6 +81,16 @@ class NumpyEngine:
         if self._runner:
             self._runner.kernels.clear()
         self.buffers.clear()
+
+
+def _load_compiler() -> None:
+    """Import our part of it, while another core opens LLVM."""
+    with loading_modules():
+        from tensorbackend_numpy.native.llvm import opening
+        from tensorbackend_numpy.native.machine import LOCK
+
+        with LOCK, opening():
+            import_module(f"{__package__}.runs")
 
 
 class _Memory:

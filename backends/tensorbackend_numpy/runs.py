@@ -52,9 +52,12 @@ class Runner:
                 blas_callers(self.processor)
                 self._product_dtypes.add(dtype)
             launches = [item for item in work if not isinstance(item, Product) and not item[0].is_built]
-            for kernel, launch in sorted(launches, key=lambda item: not _is_long(item[1].kernel)):
-                kernel.build_first(launch, on_build)
+            for kernel, launch in launches:
+                if _is_long(launch.kernel):
+                    kernel.build_first(launch, on_build)
             driver_code()
+            for kernel, launch in launches:
+                kernel.build_first(launch, on_build)
 
 
 def _is_long(kernel: Kernel) -> bool:

@@ -15,7 +15,7 @@ from tensorbackend.runtime.executable import Executable
 DTYPES = ("int64", "float64") * 4 + NAMES
 
 
-def check(seed, context):
+def check(seed, context, compiled=True):
     least = 2 * (seed % 3 > 0)
     program, writes = Generator(seed, DTYPES[seed % len(DTYPES)], least).program(3 + seed % 13)
     executable, rng = Executable(program, writes), np.random.default_rng(seed)
@@ -26,7 +26,10 @@ def check(seed, context):
         expected = tb.interpret(program, *before)
         for result, wanted in zip(tb.interpret(simplified, *before), expected, strict=True):
             np.testing.assert_array_equal(result, wanted, strict=True)
-        results = executable.run(context, inputs, lambda: None)
+        if compiled:
+            results = executable.run(context, inputs, lambda: None)
+        else:
+            results = executable.interpreted(context, executable.bind_sizes(inputs), lambda: None)(*inputs)
         for result, wanted in zip(results, expected, strict=True):
             np.testing.assert_array_equal(result, wanted, strict=True)
         for position, x in enumerate(inputs):
@@ -43,6 +46,11 @@ def check(seed, context):
 @pytest.mark.parametrize("seed", range(44))
 def test_compiled_equals_interpreted(seed):
     check(seed, tb.Context())
+
+
+def test_library_calls_equal_interpreted():
+    for seed in range(2000, 2060):
+        check(seed, tb.Context(), compiled=False)
 
 
 @pytest.mark.parametrize("first", range(1000, 1300, 20))

@@ -53,6 +53,11 @@ def test_ever_new_sizes_hold_little_more_than_the_largest(engine):
         tracemalloc.stop()
 
 
+def test_a_growing_array_seldom_moves(engine):
+    addresses = [engine.allocate((length,), FLOAT).ctypes.data for length in range(20_000, 200_000, 500)]
+    assert np.count_nonzero(np.diff(addresses)) < 10
+
+
 def test_running_out_of_memory_leaves_results_intact(engine):
     kept = engine.allocate(SHAPE, FLOAT)
     kept[...] = 1

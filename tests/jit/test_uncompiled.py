@@ -1,0 +1,111 @@
+"""What a function that is not strict does before it compiles, and when that ends."""
+
+import gc
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensorbackend as tb
+from agreement import assert_same, real
+
+
+def overwritten_view(x):
+    y = x + 1
+    return y.T, y * 2
+
+
+def returned_and_used(x):
+    y = np.exp(x)
+    return y, y.reshape(-1) + 1
+
+
+def read_through_a_slice(x):
+    y = x * x
+    row = y[0]
+    return (y + 1) * row
+
+
+def mixed_with_its_transpose(x):
+    y = x @ x.T
+    return y - 2 * y.T
+
+
+def written_argument(x):
+    x *= 2
+    x[0] += x[1]
+    return x + 1
+
+
+FUNCTIONS = [
+    overwritten_view,
+    returned_and_used,
+    read_through_a_slice,
+    mixed_with_its_transpose,
+    written_argument,
+    lambda x: x[:, :1] * x[:1] ** 3,
+    lambda x: (x[x > 0] + 1) * x.sum(),
+    lambda x: (np.any(x[:0] > 0), np.all(x[:0] > 0, axis=0), np.zeros(()), np.ones((1, 1))),
+    lambda x: np.abs((x + 1j) * x).astype(np.float32) > 1,
+    tb.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0) * np.tanh(x))),
+]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_library_calls_give_what_numpy_gives_in_arrays_of_their_own(function):
+    jitted, kept = tb.jit(function, backend=tb.Context()), []
+    for shape in (5, 4), (3, 6), (9, 2), (150, 120), (140, 125):
+        ours, theirs = real(*shape), real(*shape)
+        with np.errstate(all="ignore"):
+            kept.append(((jitted(ours), ours), (function(theirs), theirs)))
+    for got, wanted in kept:
+        assert_same(got, wanted)
+    assert jitted.stats().fallbacks == 0 and jitted._backend.stats()["kernels"] == 0
+
+
+def test_a_constant_result_is_new_each_time():
+    jitted = tb.jit(lambda x: np.ones((1, 1)))
+    jitted(real(2))[...] = 5
+    assert jitted(real(3)) == 1
+
+
+SIZES = {
+    "large at once": ([2_000_000], 0),
+    "the same twice": ([5000, 6000, 5000], 2),
+    "tiny, again and again": ([4] * 5, 2),
+    "small and all different": ([300 + 37 * n % 101 for n in range(100)], None),
+    "one larger among many": ([*range(400, 380, -1), 150_000, 300], None),
+    "growing steadily": (range(10_000, 100_000, 3000), 5),
+}
+
+
+@pytest.mark.parametrize("case", SIZES)
+def test_compiling_starts_when_it_is_likely_to_pay(case):
+    sizes, expected = SIZES[case]
+    jitted, has_kernels = tb.jit(lambda x: np.tanh(x) + x, backend=(context := tb.Context())), []
+    for size in sizes:
+        jitted(np.ones(size))
+        has_kernels.append(context.stats()["kernels"] > 0)
+    assert (has_kernels.index(True) if any(has_kernels) else None) == expected
+
+
+@pytest.mark.parametrize("was_on", [True, False])
+def test_the_collector_is_left_as_it_was_found(was_on):
+    (gc.enable if was_on else gc.disable)()
+    try:
+        with pytest.raises(tb.ShapeError):
+            tb.jit(np.add, strict=True)(real(2), real(3))
+        tb.jit(np.add, strict=True)(real(2), real(2))
+        assert gc.isenabled() == was_on
+    finally:
+        gc.enable()
+
+
+def test_a_small_first_call_loads_no_compiler_and_no_other_backend():
+    script = """
+import gc, sys, numpy as np, tensorbackend as tb
+tb.jit(lambda x, options: np.sum(x * options["scale"]))(np.ones(3), {"scale": 2.0})
+print({"llvmlite", "tensorbackend_cupy"} & set(sys.modules), gc.isenabled(), gc.get_freeze_count() < 1000)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set() True True"
