@@ -64,13 +64,13 @@ class Tiler:
         ]
         """For each axis, the accesses that have it, and its place among their strides."""
         across = self.walks[self.rows].vector
-        accesses = {loop: [self.kernel.accesses[transfer.access] for transfer in loop.transfers] for loop in self.loops}
+        accesses = self.kernel.accesses
         self._columns = {
-            loop: {tuple([axis for axis in loop.axes if axis in x.axes]) for x in accessed if x.contiguous == across}
-            for loop, accessed in accesses.items()
+            loop: {transfer.access for transfer in loop.transfers if accesses[transfer.access].contiguous == across}
+            for loop in self.loops
             if across is not None
         }
-        """For each loop, its axes in each access that has lanes side by side."""
+        """For each loop, the accesses that have lanes side by side."""
 
     def steps(self, launch: Launch) -> list[Step]:
         extents = launch.extents
@@ -116,8 +116,11 @@ class Tiler:
         across = self.walks[self.rows].vector
         if across is None or launch.extents[across] <= 2 * self.widths[self.rows]:
             return False
-        for axes in self._columns[loop]:
-            length = prod([launch.extents[axis] for axis in axes])
+        for index in self._columns[loop]:
+            access = self.kernel.accesses[index]
+            strides = zip(access.axes, launch.windows[index].strides, strict=True)
+            # A window that slides along the lanes stays in the cache.
+            length = prod([launch.extents[a] for a, stride in strides if a in loop.axes and stride != access.itemsize])
             if length > 4 * _BAND_ROWS and length * launch.extents[across] > 1 << 13:
                 return True
         return False

@@ -10,6 +10,7 @@ from compiler.strict_engine import StrictBackend
 from tensorbackend.compiler.planner import make_plan
 from tensorbackend.loops.form import walk
 from tensorbackend.loops.launch import Launch
+from tensorbackend.ops.indexing import Gather
 
 
 def normal(*shapes):
@@ -228,3 +229,16 @@ def test_a_deep_chain_of_views_hits_no_recursion_limit():
         return x @ x.T
 
     watched(function, *normal((3, 5)))
+
+
+@pytest.mark.parametrize("backend", [StrictBackend, lambda: "numpy"])
+def test_gathered_windows_run_either_way_and_read_zeros_outside(backend):
+    def windows(x, starts):
+        steps, starts = np.arange(starts.shape[0]), starts[:, None]
+        places = starts + steps, starts - steps, 40 - (steps - starts), steps[:, None] + steps
+        return [Gather()(x, place) for place in places]
+
+    args = *normal(60), np.arange(-30, 70, 2)
+    program = tb.trace(windows, *args)
+    results = tb.compile(program)(*args, backend=tb.Context(backend()))
+    np.testing.assert_array_equal(results, tb.interpret(program, *args))

@@ -90,6 +90,19 @@ def test_operations_give_numpys_bits(engine, dtype):
     check(engine, sketch, results)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_wide_division_is_exact_on_both_sides_of_what_a_double_holds(engine, dtype):
+    a, b = fenced((LENGTH,), dtype), fenced((LENGTH,), dtype)
+    places = np.arange(LENGTH)
+    sign = np.where(places % 3 == 0, -1, 1) if dtype == "int64" else 1
+    # Whole vectors of each size, and one short of a multiple, where a rounded quotient is most at risk.
+    sizes, divisors = 2 ** np.array([20, 50, 51, 52, 55])[places // 32], np.resize([1, 7, 2**19 + 1, 1021, 3], LENGTH)
+    a[:], b[:] = (sizes // divisors * divisors - 1) * sign, divisors * np.roll(sign, 1)
+    sketch = Sketch("i", i=LENGTH)
+    x, y = sketch.load(a, "i"), sketch.load(b, "i")
+    check(engine, sketch, {"div": (x / y, c_division(a, b)), "rem": (x.call("rem", y), np.fmod(a, b))})
+
+
 @pytest.mark.parametrize("source", SCALAR_TYPES)
 def test_casts_agree_with_numpy(engine, source):
     a = samples(source, 3)

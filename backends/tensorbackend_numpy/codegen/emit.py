@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from tensorbackend.loops.form import FLOATS, Let, Load, Loop, Statement, Store
 from tensorbackend_numpy.codegen import arithmetic, memory
+from tensorbackend_numpy.codegen.division import divide
 from tensorbackend_numpy.codegen.memory import Lanes, Place
 from tensorbackend_numpy.codegen.nests import Nest, Schedule, Walk, levels, rows_of
 from tensorbackend_numpy.codegen.totals import RUN, Total, across_lanes, is_float_sum, plane_count
@@ -66,6 +67,8 @@ class _Writer:
         self.inlines = self.rows.calls <= _MOST_INLINED
         self.loaded = {transfer.access for transfer in self.rows.transfers if isinstance(transfer, Load)}
         self.stored = {transfer.access for transfer in self.rows.transfers if isinstance(transfer, Store)}
+        has_dense_load = any(kernel.accesses[index].contiguous is not None for index in self.loaded)
+        self.reads_across_tiles = bool(schedule.tabled) and has_dense_load
         revisits = [loop for loop in self.rows.children[1:] if loop.reductions and self.walks[self.rows].order]
         self.busiest = max(revisits, key=lambda loop: loop.instructions, default=None)
 
@@ -237,6 +240,8 @@ class _Writer:
         is_division = let.op in ("div", "rem") and let.dtype not in FLOATS
         if is_division and operands[1].lanes and self.lanes is not None and self.lanes.live is not None:
             operands[1] = self.lanes.live.select(operands[1], operands[1].like(1))
+        if is_division and any(operand.lanes for operand in operands):
+            return divide(let.op, let.dtype, *operands)
         return arithmetic.apply(let.op, let.dtype, self.kernel.dtypes[let.operands[-1]], operands)
 
     def _transfer(self, transfer: Load | Store) -> None:
@@ -245,10 +250,22 @@ class _Writer:
         if transfer.offset is not None:
             offset = self.values[transfer.offset] * access.itemsize
             place = place._replace(indices=offset) if offset.lanes else place._replace(base=place.base + offset)
+        if self.reads_across_tiles and place.adjacent:
+            # A tile is walked downwards, so each row's next cache lines are wanted long after these.
+            self.code.prefetch(place.base + 2 * memory.CACHE_LINE)
         if isinstance(transfer, Load):
             self._prefetch_ahead(transfer)
-            self.values.update(zip(transfer.results, memory.load(access, place, self.lanes, mask), strict=True))
-            return
+            load = memory.load_window if transfer.offset is not None and place.adjacent else memory.load
+            self.values.update(zip(transfer.results, load(access, place, self.lanes, mask), strict=True))
+        elif transfer.combine is not None and mask is not None and not mask.lanes:
+            # A branch is foreseen, where a choice of address would hold up the load.
+            with self.code.when(mask):
+                self._store(transfer, place, None)
+        else:
+            self._store(transfer, place, mask)
+
+    def _store(self, transfer: Store, place: Place, mask: Value | None) -> None:
+        access = self.kernel.accesses[transfer.access]
         parts = [self.values[value] for value in transfer.values]
         if transfer.combine is not None:
             assert access.parts == 1 or transfer.combine == "sum"

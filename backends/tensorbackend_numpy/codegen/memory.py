@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorbackend.loops.form import BYTES, Access
 from tensorbackend_numpy.codegen.arithmetic import TYPES
-from tensorbackend_numpy.native.ir import BITS, Function, Value
+from tensorbackend_numpy.native.ir import BITS, Function, Value, Variable
 
 CACHE_LINE = 64
 
@@ -47,6 +47,20 @@ def load(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) 
         addresses = _addresses(access, place, lanes, mask, _zeros(place.base.code))
         parts = [place.base.code.vector([(address + start).load(scalar) for address in addresses]) for start in starts]
     return [part.ne(0) for part in parts] if access.dtype == "bool" else parts
+
+
+def load_window(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) -> list[Value]:
+    """As `load`, for a mask that is seldom false. Out of the cache, masked loads can take five times as long."""
+    if lanes is None or lanes.live is not None or mask is None or not mask.lanes or place.indices is not None:
+        return load(access, place, lanes, mask)
+    code = place.base.code
+    is_whole = code.call(f"llvm.vector.reduce.and.{mask.mangled}", mask, returns="i1")
+    parts = [Variable(Value(code, TYPES[access.dtype], lanes.width, "poison")) for _ in range(access.parts)]
+    for condition, needed in ((is_whole, None), (~is_whole, mask)):
+        with code.when(condition):
+            for part, value in zip(parts, load(access, place, lanes, needed), strict=True):
+                part.set(value)
+    return [part.get() for part in parts]
 
 
 def store(

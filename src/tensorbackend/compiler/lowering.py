@@ -12,13 +12,14 @@ from tensorbackend.compiler.builder import Builder, Reference
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import piece_starts
 from tensorbackend.compiler.groups import Group, Term, Write
-from tensorbackend.compiler.indices import Affine, Index, Scope, axes_of, combine, innermost, limits, resolve
+from tensorbackend.compiler.indices import ZERO, Affine, Index, Scope, axes_of, combine, innermost, limits, resolve
 from tensorbackend.compiler.places import Buffer, Place
 from tensorbackend.compiler.plan import KernelStep, Operand
 from tensorbackend.loops.form import Combine
 from tensorbackend.loops.scalars import Complex, Scalar, constant, storage
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
+from tensorbackend.ops.elementwise.arithmetic import Add, Subtract
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Update
 from tensorbackend.program.dtypes import DType
@@ -63,8 +64,7 @@ class Lowering:
 
     def _element(self, term: Term) -> Parts:
         """Loads and constants are made at their first use, so that a kernel's text depends on its own ops alone."""
-        while term.node is None and term.operands:
-            (term,) = term.operands
+        term = _settled(term)
         if term not in self._elements:
             if term.node is None:
                 self._elements[term] = self._load(term, self._locate(term.value), term.index)
@@ -74,26 +74,46 @@ class Lowering:
 
     def _load(self, term: Term, place: Place, index: Index, positions: Sequence[Term] = ()) -> Parts:
         index, leading = resolve(index), len(positions)
-        offset, inside = self._offset(place, positions) if positions else (None, None)
-        conditions = [] if inside is None else [inside]
+        walked, offset, conditions = self._gathered(place, positions)
         if term.may_stray:
             for position, extent, stride in zip(index, place.shape[leading:], place.strides[leading:], strict=True):
                 # Along an axis that repeats one element, any position will do, unless there is no such element.
                 if stride != 0 or extent == 0:
                     conditions += self._between(position, 0, extent)
-        address = combine(index, place.strides[leading:], place.offset)
-        scope = innermost(axes_of(index), self.builder.rows)
+        address = combine(walked + index, place.strides, place.offset)
+        scope = innermost(axes_of(walked + index), self.builder.rows)
         return self.builder.load(place.buffer, address, scope, offset, _all(conditions))
+
+    def _gathered(self, place: Place, positions: Sequence[Term]) -> tuple[Index, Scalar | None, list[Scalar]]:
+        """Leading positions as an index plus an offset in elements, and the conditions for them to lie in the array.
+
+        The more of them is an index, the more a backend can read as whole vectors: `x[i[:, None] + arange(m)]`.
+        """
+        walked, offsets, conditions = [], [], []
+        for term, extent, stride in zip(positions, place.shape, place.strides, strict=False):
+            counted, others = _summands(term)
+            walked.append(counted)
+            for other, is_added in others:
+                offset = self._scaled(other, stride)
+                offsets.append(offset if is_added else -offset)
+            conditions += self._inside(term, extent) if others else self._between(counted, 0, extent)
+        return tuple(walked), reduce(operator.add, offsets) if offsets else None, conditions
 
     def _offset(self, place: Place, positions: Sequence[Term]) -> tuple[Scalar, Scalar | None]:
         """How far in elements some leading positions lead, and whether they lie in the array."""
-        size = self.builder.size
         offsets, conditions = [], []
         for term, extent, stride in zip(positions, place.shape, place.strides, strict=False):
-            (position,) = self._element(term)
-            offsets.append(position if stride == 1 else position * size(stride))
-            conditions += [position >= 0, position < size(extent)]
+            offsets.append(self._scaled(term, stride))
+            conditions += self._inside(term, extent)
         return reduce(operator.add, offsets), _all(conditions)
+
+    def _scaled(self, term: Term, stride: Extent) -> Scalar:
+        (position,) = self._element(term)
+        return position if stride == 1 else position * self.builder.size(stride)
+
+    def _inside(self, term: Term, extent: Extent) -> list[Scalar]:
+        (position,) = self._element(term)
+        return [position >= 0, position < self.builder.size(extent)]
 
     def _between(self, position: Affine, start: Extent, stop: Extent) -> list[Scalar]:
         """The comparisons in `start <= position < stop` that cannot be proved."""
@@ -142,6 +162,28 @@ class Lowering:
             conditions += self._between(position, start, start + length)
         condition = _all(conditions)
         return inside if condition is None else _select(condition, inside, outside)
+
+
+def _settled(term: Term) -> Term:
+    """The term that `term` equals, which is computed or loaded."""
+    while term.node is None and term.operands:
+        (term,) = term.operands
+    return term
+
+
+def _summands(term: Term, depth: int = 4) -> tuple[Affine, list[tuple[Term, bool]]]:
+    """An int64 as a function of the axes, and other terms that are each added to it or else subtracted."""
+    term = _settled(term)
+    op = term.node and term.node.op
+    if isinstance(op, Iota):
+        return resolve(term.index)[0], []
+    if isinstance(op, Add | Subtract) and depth:
+        (left, firsts), (right, seconds) = (_summands(operand, depth - 1) for operand in term.operands)
+        if left != ZERO or right != ZERO:
+            adds = isinstance(op, Add)
+            others = firsts + [(other, is_added == adds) for other, is_added in seconds]
+            return combine([left, right], [1, 1 if adds else -1]), others
+    return ZERO, [(term, True)]
 
 
 def copy_step(source: Place | None, target: Place) -> KernelStep:
