@@ -128,6 +128,7 @@ SHAPES = rows("""
     np.pad(ints, (0, 2), constant_values=2.5)
     np.pad(a, 2, "edge"), np.pad(a, 1, "wrap"), np.pad(a, (1, k), "reflect"), np.pad(a, [[1], [2]], "symmetric")
     [np.pad(v, (23, 14), m) for m in ("wrap", "reflect", "symmetric")], np.pad(v[:1], 2, "reflect"), np.pad(a, {1: 2})
+    ~ [np.pad(w, width, m) for m in ("wrap", "reflect", "symmetric", "edge") for width in (3, 4)]
     np.pad(a, 2, "mean"), np.pad(ints, 1, "maximum", stat_length=2), np.pad(v, 3, "linear_ramp", end_values=(1, x))
     np.lib.stride_tricks.sliding_window_view(v, k), np.lib.stride_tricks.sliding_window_view(a, (2, 3)).sum((2, 3))
     s = np.lib.stride_tricks.sliding_window_view(a, 2, 1); a *= 2; s.max(-1)

@@ -9,18 +9,22 @@ import numpy as np
 
 from tensorbackend.array_api import statistics
 from tensorbackend.array_api.indexing import one_axis, taken
-from tensorbackend.array_api.manipulation import Axes, along
+from tensorbackend.array_api.manipulation import Axes, along, concat, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.sorting import SearchSorted
 from tensorbackend.program.dtypes import BOOL, INT64, DType
+from tensorbackend.program.sizes import minimum
 from tensorbackend.tracing import indexing
 from tensorbackend.tracing.apply import apply
-from tensorbackend.tracing.array import Array, result
-from tensorbackend.tracing.convert import as_array, cast, iota
+from tensorbackend.tracing.array import Array, result, wrap
+from tensorbackend.tracing.convert import as_array, cast, iota, size_value
 from tensorbackend.tracing.layout import arranged, copy, failure, trace_for
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc, weak_type
+from tensorbackend.tracing.views import reshaped
+
+_BLOCK = 1024
 
 
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -75,22 +79,42 @@ def _wrapped(number: Array | complex, dtype: DType) -> Array:
 
 
 def _first_extreme(extreme: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:
-    """Two reductions, so that both fuse with whatever computes `x`."""
     lines, along_axis = one_axis(x, axis)
     length, trace = lines._spec.shape[along_axis], trace_for(x)
     if not holds(length >= 1, trace, f"arg{extreme.__name__}"):
         raise failure(ShapeError("the sequence is empty"), f"arg{extreme.__name__}", x)
-    found = lines == extreme(lines, axis=along_axis, keepdims=True)
-    if x.dtype.kind in "fc":
-        found = found | ufunc("isnan", lines)
-    positions = select(found, along(iota(length, trace), along_axis, lines.ndim), np.iinfo(INT64).max)
-    first = statistics.min(positions, axis=along_axis)
+    is_argument = trace is not None and not trace.is_single_use and x._storage.value.source is None
+    if is_argument and lines.ndim == 1 and x.dtype.kind != "c":
+        first = _by_blocks(extreme, lines)
+    else:
+        first = _in_two_passes(extreme, lines, along_axis)
     if first._view:
         first = copy(first, tuple(range(first.ndim)))
     if not (keepdims and x.ndim):
         return first
     kept = iter(range(first.ndim))
     return arranged(first, [None if axis is None or each == along_axis else next(kept) for each in range(x.ndim)])
+
+
+def _in_two_passes(extreme: Callable[..., Array], x: Array, axis: int) -> Array:
+    """Both fuse with whatever computes `x`."""
+    found = x == extreme(x, axis=axis, keepdims=True)
+    if x.dtype.kind in "fc":
+        found = found | ufunc("isnan", x)
+    positions = along(iota(x._spec.shape[axis], trace_for(x)), axis, x.ndim)
+    return statistics.min(select(found, positions, np.iinfo(INT64).max), axis=axis)
+
+
+def _by_blocks(extreme: Callable[..., Array], x: Array) -> Array:
+    """For a vector that is in memory already: one pass finds the block, and only that is read again."""
+    (length,), trace = x._spec.shape, trace_for(x)
+    count, width = length // _BLOCK, minimum(length, _BLOCK)
+    whole = wrap(reshaped(section(x._value, 0, 0, count * _BLOCK), (count, _BLOCK)))
+    # The last block ends with the vector, and may overlap the one before.
+    last = wrap(section(x._value, 0, length - width, width))
+    peaks = concat([extreme(whole, axis=1), extreme(last, keepdims=True)])
+    start = ufunc("minimum", _in_two_passes(extreme, peaks, 0) * _BLOCK, size_value(length - width, INT64, trace))
+    return start + _in_two_passes(extreme, taken(x, start + iota(width, trace), 0), 0)
 
 
 def _sorted_by(x: Array, sorter: Array) -> Array:

@@ -8,16 +8,18 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import taken
-from tensorbackend.array_api.manipulation import along, flattened
+from tensorbackend.array_api.manipulation import along, flattened, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.numpy_api.arguments import array_of, check_cast, copy_in_order, on_axis, one_of, unboxed
 from tensorbackend.numpy_api.conversion import with_rank
-from tensorbackend.numpy_api.creation import count_to
 from tensorbackend.numpy_api.joining import concatenate
-from tensorbackend.program.dtypes import DTYPES, FLOAT64
-from tensorbackend.tracing.array import Array, implements
-from tensorbackend.tracing.convert import as_array, cast
-from tensorbackend.tracing.layout import copy, failure, memory_order, normal_axes, normal_axis
+from tensorbackend.ops.indexing import Scatter
+from tensorbackend.program.dtypes import DTYPES, FLOAT64, INT64
+from tensorbackend.program.sizes import Extent
+from tensorbackend.tracing.apply import apply
+from tensorbackend.tracing.array import Array, implements, wrap
+from tensorbackend.tracing.convert import as_array, cast, iota
+from tensorbackend.tracing.layout import copy, failure, memory_order, normal_axes, normal_axis, trace_for
 from tensorbackend.tracing.numbers import expect
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc, weak_type
@@ -142,8 +144,24 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     return unboxed(copy_in_order(y))
 
 
+def _searched(x: Array, knots: Array) -> Array:
+    """The interval between knots that holds each of `x`, or else the nearest."""
+    return ufunc("clip", knots.searchsorted(x, "right") - 1, 0, knots.size - 2)
+
+
+def _guessed(x: Array, knots: Array) -> Array:
+    """As `_searched`, for a vector. Knots are mostly even, so it searches only where a division goes wrong."""
+    last = knots.size - 2
+    place = (x - knots[0]) / (knots[-1] - knots[0]) * (last + 1)
+    piece = cast(select(place > 0, ufunc("minimum", place, last), 0), INT64)
+    is_right = ((piece == 0) | (taken(knots, piece, 0) <= x)) & ((piece == last) | (x < taken(knots, piece + 1, 0)))
+    (missed,) = xp.nonzero(~is_right)
+    found = _searched(taken(x, missed, 0), knots)
+    return wrap(apply(Scatter(), piece._value, found._value, missed._value))
+
+
 def _between_knots(x: Array, knots: Array, heights: Array) -> Array:
-    piece = ufunc("clip", knots.searchsorted(x, "right") - 1, 0, knots.size - 2)
+    piece = xp.reshape(_guessed(flattened(x), knots), x.shape) if x.ndim else _searched(x, knots)
     x0, x1, y0, y1 = (taken(table, piece + end, 0) for table in (knots, heights) for end in (0, 1))
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0
@@ -172,10 +190,24 @@ def _slid(signal: Array, kernel: Array, mode: Any) -> Array:
     one_of("mode", mode, ("valid", "same", "full"))
     if signal.ndim != 1 or kernel.ndim != 1 or kernel.size == 0:
         raise failure(ShapeError("the operands must be vectors, and not empty"), "correlate", signal, kernel)
-    n, m = signal.size, kernel.size
-    overhang, count = {"valid": (0, n - m + 1), "same": (m // 2, n), "full": (m - 1, n + m - 1)}[mode]
-    index = (count_to(count) - overhang)[:, None] + count_to(m)
-    terms = taken(signal, index, 0) * kernel
-    if mode != "valid" and terms.dtype.kind in "fc":
-        terms = select((index >= 0) & (index < n), terms, 0)
-    return terms.sum(1, terms.dtype)
+    dtype, trace = common_dtype(signal, kernel), trace_for(signal, kernel)
+    (n,), (m,) = signal._spec.shape, kernel._spec.shape
+    signal, kernel, zero = cast(signal, dtype), cast(kernel, dtype), dtype.type(0)
+    inside = (taken(signal, iota(n - m + 1, trace)[:, None] + iota(m, trace), 0) * kernel).sum(1, dtype)
+    if mode == "valid":
+        return inside
+    # With the signal's ends joined, what hangs over one lies on the other. So one set of products serves both.
+    seam = concatenate([_stretch(signal, n - m + 1, m - 1), _stretch(signal, 0, m - 1)])
+    places = iota(m - 1, trace)[:, None]
+    terms = taken(seam, places + iota(m, trace), 0) * kernel
+    in_tail = iota(m, trace) < kernel.size - 1 - places
+    if mode == "full":
+        head, tail = (select(in_tail, *pair).sum(1, dtype) for pair in ((zero, terms), (terms, zero)))
+    else:
+        ends = select(in_tail == (places < (kernel.size - 1) // 2), terms, zero).sum(1, dtype)
+        head, tail = _stretch(ends, (m - 1) // 2, m - 1 - (m - 1) // 2), _stretch(ends, 0, (m - 1) // 2)
+    return concatenate([head, inside, tail])
+
+
+def _stretch(vector: Array, start: Extent, length: Extent) -> Array:
+    return wrap(section(vector._value, 0, start, length))

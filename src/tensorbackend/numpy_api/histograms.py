@@ -77,6 +77,13 @@ def _bins_of(x: Array, edges: Array) -> Array:
     return xp.searchsorted(edges, x, side="right") - 1 - cast(x == edges[-1], INT64)
 
 
+def _counts_between(x: Array, edges: Array) -> Array:
+    """To sort the values and search for the edges is several times as fast as to search for each value."""
+    ascending = xp.sort(x, stable=False)
+    ends = [xp.searchsorted(ascending, edges[:-1]), xp.searchsorted(ascending, edges[-1:], side="right")]
+    return xp.diff(xp.concat(ends))
+
+
 def _even_bins_of(x: Array, edges: Array) -> Array:
     """As `_bins_of` for evenly spaced edges. A division is at most one bin off, and it fuses, unlike a search."""
     x, last = cast(x, edges.dtype), edges.size - 2
@@ -106,10 +113,12 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     x = _values(a)
     edges, weights = histogram_bin_edges(x, bins, range), _weights_like(weights, x, "histogram")
-    found = (_bins_of if is_sequence(bins) else _even_bins_of)(flattened(x), edges)
-    if weights is None:
-        totals = _tally((edges.size - 1,), [found], None)
+    if weights is None and is_sequence(bins):
+        totals = _counts_between(flattened(x), edges)
+    elif weights is None:
+        totals = _tally((edges.size - 1,), [_even_bins_of(flattened(x), edges)], None)
     else:
+        found = (_bins_of if is_sequence(bins) else _even_bins_of)(flattened(x), edges)
         wide = common_dtype(weights, as_array(0.0 if weights.dtype.kind in "fc" else 0))
         totals = cast(_tally((edges.size - 1,), [found], cast(weights, wide)), weights.dtype)
     return totals / cast(xp.diff(edges), FLOAT64) / totals.sum() if density else totals, edges

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import one_axis, taken
-from tensorbackend.array_api.manipulation import flattened
+from tensorbackend.array_api.manipulation import flattened, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.numpy_api.arguments import (
     array_of,
@@ -25,8 +25,8 @@ from tensorbackend.numpy_api.arguments import (
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.shapes import atleast_3d, broadcast_to, moveaxis, reshape
 from tensorbackend.program.dtypes import BOOL, INT64
-from tensorbackend.program.sizes import product
-from tensorbackend.tracing.array import FUNCTIONS, Array, implements
+from tensorbackend.program.sizes import product, symbols_of
+from tensorbackend.tracing.array import FUNCTIONS, Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast, iota
 from tensorbackend.tracing.layout import copy, failure, normal_axis, trace_for
 from tensorbackend.tracing.slicing import require_in_bounds
@@ -271,6 +271,21 @@ def _pairs(given: Any, count: int) -> list[list[Any]]:
     return [stretched(row, 2) for row in stretched(given if is_nested else [given], count)]
 
 
+def _sliced_margin(x: Array, axis: int, mode: str, side: int, width: Any) -> Array | None:
+    """The usual margin, which is narrower than the array. As a slice it fuses, where a gather would have `x` stored."""
+    length, trace = x._spec.shape[axis], trace_for(x)
+    count, skipped = 1 if mode == "edge" else extent_of(width), int(mode == "reflect")
+    fits = count + skipped <= length
+    if trace is not None:
+        from_data = any(symbol.from_data for symbol in symbols_of([count, length]))
+        fits = not from_data and bool(trace.guards._decide(fits, "a margin that is narrower than its array"))
+    if not fits:
+        return None
+    start = length - count - skipped if side != (mode == "wrap") else skipped
+    near = wrap(section(x._value, axis, start, count))
+    return near if mode == "wrap" else xp.flip(near, axis=axis)
+
+
 def _margin(x: Array, axis: int, mode: str, side: int, width: Any, setting: Any) -> Array:
     """What goes before the axis (side 0) or after it (side 1)."""
     length, shape = x.shape[axis], (*x.shape[:axis], width, *x.shape[axis + 1 :])
@@ -278,6 +293,8 @@ def _margin(x: Array, axis: int, mode: str, side: int, width: Any, setting: Any)
         return broadcast_to(cast(as_array(setting), x.dtype), shape)
     if length == 0 and width:
         raise failure(ShapeError(f"can't extend empty axis {axis} using mode {mode!r}"), "pad", x)
+    if mode in _SOURCES and (near := _sliced_margin(x, axis, mode, side, width)) is not None:
+        return broadcast_to(near, shape)
     if mode in _SOURCES:
         places = iota(extent_of(width), trace_for(x)) + (length if side else -width)
         return taken(x, _SOURCES[mode](places, length), axis)

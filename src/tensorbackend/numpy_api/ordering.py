@@ -144,7 +144,7 @@ def unique(
 ) -> Any:
     x = array_of(ar)
     if axis is None or (normal_axis(axis, x.ndim) == 0 and x.ndim == 1):
-        runs = Runs(x, stable=return_index, equal_nan=equal_nan)
+        runs = Runs(x, stable=return_index if return_index or return_inverse else None, equal_nan=equal_nan)
         values = runs.values
     else:
         axis = normal_axis(axis, x.ndim)
@@ -216,7 +216,7 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
 @implements("setxor1d")
 def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     both = concatenate([array_of(x) if assume_unique else unique(x) for x in (ar1, ar2)], None)
-    runs = Runs(both, stable=False, equal_nan=False)
+    runs = Runs(both, equal_nan=False)
     return runs.values[runs.counts == 1]
 
 

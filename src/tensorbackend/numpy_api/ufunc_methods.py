@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend import array_api as xp
+from tensorbackend.array_api.indexing import taken
 from tensorbackend.array_api.manipulation import flattened, reduction_axes
 from tensorbackend.array_api.statistics import accumulated
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
@@ -29,13 +30,13 @@ from tensorbackend.ops.cumulative import Cumulative, CumulativeMax, CumulativeMi
 from tensorbackend.ops.reductions import Max, Min, Prod, Reduce, Sum
 from tensorbackend.ops.views import Concatenate
 from tensorbackend.program.dtypes import BOOL, INT64, DType
-from tensorbackend.program.sizes import symbols_of
+from tensorbackend.program.sizes import maximum, symbols_of
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast, filled, iota
 from tensorbackend.tracing.indexing import put
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, normal_axes, trace_for
-from tensorbackend.tracing.symint import holds
+from tensorbackend.tracing.symint import holds, public
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import reduced, select, store, ufunc, weak_type
 
@@ -272,10 +273,36 @@ def reduceat(function: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype:
     totals = copy_in_order(x[on_axis(axis, select(starts < 0, starts - length, starts))])
     # Each total begins as its segment's first element. The others are then combined into it.
     counts = ufunc("maximum", xp.concat([starts, flattened(array_of(length))])[1:] - starts - 1, 0)
-    segment = xp.repeat(xp.arange(starts.shape[0]), counts)
-    source = xp.arange(segment.shape[0]) + (starts + 1 + counts - xp.cumulative_sum(counts))[segment]
-    at(function, totals, on_axis(axis, segment), x[on_axis(axis, source)])
+    segment, parts = _in_parts(function.__name__, x, axis, starts + 1, counts)
+    at(function, totals, on_axis(axis, segment), parts)
     return deliver(totals, out, function.__name__)
+
+
+def _in_parts(name: str, x: Array, axis: int, starts: Array, counts: Array) -> tuple[Array, Array]:
+    """Cuts segments into parts of the average length, which reduce as rows do. Gives each part's segment and total."""
+    kind = _reducer("add" if name == "subtract" else name, x.dtype)
+    if kind is None:
+        raise refuse(f"np.{name}.reduceat is not supported on {x.dtype}")
+    trace = trace_for(x, starts)
+    width = x._spec.shape[axis] // maximum(starts._spec.shape[0], 1) + 1
+    steps, stride = iota(width, trace), public(width, trace)
+    shares = (counts + stride - 1) // stride
+    segment = xp.repeat(xp.arange(starts.shape[0]), shares)
+    done = (xp.arange(segment.shape[0]) - taken(xp.cumulative_sum(shares) - shares, segment, 0)) * stride
+    rows = taken(x, (taken(starts, segment, 0) + done)[:, None] + steps, axis)
+    is_inside = steps < (taken(counts, segment, 0) - done)[:, None]
+    rows = select(is_inside[..., *[None] * (x.ndim - axis - 1)], rows, _neutral(kind, x.dtype))
+    return segment, reduced(kind, rows, [axis + 1])
+
+
+def _neutral(kind: type[Reduce], dtype: DType) -> Any:
+    """The number that changes no total."""
+    if kind in (Sum, Prod) or dtype == BOOL:
+        return dtype.type(kind in (Prod, Min))
+    if dtype.kind in "iu":
+        return dtype.type(np.iinfo(dtype).min if kind is Max else np.iinfo(dtype).max)
+    end = -np.inf if kind is Max else np.inf
+    return dtype.type(complex(end, end) if dtype.kind == "c" else end)
 
 
 @implements("ufunc.at")

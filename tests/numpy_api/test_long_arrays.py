@@ -1,0 +1,62 @@
+"""Functions that work in blocks, parts or windows, at the sizes where those begin and end."""
+
+import numpy as np
+import pytest
+
+import tensorbackend as tb
+from numpy_api.judge import assert_same
+from slopes import assert_close, slope
+
+RNG = np.random.default_rng(0)
+
+
+def agree(function, calls, traces=1):
+    compiled = tb.jit(function, strict=True)
+    for args in calls:
+        with np.errstate(all="ignore"):
+            assert_same(compiled(*args), function(*args))
+    assert compiled.stats().traces <= traces, compiled.explain()
+
+
+def marked(length, places, value):
+    x = np.zeros(length)
+    x[places] = value
+    return (x,)
+
+
+def test_argmax_finds_the_first_in_any_block():
+    cases = [(1, [0]), (1023, [1022]), (1024, [1023]), (1025, [1024]), (2100, [1500, 2099]), (3072, [2048, 2049])]
+    agree(np.argmax, [marked(*case, value) for case in cases for value in (1, np.nan, -1)])
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_a_convolution_adds_nothing_for_what_hangs_over(mode):
+    calls = [(RNG.normal(size=n), RNG.normal(size=m)) for n, m in [(90, 4), (90, 5), (40, 40), (3, 2), (7, 1), (1, 1)]]
+    calls[0][0][-1] = calls[1][1][0] = np.inf
+    agree(lambda x, kernel: np.convolve(x, kernel, mode), calls, traces=2)
+
+
+def test_reduceat_takes_uneven_and_overlapping_segments():
+    x = RNG.integers(-9, 0, 300)
+    starts = [[0, 1, 2, 250], [299, 0, 299, 0, 5, 5], [0, 100, 200], [7], []]
+    agree(lambda x, i: (np.add.reduceat(x, i), np.maximum.reduceat(x, i)), [(x, np.array(i, int)) for i in starts], 3)
+
+
+def test_interp_takes_even_uneven_and_repeated_knots():
+    even, x = np.linspace(-2, 2, 41), np.concatenate([RNG.normal(size=200), [np.nan, np.inf, -np.inf]])
+    agree(np.interp, [(np.append(x, knots), knots, np.cos(3 * even)) for knots in (even, even**3, np.round(even))])
+
+
+def test_interp_differentiates_inside_a_loop():
+    knots = np.array([-3.0, -0.1, 0.0, 0.2, 3.0])
+
+    def loss(x):
+        return np.sum(tb.scan(lambda c, _: (np.interp(c, knots, np.sin(knots)) * c, None), x, length=2)[0])
+
+    x = np.array([-1.0, 0.1, 0.7])
+    assert_close(np.sum(tb.grad(loss)(x)), slope(loss, x, np.ones(3)))
+
+
+def test_a_histogram_keeps_values_on_its_edges():
+    x = np.append(RNG.integers(-4, 5, 100), [np.nan, np.inf])
+    agree(np.histogram, [(x, np.array(edges)) for edges in ([-3.0, 0, 0, 2], [-np.inf, 4, np.inf], [1.0, 1])])
