@@ -38,7 +38,8 @@ def peaks(function: Callable[..., Any], operands: list[np.ndarray]) -> tuple[int
     """Of the first call, with the objects of the trace and the plan; and of later ones, which fill an empty pool."""
     with tb.Context() as context:
         first = peak_bytes(function, operands)
-        function(*operands)
+        for _ in range(4):  # By then, even small work has been compiled.
+            function(*operands)
         context.clear()
         return first, peak_bytes(function, operands, calls=2)
 

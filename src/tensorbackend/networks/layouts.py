@@ -189,11 +189,16 @@ class _Search:
 
     def copied(self, tensor: int, inner: Order, result: int) -> Iterator[_Side]:
         option = min(self.options[tensor], key=lambda option: option.cost)
-        stack = _without(_among(option.order, self.batch[tensor] | self.inner[tensor]), inner)
-        natural = _without(option.order, {*inner, *stack})
+        shared = _without(_among(option.order, self.batch[tensor] | self.inner[tensor]), inner)
+        natural = _without(option.order, {*inner, *shared})
         is_fused = _is_open(option)
         weight = _PEAK_SURCHARGE if not is_fused and self.costs.count(option.order) >= self.huge else 1
-        for free in dict.fromkeys([natural, *self.suited(natural, result)]):
+        choices = [natural, *self.suited(natural, result)]
+        if result in self.users and self.room.excess(self.users[result], [result]):
+            # With only these in the matrix, they come next to those of the stack that the next step sums.
+            choices.append(_among(natural, self.inner[result]))
+        for free in dict.fromkeys(choices):
+            stack = (*shared, *_without(natural, free))
             for sums_rows in (False, True) if free else (False,):
                 order = (*stack, *inner, *free) if sums_rows else (*stack, *free, *inner)
                 cost = weight * self.costs.kernel(order, option.order) - is_fused * 0.9 * self.costs.kernel(order)
