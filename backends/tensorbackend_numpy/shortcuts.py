@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,13 @@ class NumpyShortcuts:
     """Implements `Shortcuts`. The buffers that were kept for a function go when it does."""
 
     def __init__(self, buffers: BufferPool) -> None:
-        self.allocate = buffers.allocate
+        self._buffers = buffers
+        self.allocate: Callable[..., np.ndarray] = lambda shape, dtype, is_brief: np.empty(shape, dtype)
         weakref.finalize(self, buffers.clear).atexit = False
+
+    def end_call(self) -> None:
+        """Later calls use the pool. The first gains nothing from it, and takes the least memory without."""
+        self.allocate = self._buffers.allocate
 
     def find(self, op: Op, dtypes: Sequence[DType]) -> Shortcut | None:
         match op:

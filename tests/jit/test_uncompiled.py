@@ -38,6 +38,12 @@ def written_argument(x):
     return x + 1
 
 
+def long_enough_to_be_written_in_pieces(x):
+    for turn in range(60):
+        x = x[::-1] * 0.5 + turn
+    return x
+
+
 FUNCTIONS = [
     overwritten_view,
     returned_and_used,
@@ -62,6 +68,17 @@ def test_library_calls_give_what_numpy_gives_in_arrays_of_their_own(function):
     for got, wanted in kept:
         assert_same(got, wanted)
     assert jitted.stats().fallbacks == 0 and jitted._backend.stats()["kernels"] == 0
+
+
+def test_a_long_program_gives_the_same_before_and_after_compiling():
+    jitted = tb.jit(long_enough_to_be_written_in_pieces)
+    for size in 5, 7, 7, 9:
+        assert_same(jitted(real(size)), long_enough_to_be_written_in_pieces(real(size)))
+
+
+def test_a_function_without_ops_can_be_called_for_ever():
+    jitted, x = tb.jit(lambda x: x), real(2)
+    assert all(jitted(x) is x for _ in range(300))
 
 
 def test_a_constant_result_is_new_each_time():

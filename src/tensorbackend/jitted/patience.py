@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from math import prod
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Transpose, Update
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.sizes import Shape, Symbol, product, symbols_of
+from tensorbackend.program.sizes import Extent, Shape, Symbol, evaluate, substitute, symbols_of
 from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.runtime.source import Source
 
@@ -33,20 +35,27 @@ _RETURN_FACTOR = 32
 # So many calls, each larger than the last, show a trend. Without one, the latest call has this weight in the average.
 _TREND_CALLS, _LATEST_WEIGHT = 6, 0.125
 _MOST_SEEN = 512
+# A first call that passes over so many elements is no small work, and its temporaries are worth avoiding.
+_LARGE = 250_000
 
 
 class Patience:
     """Weighs what kernels would have saved, and would save on the calls to come, against the wait for them."""
 
     def __init__(self, program: Program) -> None:
-        savings: defaultdict[Shape, float] = defaultdict(float)
+        savings: defaultdict[Shape, float] = defaultdict(float, {(): _CALL_NS})
         for node in program.nodes:
             for shape, nanoseconds in _savings(program, node):
                 savings[shape] += nanoseconds
         source = Source()
-        known = [shape for shape in savings if not any(symbol.from_data for symbol in symbols_of(shape))]
-        source.lines.append(f"return sum([{', '.join([f'{savings[s]} * {source.size(product(s))}' for s in known])}])")
-        self._saving = source.function("sizes")
+        source.lines.append("total = 0")
+        for shape, nanoseconds in savings.items():
+            factors = [source.size(_at_most(extent)) for extent in shape]
+            source.lines.append(f"total += {'*'.join([str(round(1000 * nanoseconds)), *factors])}")
+        # In whole picoseconds, since a size may be too large for a float.
+        self._saving = source.function(["sizes"], "min(total, 10**18) / 1000")
+        passes = [node for node in program.nodes if isinstance(node.op, Elementwise | Reduce)]
+        self._shapes = {program._specs[node.operands[0]].shape for node in passes}
         self._cost = _compile_time(program)
         self._seen: dict[Hashable, int] = {}
         self._calls, self._forgone, self._latest, self._usual = 0, 0.0, 0.0, 0.0
@@ -55,6 +64,8 @@ class Patience:
 
     def waits(self, key: Hashable, sizes: dict[Symbol, int]) -> bool:
         """Whether a call is better left to library calls. `key` is the same for calls with the same sizes."""
+        if not self._calls and any(_elements(shape, sizes) >= _LARGE for shape in self._shapes):
+            return False
         if len(self._seen) >= _MOST_SEEN:
             self._seen.clear()
         saving, returns = self._saving(sizes), self._seen.get(key, 0)
@@ -75,6 +86,17 @@ class Patience:
             return ahead * self._usual
         midway = {symbol: size + (size - origin[symbol]) * ahead // (2 * calls) for symbol, size in sizes.items()}
         return ahead * float(self._saving(midway))
+
+
+@lru_cache(maxsize=1024)
+def _at_most(extent: Extent) -> Extent:
+    """`extent` with each size from data at its bound, or at 1 if it has none."""
+    bounds = {s: 1 if s.bound is None else s.bound for s in symbols_of([extent]) if s.from_data}
+    return substitute(extent, {symbol: _at_most(bound) for symbol, bound in bounds.items()})
+
+
+def _elements(shape: Shape, sizes: dict[Symbol, int]) -> int:
+    return prod(evaluate(_at_most(extent), sizes) for extent in shape)
 
 
 def _compile_time(program: Program) -> float:

@@ -80,6 +80,7 @@ class Version:
         ]
         self.leaves = [leaf for _, leaf in kept]
         self.labels = {leaf.place.label for leaf in self.leaves}
+        self._arrays = [position for position, leaf in enumerate(self.leaves) if leaf.kind == "array"]
         self._fed = [leaf for leaf in self.leaves if leaf.number >= 0]
         self.program = replace(program, _inputs=tuple(leaf.number for leaf in self._fed))
         self._writes = {self._fed.index(inputs.leaves[leaf]): output for leaf, output in results.writes.items()}
@@ -97,7 +98,7 @@ class Version:
     def call(self, inputs: Inputs, results: Results) -> Call:
         """The function that serves calls. It holds this version, and nothing of the trace."""
         watch = inputs.watch
-        names = {"runs": self._runs, "placements": self._placements, "place": self._place, "prepare": self._prepare}
+        names = {"runs": self._runs, "place": self._place, "prepare": self._prepare}
         body = self._overlap_checks(inputs)
         mutable = [
             origin.place.name
@@ -109,25 +110,24 @@ class Version:
             body.append(f"if not {distinct}: return {watch.constant(_ALIASED)}")
         leaves = as_tuple(leaf.place.name for leaf in self.leaves)
         fed = as_tuple(map(_as_input, self._fed))
-        key, kind = self._keys(inputs)
+        kinds, sizes = self._keys(inputs)
         body += [
-            f"key = {as_tuple(key)}",
+            f"key = {as_tuple(kinds + sizes)}",
             "run = runs.get(key)",
             "if run is None:",
-            f"    kind = {as_tuple(kind)}",
-            f"    placement = placements.get(kind) or place(kind, {leaves})",
+            f"    placement = place(key[:{len(kinds)}], {leaves})",
             f"    run = placement if type(placement) is Miss else prepare(key, placement, {fed})",
             "if type(run) is Miss: return run",
             f"out = run{fed}",
         ]
-        return generate(watch, [*body, *results.lines], {**names, "array": np.array, "layout_of": layout_of})
+        return generate(watch, [*body, *results.lines], {**names, "array": np.array})
 
     def _keys(self, inputs: Inputs) -> tuple[list[str], list[str]]:
-        """Expressions for all that a prepared run depends on, and for all that a placement does."""
+        """Expressions for all that a prepared run depends on: first what is the same for all sizes, then the rest."""
         constant = inputs.watch.constant
         has_arrays = any(leaf.kind == "array" for leaf in self.leaves)
-        shared = [f"{constant(ENTERED.get if has_arrays or self._backend else current_context)}()"]
-        sizes, kinds = [], []
+        kinds = [f"{constant(ENTERED.get if has_arrays or self._backend else current_context)}()"]
+        sizes = []
         for leaf, example in zip(inputs.leaves, inputs.examples, strict=True):
             name = leaf.place.name
             if leaf.kind == "int":
@@ -135,11 +135,10 @@ class Version:
             elif leaf.kind == "array" and leaf in self.leaves:
                 owner = owner_of_array(example)
                 assert owner is not None
-                shared.append(f"{name}.dtype")
-                shared.append(f"{name}.flags.num" if leaf.is_host else f"{constant(owner.device_of)}({name})")
+                kinds.append(f"{name}.dtype")
+                kinds.append(f"{name}.flags.num" if leaf.is_host else f"{constant(owner.device_of)}({name})")
                 sizes += [f"{name}.shape", *[f"{name}.strides"] * hasattr(example, "strides")]
-                kinds += [f"{name}.ndim", f"layout_of({name})"]
-        return shared + sizes, shared + kinds
+        return kinds, sizes
 
     def _overlap_checks(self, inputs: Inputs) -> list[str]:
         constant = inputs.watch.constant
@@ -157,7 +156,11 @@ class Version:
         check = f"{constant(_any_shared)}(({', '.join(written + others)}), {len(written)})"
         return [f"if {check}: return {constant(_OVERLAP)}"]
 
-    def _place(self, kind: Any, given: tuple[Any, ...]) -> _Placement | Miss:
+    def _place(self, kinds: tuple[Any, ...], given: tuple[Any, ...]) -> _Placement | Miss:
+        kind = kinds, *[(given[position].ndim, layout_of(given[position])) for position in self._arrays]
+        return self._placements.get(kind) or self._find_place(kind, given)
+
+    def _find_place(self, kind: Any, given: tuple[Any, ...]) -> _Placement | Miss:
         if len(self._placements) >= _MOST_RUNS:
             self._placements.clear()
         if miss := self._mismatch(given):

@@ -96,11 +96,14 @@ class Shortcut(NamedTuple):
 
 
 class Shortcuts(Protocol):
+    allocate: Callable[..., Any]
+    """As `Engine.allocate`, with a third argument that says whether the array dies before the function returns."""
+
     def find(self, op: Op, dtypes: Sequence[np.dtype[Any]]) -> Shortcut | None:
         """Something quicker than `op.evaluate` for operands of those dtypes, whatever the sizes in `op`."""
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any], is_brief: bool) -> Any:
-        """As `Engine.allocate`. An array that `is_brief` dies before the function returns."""
+    def end_call(self) -> None:
+        """Called whenever the function returns."""
 
 
 class Engine(Protocol):

@@ -98,12 +98,13 @@ def size_binder(program: Program) -> Callable[[Sequence[Any]], dict[Symbol, int]
             given.setdefault(extent.atom, name)
     if not symbols_of(extent for extent, _ in lengths) <= given.keys():
         return slowly
-    source.lines.append(f"sizes = {{{', '.join(f'{source.name(symbol)}: {name}' for symbol, name in given.items())}}}")
-    tests = [f"{source.size(extent)} == {name}" for extent, name in lengths]
+    source.lines += ["sizes = {}", *[f"sizes[{source.name(symbol)}] = {name}" for symbol, name in given.items()]]
+    giving = set(given.values())
+    tests = [f"{source.size(extent)} == {name}" for extent, name in lengths if name not in giving]
     relations = [guard.relation for guard in program.guards if guard.symbols <= given.keys()]
     tests += [f"{source.size(each.left)} {each.operator} {source.size(each.right)}" for each in relations]
-    source.lines.append(f"return sizes if {' and '.join(tests) or True} else {source.name(slowly)}(inputs)")
-    return source.function("inputs")
+    source.lines += ["holds = True", *[f"holds &= {test}" for test in tests]]
+    return source.function(["inputs"], f"sizes if holds else {source.name(slowly)}(inputs)")
 
 
 def nest_outputs(program: Program, outputs: Sequence[Any]) -> Any:

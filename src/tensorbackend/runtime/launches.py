@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 
 from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep, Run
 from tensorbackend.loops.launch import Launch, Product, Window
@@ -19,6 +18,7 @@ Launcher = Callable[[Mapping[Symbol, int]], tuple[list[Allocation], list[Launch 
 """Gives the buffers that a run makes, then its arena if it needs one; and the steps that have something to do."""
 
 _BYTE = DTYPES["uint8"]
+_new_tuple = tuple.__new__
 
 
 def launcher(run: Run) -> Launcher:
@@ -30,8 +30,7 @@ def shape_checker(specs: Iterable[Spec]) -> Callable[[Mapping[Symbol, int]], Non
     source = Source()
     for spec in specs:
         _check(source, spec.shape, spec.dtype)
-    source.lines.append("return None")
-    return source.function("sizes")
+    return source.function(["sizes"], "None")
 
 
 def checked(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
@@ -56,33 +55,29 @@ class _Writer:
         run, source = self.run, self.source
         for shape, dtype in dict.fromkeys((life.buffer.shape, life.buffer.dtype) for life in run.made + run.scratch):
             _check(source, shape, dtype)
-        made = [as_tuple([source.sizes(life.buffer.shape), source.name(life.buffer.dtype)]) for life in run.made]
-        source.lines.append(f"allocations = [{', '.join(made)}]")
+        source.lines.append("allocations, steps, scratch, made = [], [], [], []")
+        for buffer, _, _ in run.made:
+            source.lines.append(f"allocations.append(({source.sizes(buffer.shape)}, {source.name(buffer.dtype)}))")
         if run.scratch:
             self._pack()
-        steps = as_tuple(list(map(self._step, run.steps)))
-        source.lines.append(f"return allocations, [step for step in {steps} if step]")
-        return source.function("sizes")
+        for step in run.steps:
+            source.lines.append(f"steps.append({self._step(step)})")
+        return source.function(["sizes"], "allocations, list(filter(None, steps))")
 
     def _pack(self) -> None:
         run, source = self.run, self.source
-        scratch, made = (
-            as_tuple(
-                [
-                    self._new(Block, self._bytes(buffer.shape, buffer.dtype), first, last)
-                    for buffer, first, last in lives
-                ]
-            )
-            for lives in (run.scratch, run.made)
-        )
-        names = [(f"home{number}", f"start{number}") for number in range(len(run.scratch))]
-        self.homes.update(zip([life.buffer for life in run.scratch], names, strict=True))
-        find = source.name(partial(_homes, len(run.given)))
-        source.lines.append(f"{as_tuple(map(as_tuple, names))} = {find}({scratch}, {made}, allocations)")
+        for blocks, lives in ("scratch", run.scratch), ("made", run.made):
+            for buffer, first, last in lives:
+                block = self._new(Block, self._bytes(buffer.shape, buffer.dtype), first, last)
+                source.lines.append(f"{blocks}.append({block})")
+        source.lines.append(f"homes = {source.name(_homes)}({len(run.given)}, scratch, made, allocations)")
+        for number, life in enumerate(run.scratch):
+            self.homes[life.buffer] = f"home{number}", f"start{number}"
+            source.lines.append(f"home{number}, start{number} = homes[{number}]")
 
     def _new(self, kind: type, *fields: object) -> str:
         """A named tuple, without the Python call that its own constructor is."""
-        return f"{self.source.name(tuple.__new__)}({self.source.name(kind)}, {as_tuple(map(str, fields))})"
+        return f"{self.source.name(_new_tuple)}({self.source.name(kind)}, {as_tuple(map(str, fields))})"
 
     def _bytes(self, factors: Iterable[Extent], dtype: DType) -> str:
         return "*".join([*map(self.source.size, factors), str(dtype.itemsize)])
@@ -106,9 +101,7 @@ class _Writer:
         return f"({work} if {' and '.join(doubts)} else {isinstance(step, ProductStep) and self._step(step.if_empty)})"
 
 
-def _homes(
-    given: int, scratch: tuple[Block, ...], made: tuple[Block, ...], allocations: list[Allocation]
-) -> list[tuple[int, int]]:
+def _homes(given: int, scratch: list[Block], made: list[Block], allocations: list[Allocation]) -> list[tuple[int, int]]:
     """Where each block of `scratch` lies. Adds the arena to `allocations` if it is used."""
     found, size = pack(scratch, made)
     if len(made) in [home for home, _ in found]:

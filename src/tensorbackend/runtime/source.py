@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, groupby
+from types import CodeType
 from typing import Any
 
 from tensorbackend.program.sizes import ON_INTEGERS, Extent, Size, Symbol, as_python
+
+_FILE = "<tensorbackend>"
+# Python takes over a hundred bytes for each character that it compiles at once, so longer bodies go piece by piece.
+_PIECE_LENGTH = 3000
 
 
 class Source:
@@ -37,10 +44,27 @@ class Source:
     def sizes(self, extents: Iterable[Extent]) -> str:
         return as_tuple(map(self.size, extents))
 
-    def function(self, *parameters: str) -> Callable[..., Any]:
-        text = "\n    ".join([f"def function({', '.join(parameters)}):", *self.lines])
-        exec(compile(text, "<tensorbackend>", "exec"), self.scope)  # It is made of integers and our own names alone.
+    def function(self, parameters: Sequence[str], result: str) -> Callable[..., Any]:
+        """The lines are single statements, made of numbers and our own names alone. `result` is an expression."""
+        if sum(map(len, self.lines)) > _PIECE_LENGTH:
+            return partial(_run_pieces, self.scope, parameters, list(self._pieces()), compile(result, _FILE, "eval"))
+        text = "\n    ".join([f"def function({', '.join(parameters)}):", *self.lines, f"return {result}"])
+        exec(compile(text, _FILE, "exec"), self.scope)
         return self.scope.pop("function")
+
+    def _pieces(self) -> Iterator[CodeType]:
+        ends = accumulate(map(len, self.lines))
+        for _, lines in groupby(self.lines, lambda line: next(ends) // _PIECE_LENGTH):
+            yield compile("\n".join(lines), _FILE, "exec")
+
+
+def _run_pieces(
+    scope: dict[str, Any], parameters: Sequence[str], pieces: list[CodeType], result: CodeType, *arguments: Any
+) -> Any:
+    variables = dict(zip(parameters, arguments, strict=True))
+    for piece in pieces:
+        exec(piece, scope, variables)
+    return eval(result, scope, variables)
 
 
 def as_tuple(expressions: Iterable[str]) -> str:

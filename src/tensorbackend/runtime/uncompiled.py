@@ -59,14 +59,15 @@ class _Writer:
             touched = dict.fromkeys([*self.operands[index], *node.results])
             dead = [self.names[v] for v in touched if self.last_use.get(v, index) == index and v not in self.constants]
             lines += [f"del {', '.join(dead)}"] if dead else []
-        outputs = map(self._output, self.program._outputs, self.interpreter.borrowed)
-        lines.append(f"return {as_tuple(outputs)}")
+        if self.library is not None:
+            lines.append(f"{self.source.name(self.library)}.end_call()")
+        outputs = as_tuple(map(self._output, self.program._outputs, self.interpreter.borrowed))
         is_brief: dict[int, bool] = {}
         for value in reversed([value for value, owner in self.owners.items() if value == owner]):
             outlives = self.last_view.get(value) == len(self.interpreter.nodes)
             is_brief[value] = is_brief[self.heirs[value]] if value in self.heirs else not outlives
         self.source.scope.update({f"is_brief{value}": answer for value, answer in is_brief.items()})
-        return self.source.function("sizes", *parameters)
+        return self.source.function(["sizes", *parameters], outputs)
 
     def _shortcut(self, node: Node) -> Shortcut | None:
         if self.library is None or not is_builtin(node.op):
