@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from math import prod
 
 from tensorbackend.loops.form import Kernel, Loop, walk
@@ -103,14 +102,17 @@ def _tiny_extents(kernel: Kernel, extents: Sequence[int]) -> dict[int, int]:
     return chosen
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class _Built:
     variant: Variant
     code: Code
+    _steps: Callable[[Launch], list[Step]] | None = None
 
-    @cached_property
-    def steps(self) -> Callable[[Launch], list[Step]]:
-        return self.variant.bind(self.code.addresses["kernel"])
+    def steps(self, launch: Launch) -> list[Step]:
+        if self._steps is None:
+            with LOCK:  # Not a cached property, whose own lock a fork could leave held.
+                self._steps = self.variant.bind(self.code.addresses["kernel"])
+        return self._steps(launch)
 
 
 class CompiledKernel:

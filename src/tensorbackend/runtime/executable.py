@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -44,11 +44,13 @@ class Executable:
         self._runners: dict[Hashable, Runner] = {}
         self._calls: dict[Hashable, Call] = {}
         self._uncompiled: dict[Hashable, Call] = {}
+        self._binder: Callable[[Sequence[Any]], dict[Symbol, int]] | None = None
 
-    @cached_property
-    def bind_sizes(self) -> Callable[[Sequence[Any]], dict[Symbol, int]]:
-        """Gives the sizes of inputs. Raises `GuardError` if the program does not hold for them."""
-        return size_binder(self.program)
+    def bind_sizes(self, inputs: Sequence[Any]) -> dict[Symbol, int]:
+        """Raises `GuardError` if the program does not hold for `inputs`."""
+        if self._binder is None:
+            self._binder = size_binder(self.program)
+        return self._binder(inputs)
 
     def plan(self) -> Plan:
         """The plan for inputs in C order."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tensorbackend.errors import ShapeError, TensorBackendError
 from tensorbackend.ops.views import Reshape, copy_of
 from tensorbackend.program.guards import Guard, SizeCheck, checker
-from tensorbackend.program.op import Op, is_builtin, name_of
+from tensorbackend.program.op import is_builtin, name_of
 from tensorbackend.program.payload import size_resolver, with_sizes
 from tensorbackend.program.program import Node, Program, ancestors
 from tensorbackend.program.sizes import Symbol, evaluate
@@ -45,19 +45,16 @@ class Interpreter:
             self.deaths.append({*node.operands, *node.results} - alive)
             alive.update(node.operands)
         self.deaths.reverse()
+        self.resolvers = [size_resolver(node.op) for node in self.nodes]
         self.checks = late_checks(program.guards, self.nodes)
         self.borrowed = self._borrowed_outputs()
-
-    @cached_property
-    def _resolvers(self) -> list[Callable[[dict[Symbol, int]], Op]]:
-        return [size_resolver(node.op) for node in self.nodes]
 
     def run(self, xp: Namespace, inputs: Sequence[Any]) -> list[Any]:
         """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it."""
         program = self.program
         sizes = bind_sizes(program, inputs)
         values = dict(zip(program._inputs + program._constants, inputs, strict=True))
-        for node, resolve, check, deaths in zip(self.nodes, self._resolvers, self.checks, self.deaths, strict=True):
+        for node, resolve, check, deaths in zip(self.nodes, self.resolvers, self.checks, self.deaths, strict=True):
             implementation = partial(resolve(sizes).evaluate, xp)
             results = run_node(node, program._specs, xp, [values[v] for v in node.operands], sizes, implementation)
             values.update(zip(node.results, results, strict=True))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
 
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductStep, Run, Stage
@@ -35,28 +35,17 @@ class Runner:
         self._launchers = {id(stage): launcher(stage) for stage in plan.stages if isinstance(stage, Run)}
         has_data_sizes = any(isinstance(stage, LibraryStep) and stage.node.binds for stage in plan.stages)
         self._late = [_late_symbols(stage) if has_data_sizes else () for stage in plan.stages]
-        is_one_run = len(plan.stages) == 1 and isinstance(plan.stages[0], Run)
-        self._only_run = plan.stages[0] if is_one_run and all(map(plan.is_array, plan.outputs)) else None
+        self._numbering = _numbering(plan)
 
     def prepare(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
         self._check_shapes(sizes)
         binder = Binder(self.plan, self._launchers, context, sizes, on_build)
-        return self._direct(binder, self._only_run) if isinstance(self._only_run, Run) else self._staged(binder)
+        return self._staged(binder) if self._numbering is None else self._direct(binder, self._numbering)
 
-    def _direct(self, binder: Binder, run: Run) -> Call:
-        enter, allocations = binder.ready_run(run)
-        make = _straight_line(*self._numbering, len(allocations))
+    def _direct(self, binder: Binder, numbering: _Numbering) -> Call:
+        enter, allocations = binder.ready_run(numbering.run)
+        make = _straight_line(len(self.plan.inputs), numbering.given, numbering.outputs, len(allocations))
         return make(binder.engine.allocate, enter, *[item for allocation in allocations for item in allocation])
-
-    @cached_property
-    def _numbering(self) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
-        """The count of inputs, and which arrays the only run is given and returns."""
-        run = self._only_run
-        assert isinstance(run, Run)
-        slots, count = self.plan.slots, len(self.plan.inputs)
-        made = {life.buffer: count + number for number, life in enumerate(run.made)}
-        outputs = tuple([made.get(place.buffer, slots[place.buffer]) for place in self.plan.outputs])
-        return count, tuple([slots[buffer] for buffer in run.given]), outputs
 
     def _staged(self, binder: Binder) -> Call:
         plan, known = self.plan, binder.sizes
@@ -78,6 +67,23 @@ class Runner:
             return tuple([get(slots, sizes) for get in outputs])
 
         return call
+
+
+class _Numbering(NamedTuple):
+    """The arrays that a plan's only run is given, and those that the plan returns. The inputs are numbered first."""
+
+    run: Run
+    given: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+def _numbering(plan: Plan) -> _Numbering | None:
+    """None unless the plan is one run, whose outputs are whole arrays."""
+    if len(plan.stages) != 1 or not isinstance(run := plan.stages[0], Run) or not all(map(plan.is_array, plan.outputs)):
+        return None
+    made = {life.buffer: len(plan.inputs) + number for number, life in enumerate(run.made)}
+    outputs = tuple([made.get(place.buffer, plan.slots[place.buffer]) for place in plan.outputs])
+    return _Numbering(run, tuple([plan.slots[buffer] for buffer in run.given]), outputs)
 
 
 @lru_cache(maxsize=512)

@@ -15,7 +15,7 @@ import numpy as np
 from tensorbackend.ops.creation import Constant
 from tensorbackend.ops.views import Broadcast, Reshape, Transpose, copy_of, in_c_order
 from tensorbackend.program.op import is_builtin
-from tensorbackend.program.payload import size_resolver, symbols_in
+from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.backend import Shortcut
@@ -143,7 +143,7 @@ class _Writer:
 
     def _step(self, index: int, node: Node) -> Callable[..., list[Any]]:
         """Does a node as the interpreter would."""
-        resolve, check = size_resolver(node.op), self.interpreter.checks[index]
+        resolve, check = self.interpreter.resolvers[index], self.interpreter.checks[index]
         specs, xp, faster = self.specs, self.xp, self.faster
 
         def step(sizes: dict[Symbol, int], *operands: Any) -> list[Any]:
