@@ -137,7 +137,8 @@ def _qr(plain: Callable[..., Any], empty: lapack.Allocate, a: np.ndarray) -> Any
     block = min(n, _BLOCK)
     packed, blocks = lapack.copied(a.astype(dtype, copy=False), "F", empty), empty((n, block), dtype).T
     lapack.call("geqrt", dtype, m, n, block, packed, m, blocks, block, empty((block * n,), dtype), 0)
-    r = np.triu(packed[:n])
+    r = lapack.copied(packed[:n], "C", empty)
+    _clear_below(r)
     if not _is_settled(r, blocks[np.arange(n) % block, np.arange(n)]):
         return plain(a)
     q = empty((m, n), dtype)
@@ -148,16 +149,22 @@ def _qr(plain: Callable[..., Any], empty: lapack.Allocate, a: np.ndarray) -> Any
 
 
 def _reflect(v: np.ndarray, t: np.ndarray, q: np.ndarray) -> None:
-    """Multiply `q` by `1 - v t v^H`, taking its first rows and columns to be the identity's. `v` and `t` are packed."""
+    """Multiply `q` by `1 - v t v^H`, taking its first rows and columns to be the identity's. Overwrites `v` and `t`."""
     count = len(t)
-    top, is_below = v[:count], np.tri(count, k=-1, dtype=bool)
-    top[...] = np.where(is_below, top, np.eye(count))
-    minus_t = np.where(is_below, 0, -t)
+    top = v[:count]
+    _clear_below(top.T)
+    np.fill_diagonal(top, 1)
+    _clear_below(t)
+    minus_t = np.negative(t, out=t)
     if q.shape[1] > count:
         q[:count, count:] = 0
         q[:, count:] += v @ (minus_t @ (v[count:].T.conj() @ q[count:, count:]))
     np.matmul(v, minus_t @ top.T.conj(), out=q[:, :count])
     q[np.diag_indices(count)] += 1
+
+
+def _clear_below(square: np.ndarray) -> None:
+    np.copyto(square, 0, where=np.tri(len(square), k=-1, dtype=bool))
 
 
 def _is_settled(r: np.ndarray, scales: np.ndarray) -> bool:
