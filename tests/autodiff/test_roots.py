@@ -69,6 +69,18 @@ def test_a_masked_diagonal_stays_harmless(potential):
         check_derivatives(energy, np.array([0.0, 1.0, 2.5]))
 
 
+def test_an_infinite_curvature_on_a_diagonal_stays_harmless():
+    def energy(x):
+        squares = x[:, None] ** 2 + x**2 - 2 * x[:, None] * x
+        return np.sum(np.sqrt(np.maximum(squares, 0)) ** 1.5)
+
+    def twin(x):
+        return 2 * np.sum(abs(x - np.roll(x, 1)) ** 1.5)
+
+    x = np.array([0.25, 1.0, 2.5])
+    assert_close(derivatives(energy, x), derivatives(twin, x), 1e-12)
+
+
 def test_many_roots_cost_in_proportion(monkeypatch):
     monkeypatch.setattr(roots, "_REACH", 3)
 

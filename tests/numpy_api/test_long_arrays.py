@@ -42,6 +42,29 @@ def test_reduceat_takes_uneven_and_overlapping_segments():
     agree(lambda x, i: (np.add.reduceat(x, i), np.maximum.reduceat(x, i)), [(x, np.array(i, int)) for i in starts], 3)
 
 
+REDUCEAT = {
+    "negative zeros": (np.add, [-0.0, -0.0, -0.0, -0.0, 0.0, -0.0, -1, 1]),
+    "complex zeros": (np.add, [complex(-0.0, 0.0)] * 4 + [complex(0.0, -0.0)] * 4),
+    "difference": (np.subtract, [1e308, 1e308, 1e308, 0, -0.0, -0.0, 0.0, 0.0]),
+    "product": (np.multiply, [0, 1e200, 1e200, 1, 2, 3, 4, 5]),
+    "complex infinity": (np.multiply, [1, 1, 1, 1j, 1 + 1j, 1 + 1j, 1 + 1j, complex(np.inf, 1)]),
+}
+
+
+@pytest.mark.parametrize("case", REDUCEAT)
+def test_reduceat_keeps_the_signs_of_zeros_and_overflows_as_numpy_does(case):
+    function, x = REDUCEAT[case]
+    args = np.array(x), np.array([0, 3, 5])
+    with np.errstate(all="ignore"):
+        got, want = tb.jit(lambda x, i: function.reduceat(x, i), strict=True)(*args), function.reduceat(*args)
+    assert str(got.tolist()) == str(want.tolist())
+
+
+def test_interp_keeps_the_parts_of_complex_heights_apart():
+    args = np.array([0.5, 1.5, np.nan]), np.arange(3.0), np.array([1j, complex(np.inf, 3), 5j])
+    assert str(tb.jit(np.interp, strict=True)(*args).tolist()) == str(np.interp(*args).tolist())
+
+
 def test_interp_takes_even_uneven_and_repeated_knots():
     even, x = np.linspace(-2, 2, 41), np.concatenate([RNG.normal(size=200), [np.nan, np.inf, -np.inf]])
     agree(np.interp, [(np.append(x, knots), knots, np.cos(3 * even)) for knots in (even, even**3, np.round(even))])

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import Broadcast, Concatenate, Slice
-from tensorbackend.program.sizes import Extent, maximum, product, symbols_of
+from tensorbackend.program.sizes import Extent, maximum, product
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.apply import apply, trace_of, unshared
 from tensorbackend.tracing.array import Array, Kind, wrap
@@ -24,7 +24,7 @@ from tensorbackend.tracing.layout import (
     normal_axis,
     trace_for,
 )
-from tensorbackend.tracing.symint import decide, holds, public, shape_of, trace_in
+from tensorbackend.tracing.symint import can_assume, decide, holds, public, shape_of, trace_in
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
 from tensorbackend.tracing.ufuncs import common_dtype, weak_type
 from tensorbackend.tracing.views import reshaped
@@ -225,9 +225,8 @@ def section(value: Value, axis: int, start: Extent, length: Extent) -> Value:
 
 def _rolled(value: Value, axis: int, shift: Extent) -> Value:
     length, trace = value.spec.shape[axis], trace_of([value])
-    from_data = any(symbol.from_data for symbol in symbols_of([length]))
     # One guard spares a stencil's sizes the remainder.
-    if trace and isinstance(shift, int) and not from_data and trace.guards._decide(length >= abs(shift), "roll"):
+    if isinstance(shift, int) and can_assume(length >= abs(shift), trace, "roll"):
         tail = shift if shift >= 0 else length + shift
     else:
         tail = shift % maximum(length, 1)

@@ -33,7 +33,7 @@ def is_root(op: Op, results: Sequence[Value]) -> bool:
 def slope_at_zero(
     trace: Trace, function: Sequence[Entry], reverse: Sequence[Entry], values: Values, root: Value, cotangent: Value
 ) -> Value | None:
-    """The slope of `cotangent` along `root` where that is zero, and 0 elsewhere. None if it cannot have one.
+    """The slope of `cotangent` along `root` where that is zero, if finite, and 0 elsewhere. None if it has none.
 
     `function` is the tape up to the reverse pass, and `reverse` is that pass so far.
     """
@@ -45,7 +45,10 @@ def slope_at_zero(
     sweep = Forward(trace, values, {root.number: xp.astype(is_zero, root.spec.dtype)._value}, needed)
     sweep.run(entries)
     slope = sweep.tangents.get(cotangent.number)
-    return None if slope is None else xp.where(is_zero, wrap(slope), 0)._value
+    if slope is None:
+        return None
+    # An infinite one, as of `r ** 1.5`, would spoil even the gradient where the root stays zero: on a diagonal, say.
+    return xp.where(is_zero & xp.isfinite(wrap(slope)), wrap(slope), 0)._value
 
 
 def terms_at_zero(op: Op, slope: Value, operands: Sequence[Value]) -> list[Value]:

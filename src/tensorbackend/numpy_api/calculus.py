@@ -13,6 +13,7 @@ from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.numpy_api.arguments import array_of, check_cast, copy_in_order, on_axis, one_of, unboxed
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.joining import concatenate
+from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.program.dtypes import DTYPES, FLOAT64, INT64
 from tensorbackend.program.sizes import Extent
@@ -162,6 +163,14 @@ def _guessed(x: Array, knots: Array) -> Array:
 
 def _between_knots(x: Array, knots: Array, heights: Array) -> Array:
     piece = xp.reshape(_guessed(flattened(x), knots), x.shape) if x.ndim else _searched(x, knots)
+    if heights.dtype.kind == "c":
+        # An infinity in one part must not spoil the other.
+        real, imag = (_on_line(x, knots, part, piece) for part in (heights.real, heights.imag))
+        return MakeComplex()(real, select(x == x, imag, 0))
+    return _on_line(x, knots, heights, piece)
+
+
+def _on_line(x: Array, knots: Array, heights: Array, piece: Array) -> Array:
     x0, x1, y0, y1 = (taken(table, piece + end, 0) for table in (knots, heights) for end in (0, 1))
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0

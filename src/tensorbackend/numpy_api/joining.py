@@ -25,12 +25,12 @@ from tensorbackend.numpy_api.arguments import (
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.shapes import atleast_3d, broadcast_to, moveaxis, reshape
 from tensorbackend.program.dtypes import BOOL, INT64
-from tensorbackend.program.sizes import product, symbols_of
+from tensorbackend.program.sizes import product
 from tensorbackend.tracing.array import FUNCTIONS, Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast, iota
 from tensorbackend.tracing.layout import copy, failure, normal_axis, trace_for
 from tensorbackend.tracing.slicing import require_in_bounds
-from tensorbackend.tracing.symint import SymInt, extent_of, holds, shape_of
+from tensorbackend.tracing.symint import SymInt, can_assume, extent_of, holds, shape_of
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc, weak_type
 
@@ -275,11 +275,7 @@ def _sliced_margin(x: Array, axis: int, mode: str, side: int, width: Any) -> Arr
     """The usual margin, which is narrower than the array. As a slice it fuses, where a gather would have `x` stored."""
     length, trace = x._spec.shape[axis], trace_for(x)
     count, skipped = 1 if mode == "edge" else extent_of(width), int(mode == "reflect")
-    fits = count + skipped <= length
-    if trace is not None:
-        from_data = any(symbol.from_data for symbol in symbols_of([count, length]))
-        fits = not from_data and bool(trace.guards._decide(fits, "a margin that is narrower than its array"))
-    if not fits:
+    if not can_assume(count + skipped <= length, trace, "a margin that is narrower than its array"):
         return None
     start = length - count - skipped if side != (mode == "wrap") else skipped
     near = wrap(section(x._value, axis, start, count))

@@ -27,16 +27,17 @@ from tensorbackend.numpy_api.arguments import (
     unboxed,
 )
 from tensorbackend.ops.cumulative import Cumulative, CumulativeMax, CumulativeMin, CumulativeProd, CumulativeSum
+from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.ops.reductions import Max, Min, Prod, Reduce, Sum
 from tensorbackend.ops.views import Concatenate
 from tensorbackend.program.dtypes import BOOL, INT64, DType
-from tensorbackend.program.sizes import maximum, symbols_of
+from tensorbackend.program.sizes import maximum
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast, filled, iota
 from tensorbackend.tracing.indexing import put
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, normal_axes, trace_for
-from tensorbackend.tracing.symint import holds, public
+from tensorbackend.tracing.symint import can_assume, holds, public
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import reduced, select, store, ufunc, weak_type
 
@@ -203,12 +204,7 @@ def _never_empty(x: Array, axes: tuple[int, ...], filler: Array) -> Array:
     trace = trace_for(x, filler)
     for axis in axes:
         shape = x._spec.shape
-        if isinstance(shape[axis], int) or trace is None:
-            has_some = shape[axis] != 0
-        else:
-            from_data = any(symbol.from_data for symbol in symbols_of([shape[axis]]))
-            has_some = not from_data and bool(trace.guards._decide(shape[axis] >= 1, "a reduction that is not empty"))
-        if not has_some:
+        if not can_assume(shape[axis] >= 1, trace, "a reduction that is not empty"):
             layer = filled((*shape[:axis], 1, *shape[axis + 1 :]), filler._value, trace)
             x = wrap(apply(Concatenate(axis), x._value, layer._value))
     return x
@@ -284,20 +280,38 @@ def _in_parts(name: str, x: Array, axis: int, starts: Array, counts: Array) -> t
     if kind is None:
         raise refuse(f"np.{name}.reduceat is not supported on {x.dtype}")
     trace = trace_for(x, starts)
-    width = x._spec.shape[axis] // maximum(starts._spec.shape[0], 1) + 1
+    # NumPy multiplies and subtracts from left to right. In another order, floats could overflow.
+    is_ordered = name in ("multiply", "subtract") and x.dtype.kind in "fc"
+    width = 1 if is_ordered else x._spec.shape[axis] // maximum(starts._spec.shape[0], 1) + 1
     steps, stride = iota(width, trace), public(width, trace)
     shares = (counts + stride - 1) // stride
     segment = xp.repeat(xp.arange(starts.shape[0]), shares)
     done = (xp.arange(segment.shape[0]) - taken(xp.cumulative_sum(shares) - shares, segment, 0)) * stride
     rows = taken(x, (taken(starts, segment, 0) + done)[:, None] + steps, axis)
+    if is_ordered:
+        return segment, rows[on_axis(axis + 1, 0)]
     is_inside = steps < (taken(counts, segment, 0) - done)[:, None]
     rows = select(is_inside[..., *[None] * (x.ndim - axis - 1)], rows, _neutral(kind, x.dtype))
-    return segment, reduced(kind, rows, [axis + 1])
+    return segment, _signed_sum(rows, axis + 1) if kind is Sum else reduced(kind, rows, [axis + 1])
+
+
+def _signed_sum(x: Array, axis: int) -> Array:
+    """A sum in which negative zeros add up to a negative zero. `Sum` begins with a positive one."""
+    if x.dtype.kind == "c":
+        return MakeComplex()(_signed_sum(x.real, axis), _signed_sum(x.imag, axis))
+    total = reduced(Sum, x, [axis])
+    if x.dtype.kind != "f":
+        return total
+    zero = x.dtype.type(0)
+    # To choose between the total and a zero would lose the derivative.
+    return -(select(reduced(Min, ufunc("signbit", x), [axis]), zero, -zero) - total)
 
 
 def _neutral(kind: type[Reduce], dtype: DType) -> Any:
     """The number that changes no total."""
-    if kind in (Sum, Prod) or dtype == BOOL:
+    if kind is Sum:
+        return -dtype.type(0)
+    if kind is Prod or dtype == BOOL:
         return dtype.type(kind in (Prod, Min))
     if dtype.kind in "iu":
         return dtype.type(np.iinfo(dtype).min if kind is Max else np.iinfo(dtype).max)

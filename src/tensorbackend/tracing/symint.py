@@ -15,7 +15,7 @@ from tensorbackend.ops.elementwise import Cast
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent, Relation, Size
+from tensorbackend.program.sizes import Extent, Relation, Size, symbols_of
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import FUNCTIONS, Array, implements
 from tensorbackend.tracing.trace import CURRENT, Trace, check_alive
@@ -240,6 +240,15 @@ def holds(relation: Relation | bool, trace: Trace | None, reason: str = "") -> b
         trace.guards.require(relation, reason)
         return True
     return relation
+
+
+def can_assume(relation: Relation | bool, trace: Trace | None, reason: str) -> bool:
+    """Whether a shortcut that needs `relation` may be taken, under a guard. Never for sizes that come from data."""
+    if not isinstance(relation, Relation):
+        return relation
+    if trace is None or any(symbol.from_data for symbol in symbols_of([relation.left, relation.right])):
+        return False
+    return bool(trace.guards._decide(relation, reason))
 
 
 def fix(extent: Extent, trace: Trace | None) -> int:
