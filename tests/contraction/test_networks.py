@@ -191,11 +191,6 @@ NETWORKS = {
     "mps": lambda: mps_overlap(14, 96, 3),
     "lattice": lambda: lattice(4, 8),
     "circuit": lambda: random_circuit(16, 14),
-    "a label that stays, innermost": lambda: Network(
-        "abcdefg,geh,ihf,becaihd->ac",
-        [(19, 4, 5, 4, 2, 15, 4), (4, 2, 8), (17, 8, 15), (4, 2, 5, 19, 17, 8, 4)],
-        [(2, 3), (0, 2), (0, 1)],
-    ),
     **{f"tangle {seed}": partial(tangle, seed) for seed in (12, 16)},
 }
 

@@ -133,12 +133,10 @@ class _Search:
     # Kernels.
 
     def kernels(self, left: int, right: int, result: int) -> Iterator[_Option]:
-        """Where no element would be used twice in a sum, so that BLAS has nothing to gain; or where a product may
-        have no room for its copies. A label that stays can keep it from reading an operand in place."""
+        """Where no element would be used twice in a sum, so that BLAS has nothing to gain."""
         small, large = sorted((right, left), key=lambda tensor: self.costs.count(self.labels[tensor]))
         inner = self.inner[left]
-        is_cramped = self.batch[left] and self.room.excess(result, [left, right])
-        if inner and not self.labels[small] <= self.labels[large] and not is_cramped:
+        if inner and not self.labels[small] <= self.labels[large]:
             return
         for first, second in itertools.product(self.options[left], self.options[right]):
             guide, other = (first.order, second.order) if large == left else (second.order, first.order)
