@@ -126,3 +126,10 @@ tb.jit(lambda x, options: np.sum(x * options["scale"]))(np.ones(3), {"scale": 2.
 print({"llvmlite", "tensorbackend_cupy"} & set(sys.modules), gc.isenabled(), gc.get_freeze_count() < 1000)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set() True True"
+
+
+def test_what_is_left_of_an_earlier_install_hides_no_backend(tmp_path):
+    (info := tmp_path / "tensorbackend-0.0.1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: tensorbackend\nVersion: 0.0.1\n")
+    script = "import tensorbackend as tb; print('numpy' in tb.available_backends(), tb.jit(abs, strict=True)(-2.0))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path).strip() == "True 2.0"

@@ -95,10 +95,10 @@ def _memory(x, args):
     return order, [np.shares_memory(x, arg) for arg in args if isinstance(arg, np.ndarray)]
 
 
-def check(line):
+def check(line, strict=True):
     """A line that starts with `~` lets Python see a size or data, and so may be traced again at the second size."""
     function, names = function_of(line.removeprefix("~ "))
-    compiled = tb.jit(function, strict=True)
+    compiled = tb.jit(function, strict=strict)
     for sizes in SIZES:
         ours, theirs = operands(names, sizes), operands(names, sizes)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -106,6 +106,7 @@ def check(line):
         assert_same(got, want, ours, theirs)
         assert_same(ours, theirs)
     assert line.startswith("~") or compiled.stats().traces == 1, compiled.explain()
+    assert not compiled.stats().fallbacks, compiled.explain()
 
 
 def check_error(line):

@@ -40,6 +40,7 @@ REDUCTIONS = rows("""
 """)
 
 UFUNCS = rows("""
+    f * a[:, :1], a[-1:] - f, np.where(mask[:, 1:2], f, 0), np.concatenate([f, a[:, :1]], 1), f.imag, f[::2].imag
     np.add(a, b, out=a) is a, np.multiply(v, 2, u), np.add(w, 1, out=b), np.sqrt(abs(a), out=single)
     np.divide(a, ints, out=np.zeros_like(a), where=ints != 0), np.negative(a, out=b, where=mask[0])
     np.add(small, small, dtype=np.int32), np.sin(a, dtype=np.float32), np.add(a, x, out=ints, casting="unsafe")

@@ -24,11 +24,12 @@ NAMES = [
 ]
 
 
+@pytest.mark.parametrize("strict", [True, False], ids=["kernels", "uncompiled"])
 @pytest.mark.parametrize("line", lines.ALL)
-def test_a_line_gives_what_numpy_gives(line):
+def test_a_line_gives_what_numpy_gives(line, strict):
     if np.lib.NumpyVersion(np.__version__) >= "2.5.0" and GONE_FROM_NUMPY.search(line):
         pytest.skip("this NumPy no longer takes it")
-    judge.check(line)
+    judge.check(line, strict)
 
 
 def test_every_registered_name_has_a_line():

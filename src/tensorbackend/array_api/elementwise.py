@@ -8,7 +8,7 @@ from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast, constant, filled
-from tensorbackend.tracing.layout import trace_for
+from tensorbackend.tracing.layout import arranged, copy, is_contiguous, memory_order, trace_for
 from tensorbackend.tracing.ufuncs import ufunc
 from tensorbackend.tracing.views import Part
 
@@ -249,6 +249,9 @@ def imag(x: Array, /) -> Array:
     if x.dtype.kind == "c":
         return _part(x, imaginary=True)
     zeros = filled(x._spec.shape, constant(np.zeros((), x.dtype)), trace_for(x))
+    backwards = tuple(range(x.ndim))[::-1]
+    if x.ndim > 1 and memory_order(x) == backwards and is_contiguous(arranged(x, backwards)):
+        zeros = copy(zeros, backwards)
     zeros._kind, zeros._writeable = x._kind, False
     return zeros
 

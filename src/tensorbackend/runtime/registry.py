@@ -18,14 +18,15 @@ _loaded: dict[str, Backend] = {}
 
 @cache
 def _entry_points() -> dict[str, EntryPoint]:
-    return _by_name(entry_points(group=_GROUP))
+    return _by_name([*entry_points(group=_GROUP), *_own_entry_points().values()])
 
 
 @cache
 def _own_entry_points() -> dict[str, EntryPoint]:
     """Those that ship with us. Reading every distribution's takes longer than most first calls."""
-    own = next(iter(distributions(name="tensorbackend")), None)
-    return {} if own is None else _by_name(own.entry_points.select(group=_GROUP))
+    copies = (copy.entry_points.select(group=_GROUP) for copy in distributions(name="tensorbackend"))
+    # What is left of an earlier install may come first on the path, and name none.
+    return _by_name(next(filter(None, copies), ()))
 
 
 def _by_name(entries: Iterable[EntryPoint]) -> dict[str, EntryPoint]:

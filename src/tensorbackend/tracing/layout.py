@@ -192,9 +192,18 @@ def memory_order(*arrays: Array) -> tuple[int, ...]:
     rank = max(x.ndim for x in arrays)
     if rank < 2 or all(not x._view for x in arrays):
         return tuple(range(rank))
+    # An axis of length 1 has no say. Where shapes differ that matters, even for a symbolic one, as in `x[:, :1]`.
+    trace = trace_for(*arrays) if any(x._spec.shape not in ((), arrays[0]._spec.shape) for x in arrays) else None
+
+    def is_single(extent: Extent) -> bool:
+        if trace is None or not isinstance(extent, Size):
+            return bool(extent == 1)
+        guards = trace.guards
+        return guards._guess(extent == 1) is not False and any(map(guards._prove, (extent == 1, extent <= 1)))
+
     spacings = [
         [0] * (rank - x.ndim)
-        + [0 if e == 1 else magnitude(s) for e, s in zip(x._spec.shape, x._strides(), strict=True)]
+        + [0 if is_single(e) else magnitude(s) for e, s in zip(x._spec.shape, x._strides(), strict=True)]
         for x in arrays
     ]
     inward: list[int] = []
