@@ -248,3 +248,12 @@ def test_jit_nests_and_takes_eager_arrays():
 def test_importing_loads_no_compiler_and_no_gpu_library():
     script = "import sys, tensorbackend; print({'llvmlite', 'cupy', 'scipy', 'dask'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("runs", range(4))
+def test_a_function_that_python_has_specialised_is_traced_alike(runs):
+    scope = {"np": np}
+    exec("def both(x): return np.logical_and.reduce([x > 0, x < 2]), np.float64(x[0]), np.add(x, [x[0], 1])", scope)
+    for _ in range(runs):
+        scope["both"](np.ones(2))
+    check(scope["both"], (np.array([1.0, 3.0]),))

@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_CACHE = dis.opmap["CACHE"]
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 CLOCK_METHODS = ("now", "utcnow", "today")
 
@@ -20,7 +21,15 @@ def is_calling(frame: FrameType) -> bool:
 
     `float(x)` needs a stand-in, while `dtype is float` needs the real thing.
     """
-    return frame.f_lasti in _callees(frame.f_code)
+    return _offset(frame) in _callees(frame.f_code)
+
+
+def _offset(frame: FrameType) -> int:
+    """Of the instruction that is running. Once Python 3.12 has specialised one, it may point into its cache."""
+    offset, instructions = frame.f_lasti, frame.f_code.co_code
+    while offset > 0 and instructions[offset] == _CACHE:
+        offset -= 2
+    return offset
 
 
 @lru_cache(maxsize=1024)
@@ -45,7 +54,7 @@ def _callees(code: CodeType) -> frozenset[int]:
 
 def attribute_wanted(frame: FrameType) -> str | None:
     """The attribute that is read next, of the name or attribute that `frame` is loading."""
-    return _attributes_read(frame.f_code).get(frame.f_lasti)
+    return _attributes_read(frame.f_code).get(_offset(frame))
 
 
 @lru_cache(maxsize=1024)
