@@ -86,10 +86,9 @@ class NumpyEngine:
 def _load_compiler() -> None:
     """Import our part of it, while another core opens LLVM."""
     with loading_modules():
-        from tensorbackend_numpy.native.llvm import opening
-        from tensorbackend_numpy.native.machine import LOCK
+        from tensorbackend_numpy.native.machine import LOCK, llvm
 
-        with LOCK, opening():
+        with LOCK, llvm.opening():
             import_module(f"{__package__}.runs")
 
 

@@ -9,10 +9,16 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import llvmlite
 
 from tensorbackend.runtime.disk_cache import look_up, store
-from tensorbackend_numpy.native import llvm
+
+if TYPE_CHECKING or llvmlite.__version__.startswith("0.50."):
+    from tensorbackend_numpy.native import llvm_direct as llvm
+else:
+    from tensorbackend_numpy.native import llvm_layer as llvm
 
 # Raise this when the same IR would compile to something else: after a change to `llvm.Machine`.
 _PIPELINE_VERSION = 1

@@ -1,7 +1,7 @@
-"""The few functions of llvmlite's shared library that we call. The only module that uses llvmlite.
+"""The few functions of llvmlite's shared library that we call.
 
 Its Python layer takes longer to import than two kernels take to compile, and lets only one thread in at a time. The
-price of going round it is that the signatures here are those of one release series, which the package therefore pins.
+price of going round it is that the signatures here are those of one release series; others get `llvm_layer`.
 LLVM needs no lock between threads that share neither a context, nor a machine, nor a linker.
 """
 
@@ -21,9 +21,6 @@ import llvmlite
 from llvmlite.utils import get_library_name
 
 from tensorbackend.errors import BackendUnavailableError
-
-SERIES = "0.50"
-VERSION: str = llvmlite.__version__
 
 _PATH = os.path.join(os.path.dirname(llvmlite.__file__), "binding", get_library_name())
 # The text is already vectorised and hoisted, so few passes are worth their time.
@@ -87,13 +84,10 @@ def opening() -> Iterator[None]:
 
 @cache
 def _functions() -> dict[str, Callable[..., Any]]:
-    advice = f"Install it with: pip install 'llvmlite=={SERIES}.*'"
-    if not VERSION.startswith(SERIES + "."):
-        raise BackendUnavailableError(f"kernels for the CPU need llvmlite {SERIES}, not {VERSION}. {advice}")
     try:
         library = ctypes.CDLL(_PATH)
     except OSError as error:
-        raise BackendUnavailableError(f"llvmlite's library failed to load: {error}. {advice}") from error
+        raise BackendUnavailableError(f"llvmlite's library failed to load: {error}. Reinstall llvmlite.") from error
     functions: dict[str, Callable[..., Any]] = {
         name: (ctypes.CFUNCTYPE if name in _SLOW else ctypes.PYFUNCTYPE)(*signature)((f"LLVMPY_{name}", library))
         for name, signature in SIGNATURES.items()
@@ -126,7 +120,7 @@ def _made(name: str, *arguments: object) -> int:
 
 def version() -> str:
     """Of llvmlite and of its LLVM."""
-    return f"{VERSION} {_call('GetVersionInfo'):x}"
+    return f"{llvmlite.__version__} {_call('GetVersionInfo'):x}"
 
 
 def host() -> tuple[str, str, str]:
