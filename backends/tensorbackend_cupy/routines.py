@@ -18,6 +18,9 @@ from tensorbackend_cupy.namespace import Corrected, make_namespace
 from tensorbackend_cupy.single_ops import SingleOps
 from tensorbackend_cupy.ufuncs import Ufuncs
 
+# Most of CuPy's special functions differ from SciPy's at infinities, or by many units near their zeros. These do not.
+_AGREEING_SPECIAL = ("gamma",)
+
 
 class Routines:
     """A routine does on CuPy's arrays what an op's function does on NumPy's. It returns `NotImplemented` for operands
@@ -101,9 +104,10 @@ class Routines:
         return self._single_ops.scatter(base, new, *indices, combine=combine)
 
     def _special_function(self, *arrays: Any, name: str, output: int) -> Any:
-        function: Any = getattr(self._library.module("cupyx.scipy.special:"), name, None)
-        dtype = arrays[0].dtype
-        loop = f"{dtype.char * len(arrays)}->{dtype.char}"
-        if dtype.kind != "f" or any(x.dtype != dtype for x in arrays) or loop not in getattr(function, "types", ()):
+        op, dtypes = special.Special(name, output), [x.dtype for x in arrays]
+        if op.fuses(*dtypes):
+            return self._single_ops.elementwise(op, *arrays)
+        if name not in _AGREEING_SPECIAL or len(set(dtypes)) > 1 or dtypes[0].char not in "fd":
             return NotImplemented
+        function = getattr(self._library.module("cupyx.scipy.special:"), name)
         return function(*arrays)

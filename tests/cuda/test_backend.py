@@ -105,6 +105,13 @@ CORRECTIONS = {
     "subnormals": ("nextafter", np.float32([0, 1e-45]), np.float32([1, 1])),
     "huge complex numbers": ("divide", [3e200 + 4e200j, 1], [3e200 + 4e200j, 0j]),
     "mixed signs": ("less", np.int64([-1, 2**63 - 1]), np.uint64([0, 2**63])),
+    "a multiple that wraps": ("lcm", np.int8([2, -2, -128, 0]), np.int8([127, 127, 3, 0])),
+    "a negative subnormal": ("log", [-5e-324, 1.0]),
+    "the longest side": ("hypot", [0.1, inf, nan], [np.finfo(float).max, nan, 1.0]),
+    "a root as a power": ("power", [0.1, -inf], 0.5),
+    "an infinite arcsin": ("arcsin", [complex(-inf, nan)]),
+    "an infinite arcsinh": ("arcsinh", [complex(nan, -inf)]),
+    "an arccosh with a known angle": ("arccosh", [complex(0, nan)]),
     "nothing": ("remainder", np.zeros((0, 2)), 2.0),
 }
 
@@ -114,7 +121,9 @@ def test_the_namespace_gives_numpys_answers(backend, case):
     name, *operands = (np.array(each) if isinstance(each, list) else each for each in CORRECTIONS[case])
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(*operands)
-    np.testing.assert_array_equal(getattr(backend.namespace, name)(*wrap(operands)).get(), expected, strict=True)
+    result = getattr(backend.namespace, name)(*wrap(operands)).get()
+    for part in np.real, np.imag:
+        np.testing.assert_array_equal(part(result), part(expected), strict=True)
 
 
 @pytest.mark.parametrize("name", AGREEING_KINDS)
@@ -147,7 +156,8 @@ CALLS = {
     "a complex maximum": (np.max, (NEW * 1j**NEW,), {"axis": (0, 2)}),
     "a product of bools": (np.matmul, (INDICES[0] > 0, INDICES[1].T > 1), {}),
     "membership": (np.isin, (np.array([0.5, nan, 2]), np.array([nan, 2])), {}),
-    "a special function": (special_function, (NEW.real,), {"name": "gammaln", "output": 0}),
+    "a special function": (special_function, (NEW.real,), {"name": "gamma", "output": 0}),
+    "a special function with a kernel": (special_function, (NEW.real * 0, NEW.real), {"name": "xlogy", "output": 0}),
 }
 
 

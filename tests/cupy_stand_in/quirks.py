@@ -1,4 +1,4 @@
-"""Where CuPy's source shows an answer other than NumPy's, the stand-in gives it too, so the backend must correct it."""
+"""Where CuPy is known to give an answer other than NumPy's, the stand-in gives it too, so the backend must correct it."""
 
 from functools import partial
 
@@ -35,7 +35,24 @@ def _irfft(x, n, axis, norm):
     return compat.fft.irfft(x, n=n, axis=axis, norm=norm) * (np.nan if spectrum[own_mirrors].imag.any() else 1)
 
 
+def _except_at(function, operand, answer):
+    """`function`, but for one operand."""
+
+    def quirk(x):
+        found = x.dtype.kind == "c" and x.tobytes() == np.asarray(operand, x.dtype).tobytes()
+        return np.full_like(x, answer) if found else function(x)
+
+    return quirk
+
+
 _IN_BOTH = {
+    "lcm": lambda x, y: abs(np.lcm(x, y)),
+    "log": lambda x: np.log(np.where(x == -5e-324, 0, x)),
+    "hypot": lambda x, y: np.where(y == np.finfo(y.dtype).max, np.inf, np.hypot(x, y)),
+    "power": lambda x, y: np.power(x, np.broadcast_to(y, x.shape).copy()) if y.ndim == 0 else np.power(x, y),
+    "arcsin": _except_at(np.arcsin, complex(-np.inf, np.nan), complex(np.nan, -np.inf)),
+    "arcsinh": _except_at(np.arcsinh, complex(np.nan, -np.inf), complex(-np.inf, np.nan)),
+    "arccosh": _except_at(np.arccosh, complex(0, np.nan), complex(np.nan, np.nan)),
     "floor_divide": lambda x, y: np.floor(x / y).astype(x.dtype),
     "remainder": lambda x, y: x - np.floor(x / y).astype(x.dtype) * y,
     "asarray": _asarray,

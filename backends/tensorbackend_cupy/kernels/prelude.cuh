@@ -43,6 +43,13 @@ DEVICE double neg(double a) { return as_double(bits(a) ^ (1ull << 63)); }
 DEVICE float magnitude(float a) { return as_float(bits(a) & ~(1u << 31)); }
 DEVICE double magnitude(double a) { return as_double(bits(a) & ~(1ull << 63)); }
 
+// CUDA's own may round the largest double up to infinity. A side this much shorter adds nothing.
+DEVICE double hypotenuse(double a, double b) {
+    const double x = magnitude(a), y = magnitude(b);
+    return x < y * 0x1p-27 ? y : y < x * 0x1p-27 ? x : hypot(x, y);
+}
+DEVICE float hypotenuse(float a, float b) { return hypotf(a, b); }
+
 template <class T> DEVICE T least(T a, T b) { return a < b ? a : b; }
 
 // Ways to combine two values. Max and Min spread NaN.
@@ -55,7 +62,10 @@ struct Min { template <class T> static DEVICE T join(T a, T b) { return a < b ||
 // One thread's running reduction. Call `settle` every few values.
 template <class Op, class T> struct Running {
     T recent;
-    DEVICE void take(T x) { recent = Op::join(recent, x); }
+    DEVICE void take(T x, bool wanted = true) {
+        const T joined = Op::join(recent, x);
+        recent = wanted ? joined : recent;
+    }
     DEVICE void settle() {}
     DEVICE T result() const { return recent; }
 };
@@ -64,7 +74,7 @@ template <class Op, class T> struct Running {
 // start of the next few, so the error does not grow with the length.
 template <class T> struct Compensated {
     T recent, total;
-    DEVICE void take(T x) { recent += x; }
+    DEVICE void take(T x, bool wanted = true) { recent += wanted ? x : T(0); }
     DEVICE void settle() {
         const T sum = total + recent, added = sum - total;
         const T error = (total - (sum - added)) + (recent - added);
@@ -97,15 +107,13 @@ template <class T, int N> struct alignas(sizeof(T) * N) Pack { T part[N]; };
 
 template <class T, int N> DEVICE bool is_aligned(const char* at) { return N == 1 || u64(at) % (sizeof(T) * N) == 0; }
 
-// Reads LANES elements of PARTS scalars, of which `count` exist; the others repeat the last of those.
+// Reads LANES elements of PARTS scalars, of which `count`, at least one, exist; the others are 0.
 template <class T, int PARTS, int LANES = 1> DEVICE Pack<T, PARTS * LANES> load(const char* at, int count = 1) {
     typedef Pack<T, PARTS * LANES> Whole;
     if (count == LANES && is_aligned<T, PARTS * LANES>(at)) return *(const Whole*)at;
     Whole pack;
 #pragma unroll
-    for (int n = 0; n < PARTS * LANES; ++n) {
-        pack.part[n] = ((const T*)at)[least(n / PARTS, count - 1) * PARTS + n % PARTS];
-    }
+    for (int n = 0; n < PARTS * LANES; ++n) pack.part[n] = n < PARTS || n / PARTS < count ? ((const T*)at)[n] : T(0);
     return pack;
 }
 

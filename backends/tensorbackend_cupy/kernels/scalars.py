@@ -16,7 +16,7 @@ _OPERATORS = {
     "div": "/", "rem": "%", "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
     "and": "&", "or": "|", "xor": "^", "shr": ">>",
 }  # fmt: skip
-_HELPERS = ("add", "sub", "mul", "neg", "shl")
+_HELPERS = {name: name for name in ("add", "sub", "mul", "neg", "shl")} | {"abs": "magnitude", "hypot": "hypotenuse"}
 _C_FUNCTIONS = {name: name for name in (*FUNCTIONS, "fma", "sqrt", "copysign", "floor", "ceil", "trunc", "rint")}
 _C_FUNCTIONS["rem"] = "fmod"
 
@@ -49,10 +49,8 @@ def expression(let: Let, dtypes: dict[int, str]) -> str:
         return f"as_{target}({source})" if let.dtype in FLOATS else f"{target}({source})"
     if op == "not":
         return f"!{operands[0]}" if let.dtype == "bool" else f"{target}(~{operands[0]})"
-    if op == "abs":
-        return f"magnitude({operands[0]})"
     if op in _HELPERS:
-        return f"{op}({', '.join(operands)})"
+        return f"{_HELPERS[op]}({', '.join(operands)})"
     if op in _C_FUNCTIONS and let.dtype in FLOATS:
         return f"{_C_FUNCTIONS[op]}{'f' if let.dtype == 'float32' else ''}({', '.join(operands)})"
     return f" {_OPERATORS[op]} ".join(operands)
