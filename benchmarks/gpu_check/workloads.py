@@ -49,7 +49,7 @@ reversed_copy = partial(permuted_copy, None)
 WORKLOADS = {
     "rational": Workload("stream", rational, "float64", ((N,),) * 2, ((1001,),) * 2),
     "gelu": Workload("stream", gelu, "float32", ((2 * N,),), ((1001,),)),
-    "softmax": Workload("stream", softmax, "float32", ((65536, 1024),), ((9, 203),)),
+    "softmax": Workload("stream", softmax, "float32", ((65536, 1024),), ((3, 3001),)),
     "layer_norm": Workload(
         "stream", layer_norm, "float32", ((65536, 1024), (1024,), (1024,)), ((9, 203), (203,), (203,))
     ),
@@ -57,7 +57,7 @@ WORKLOADS = {
     "sum_of_squares": Workload("stream", sum_of_squares, "float32", ((4 * N,),), ((20_001,),)),
     "chord": Workload("chain", chord, "float64", ((N // 2,),) * 4, ((1001,),) * 4),
     "pair_energy": Workload("chain", pair_energy, "float64", ((4000, 3),), ((70, 3),)),
-    "column_likelihood": Workload("chain", column_likelihood, "float64", ((65536, 512), (512,)), ((301, 37), (37,))),
+    "column_likelihood": Workload("chain", column_likelihood, "float64", ((65536, 512), (512,)), ((701, 37), (37,))),
     "nonlinear_phase": Workload("chain", nonlinear_phase, "complex128", ((N // 2,),), ((1001,),)),
     "transpose_2d": Workload("permute", reversed_copy, "float64", ((8192, 4096),), ((45, 71),)),
     "rotate_3d": Workload("permute", rotated_copy, "float64", ((512, 256, 256),), ((17, 5, 40),)),

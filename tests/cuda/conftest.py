@@ -4,12 +4,8 @@ import importlib.util
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
-
-# For the workloads and the GPU check in benchmarks/.
-sys.path.append(str(Path(__file__).parents[2]))
 
 NEEDS = {"Linux": sys.platform == "linux", "g++": shutil.which("g++"), "CuPy": importlib.util.find_spec("cupy")}
 MISSING = [name for name, found in NEEDS.items() if not found]

@@ -16,7 +16,7 @@ from tensorbackend_cupy.library import Library
 CASES = [case for case in cases() if case.area not in ("completeness", "derivatives")]
 # One build is exactly what users get. The other skips optimisation, which is most of NVRTC's time.
 BUILDS = [("sm_90",), ("sm_80", "--Ofast-compile=max")]
-SHARING_ENTRIES = ("teams", "tiles")
+SHARING_ENTRIES = ("teams", "held", "tiles")
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,8 @@ from cupy_stand_in.mirror import wrap
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NEED_A_DEVICE = {
     behaviour.arguments_are_not_copied,
+    behaviour.indices_reach_past_two_gibibytes,
+    behaviour.workloads_agree_with_cupy_at_full_size,
     behaviour.running_out_of_memory_leaves_the_context_usable,
     behaviour.work_follows_the_current_stream_without_waiting,
     behaviour.work_runs_on_the_arguments_device,

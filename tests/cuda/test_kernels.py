@@ -163,14 +163,26 @@ def test_sums_keep_infinities_and_start_from_positive_zero(engine):
     assert not np.signbit(out[2])
 
 
-@pytest.mark.parametrize(("shape", "launches"), [((21, 37), 1), ((2, 700), 1), ((1, 50_001), 4)])
-def test_softmax_in_place_is_one_launch_unless_rows_are_few_and_long(engine, backend, order, shape, launches):
+SOFTMAXES = {
+    (21, 101): {"held": 1},
+    (5, 7): {"teams32": 1},
+    (3, 700): {"held": 1},
+    (2, 1024): {"held": 1},
+    (3, 4101): {"teams32": 1},
+    (1, 50_001): {"teams32": 4},
+}
+
+
+@pytest.mark.parametrize("shape", SOFTMAXES)
+def test_softmax_in_place_is_one_launch_unless_rows_are_few_and_long(engine, backend, order, monkeypatch, shape):
+    if shape[0] > 1:  # Teams as they are when there are rows enough to fill the device.
+        monkeypatch.setattr("tensorbackend_cupy.kernels.teams._BLOCKS_WANTED", 0)
     x, largest = sample(shape, "float32"), np.zeros(shape[0], np.float32)
     powers, expected_largest = np.exp(x - x.max(axis=1, keepdims=True)), x.max(axis=1)
-    draft = Draft(shape, "0")
+    draft, there = Draft(shape, "0"), wrap(x)
 
     def element():
-        return draft.load(wrap(x), "01")
+        return draft.load(there, "01")
 
     top = draft.loop("1", element, "max")
     draft.store(wrap(largest), "0", top)
@@ -179,7 +191,7 @@ def test_softmax_in_place_is_one_launch_unless_rows_are_few_and_long(engine, bac
     draft.run(engine)
     np.testing.assert_allclose(x, powers / powers.sum(axis=1, keepdims=True), rtol=2e-6)
     np.testing.assert_array_equal(largest, expected_largest)
-    assert backend.gpu.launches.total() == launches
+    assert backend.gpu.launches == SOFTMAXES[shape]
 
 
 def test_a_row_may_replace_what_it_loaded(engine, order):

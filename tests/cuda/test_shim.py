@@ -37,13 +37,13 @@ def overflowing():
 
 
 FAULTS = {
-    "no barrier before a tile is read": (transpose, "__syncthreads();\n        #pragma", "\n#pragma", "a race"),
-    "no barrier before a tile is reused": (transpose, "__syncthreads();\n    }\n}", "}}", "a race"),
+    "no barrier before a tile is read": (transpose, "__syncthreads();\n    }\n}", "}}", "a race"),
+    "no barrier before a tile is reused": (transpose, "__syncthreads();\n        if (turn", "if (turn", "a race"),
     "no barrier between warps": (sums, "x;\n        __syncthreads();", "x;", "a race"),
     "a barrier in a branch": (sums, "other]);\n        __sync", "other]); if (thread) __sync", "barrier that part"),
     "a shuffle in a branch": (sums, "if (mask & bit)", "if (mask & bit && thread)", "shuffle that part"),
-    "a store past the end": (vector, "n / PARTS < count", "n / PARTS <= count", "out of bounds"),
-    "a load past the end": (vector, "least(n / PARTS, count - 1)", "(n / PARTS)", "out of bounds"),
+    "a store past the end": (vector, "if (n / PARTS < count", "if (n / PARTS <= count", "out of bounds"),
+    "a load past the end": (vector, "n < PARTS || n / PARTS < count", "true", "out of bounds"),
     "a tile without its padding": (transpose, "[TILE + TILE / WARP]", "[TILE]", "index out of bounds"),
     "a vector at any address": (vector, "return N == 1 ||", "return true ||", "misaligned"),
     "every member stores": (sums, "live && member == 0) store", "live) store", "a race"),

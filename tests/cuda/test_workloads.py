@@ -44,7 +44,7 @@ def test_a_workload_builds_without_spills_or_warnings(name, architecture):
     assert built.image.startswith(b"\x7fELF") and "warning" not in built.log
     assert set(re.findall(r"(\d+) bytes spill", built.log)) == {"0"}
     # More would leave a multiprocessor too few threads to hide the latency of memory.
-    assert max(map(int, re.findall(r"entry function '\w+32'.*?Used (\d+)", built.log, re.DOTALL))) <= 64
+    assert max(map(int, re.findall(r"entry function '(?:\w+32|held)'.*?Used (\d+)", built.log, re.DOTALL))) <= 64
 
 
 def ptx(source):

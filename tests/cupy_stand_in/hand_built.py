@@ -61,6 +61,9 @@ class Draft:
 
     def _access(self, array, axes):
         axes = tuple(map(int, axes))
+        for number, (buffer, access) in enumerate(zip(self.buffers, self._accesses, strict=True)):
+            if buffer is array and access.axes == axes:
+                return number
         strides = array.strides[: len(axes)]
         unit = [axis for axis, stride in zip(axes, strides, strict=True) if stride == array.dtype.itemsize]
         by_value = isinstance(array, np.ndarray)

@@ -4,10 +4,15 @@ The team's shape is a run-time value, so one entry point serves for a thread, pa
 row, with neighbouring threads along the loop or, for column reductions, across the rows. When there are too few rows
 to fill the device, several blocks share each: a launch for each loop leaves their partial results in scratch memory,
 and later launches join those. Shapes follow from sizes alone, so the bits of a sum are the same on every device.
+
+Where several loops read the same row, as in softmax, the entry point `held` keeps a short enough row in registers.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -16,13 +21,15 @@ from tensorbackend.loops.launch import Launch
 from tensorbackend_cupy.kernels import sizes
 from tensorbackend_cupy.kernels.scalars import TYPES, accumulator
 from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Call, Schedule, ceil_divide
-from tensorbackend_cupy.kernels.writer import Writer, index_widths, lanes_for
+from tensorbackend_cupy.kernels.writer import Writer, cost, index_widths, is_packed, lanes_for
 
 # Enough to fill a large device about twice.
 _BLOCKS_WANTED = 2048
 _CHUNKS_PER_THREAD = 4
 # Splitting costs a launch, which must save at least this many steps of each thread.
 _STEPS_WORTH_SPLITTING = 16
+# A thread keeps so many chunks in all, and its code has a copy of each body for each point that it keeps.
+_MOST_HELD, _HELD_BUDGET = 8, 800
 _PARTIAL_BYTES = 8
 _WHOLE = -1  # The phase of a launch that is not split.
 
@@ -53,6 +60,25 @@ class Teams:
         self._nests = [kernel.rows, *(loop.axes for loop in (*self._loops, *self._inner))]
         # One width for all loops, so that the thread that loads an element in one is the one that stores it in another.
         self._lanes = 1 if self._inner else min(lanes_for(kernel, loop.axes[-1], loop.body) for loop in self._loops)
+        self._held = self._chunks_held()
+        self.entries += ("held",) * bool(self._held)
+
+    def _chunks_held(self) -> int:
+        """How many chunks of a row a thread can keep from one loop to the next; 0 if that would gain nothing."""
+        loads = [load for loop in self._loops for load in self._streams(loop)]
+        count, along = len({load.access for load in loads}), self._loops[0].axes[-1]
+        if self._inner or len({loop.axes for loop in self._loops}) > 1 or count == len(loads):
+            return 0
+        if not all(is_packed(self.kernel, load, along) for load in loads):
+            return 0
+        each = self._lanes * max(cost(loop.body) for loop in self._loops)
+        chunks = min(_CHUNKS_PER_THREAD, _MOST_HELD // count, _HELD_BUDGET // each)
+        return chunks and 1 << chunks.bit_length() - 1
+
+    def _streams(self, loop: Loop) -> list[Load]:
+        """The loop's loads that no other row or point shares."""
+        accesses, axes = self.kernel.accesses, {*self.kernel.rows, *loop.axes}
+        return [s for s in loop.body if isinstance(s, Load) and axes <= set(accesses[s.access].axes)]
 
     def text(self) -> str:
         kernel, out = self.kernel, Writer(self.kernel)
@@ -62,16 +88,21 @@ class Teams:
         )
         out.line("template <class I, int LANES>")
         with out.block(f"DEVICE void teams({out.parameters('i64* partials', 'const Sizes& s')})"):
-            self._write_body(out)
+            out.line("const int parts = s.teams.parts, part = blockIdx.y, phase = s.teams.phase;")
+            self._write_body(out, self._write_loop)
         for bits in self._widths:
             out.entry(f"teams{bits}", f"teams<i{bits}, {self._lanes}>", "i64* partials", "const Sizes s")
+        if self._held:
+            out.line("", "template <class I, int LANES, int HELD>")
+            with out.block(f"DEVICE void holding({out.parameters('const Sizes& s')})"):
+                self._write_body(out, partial(self._write_held_loop, held=set()))
+            out.entry("held", f"holding<i32, {self._lanes}, {self._held}>", "const Sizes s")
         return out.text
 
-    def _write_body(self, out: Writer) -> None:
+    def _write_body(self, out: Writer, write_loop: Callable[[Writer, Loop, int], None]) -> None:
         out.line(
             "const int members = s.teams.members, mask = (members - 1) << s.teams.member_shift;",
             "const int member = (threadIdx.x & mask) >> s.teams.member_shift;",
-            "const int parts = s.teams.parts, part = blockIdx.y, phase = s.teams.phase;",
             "const I rows = s.rows.count, rows_per_block = s.teams.rows_per_block;",
             "const I team = I(threadIdx.x >> s.teams.row_shift) & (rows_per_block - 1);",
             "const I row = I(blockIdx.x) * rows_per_block + team;",
@@ -83,7 +114,7 @@ class Teams:
         number = 0
         for statement in self.kernel.body:
             if isinstance(statement, Loop):
-                self._write_loop(out, statement, number)
+                write_loop(out, statement, number)
                 number += 1
             elif not isinstance(statement, Store):
                 out.statement(statement, "live")
@@ -102,17 +133,28 @@ class Teams:
                 out.settle(loop, every=4)
         if loop.reductions:
             with out.block("else if (live)"):
-                out.line("#pragma unroll 1")
+                out.line("#pragma unroll 4")
                 with out.block("for (int other = member; other < parts; other += members)"):
                     for r in loop.reductions:
                         out.line(f"r{r.result}.take({self._partial(r, 'other')});", f"r{r.result}.settle();")
-        for r in loop.reductions:
-            out.line(
-                f"const {TYPES[r.dtype]} v{r.result} = across_team<{r.combine.title()}>(r{r.result}.result(), mask);"
-            )
+        out.line(*map(_joined, loop.reductions))
         with out.block(f"if (phase == {number})"):
             out.line(*(f"if (live && member == 0) {self._partial(r, 'part')} = v{r.result};" for r in loop.reductions))
             out.line("return;")
+
+    def _write_held_loop(self, out: Writer, loop: Loop, number: int, held: set[int]) -> None:
+        """`held` has the accesses that earlier loops have loaded, and gains this one's."""
+        nest = f"loop{number}"
+        if loads := {load.access: load for load in self._streams(loop) if load.access not in held}:
+            held.update(loads)
+            out.line(*(f"{out.pack_type(load)} held{access}[HELD] = {{}};" for access, load in loads.items()))
+            with _each_held_chunk(out, nest):
+                out.find_chunk(loop, nest)
+                out.line(*(f"if (inside) held{access}[n] = {out.load_pack(load)};" for access, load in loads.items()))
+        out.line(*map(accumulator, loop.reductions))
+        with _each_held_chunk(out, nest):
+            out.chunk(loop, nest, held, "inside")
+        out.line(*map(_joined, loop.reductions))
 
     def _partial(self, reduction: Reduction, part: str) -> str:
         number = self._reductions.index(reduction)
@@ -130,6 +172,10 @@ class Teams:
         def call(phase: int, parts: int) -> Call:
             return Call("teams64" if wide else "teams32", (blocks, parts), (sizes.structure([*words, phase]),))
 
+        # All that a thread can hold is computed, so most of it must be of use.
+        is_short = shape.parts == 1 and shape.members > 1 and chunks <= self._held * shape.members < 2 * chunks
+        if is_short and not wide:
+            return Schedule((call(_WHOLE, 1)._replace(entry="held"),))
         if shape.parts == 1:
             return Schedule((call(_WHOLE, 1),), 0)
         calls = [call(phase, shape.parts) for phase in range(len(loops))]
@@ -145,7 +191,8 @@ class Teams:
         else:
             # Unless one thread can take a whole row, fewer than eight would not fill a cache line between them.
             fewest = 1 if chunks <= _CHUNKS_PER_THREAD else 8
-            wanted = max(_power_of_two(chunks // _CHUNKS_PER_THREAD), fewest, filling)
+            sharing = ceil_divide(chunks, self._held) if self._held else chunks // _CHUNKS_PER_THREAD
+            wanted = max(_power_of_two(sharing), fewest, filling)
             members = min(wanted, _power_of_two(chunks), BLOCK)
         rows_per_block = BLOCK // members
 
@@ -174,6 +221,22 @@ class Teams:
                     size = prod(launch.extents[axis] for axis, stride in strides.items() if stride)
                     best = max(best, (size, 0 < strides.get(across, 0) < strides[along]))
         return best[1]
+
+
+@contextmanager
+def _each_held_chunk(out: Writer, nest: str) -> Iterator[None]:
+    """Chunks past the end are computed too. With no branch, the compiler computes only once what loops share."""
+    out.line("#pragma unroll")
+    with out.block("for (int n = 0; n < HELD; ++n)"):
+        out.line(
+            f"const I chunk = least<I>(member + n * members, I(s.{nest}.count) - 1);",
+            "const bool inside = live && chunk == member + n * members;",
+        )
+        yield
+
+
+def _joined(r: Reduction) -> str:
+    return f"const {TYPES[r.dtype]} v{r.result} = across_team<{r.combine.title()}>(r{r.result}.result(), mask);"
 
 
 def _power_of_two(n: int) -> int:

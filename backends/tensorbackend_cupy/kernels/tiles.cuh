@@ -15,18 +15,26 @@ template <int RANK, int FIGURES> struct Walk {
     struct { Divisor by; i64 step[FIGURES]; } axis[RANK];
 };
 
-// The place of a walk's point `number`. Past the end of the walk, it is inside no tile.
-template <class I, int RANK, int FIGURES> DEVICE Place<I, FIGURES> locate(const Walk<RANK, FIGURES>& walk, int number) {
-    Place<I, FIGURES> place = {};
-    int rest = number;
+// The places of a walk's points `first`, `first + BLOCK` and so on. Past the end of the walk, they are inside no tile.
+// They are found together, because fetching an axis takes longer than using it.
+template <class I, int RANK, int FIGURES, int N>
+DEVICE void locate(const Walk<RANK, FIGURES>& walk, int first, Place<I, FIGURES> (&places)[N]) {
+    int rest[N];
+#pragma unroll
+    for (int n = 0; n < N; ++n) {
+        rest[n] = first + n * BLOCK;
+        places[n] = {};
+        if (rest[n] >= int(walk.count)) places[n].at[CUT_A] = TILE;
+    }
 #pragma unroll 1
     for (int a = 0; a < int(walk.rank); ++a) {
-        const int digit = take_digit(rest, walk.axis[a].by);
 #pragma unroll
-        for (int n = 0; n < FIGURES; ++n) place.at[n] += digit * I(walk.axis[a].step[n]);
+        for (int n = 0; n < N; ++n) {
+            const int digit = take_digit(rest[n], walk.axis[a].by);
+#pragma unroll
+            for (int f = 0; f < FIGURES; ++f) places[n].at[f] += digit * I(walk.axis[a].step[f]);
+        }
     }
-    if (number >= int(walk.count)) place.at[CUT_A] = TILE;
-    return place;
 }
 
 // How much of a tile lies within the two cut axes.

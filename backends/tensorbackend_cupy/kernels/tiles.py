@@ -7,7 +7,8 @@ its few places within a tile once, and then its block visits many tiles.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 
 from tensorbackend.loops.form import Kernel, Let, Load
@@ -24,7 +25,8 @@ _FIXED_FIGURES = 3  # CUT_A, CUT_B and SLOT.
 # Beyond these, registers or shared memory run short, or arithmetic hides the cost of scattered loads.
 _MAX_FIGURES, _MAX_STAGED_BYTES, _MAX_COST = 10, 32, 150
 _CACHE_LINE = 128
-_MIN_BLOCKS, _TILES_PER_BLOCK = 1024, 8
+# Finding its places costs a block more for each axis of the tile, so it then visits more tiles.
+_MIN_BLOCKS, _TURNS_PER_AXIS, _MOST_TURNS = 512, 4, 32
 
 
 def staged_loads(kernel: Kernel) -> list[Load]:
@@ -79,32 +81,37 @@ class Tiles(Flat):
         return super().text() + out.text
 
     def _write_body(self, out: Writer) -> None:
-        each = "for (int n = 0; n < PER_THREAD; ++n)"
         staged = [(load, self.kernel.accesses[load.access], load.results[0]) for load in self._staged]
-        out.line(*(f"__shared__ {element_type(access)} tile{name}[TILE + TILE / WARP];" for _, access, name in staged))
-        out.line(f"Place<I, {self._figures}> reads[PER_THREAD], writes[PER_THREAD];", "#pragma unroll")
-        with out.block(each):
-            out.line(*(f"{walk}[n] = locate<I>(t.{walk}, n * BLOCK + threadIdx.x);" for walk in ("reads", "writes")))
-        with out.block("for (int number = blockIdx.x; number < int(t.corners.count); number += gridDim.x)"):
+        place = f"Place<I, {self._figures}>"
+        out.line(
+            *(f"__shared__ {element_type(access)} tile{name}[TILE + TILE / WARP];" for _, access, name in staged),
+            f"__shared__ {place} corners[{_MOST_TURNS}];",
+            "const int turns = (int(t.corners.count) - 1 - int(blockIdx.x)) / int(gridDim.x) + 1;",
+        )
+        with out.block("if (int(threadIdx.x) < turns)"):
             out.line(
-                "const auto corner = locate<I>(t.corners, number);",
-                "const Room room = room_from(corner, t.cut_extents);",
+                f"{place} corner[1];",
+                "locate(t.corners, blockIdx.x + threadIdx.x * gridDim.x, corner);",
+                "corners[threadIdx.x] = corner[0];",
             )
-            out.line("// All loads start before any is waited for.")
-            out.line(*(f"{element_type(access)} held{name}[PER_THREAD];" for _, access, name in staged))
-            out.line("#pragma unroll")
-            with out.block(each):
-                out.line("const auto& here = reads[n];", "if (!room.holds(here)) continue;")
+        out.line(
+            f"{place} reads[PER_THREAD], writes[PER_THREAD];",
+            "locate(t.reads, threadIdx.x, reads);",
+            "locate(t.writes, threadIdx.x, writes);",
+            "__syncthreads();",
+            *(f"{element_type(access)} held{name}[PER_THREAD];" for _, access, name in staged),
+            "// Each turn asks for a tile, and writes the one before while it waits.",
+            "#pragma unroll 1",
+        )
+        with out.block("for (int turn = 0; turn <= turns; ++turn)"):
+            with out.block("if (turn < turns)"), _each_point(out, "turn", "reads"):
                 for load, access, name in staged:
                     out.line(f"held{name}[n] = load<{memory_type(access)}, {access.parts}>({out.address(load)});")
-            out.line("#pragma unroll")
-            with out.block(each):
-                out.line("if (!room.holds(reads[n])) continue;")
-                out.line(*(f"tile{name}[padded(reads[n].at[SLOT])] = held{name}[n];" for _, _, name in staged))
-            out.line("__syncthreads();", "#pragma unroll")
-            with out.block(each):
-                out.line("const auto& here = writes[n];", "if (!room.holds(here)) continue;")
+            with out.block("if (turn > 0)"), _each_point(out, "turn - 1", "writes"):
                 self._write_point(out)
+            out.line("__syncthreads();")
+            with out.block("if (turn < turns)"), _each_point(out, "turn", "reads"):
+                out.line(*(f"tile{name}[padded(here.at[SLOT])] = held{name}[n];" for _, _, name in staged))
             out.line("__syncthreads();")
 
     def _write_point(self, out: Writer) -> None:
@@ -146,7 +153,7 @@ class Tiles(Flat):
         for order in (load_order, store_order):
             words += self._walk_words([(tile[axis], steps[axis]) for axis in order if axis in tile], self._tile_rank)
         count = prod(extent for extent, _ in corners)
-        blocks = max(min(count, _MIN_BLOCKS), count // _TILES_PER_BLOCK)
+        blocks = max(min(count, _MIN_BLOCKS), ceil_divide(count, min(_TURNS_PER_AXIS * len(tile), _MOST_TURNS)))
         [call] = flat.calls
         entry = call.entry.replace("flat", "tiles")
         return Schedule((Call(entry, (blocks,), (*call.structures, sizes.structure(words))),))
@@ -158,6 +165,16 @@ class Tiles(Flat):
         for extent, steps in moving:
             words += (*sizes.divisor_words(extent, wide=False), *steps)
         return words + [0] * ((capacity - len(moving)) * (3 + self._figures))
+
+
+@contextmanager
+def _each_point(out: Writer, turn: str, places: str) -> Iterator[None]:
+    """This thread's points in the tile of that turn."""
+    out.line(f"const auto corner = corners[{turn}];", "const Room room = room_from(corner, t.cut_extents);")
+    out.line("#pragma unroll")
+    with out.block("for (int n = 0; n < PER_THREAD; ++n)"):
+        out.line(f"const auto& here = {places}[n];", "if (!room.holds(here)) continue;")
+        yield
 
 
 def _gains_from_tiles(extents: Sequence[int], load_order: list[int], store_order: list[int], size: int) -> bool:

@@ -2,12 +2,12 @@
 
 In the text, `mn` is the memory of access n, `vn` is value n, `xn` the position on axis n, `s` the sizes, and `I` the
 index type. A thread visits a chunk of `LANES` neighbouring points at a time. To keep the code free of branches, lanes
-past the end repeat the last point, and only their effects are skipped.
+past the end are computed too, and only their effects are skipped.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import resources
@@ -43,7 +43,8 @@ def cost(body: tuple[Statement, ...]) -> int:
 def lanes_for(kernel: Kernel, axis: int, body: tuple[Statement, ...]) -> int:
     """How many points along `axis` make a chunk: enough for 16 bytes of the widest element, if `body` is light."""
     accesses = [kernel.accesses[statement.access] for statement in body if isinstance(statement, Load | Store)]
-    widths = [access.itemsize for access in accesses if axis in access.axes]
+    # Strided elements are fetched one by one whatever their width, and four then share the cost of a step.
+    widths = [min(a.itemsize, _VECTOR_BYTES if a.contiguous == axis else 4) for a in accesses if axis in a.axes]
     lanes, each = _VECTOR_BYTES // max(widths, default=_VECTOR_BYTES), cost(body)
     while lanes > 1 and lanes * each > _LANE_BUDGET:
         lanes //= 2
@@ -58,6 +59,11 @@ def index_widths(kernel: Kernel) -> tuple[int, ...]:
 def is_plain(statement: Load | Store) -> bool:
     """Whether the strides alone say which element every point touches."""
     return statement.offset is None and statement.mask is None
+
+
+def is_packed(kernel: Kernel, statement: Load | Store, axis: int) -> bool:
+    """Whether a chunk along `axis` touches neighbouring elements."""
+    return is_plain(statement) and kernel.accesses[statement.access].contiguous == axis
 
 
 class Writer:
@@ -114,24 +120,32 @@ class Writer:
         for place in range(len(axes) - 1, 0, -1):
             self.line(f"const I {names[place]} = take_digit({names[0]}, s.{nest}.by[{place}]);")
 
-    def chunk(self, loop: Loop, nest: str) -> None:
-        """Run the loop's body on the points of chunk number `chunk`, and feed its reductions."""
+    def find_chunk(self, loop: Loop, nest: str) -> None:
+        """Find where chunk number `chunk` of the loop starts, and the `count` of its points."""
         axis = loop.axes[-1]
         self.positions(loop.axes, nest, "chunk", last="along")
         self.line(
             f"const I first = along * LANES, x{axis} = first;",
             f"const int count = int(least<I>(LANES, I(s.extent{axis}) - first));",
         )
-        packed = [s for s in loop.body if isinstance(s, Load | Store) and self._is_packed(s, axis)]
+
+    def chunk(self, loop: Loop, nest: str, held: Collection[int] = (), live: str | None = None) -> None:
+        """Run the loop's body on the points of chunk number `chunk`, and feed its reductions.
+
+        For each of the accesses in `held`, the chunk is already in `held<access>[n]`. Where `live` is false, nothing
+        takes effect.
+        """
+        axis = loop.axes[-1]
+        self.find_chunk(loop, nest)
+        self.line(f"const int kept = {f'{live} ? count : 0' if live else 'count'};")
+        packed = [s for s in loop.body if isinstance(s, Load | Store) and is_packed(self.kernel, s, axis)]
         names = {statement: f"pack{number}" for number, statement in enumerate(packed)}
         for statement, name in names.items():
-            access = self.kernel.accesses[statement.access]
             if isinstance(statement, Load):
-                self.line(
-                    f"const auto {name} = load<{self._shape(statement)}, LANES>({self.address(statement)}, count);"
-                )
+                value = f"held{statement.access}[n]" if statement.access in held else self.load_pack(statement)
+                self.line(f"const auto {name} = {value};")
             else:
-                self.line(f"Pack<{memory_type(access)}, {access.parts} * LANES> {name};")
+                self.line(f"{self.pack_type(statement)} {name};")
         self.line("#pragma unroll")
         with self.block("for (int lane = 0; lane < LANES; ++lane)"):
             self.line(f"const I x{axis} = first + least(lane, count - 1);")
@@ -139,11 +153,17 @@ class Writer:
                 if isinstance(each, Load | Store) and each in names:
                     self._lane_of_pack(each, names[each])
                 else:
-                    self.statement(each, "lane < count")
-            self.line(*(f"if (lane < count) r{r.result}.take(v{r.value});" for r in loop.reductions))
+                    self.statement(each, "lane < kept")
+            self.line(*(f"r{r.result}.take(v{r.value}, lane < kept);" for r in loop.reductions))
         for statement, name in names.items():
             if isinstance(statement, Store):
-                self.line(f"store<{self._shape(statement)}, LANES>({self.address(statement)}, {name}, count);")
+                self.line(f"store<{self._shape(statement)}, LANES>({self.address(statement)}, {name}, kept);")
+
+    def pack_type(self, statement: Load | Store) -> str:
+        return f"Pack<{self._shape(statement)} * LANES>"
+
+    def load_pack(self, load: Load) -> str:
+        return f"load<{self._shape(load)}, LANES>({self.address(load)}, count)"
 
     def statement(self, statement: Statement, live: str | None = None) -> None:
         """One thread runs all of it. Where `live` is false it stores nothing, and gathers nothing."""
@@ -227,9 +247,6 @@ class Writer:
         if loop.reductions:
             with self.block(f"if (++steps % {every} == 0)"):
                 self.line(*(f"r{reduction.result}.settle();" for reduction in loop.reductions))
-
-    def _is_packed(self, statement: Load | Store, axis: int) -> bool:
-        return is_plain(statement) and self.kernel.accesses[statement.access].contiguous == axis
 
     def _shape(self, statement: Load | Store) -> str:
         access = self.kernel.accesses[statement.access]
