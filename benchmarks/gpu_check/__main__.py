@@ -28,6 +28,8 @@ from benchmarks.gpu_check.timings import ENGINES, OURS, measure
 _SECONDS_IN_ALL, _SECONDS_FOR_CHECKS, _SECONDS_FOR_AN_ENGINE = 460, 260, 100
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 _PART = [sys.executable, "-m", "benchmarks.gpu_check", "--part"]
+_CONFORMANCE = [sys.executable, "-m", "tensorbackend", "conformance", "--backend", "cupy"]
+_MOST_PROCESSES = 12  # Each takes some of the device's memory.
 
 
 class Finished(NamedTuple):
@@ -95,11 +97,14 @@ def machine() -> str:
 
 
 def check_all(path: Path) -> int:
-    deadline = time.monotonic() + _SECONDS_IN_ALL
-    commands = {
-        "the conformance suite": [sys.executable, "-m", "tensorbackend", "conformance", "--backend", "cupy"],
-        "the checks of behaviour": [*_PART, "behaviour"],
-    }
+    from tensorbackend_conformance.suite import cases
+
+    start = time.monotonic()
+
+    def left_of(seconds: float) -> float:
+        return max(start + seconds - time.monotonic(), 1)
+
+    commands = {"the checks of behaviour": [*_PART, "behaviour"]}
     checks = []
     if sanitizer := shutil.which("compute-sanitizer"):
         for tool in _SANITIZER_TOOLS:
@@ -107,18 +112,19 @@ def check_all(path: Path) -> int:
             commands[f"compute-sanitizer's {tool}"] = [sanitizer, *options, *_PART, "kernels"]
     else:
         checks.append(Outcome("compute-sanitizer", NOT_RUN, "not on the PATH"))
-    with ThreadPoolExecutor(len(commands)) as pool:
-        finished = dict(
-            zip(commands, pool.map(run, commands.values(), [_SECONDS_FOR_CHECKS] * len(commands)), strict=True)
-        )
+    # The suite spends its time building kernels, so its areas share the cores.
+    commands |= {f"conformance: {case.area}": [*_CONFORMANCE, "--area", case.area] for case in cases()}
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES)) as pool:
+        runs = pool.map(lambda command: run(command, left_of(_SECONDS_FOR_CHECKS)), commands.values())
+        finished = dict(zip(commands, runs, strict=True))
     checks += (each.outcome(name) for name, each in finished.items())
     checks += (Outcome(**record) for record in finished["the checks of behaviour"].records)
-    logs = {name: each.output[-6000:] for name, each in finished.items() if each.code != 0 or "conformance" in name}
+    logs = {name: each.output[-6000:] for name, each in finished.items() if each.code != 0}
 
     # One at a time, with the GPU to itself.
     timings = {}
     for engine in ENGINES:
-        timed = run([*_PART, engine], max(min(_SECONDS_FOR_AN_ENGINE, deadline - time.monotonic()), 1))
+        timed = run([*_PART, engine], min(_SECONDS_FOR_AN_ENGINE, left_of(_SECONDS_IN_ALL)))
         timings[engine] = {record["name"]: record for record in timed.records}
         checks += (Outcome(**record) for record in timed.records if "status" in record)
         if timed.code != 0:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 import tensorbackend as tb
 from benchmarks.gpu_check.workloads import WORKLOADS
@@ -35,6 +36,31 @@ def workloads_agree_with_numpy(cupy: Any) -> None:
         result = tb.jit(partial(workload.function, tb.array_api), strict=True)(*map(cupy.asarray, arguments))
         tolerance = 200 * np.finfo(workload.dtype).eps
         np.testing.assert_allclose(result.get(), workload.function(np, *arguments), tolerance, tolerance, err_msg=name)
+
+
+def workloads_agree_with_cupy_at_full_size(cupy: Any) -> None:
+    for name, workload in WORKLOADS.items():
+        arguments = workload.arguments(cupy.random.default_rng(0), workload.large)
+        result = tb.jit(partial(workload.function, tb.array_api), strict=True)(*arguments)
+        wanted = workload.function(array_namespace(*arguments), *arguments)
+        tolerance = 0 if workload.kind == "permute" else 200 * np.finfo(workload.dtype).eps
+        assert abs(result - wanted).max() <= tolerance * abs(wanted).max(), name
+
+
+def indices_reach_past_two_gibibytes(cupy: Any) -> None:
+    x = cupy.random.default_rng(0).integers(-128, 128, (1000, 50_000)).astype(np.int8).repeat(50, axis=0)
+    for number, function in enumerate([_affine, lambda x: x.T.copy(), lambda x: x.sum(0), lambda x: x.max(1)]):
+        assert cupy.array_equal(tb.jit(function, strict=True)(x), function(x)), number
+
+
+def overlapping_arguments_see_each_others_writes(cupy: Any) -> None:
+    def update(a: Any, b: Any) -> Any:
+        a += 10
+        return a * b
+
+    here, there = np.arange(7.0), cupy.arange(7.0)
+    result = tb.jit(update, strict=True)(there[:5], there[2:])
+    assert (result.get().tolist(), there.get().tolist()) == (update(here[:5], here[2:]).tolist(), here.tolist())
 
 
 def scatters_keep_numpys_order(cupy: Any) -> None:
@@ -136,6 +162,9 @@ KERNEL_CHECKS: list[Callable[[Any], None]] = [
 
 CHECKS = [
     *KERNEL_CHECKS,
+    workloads_agree_with_cupy_at_full_size,
+    indices_reach_past_two_gibibytes,
+    overlapping_arguments_see_each_others_writes,
     round_trips_keep_every_bit,
     subnormals_survive_and_nothing_is_contracted,
     a_singular_matrix_raises,

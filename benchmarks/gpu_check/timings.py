@@ -99,7 +99,7 @@ def _by_clock(call: Callable[[], Any]) -> float:
 
 
 def _copy_seconds(cupy: Any) -> float:
-    source, target = cupy.zeros(_COPY_BYTES, np.uint8), cupy.zeros(_COPY_BYTES, np.uint8)
+    source, target = cupy.arange(_COPY_BYTES // 8), cupy.empty(_COPY_BYTES // 8, np.int64)
     return _by_events(cupy, partial(cupy.copyto, target, source))
 
 
