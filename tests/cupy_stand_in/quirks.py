@@ -1,4 +1,4 @@
-"""Where CuPy is known to give an answer other than NumPy's, the stand-in gives it too, so the backend must correct it."""
+"""Where CuPy is known to differ from NumPy, the stand-in differs in the same way, so the backend must correct it."""
 
 from functools import partial
 
