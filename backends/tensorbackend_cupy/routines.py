@@ -18,7 +18,7 @@ from tensorbackend_cupy.namespace import Corrected, make_namespace
 from tensorbackend_cupy.single_ops import SingleOps
 from tensorbackend_cupy.ufuncs import Ufuncs
 
-# Most of CuPy's special functions differ from SciPy's at infinities, or by many units near their zeros. These do not.
+# Several of CuPy's special functions differ from SciPy's, so only those that have passed on a GPU are trusted.
 _AGREEING_SPECIAL = ("gamma",)
 
 
