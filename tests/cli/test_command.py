@@ -1,7 +1,10 @@
 """The `tensorbackend` command."""
 
+import io
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +21,9 @@ def saved(tmp_path, monkeypatch):
     np.save("x.npy", np.asfortranarray(real(6, 2)).astype(">f8"))
     np.save("w.npy", real(2))
     np.savez("both.npz", x=real(6, 2), w=real(2))
+    np.save("text.npy", np.array(["a", "b"]))
+    np.save("long.npy", np.zeros((2**55, 0)))
+    tb.save("greedy.tb", tb.trace(lambda x: x.sum(axis=1) + 1, tb.Spec("float64", ("n", "m"))))
     (tmp_path / "junk.npy").write_text("not an array")
 
 
@@ -53,6 +59,9 @@ def test_run_takes_any_order_and_byte_order(inputs):
         ("run model.tb x.npy", "takes 2 inputs"),
         ("run model.tb x.npy x.npy", "input 1 must be"),
         ("run model.tb x.npy junk.npy", "junk.npy is not a readable"),
+        ("run model.tb x.npy text.npy", "<U1"),
+        ("run greedy.tb long.npy", "out of memory"),
+        ("run model.tb both.npz --out missing/out.npz", "missing/out.npz"),
         ("run model.tb both.npz --out one.npy", "2 outputs"),
         ("run model.tb both.npz --backend abacus", "no backend"),
     ],
@@ -60,3 +69,31 @@ def test_run_takes_any_order_and_byte_order(inputs):
 def test_a_mistake_gets_a_message_and_no_traceback(command, message, capsys):
     assert main(command.split()) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
+@pytest.mark.parametrize("name", ["out.npy", "out.npz"])
+def test_run_writes_into_a_pipe(name):
+    tb.save("twice.tb", tb.trace(lambda w: w * 2, real(2)))
+    os.mkfifo(name)
+    with open(os.open(name, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert main(["run", "twice.tb", "w.npy", "--out", name]) == 0
+        out = np.load(io.BytesIO(reader.read()))
+    np.testing.assert_array_equal(out if name == "out.npy" else out["arr_0"], real(2) * 2)
+    assert Path(name).is_fifo()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("write", [np.save, np.savez, np.savez_compressed])
+def test_damage_to_an_input_gets_a_message_and_no_traceback(write, capsys):
+    tb.save("same.tb", tb.trace(lambda w: w, real(2)))
+    write(whole := io.BytesIO(), real(2))
+    failures = 0
+    for place in range(0, whole.tell(), 2):
+        damaged = bytearray(whole.getvalue())
+        damaged[place] ^= 1 << place % 7
+        Path("damaged").write_bytes(damaged)
+        status = main(["run", "same.tb", "damaged"])
+        assert capsys.readouterr().err.startswith("tensorbackend: ") == bool(status)
+        failures += status
+    assert failures > 20

@@ -30,5 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = parser.parse_args(argv)
         return options.command(options)
     except (TensorBackendError, OSError) as error:
-        print(f"tensorbackend: {error}", file=sys.stderr)
-        return 1
+        problem = str(error)
+    except MemoryError as error:
+        problem = f"out of memory. {error}".strip()
+    print(f"tensorbackend: {problem}", file=sys.stderr)
+    return 1

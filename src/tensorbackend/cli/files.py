@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +55,9 @@ def run(options: argparse.Namespace) -> int:
         for position, output in enumerate(outputs):
             print(f"output {position}: {output.dtype}{list(output.shape)}\n{output}")
         return 0
-    from tensorbackend.transfer.container import replacing
+    from tensorbackend.transfer.writing import whole_file
 
-    with replacing(options.out) as file:
+    with whole_file(options.out) as file:
         if as_npy:
             np.save(file, outputs[0])
         else:
@@ -66,14 +65,22 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _read(path: Path) -> list[Any]:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return [loaded]
-        with loaded:
-            # `savez` puts its positional arrays after the named ones, and they are meant to come first.
-            numbered = sorted((n for n in loaded.files if re.fullmatch(r"arr_\d+", n)), key=lambda n: int(n[4:]))
-            return [loaded[name] for name in dict.fromkeys([*numbered, *loaded.files])]
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise FormatError(f"{path} is not a readable .npy or .npz file: {error}") from error
+def _read(path: Path) -> list[np.ndarray]:
+    with path.open("rb") as file:
+        try:
+            return _arrays(np.load(file, allow_pickle=False))
+        except Exception as error:
+            # Bad bytes fail in whichever parser meets them: ZIP's, a decompressor's, or Python's own for a header.
+            raise FormatError(f"{path} is not a readable .npy or .npz file: {error}") from error
+
+
+def _arrays(loaded: Any) -> list[np.ndarray]:
+    if isinstance(loaded, np.ndarray):
+        return [loaded]
+    # `savez` puts its positional arrays after the named ones, and they are meant to come first.
+    numbered = sorted((n for n in loaded.files if re.fullmatch(r"arr_\d+", n)), key=lambda n: int(n[4:]))
+    members = {name: loaded[name] for name in dict.fromkeys([*numbered, *loaded.files])}
+    for name, member in members.items():
+        if not isinstance(member, np.ndarray):
+            raise FormatError(f"its member {name!r} is not an array")
+    return list(members.values())

@@ -6,11 +6,8 @@ import hashlib
 import json
 import math
 import os
-import secrets
-import shutil
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +16,7 @@ import numpy as np
 from tensorbackend.errors import FormatError, UnsupportedError
 from tensorbackend.program.dtypes import is_supported
 from tensorbackend.program.spec import check_addressable
+from tensorbackend.transfer.writing import whole_file
 
 VERSION = 1
 MOST_MANIFEST_BYTES = 256 * 2**20
@@ -34,7 +32,7 @@ def write_container(path: Path, content: Any, arrays: Sequence[np.ndarray]) -> N
         raise UnsupportedError(
             f"the manifest takes {len(manifest)} bytes; the limit is {MOST_MANIFEST_BYTES}", phase="run"
         )
-    with replacing(path) as file:
+    with whole_file(path) as file:
         with zipfile.ZipFile(file, "w") as archive:
             # A bare ZipInfo has a fixed date, so equal contents give equal files.
             archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
@@ -44,23 +42,6 @@ def write_container(path: Path, content: Any, arrays: Sequence[np.ndarray]) -> N
             archive.comment = b"0" * _HASH_LENGTH
         digest = _hash_before_end(file)
         file.write(digest)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` only once it is whole and on the disk."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.tmp")
-    try:
-        with draft.open("x+b") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class Container:

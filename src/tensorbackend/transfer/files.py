@@ -12,7 +12,7 @@ from tensorbackend.errors import FormatError
 def save(path: str | os.PathLike[str], obj: Any) -> None:
     """Write a program, or any nesting of programs, snapshots, arrays, numbers and strings.
 
-    An existing file is replaced only once the new one is complete.
+    An existing file is replaced only once the new one is complete. A pipe or a device is written to.
     """
     # Imported here so that `import tensorbackend` does not pay for ZIP and JSON.
     from tensorbackend.transfer.container import write_container
