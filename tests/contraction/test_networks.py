@@ -1,5 +1,7 @@
 """Whole networks: any layout gives the right values, paths last, and data stay where they lie."""
 
+import pickle
+import random
 from functools import partial
 
 import numpy as np
@@ -130,6 +132,29 @@ def test_the_callers_optimiser_is_asked_once():
         assert_same(chain(*xs, optimize=optimiser), np.linalg.multi_dot(xs))
     assert asked == [4]
     assert_same(tb.jit(lambda *xs: chain(*xs, optimize=optimiser), strict=True)(*xs), np.linalg.multi_dot(xs))
+
+
+RANDOM_SEARCHES = {
+    "by name": lambda: "random-greedy",
+    "opt_einsum's": lambda: opt_einsum.RandomGreedy(max_repeats=4),
+    "cotengra's": lambda: pytest.importorskip("cotengra").HyperOptimizer(["greedy"], max_repeats=4, parallel=False),
+}
+
+
+@pytest.mark.parametrize("is_jitted", [False, True])
+@pytest.mark.parametrize("search", RANDOM_SEARCHES)
+def test_a_random_search_compiles_and_leaves_the_global_generators_alone(search, is_jitted):
+    optimiser, xs = RANDOM_SEARCHES[search](), matrices(2, 3, 4, 5, 7 + is_jitted)
+
+    def product(*xs):
+        return chain(*xs, optimize=optimiser)
+
+    before = random.getstate(), pickle.dumps(np.random.get_state())
+    function = tb.jit(product, strict=True) if is_jitted else product
+    for _ in range(3):
+        assert_same(function(*xs), np.linalg.multi_dot(xs))
+    assert (random.getstate(), pickle.dumps(np.random.get_state())) == before
+    assert not is_jitted or function.stats().traces == 1
 
 
 IN_PLACE = [

@@ -59,7 +59,7 @@ def einsum(
     if memory_limit is not None or executor is not None:
         parsed, arrays = _read(terms, output, given)
         answer = unboxed(contract_in_slices(parsed, arrays, _common_dtype(arrays), strategy, memory_limit, executor))
-        return answer if trace is not None or Array in map(type, given) else answer._concrete()[()]
+        return _like_operands(answer, given)
     if trace is not None:
         return _einsum(terms, output, given, strategy)
     compiled = _compiled if isinstance(strategy, Hashable) else _compiled.__wrapped__
@@ -68,10 +68,15 @@ def einsum(
 
 @lru_cache(maxsize=256)
 def _compiled(terms: tuple[Term, ...], output: Term | None, strategy: Any) -> Callable[..., Any]:
-    def einsum(*operands: Any) -> Array:
-        return _einsum(terms, output, operands, strategy)
+    def einsum(*operands: Any) -> Any:
+        return _like_operands(_einsum(terms, output, operands, strategy), operands)
 
     return jit(einsum)
+
+
+def _like_operands(answer: Array, given: Sequence[Any]) -> Any:
+    """Plain arrays give a plain array, also where `jit` runs the function as it is."""
+    return answer if CURRENT.get() is not None or Array in map(type, given) else answer._concrete()[()]
 
 
 def _as_operand(x: Any) -> Any:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+import random
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -25,6 +27,9 @@ Path = tuple[tuple[int, ...], ...]
 # A path is chosen again when a part of it takes so many times the operations of another way, and so many more. The
 # surplus is about what a new trace costs in a few dozen calls.
 _TOLERATED_RATIO, _TOLERATED_SURPLUS = 8, 1 << 25
+
+# Around these the generator is left alone: to put it back would repeat what other threads drew meanwhile.
+_DRAW_NOTHING = ("auto", "greedy", "optimal", "dp")
 
 
 def strategy_of(optimize: Any) -> Any:
@@ -68,7 +73,19 @@ def _searched(equation: Equation, sizes: tuple[tuple[Label, int], ...], strategy
     *terms, output = ("".join(letters[label] for label in term) for term in (*equation.terms, equation.output))
     lengths = dict(sizes)
     shapes = [tuple([max(lengths[label], 1) for label in term]) for term in equation.terms]
-    return opt_einsum.contract_path(f"{','.join(terms)}->{output}", *shapes, shapes=True, optimize=strategy)[0]
+    with nullcontext() if strategy in _DRAW_NOTHING else _global_generator_kept():
+        return opt_einsum.contract_path(f"{','.join(terms)}->{output}", *shapes, shapes=True, optimize=strategy)[0]
+
+
+@contextmanager
+def _global_generator_kept() -> Iterator[None]:
+    """Random searches seed and draw from Python's global generator. Whether one runs depends on what we have cached,
+    so the user's own draws must not be able to tell."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 def _as_pairs(path: Sequence[Sequence[int]], count: int) -> Pairs:
