@@ -71,9 +71,11 @@ def test_library_calls_give_what_numpy_gives_in_arrays_of_their_own(function):
 
 
 def test_a_long_program_gives_the_same_before_and_after_compiling():
-    jitted = tb.jit(long_enough_to_be_written_in_pieces)
-    for size in 5, 7, 7, 9:
+    jitted, has_kernels = tb.jit(long_enough_to_be_written_in_pieces, backend=(context := tb.Context())), []
+    for size in 5, 7, 7, 7, 9:
         assert_same(jitted(real(size)), long_enough_to_be_written_in_pieces(real(size)))
+        has_kernels.append(context.stats()["kernels"] > 0)
+    assert has_kernels[-1] and not has_kernels[0]
 
 
 def test_a_function_without_ops_can_be_called_for_ever():
