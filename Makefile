@@ -33,7 +33,7 @@ bench: $(VENV)/.bench
 cuda-check: $(VENV)/.dev
 	CI=true $(BIN)/pytest -q -n 2 tests/cuda
 
-# For an older driver: `make gpu-check CUDA=cuda12 VENV=.venv12`.
+# For an older driver, or a V100: `make gpu-check CUDA=cuda12 VENV=.venv12`.
 gpu-check: $(VENV)/.$(CUDA)
 	$(BIN)/python -m benchmarks.gpu_check
 

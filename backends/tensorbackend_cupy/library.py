@@ -10,7 +10,10 @@ import numpy as np
 
 from tensorbackend.errors import BackendUnavailableError
 
-INSTALL = 'pip install "tensorbackend[cuda13]" (or "tensorbackend[cuda12]" if nvidia-smi shows CUDA 12)'
+INSTALL = (
+    'pip install ".[cuda13]" in your clone of tensorbackend, '
+    'or ".[cuda12]" if nvidia-smi shows CUDA 12 or the GPU is older than a T4, as a V100 is'
+)
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # Of cudaError_t.
 

@@ -27,7 +27,8 @@ def architecture(library: Library, capability: int) -> str:
     if capability < min(known):
         raise BackendUnavailableError(
             f"this NVRTC builds for compute capability {min(known) / 10} and up, but the GPU has {capability / 10}.\n"
-            'CUDA 12 supports older GPUs: uninstall CuPy, then run pip install "tensorbackend[cuda12]".'
+            "CUDA 12 supports older GPUs, whatever version nvidia-smi shows: uninstall CuPy, "
+            'then run pip install ".[cuda12]" in your clone of tensorbackend.'
         )
     # The driver finishes PTX for a device that is newer than the compiler.
     return f"compute_{max(number for number in known if number < capability)}"

@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _ours(options: argparse.Namespace, for_pytest: list[str]) -> int:
-    _require(["pytest", "mpmath"], 'pip install "tensorbackend[conformance]"')
+    _require(["pytest", "mpmath"], 'pip install ".[conformance]" in your clone of tensorbackend')
     import pytest
 
     from tensorbackend_conformance.suite import cases

@@ -132,7 +132,7 @@ def test_sizes_that_differ_are_named_as_without_a_limit():
 def test_without_cotengra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cotengra", None)
     assert tb.einsum("a,b->ab", np.ones(7), np.ones(11), memory_limit=1000).sum() == 77
-    with pytest.raises(tb.UnsupportedError, match=r"tensorbackend\[dask\]"):
+    with pytest.raises(tb.UnsupportedError, match=r'pip install "\.\[dask\]"'):
         tb.einsum("a,b->ab", np.ones(7), np.ones(11), memory_limit=100)
 
 

@@ -62,7 +62,7 @@ def test_what_is_absent_is_an_error(options, message, capsys):
 def test_a_missing_dependency_names_the_extra(module, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, module, None)
     assert main(["conformance"]) == 2
-    assert f'needs {module}. Run: pip install "tensorbackend[conformance]"' in capsys.readouterr().err
+    assert f'needs {module}. Run: pip install ".[conformance]"' in capsys.readouterr().err
 
 
 MOCK_CONFTEST = """

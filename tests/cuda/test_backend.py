@@ -37,7 +37,7 @@ tb.Context("cupy")
 def test_without_cupy_it_writes_kernels_and_says_what_to_install():
     done = subprocess.run([sys.executable, "-c", WITHOUT_CUPY], capture_output=True, text=True)
     assert "BackendUnavailableError: the cupy backend needs CuPy" in done.stderr
-    assert 'pip install "tensorbackend[cuda13]"' in done.stderr
+    assert 'pip install ".[cuda13]" in your clone' in done.stderr
 
 
 @pytest.mark.parametrize(("status", "message"), [(35, "update the driver"), (100, "CUDA_VISIBLE"), (999, "nvidia-smi")])

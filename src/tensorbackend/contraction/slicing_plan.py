@@ -140,7 +140,8 @@ def _choose_factors(whole: Slicing, elements: int) -> list[tuple[int, int]]:
         import cotengra
     except ImportError as error:
         raise UnsupportedError(
-            "einsum needs cotengra to meet this memory_limit: pip install 'tensorbackend[dask]'", phase="compile"
+            'einsum needs cotengra to meet this memory_limit: pip install ".[dask]" in your clone of tensorbackend',
+            phase="compile",
         ) from error
 
     factors = [(label, factor) for label, size in enumerate(whole.sizes) for factor in _prime_factors(size)]
