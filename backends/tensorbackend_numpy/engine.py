@@ -11,7 +11,6 @@ import numpy as np
 
 from tensorbackend.loops.launch import Launch, Product
 from tensorbackend.program.op import Op
-from tensorbackend.runtime.collector import loading_modules
 from tensorbackend_numpy.buffers import BufferPool
 from tensorbackend_numpy.cores import default_threads
 
@@ -85,11 +84,10 @@ class NumpyEngine:
 
 def _load_compiler() -> None:
     """Import our part of it, while another core opens LLVM."""
-    with loading_modules():
-        from tensorbackend_numpy.native.machine import LOCK, llvm
+    from tensorbackend_numpy.native.machine import LOCK, llvm
 
-        with LOCK, llvm.opening():
-            import_module(f"{__package__}.runs")
+    with LOCK, llvm.opening():
+        import_module(f"{__package__}.runs")
 
 
 class _Memory:

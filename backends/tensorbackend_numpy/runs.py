@@ -9,7 +9,6 @@ from tensorbackend.loops.form import Kernel
 from tensorbackend.loops.launch import Launch, Product
 from tensorbackend.program.dtypes import DTYPES, real_of
 from tensorbackend.runtime.backend import REPEATABLE
-from tensorbackend.runtime.collector import collector_paused
 from tensorbackend_numpy.codegen.nests import rows_of
 from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
 from tensorbackend_numpy.native.driver import driver, driver_code
@@ -44,7 +43,7 @@ class Runner:
 
     def _build(self, work: Sequence[_Work], on_build: Callable[[], None]) -> None:
         """Compile all that `work` lacks at once, the slowest first. Otherwise it would be done piece by piece."""
-        with collector_paused(), side_by_side(self.workers.threads):
+        with side_by_side(self.workers.threads):
             for dtype in {item.dtype for item in work if isinstance(item, Product)}:
                 from tensorbackend_numpy.products.routines import blas_callers, direct
 

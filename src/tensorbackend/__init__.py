@@ -3,37 +3,34 @@
 What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is public; every other module is internal.
 """
 
-from tensorbackend.runtime.collector import loading_modules as _loading_modules
-
-with _loading_modules():
-    from tensorbackend import array_api, linalg, numpy_api  # noqa: F401  (numpy_api registers NumPy's functions)
-    from tensorbackend.autodiff import checkpoint, custom_vjp, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
-    from tensorbackend.capture.builder import ProgramBuilder, trace
-    from tensorbackend.contraction.einsum import einsum
-    from tensorbackend.control import cond, scan, while_loop
-    from tensorbackend.errors import (
-        BackendUnavailableError,
-        DegenerateSpectrumWarning,
-        ElementCountError,
-        FallbackWarning,
-        FormatError,
-        ShapeError,
-        ShapeOverflowError,
-        TensorBackendError,
-        UnsupportedError,
-    )
-    from tensorbackend.jitted.function import jit
-    from tensorbackend.program.guards import Guards
-    from tensorbackend.program.op import Op
-    from tensorbackend.program.program import Program
-    from tensorbackend.program.spec import AtMost, Spec
-    from tensorbackend.runtime.backend import Backend
-    from tensorbackend.runtime.compiled import CompiledGraph, compile
-    from tensorbackend.runtime.context import Context
-    from tensorbackend.runtime.interpreter import interpret
-    from tensorbackend.runtime.registry import available_backends
-    from tensorbackend.transfer.files import load, save
-    from tensorbackend.transfer.logical import LogicalTensor
+from tensorbackend import array_api, linalg, numpy_api  # noqa: F401  (numpy_api registers NumPy's functions)
+from tensorbackend.autodiff import checkpoint, custom_vjp, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
+from tensorbackend.capture.builder import ProgramBuilder, trace
+from tensorbackend.contraction.einsum import einsum
+from tensorbackend.control import cond, scan, while_loop
+from tensorbackend.errors import (
+    BackendUnavailableError,
+    DegenerateSpectrumWarning,
+    ElementCountError,
+    FallbackWarning,
+    FormatError,
+    ShapeError,
+    ShapeOverflowError,
+    TensorBackendError,
+    UnsupportedError,
+)
+from tensorbackend.jitted.function import jit
+from tensorbackend.program.guards import Guards
+from tensorbackend.program.op import Op
+from tensorbackend.program.program import Program
+from tensorbackend.program.spec import AtMost, Spec
+from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.compiled import CompiledGraph, compile
+from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.interpreter import interpret
+from tensorbackend.runtime.registry import available_backends
+from tensorbackend.transfer.files import load, save
+from tensorbackend.transfer.logical import LogicalTensor
 
 __version__ = "0.1.0"
 

@@ -1,6 +1,5 @@
 """What a function that is not strict does before it compiles, and when that ends."""
 
-import gc
 import subprocess
 import sys
 
@@ -109,25 +108,15 @@ def test_compiling_starts_when_it_is_likely_to_pay(case):
     assert (has_kernels.index(True) if any(has_kernels) else None) == expected
 
 
-@pytest.mark.parametrize("was_on", [True, False])
-def test_the_collector_is_left_as_it_was_found(was_on):
-    (gc.enable if was_on else gc.disable)()
-    try:
-        with pytest.raises(tb.ShapeError):
-            tb.jit(np.add, strict=True)(real(2), real(3))
-        tb.jit(np.add, strict=True)(real(2), real(2))
-        assert gc.isenabled() == was_on
-    finally:
-        gc.enable()
-
-
 def test_a_small_first_call_loads_no_compiler_and_no_other_backend():
     script = """
-import gc, sys, numpy as np, tensorbackend as tb
+import gc, sys
+gc.disable = gc.enable = gc.freeze = None
+import numpy as np, tensorbackend as tb
 tb.jit(lambda x, options: np.sum(x * options["scale"]))(np.ones(3), {"scale": 2.0})
-print({"llvmlite", "tensorbackend_cupy"} & set(sys.modules), gc.isenabled(), gc.get_freeze_count() < 1000)
+print({"llvmlite", "tensorbackend_cupy"} & set(sys.modules))
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set() True True"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
 def test_what_is_left_of_an_earlier_install_hides_no_backend(tmp_path):

@@ -34,7 +34,6 @@ from tensorbackend.jitted.tracer import trace_call
 from tensorbackend.jitted.version import Call, Settings, generate
 from tensorbackend.program.sites import Site, site_of, user_site
 from tensorbackend.runtime.backend import Backend
-from tensorbackend.runtime.collector import collector_paused
 from tensorbackend.runtime.context import Context
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.symint import SymInt
@@ -163,8 +162,7 @@ class Jitted:
                 return lambda args, kwargs: plainly(_Itself), reason
         self._report.traced(_described(miss))
         settings = Settings(self._backend, self._strict, self._report.built, self._shared is not None)
-        with collector_paused():
-            traced = trace_call(self._function, args, kwargs, settings, self._varying)
+        traced = trace_call(self._function, args, kwargs, settings, self._varying)
         if isinstance(traced, tuple):
             try:
                 return self._own(_falling_back(traced[0], plainly)), traced[1]

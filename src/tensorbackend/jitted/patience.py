@@ -19,8 +19,8 @@ from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Transpose, Update
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.sizes import Extent, Shape, Symbol, evaluate, substitute, symbols_of
+from tensorbackend.program.source import Source
 from tensorbackend.runtime.nesting import NestingOp
-from tensorbackend.runtime.source import Source
 
 # Compiling: loading the compiler, each kernel up to a number past which they mostly repeat, and planning an op.
 _START_NS, _KERNEL_NS, _MOST_KERNELS, _PLAN_NS = 110e6, 20e6, 8, 0.3e6

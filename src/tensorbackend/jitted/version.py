@@ -17,9 +17,9 @@ from tensorbackend.jitted.overlap import find_overlap, shares_memory
 from tensorbackend.jitted.patience import Patience
 from tensorbackend.jitted.results import Results
 from tensorbackend.program.program import pruned
+from tensorbackend.program.source import as_tuple
 from tensorbackend.runtime.context import ENTERED, Context, choose_context, current_context, owner_of_array
 from tensorbackend.runtime.executable import Executable
-from tensorbackend.runtime.source import as_tuple
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.storage import layout_of
 

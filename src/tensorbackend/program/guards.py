@@ -10,14 +10,12 @@ from typing import Literal
 from tensorbackend.errors import DTypeError, GuardError, IndexGuardError, ShapeError
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import (
-    ON_INTEGERS,
     Call,
     Extent,
     Ranges,
     Relation,
     Size,
     Symbol,
-    as_python,
     evaluate,
     extreme,
     range_of,
@@ -25,6 +23,7 @@ from tensorbackend.program.sizes import (
     symbols_of,
     terms_of,
 )
+from tensorbackend.program.source import Source
 
 AN_INDEX = "an index"
 """The reason of a guard whose failure is an `IndexError` in NumPy."""
@@ -62,20 +61,12 @@ SizeCheck = Callable[[Mapping[Symbol, int]], None]
 
 def checker(guards: Sequence[Guard]) -> SizeCheck:
     """A function that checks all of `guards`, much faster than one by one."""
-    symbols = {symbol: i for i, symbol in enumerate(frozenset().union(*(guard.symbols for guard in guards)))}
-    signs = {"==": "==", "!=": "!=", "<=": ">=", ">=": ">="}
-    tests = [
-        f"{as_python(g.relation.slack, lambda s: f's{symbols[s]}')} {signs[g.relation.operator]} 0" for g in guards
-    ]
-    source = f"lambda {', '.join(f's{i}' for i in symbols.values())}: {' and '.join(tests) or True}"
-    all_hold = eval(source, {"__builtins__": {}, **ON_INTEGERS})  # It is made of integers and our own names alone.
-
-    def check(sizes: Mapping[Symbol, int]) -> None:
-        if not all_hold(*[sizes[symbol] for symbol in symbols]):
-            for guard in guards:
-                guard.check(sizes)
-
-    return check
+    source = Source()
+    for guard in guards:
+        relation = guard.relation
+        test = f"{source.size(relation.left)} {relation.operator} {source.size(relation.right)}"
+        source.lines.append(f"if not {test}: {source.name(guard)}.check(sizes)")
+    return source.function(["sizes"])
 
 
 class Guards:

@@ -251,20 +251,6 @@ def substitute(extent: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     return sum(coefficient * product(map(replaced, monomial)) for monomial, coefficient in extent.terms)
 
 
-def as_python(extent: Extent, name: Callable[[Symbol], str]) -> str:
-    """An expression for `extent`, to evaluate in the scope `ON_INTEGERS`."""
-
-    def factor(atom: Atom) -> str:
-        if isinstance(atom, Symbol):
-            return name(atom)
-        return f"{atom.function}({', '.join(as_python(argument, name) for argument in atom.arguments)})"
-
-    def term(monomial: Monomial, coefficient: int) -> str:
-        return "*".join([f"{coefficient:d}"] * (coefficient != 1 or not monomial) + list(map(factor, monomial)))
-
-    return " + ".join(term(monomial, c) for monomial, c in terms_of(extent)) or "0"
-
-
 def evaluate(extent: Extent, values: Mapping[Symbol, int]) -> int:
     """The value of `extent`. Dividing by zero gives 0, so that guards can be checked in any order."""
     if not isinstance(extent, Size):

@@ -12,10 +12,10 @@ import optree
 from tensorbackend.errors import DTypeError, GuardError, ShapeError, TensorBackendError
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Extent, Size, Symbol, evaluate, symbols_of
+from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context, choose_context, unwrapped
-from tensorbackend.runtime.source import Source, as_tuple
 
 
 def gather_inputs(

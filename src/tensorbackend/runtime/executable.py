@@ -15,7 +15,6 @@ from tensorbackend.compiler.planner import make_plan
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.calls import size_binder
-from tensorbackend.runtime.collector import collector_paused
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import Interpreter
 from tensorbackend.runtime.nesting import NestingOp
@@ -89,9 +88,8 @@ class Executable:
     def _runner(self, layouts: tuple[Layout, ...], fixed: frozenset[tuple[Symbol, int]] = frozenset()) -> Runner:
         runner = self._runners.get((layouts, fixed))
         if runner is None:
-            with collector_paused():
-                plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed))
-                runner = Runner(plan, self.program.guards)
+            plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed))
+            runner = Runner(plan, self.program.guards)
             _remember(self._runners, (layouts, fixed), runner, _PLANS_KEPT)
         return runner
 
@@ -104,7 +102,7 @@ class Executable:
         return partial(call, sizes)
 
     def _write_uncompiled(self, context: Context, on_build: Callable[[], None]) -> Call:
-        with collector_paused(), context._backend.on_device(context._device):
+        with context._backend.on_device(context._device):
             run = uncompiled(Interpreter(self.program), context, on_build)
         xp, writes, by_value = context._xp, self.writes, self.by_value
 

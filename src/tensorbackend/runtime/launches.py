@@ -9,9 +9,9 @@ from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep, Run
 from tensorbackend.loops.launch import Launch, Product, Window
 from tensorbackend.program.dtypes import DTYPES, DType
 from tensorbackend.program.sizes import Extent, Shape, Size, Symbol
+from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.program.spec import MAX_RANK, Spec, check_addressable
 from tensorbackend.runtime.arena import Block, pack
-from tensorbackend.runtime.source import Source, as_tuple
 
 Allocation = tuple[tuple[int, ...], DType]
 Launcher = Callable[[Mapping[Symbol, int]], tuple[list[Allocation], list[Launch | Product]]]
@@ -30,7 +30,7 @@ def shape_checker(specs: Iterable[Spec]) -> Callable[[Mapping[Symbol, int]], Non
     source = Source()
     for spec in specs:
         _check(source, spec.shape, spec.dtype)
-    return source.function(["sizes"], "None")
+    return source.function(["sizes"])
 
 
 def checked(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:

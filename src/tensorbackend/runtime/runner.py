@@ -11,6 +11,7 @@ from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductSt
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
+from tensorbackend.program.source import Source
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import late_checks
 from tensorbackend.runtime.launches import launcher, shape_checker
@@ -96,17 +97,14 @@ def _straight_line(
         return "".join(template.format(number) + ", " for number in numbers)
 
     new = range(inputs, inputs + allocations)
-    lines = [
-        f"def make(allocate, enter, {listed(new, 'shape{0}, dtype{0}')}):",
-        f"    def call({listed(range(inputs))}):",
-        *[f"        a{number} = allocate(shape{number}, dtype{number})" for number in new],
-        f"        enter({listed([*given, *new])})",
-        f"        return ({listed(outputs)})",
-        "    return call",
+    source = Source()
+    source.lines += [
+        f"def call({listed(range(inputs))}):",
+        *[f"    a{number} = allocate(shape{number}, dtype{number})" for number in new],
+        f"    enter({listed([*given, *new])})",
+        f"    return ({listed(outputs)})",
     ]
-    namespace: dict[str, Any] = {"__name__": __name__}
-    exec(compile("\n".join(lines), "<tensorbackend plan>", "exec"), namespace)
-    return namespace["make"]
+    return source.function(["allocate", "enter", listed(new, "shape{0}, dtype{0}")], "call")
 
 
 def _once_known(

@@ -18,10 +18,10 @@ from tensorbackend.program.op import is_builtin
 from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Symbol
+from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.runtime.backend import Shortcut
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import Interpreter, run_node
-from tensorbackend.runtime.source import Source, as_tuple
 from tensorbackend.runtime.stages import faster_evaluate
 
 
