@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,8 +44,6 @@ class NumpyEngine:
         return (self._runner or self._start()).prepare(steps, on_build)
 
     def _start(self) -> Runner:
-        if f"{__package__}.runs" not in sys.modules:
-            _load_compiler()
         from tensorbackend_numpy.native.machine import LOCK
         from tensorbackend_numpy.runs import Runner
 
@@ -59,6 +55,8 @@ class NumpyEngine:
     def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
         from tensorbackend_numpy.factorisations import tuned
 
+        if op.effects:
+            self.prepare((), lambda: None)  # If no code can be loaded, say so before the effect, not after.
         return tuned(op, evaluate, self._threads, self.allocate, self._share)
 
     def _share(self, tasks: Sequence[Task], work: int) -> None:
@@ -80,14 +78,6 @@ class NumpyEngine:
         if self._runner:
             self._runner.kernels.clear()
         self.buffers.clear()
-
-
-def _load_compiler() -> None:
-    """Import our part of it, while another core opens LLVM."""
-    from tensorbackend_numpy.native.machine import LOCK, llvm
-
-    with LOCK, llvm.opening():
-        import_module(f"{__package__}.runs")
 
 
 class _Memory:

@@ -6,7 +6,6 @@ our kernels. So those run on one thread, and their independent parts on our work
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -88,27 +87,20 @@ def _work(op: Op, a: np.ndarray, *others: np.ndarray) -> int:
 @cache
 def _alone() -> Callable[[Callable[..., Any], tuple[np.ndarray, ...]], Any]:
     """Makes a call with BLAS held at one thread, counting holders together with the native driver."""
-    from tensorbackend_numpy.native.driver import BlasThreads
+    from tensorbackend_numpy.native.driver import driver
+    from tensorbackend_numpy.native.table import address_of
     from tensorbackend_numpy.products.blas import blas
 
-    if (state := blas().threads) is None:
+    if (threads := blas().threads) is None:
         return lambda function, operands: function(*operands)
-    # These keep the GIL, which guards the count. Python hands it on only after a call, when the count is right.
-    get = ctypes.PYFUNCTYPE(ctypes.c_int)(state[BlasThreads.GET])
-    set_ = ctypes.PYFUNCTYPE(None, ctypes.c_int)(state[BlasThreads.SET])
-    holders, saved = int(BlasThreads.HOLDERS), int(BlasThreads.SAVED)
+    hold, release, state = driver().hold_blas, driver().release_blas, address_of(threads)
 
     def call(function: Callable[..., Any], operands: tuple[np.ndarray, ...]) -> Any:
-        state[holders] += 1
         try:
-            if state[holders] == 1:
-                state[saved] = get()
-                set_(1)
+            hold(state)  # Inside, because Python raises for Ctrl-C just after a call.
             return function(*operands)
         finally:
-            state[holders] -= 1
-            if not state[holders]:
-                set_(state[saved])
+            release(state)
 
     return call
 

@@ -10,6 +10,7 @@ import dataclasses
 import weakref
 from collections.abc import Callable, Sequence
 from math import prod
+from typing import NamedTuple
 
 from tensorbackend.loops.form import Kernel, Loop, walk
 from tensorbackend.loops.launch import Launch
@@ -102,17 +103,10 @@ def _tiny_extents(kernel: Kernel, extents: Sequence[int]) -> dict[int, int]:
     return chosen
 
 
-@dataclasses.dataclass
-class _Built:
+class _Built(NamedTuple):
     variant: Variant
     code: Code
-    _steps: Callable[[Launch], list[Step]] | None = None
-
-    def steps(self, launch: Launch) -> list[Step]:
-        if self._steps is None:
-            with LOCK:  # Not a cached property, whose own lock a fork could leave held.
-                self._steps = self.variant.bind(self.code.addresses["kernel"])
-        return self._steps(launch)
+    steps: Callable[[Launch], list[Step]]
 
 
 class CompiledKernel:
@@ -123,7 +117,7 @@ class CompiledKernel:
 
     def steps(self, launch: Launch, on_build: Callable[[], None]) -> list[Step]:
         """Valid as long as this object lives."""
-        built = self._built or self.build_first(launch, on_build)
+        built = self._built or self._build_first(launch, on_build)
         best = built[0] if len(built) == 1 else min(built, key=lambda each: each.variant.cost(launch))
         return best.steps(launch)
 
@@ -134,11 +128,7 @@ class CompiledKernel:
             self._best.setdefault(best.schedule, built := self._build(best, on_build))
         return built.steps(launch)
 
-    @property
-    def is_built(self) -> bool:
-        return bool(self._built)
-
-    def build_first(self, launch: Launch, on_build: Callable[[], None]) -> list[_Built]:
+    def _build_first(self, launch: Launch, on_build: Callable[[], None]) -> list[_Built]:
         """Make sure of a variant that is right for any sizes."""
         with LOCK:
             if not self._built:
@@ -157,7 +147,8 @@ class CompiledKernel:
                 self._built = [*self._built, self._build(best, on_build)]
 
     def _build(self, variant: Variant, on_build: Callable[[], None]) -> _Built:
-        return _Built(variant, self._loader.load(variant.schedule, self._processor, on_build))
+        code = self._loader.load(variant.schedule, self._processor, on_build)
+        return _Built(variant, code, variant.bind(code.addresses["kernel"]))
 
 
 class KernelCache:

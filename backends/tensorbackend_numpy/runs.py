@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from tensorbackend.loops.form import Kernel
+from tensorbackend.errors import NativeCodeError
 from tensorbackend.loops.launch import Launch, Product
-from tensorbackend.program.dtypes import DTYPES, real_of
 from tensorbackend.runtime.backend import REPEATABLE
-from tensorbackend_numpy.codegen.nests import rows_of
 from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
-from tensorbackend_numpy.native.driver import driver, driver_code
-from tensorbackend_numpy.native.machine import Processor, host, side_by_side
+from tensorbackend_numpy.native.driver import driver
+from tensorbackend_numpy.native.machine import Processor, host
 from tensorbackend_numpy.native.table import Header, Step, address_of, encode
 from tensorbackend_numpy.native.workers import Workers
 
@@ -29,40 +28,11 @@ class Runner:
         self.processor = processor or host()
         self.workers = Workers(threads)
         self.kernels = KernelCache(self.processor, on_drop)
-        self._product_dtypes: set[str] = set()
 
     def prepare(self, steps: Sequence[Launch | Product], on_build: Callable[[], None]) -> Callable[..., None]:
         work = [(self.kernels.get(step.kernel), step) if isinstance(step, Launch) else step for step in steps]
-        if not REPEATABLE.get() and not all(map(self._is_built, work)):
-            self._build(work, on_build)
         run = _Run(work, self.workers, self.processor, on_build)
         return driver().builtin(address_of(run.table), run.attend)
-
-    def _is_built(self, item: _Work) -> bool:
-        return item.dtype in self._product_dtypes if isinstance(item, Product) else item[0].is_built
-
-    def _build(self, work: Sequence[_Work], on_build: Callable[[], None]) -> None:
-        """Compile all that `work` lacks at once, the slowest first. Otherwise it would be done piece by piece."""
-        with side_by_side(self.workers.threads):
-            for dtype in {item.dtype for item in work if isinstance(item, Product)}:
-                from tensorbackend_numpy.products.routines import blas_callers, direct
-
-                direct(real_of(DTYPES[dtype]).name, self.processor)
-                blas_callers(self.processor)
-                self._product_dtypes.add(dtype)
-            launches = [item for item in work if not isinstance(item, Product) and not item[0].is_built]
-            for kernel, launch in launches:
-                if _is_long(launch.kernel):
-                    kernel.build_first(launch, on_build)
-            driver_code()
-            for kernel, launch in launches:
-                kernel.build_first(launch, on_build)
-
-
-def _is_long(kernel: Kernel) -> bool:
-    """Whether it has loops or math functions, which take most of the time to compile."""
-    rows = rows_of(kernel)
-    return bool(rows.children or rows.calls)
 
 
 class _Run:
@@ -104,7 +74,8 @@ class _Run:
             self._is_final = True
             for item in self._work:
                 if not (isinstance(item, Product) or self._is_repeatable):
-                    item[0].improve(item[1], self._on_build)
+                    with suppress(NativeCodeError):  # The kernel that it has is right too.
+                        item[0].improve(item[1], self._on_build)
             self.table[Header.SUCCESSOR] = address_of(self._encode())
         else:
             self._workers.start()

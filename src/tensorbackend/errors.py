@@ -36,6 +36,12 @@ class UnsupportedError(TensorBackendError, NotImplementedError):
     """Something valid that the library cannot do."""
 
 
+class NativeCodeError(UnsupportedError):
+    """Machine code could not be built or loaded. The call has written nothing."""
+
+    phase: Phase = "compile"
+
+
 class BackendUnavailableError(TensorBackendError, RuntimeError):
     """A backend that is unknown, not installed or without its device."""
 
@@ -49,7 +55,7 @@ class FormatError(TensorBackendError, ValueError):
 
 
 class FallbackWarning(UserWarning):
-    """`jit` could not compile a function and runs it as plain Python."""
+    """Something could not be compiled, and runs as plain Python or on library calls."""
 
 
 class DegenerateSpectrumWarning(UserWarning):

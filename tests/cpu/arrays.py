@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 from math import prod
 
 import numpy as np
@@ -9,12 +10,20 @@ import numpy as np
 DTYPES = [np.dtype(code) for code in "?bhiqBHIQfdFD"]
 
 
+def _forbid(address, size):
+    if os.name == "nt":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 def fenced(shape, dtype):
     """An array that ends where unreadable memory begins, so that a step past its end is a crash."""
     size = prod(shape) * np.dtype(dtype).itemsize
     room = size + -size % mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + room), mmap.PAGESIZE, 0) == 0
+    _forbid(ctypes.c_void_p(memory.ctypes.data + room), ctypes.c_size_t(mmap.PAGESIZE))
     array = memory[room - size : room].view(dtype).reshape(shape)
     array[...] = 1 if array.dtype.kind in "biu" else np.nan
     return array

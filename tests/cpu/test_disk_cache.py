@@ -9,11 +9,14 @@ import pytest
 from tensorbackend.runtime import disk_cache
 from tensorbackend.runtime.disk_cache import cache_directory, cached
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="looks at the modes of files")
+
 
 def entries(folder):
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
+@posix_only
 def test_an_entry_is_built_once_in_a_private_folder(empty_cache):
     assert cache_directory() == empty_cache
     assert [cached("a", lambda: b"1"), cached("a", lambda: b"2"), cached("b", lambda: b"3")] == [b"1", b"1", b"3"]
@@ -38,6 +41,7 @@ def test_an_entry_under_another_name_is_refused(empty_cache):
     assert [cached("a", lambda: b"1"), cached("b", lambda: b"2")] == [b"1", b"2"]
 
 
+@posix_only
 def test_a_folder_that_others_can_write_to_is_not_trusted(empty_cache):
     cached("a", lambda: b"old")
     entries(empty_cache)[0].parent.chmod(0o777)

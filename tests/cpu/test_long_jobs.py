@@ -23,6 +23,12 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at the th
 LENGTH = 400_001
 
 
+@pytest.fixture
+def engine():
+    """Nothing here depends on the width of vectors."""
+    return NumpyEngine(2)
+
+
 def summing(length, x):
     sketch = Sketch("", i=length)
     with sketch.loop("i"):
@@ -56,7 +62,7 @@ def eventually(condition):
 
 
 def python(source):
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", source], env=environment, capture_output=True, text=True, timeout=80)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()
@@ -90,6 +96,7 @@ def test_a_forked_child_starts_its_own_workers(engine):
     assert total(x) == LENGTH
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that signals")
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_signal_stops_a_run_that_would_take_minutes(threads):
     engine = NumpyEngine(threads)

@@ -1,6 +1,10 @@
 """Matrix products, by every route, against `np.matmul`."""
 
+import ctypes
 import itertools
+import time
+from array import array
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +13,9 @@ import threadpoolctl
 from cpu.arrays import fenced, random
 from tensorbackend.loops.launch import Product, Window
 from tensorbackend_numpy.engine import NumpyEngine
+from tensorbackend_numpy.native.c_runtime import function_address
+from tensorbackend_numpy.native.driver import driver
+from tensorbackend_numpy.native.table import address_of
 from tensorbackend_numpy.products import blas, steps
 
 # The batch, then m, n and k.
@@ -34,7 +41,7 @@ SIZES = [
 def multiplied(engine, left, right):
     *batch, m, k = left.shape
     out = fenced((*batch, m, right.shape[-1]), left.dtype)
-    windows = [Window(index, 0, array.strides) for index, array in enumerate([left, right, out])]
+    windows = [Window(index, 0, x.strides) for index, x in enumerate([left, right, out])]
     product = Product(left.dtype.name, tuple(batch), m, right.shape[-1], k, *windows)
     engine.prepare([product], lambda: None)(left, right, out)
     return out
@@ -79,6 +86,36 @@ def test_zero_times_infinity_is_nan(engine, m, n, k):
 def test_bits_do_not_depend_on_threads():
     left, right = np.random.default_rng(0).standard_normal((2, 301, 301))
     assert len({multiplied(NumpyEngine(threads), left, right).tobytes() for threads in (1, 2, 3)}) == 1
+
+
+def test_threads_that_race_to_hold_blas_give_its_threads_back():
+    """They let go of the GIL for each step, as if Python had none."""
+    hold, release = (
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function_address(function))
+        for function in (driver().hold_blas, driver().release_blas)
+    )
+    counts = [4]
+
+    # In Python, so that other threads get their turn in the middle of a change.
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)
+    def set_count(number):
+        time.sleep(1e-5)
+        counts.append(number)
+
+    count = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: counts[-1])
+    state = array("q", [function_address(count), function_address(set_count), 0, 0, 0])
+
+    def counts_while_held(_):
+        seen = set()
+        for _ in range(50):
+            hold(address_of(state))
+            seen.add(counts[-1])
+            release(address_of(state))
+        return seen
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set.union(*pool.map(counts_while_held, range(4))) == {1}
+    assert counts[-1] == 4
 
 
 def test_blas_gets_its_threads_back(engine):

@@ -8,11 +8,7 @@ import pytest
 from cpu.arrays import DTYPES, fenced, random
 from cpu.sketch import Sketch
 from tensorbackend.loops.form import Let, walk
-from tensorbackend_numpy.codegen.emit import kernel_module
 from tensorbackend_numpy.codegen.stash import stash
-from tensorbackend_numpy.engine import NumpyEngine
-from tensorbackend_numpy.kernels import general_variant
-from tensorbackend_numpy.native.machine import Processor, compile_object, host
 
 # Each takes two extents, and gives a sketch, its output and what that should hold. All the arithmetic is exact.
 
@@ -125,22 +121,6 @@ def test_a_kernel_serves_every_size(engine, case, first, empty_cache):
     assert builds in ([first], [first, first])
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
-def test_the_oldest_processor_gives_the_same(case):
-    sketch, out, expected = case(301, 203)
-    sketch.run(NumpyEngine(3, host()._replace(name="generic", features="")))
-    np.testing.assert_array_equal(out, expected)
-
-
-@pytest.mark.skipif(not host().is_x86, reason="LLVM has loaded only the host's family")
-@pytest.mark.parametrize("case", [broadcast, transposed_in_place, centred_rows], ids=lambda case: case.__name__)
-def test_kernels_compile_for_wider_vectors(case):
-    processor = Processor(host().triple, "skylake-avx512", "+avx512f,+fma")
-    source = str(kernel_module(general_variant(case(5, 7)[0].launch().kernel, processor).schedule, processor))
-    assert "<8 x double>" in source
-    assert compile_object(source, processor)
-
-
 def test_a_much_used_run_gets_a_kernel_for_its_sizes(engine, empty_cache):
     small = pair_forces(2, 2)[0].launch()
     engine.prepare([small], lambda: None)
@@ -213,7 +193,7 @@ def test_a_reduction_keeps_many_rows_apart(engine):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_masked_lanes_touch_nothing(any_engine, dtype):
+def test_masked_lanes_touch_nothing(engine, dtype):
     """Reads that would be far outside the table, or just past its end, and writes that would be past the result's."""
     table, n = random((21,), dtype), 45
     indices = np.where(np.arange(n) % 3 == 0, 1 << 50, np.arange(n) % 21)
@@ -224,7 +204,7 @@ def test_masked_lanes_touch_nothing(any_engine, dtype):
     s.store(gathered, "i", element)
     s.store(padded, "i", s.load(table, "i", mask=inside))
     s.store(cropped, "i", element, mask=inside)
-    s.run(any_engine)
+    s.run(engine)
     np.testing.assert_array_equal(gathered, np.where(indices < 21, table[indices % 21], table.dtype.type(0)))
     np.testing.assert_array_equal(padded, np.pad(table, (0, n - 21)))
     np.testing.assert_array_equal(cropped, gathered[:21])

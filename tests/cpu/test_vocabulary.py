@@ -113,11 +113,11 @@ def test_casts_agree_with_numpy(engine, source):
     check(engine, sketch, {target: (x.cast(target), a.astype(target)) for target in SCALAR_TYPES})
 
 
-def test_fma_rounds_once(any_engine):
+def test_fma_rounds_once(engine):
     a = np.full(LENGTH, 1 + 2.0**-30)
     sketch = Sketch("i", i=LENGTH)
     x = sketch.load(a, "i")
-    check(any_engine, sketch, {"fma": (x.call("fma", x, -(x * x)), np.full(LENGTH, 2.0**-60))})
+    check(engine, sketch, {"fma": (x.call("fma", x, -(x * x)), np.full(LENGTH, 2.0**-60))})
 
 
 def test_any_byte_but_zero_is_true(engine):

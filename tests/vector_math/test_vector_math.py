@@ -107,7 +107,7 @@ def test_tanh_saturates_where_the_exact_value_rounds_to_one(dtype, fma):
     assert (compiled("tanh", dtype, 8, fma)(np.linspace(start, 100, 100_000)) == 1).all()
 
 
-@pytest.mark.parametrize("lanes", [1, 32])
+@pytest.mark.parametrize("lanes", [1, 64])
 @pytest.mark.parametrize("name", [*BOUNDS, "rem"])
 def test_a_lane_depends_on_neither_its_neighbours_nor_their_number(name, dtype, lanes):
     arguments = samples(name, dtype, 2000)

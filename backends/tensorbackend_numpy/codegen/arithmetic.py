@@ -31,9 +31,7 @@ _COMPARISONS = {
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }
-_INTRINSICS = {"abs": "fabs", "rint": "roundeven"} | {
-    name: name for name in ("fma", "sqrt", "copysign", "floor", "ceil", "trunc")
-}
+_INTRINSICS = {"abs": "fabs"} | {name: name for name in ("fma", "sqrt", "copysign", "floor", "ceil", "trunc", "rint")}
 
 
 def _kind(dtype: str) -> int:

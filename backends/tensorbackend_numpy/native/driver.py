@@ -6,13 +6,14 @@ It needs nothing from the system but Python's C API, whose threads and locks wor
 from __future__ import annotations
 
 import ctypes
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 
 import numpy as np
 
+from tensorbackend_numpy.native.c_runtime import function_address, yield_core
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
 from tensorbackend_numpy.native.machine import Code, Processor, host
 from tensorbackend_numpy.native.table import POLL_NS, Header, Record
@@ -52,12 +53,13 @@ class Seat(IntEnum):
 
 
 class BlasThreads(IntEnum):
-    """Holds BLAS at one thread while any run uses it. Guarded by the GIL."""
+    """Holds BLAS at one thread while any call uses it."""
 
     GET = 0
     SET = 1
     HOLDERS = 2
     SAVED = 3
+    LOCKED = 4  # Guards the last two. Only a Python without the GIL ever has to wait for it.
 
 
 def _read(address: Value) -> Value:
@@ -249,14 +251,17 @@ def _define_entry(module: Module) -> None:
             data[0] = code.call("PyMem_RawMalloc", table[Header.SCRATCH_BYTES], returns="ptr")
             with code.when(data[0].eq(0)):
                 code.give(code.call("PyErr_NoMemory", returns="ptr"))
-        _hold_blas(table.pointer(Header.BLAS))
+        blas = table.pointer(Header.BLAS)
+        with code.when(blas.ne(0)):
+            code.call("hold_blas", blas)
         thread = Variable(null)
         with code.when(table[Header.NANOSECONDS] > _KEEP_GIL_NS):
             thread.set(code.call("PyEval_SaveThread", returns="ptr"))
         raised = code.call("run_steps", table, data, thread.get(), returns="i1")
         with code.when(thread.get().ne(0)):
             code.call("PyEval_RestoreThread", thread.get())
-        _release_blas(table.pointer(Header.BLAS))
+        with code.when(blas.ne(0)):
+            code.call("release_blas", blas)
         with code.when(data[0].ne(0)):
             code.call("PyMem_RawFree", data.pointer(0))
         with code.when(raised):
@@ -317,21 +322,31 @@ def _data_pointers(table: Value, arguments: Value, argument_count: Value) -> Val
     return data
 
 
-def _hold_blas(state: Value) -> None:
-    code = state.code
-    with code.when(state.ne(0)):
-        state[BlasThreads.HOLDERS] = state[BlasThreads.HOLDERS] + 1
-        with code.when(state[BlasThreads.HOLDERS].eq(1)):
-            state[BlasThreads.SAVED] = code.call(state.pointer(BlasThreads.GET), returns="i32").convert("sext", "i64")
-            code.call(state.pointer(BlasThreads.SET), code.constant(1, "i32"))
+@contextmanager
+def _locked(lock: Value) -> Iterator[None]:
+    """Its holder stays attached to the interpreter, so no fork finds it held."""
+    with lock.code.forever() as taken:
+        lock.code.jump_if(_update(lock, "xchg", 1).eq(0), taken)
+        lock.code.call("yield_core", returns="i32")
+    yield
+    _update(lock, "xchg", 0)
 
 
-def _release_blas(state: Value) -> None:
-    code = state.code
-    with code.when(state.ne(0)):
-        state[BlasThreads.HOLDERS] = state[BlasThreads.HOLDERS] - 1
-        with code.when(state[BlasThreads.HOLDERS].eq(0)):
-            code.call(state.pointer(BlasThreads.SET), state[BlasThreads.SAVED].convert("trunc", "i32"))
+def _define_blas_holders(module: Module) -> None:
+    with module.function("hold_blas", "ptr") as code:
+        (state,) = code.arguments
+        with _locked(state.word(BlasThreads.LOCKED)):
+            state[BlasThreads.HOLDERS] = state[BlasThreads.HOLDERS] + 1
+            with code.when(state[BlasThreads.HOLDERS].eq(1)):
+                threads = code.call(state.pointer(BlasThreads.GET), returns="i32")
+                state[BlasThreads.SAVED] = threads.convert("sext", "i64")
+                code.call(state.pointer(BlasThreads.SET), code.constant(1, "i32"))
+    with module.function("release_blas", "ptr") as code:
+        (state,) = code.arguments
+        with _locked(state.word(BlasThreads.LOCKED)):
+            state[BlasThreads.HOLDERS] = state[BlasThreads.HOLDERS] - 1
+            with code.when(state[BlasThreads.HOLDERS].eq(0)):
+                code.call(state.pointer(BlasThreads.SET), state[BlasThreads.SAVED].convert("trunc", "i32"))
 
 
 def driver_module(processor: Processor) -> Module:
@@ -342,13 +357,9 @@ def driver_module(processor: Processor) -> Module:
     _define_work(module, processor)
     _define_share(module, processor)
     _define_run_steps(module)
+    _define_blas_holders(module)
     _define_entry(module)
     return module
-
-
-def function_address(function: object) -> int:
-    """Of a function from a `ctypes` library."""
-    return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -360,25 +371,24 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-@cache
-def driver_code() -> Code:
-    module = driver_module(host())
+def driver_imports(module: Module) -> dict[str, int]:
     imports = {name: function_address(ctypes.pythonapi[name]) for name in module.definitions if name[:2] == "Py"}
-    yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
-    imports |= {"yield_core": function_address(yield_core), "none": id(None), "ndarray": id(np.ndarray)}
-    return Code(str(module), host(), ("entry", "work", "wake"), imports, optimise=False)
+    return imports | {"yield_core": yield_core(), "none": id(None), "ndarray": id(np.ndarray)}
 
 
 class Driver:
     """The loaded driver. There is one, and it is never freed: workers and builtins outlive every module at exit."""
 
     def __init__(self) -> None:
-        self._code = driver_code()
+        module, exports = driver_module(host()), ("entry", "work", "wake", "hold_blas", "release_blas")
+        self._code = Code(str(module), host(), exports, driver_imports(module), optimise=False)
         self._method = _MethodDefinition(b"run", self._code.addresses["entry"], _METH_FASTCALL, None)
         new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         self._new_builtin = new_builtin(("PyCFunction_NewEx", ctypes.pythonapi))
         self.work = self._code.addresses["work"]
         self.wake = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._code.addresses["wake"])
+        self.hold_blas = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self._code.addresses["hold_blas"])
+        self.release_blas = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self._code.addresses["release_blas"])
         ctypes.pythonapi["Py_IncRef"](ctypes.py_object(self))
 
     def builtin(self, table: int, attend: Callable[[], None]) -> Callable[..., None]:

@@ -1,27 +1,29 @@
-"""Turn LLVM IR into machine code and load it."""
+"""Turn LLVM IR into machine code and load it. Whatever keeps that from working is a `NativeCodeError`."""
 
 from __future__ import annotations
 
 import itertools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache, lru_cache
+from typing import NamedTuple
 
-import llvmlite
+from tensorbackend.errors import NativeCodeError
+from tensorbackend.runtime.disk_cache import cached
+from tensorbackend_numpy.native.c_runtime import named_imports
 
-from tensorbackend.runtime.disk_cache import look_up, store
+try:
+    import llvmlite
+    from llvmlite import binding
+except Exception as error:
+    raise NativeCodeError(f"llvmlite failed to load ({type(error).__name__}: {error}). Reinstall it.") from error
 
-if TYPE_CHECKING or llvmlite.__version__.startswith("0.50."):
-    from tensorbackend_numpy.native import llvm_direct as llvm
-else:
-    from tensorbackend_numpy.native import llvm_layer as llvm
-
-# Raise this when the same IR would compile to something else: after a change to `llvm.Machine`.
-_PIPELINE_VERSION = 1
+# Raise this when the same IR would compile to something else: after a change to `compile_object`.
+_PIPELINE_VERSION = 2
 
 LOCK = threading.RLock()
 """Held while LLVM works or a table of its products changes, and across a fork, so that a child finds neither torn."""
@@ -29,10 +31,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 _library_numbers = itertools.count()
-_idle_machines: dict[tuple[Processor, bool], list[llvm.Machine]] = {}
-_discarded: list[tuple[Callable[[int], None], int, object]] = []
-_batches: list[_Batch] = []
-"""The one that is open, if any."""
+_discarded: list[binding.ResourceTracker] = []
 
 
 class Processor(NamedTuple):
@@ -41,111 +40,79 @@ class Processor(NamedTuple):
     triple: str
     name: str
     features: str
+    vector_bytes: int
+    """The size of a register that the code assumes. Any is right, since LLVM splits vectors that are too wide."""
 
-    def has(self, feature: str) -> bool:
-        return f"+{feature}," in self.features + ","
+    @classmethod
+    def of(cls, triple: str, name: str, features: str) -> Processor:
+        present = features.split(",")
+        return cls(triple, name, features, 64 if "+avx512f" in present else 32 if "+avx" in present else 16)
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
     @property
-    def vector_bytes(self) -> int:
-        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
-
-    @property
-    def registers(self) -> int:
-        return 16 if self.is_x86 and not self.has("avx512f") else 32
+    def is_windows(self) -> bool:
+        return "-windows" in self.triple
 
     @property
     def has_fma(self) -> bool:
-        return self.has("fma") or not self.is_x86
+        return "+fma" in self.features.split(",") or not self.is_x86
+
+
+@contextmanager
+def _using_llvm(action: str) -> Iterator[None]:
+    try:
+        with LOCK:
+            yield
+    except (OSError, RuntimeError) as error:
+        raise NativeCodeError(f"LLVM could not {action}: {str(error).strip()}") from error
 
 
 @cache
 def host() -> Processor:
-    with LOCK:
-        return Processor(*llvm.host())
+    with _using_llvm("start"):
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        # Where LLVM cannot ask for the features, there are none here, and the name implies them.
+        features = binding.get_host_cpu_features().flatten()
+        processor = Processor.of(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    # Tables and masks are laid out for such words, and LLVM makes ELF for Windows only on x86.
+    if sys.maxsize < 2**32 or sys.byteorder != "little" or (processor.is_windows and not processor.is_x86):
+        raise NativeCodeError(f"kernels need a 64-bit little-endian system, and x86 on Windows, not {processor.triple}")
+    return processor
 
 
-class _Linker:
-    def __init__(self) -> None:
-        self.address = llvm.create_linker()
-        weakref.finalize(self, _discard, llvm.dispose_linker, self.address).atexit = False
-
-
-@lru_cache(maxsize=1)
-def _linker(generation: int) -> _Linker:
-    """A linker keeps a few kilobytes for each library that it ever loaded, so each serves only some."""
-    return _Linker()
+@cache
+def _machine(processor: Processor, optimise: bool) -> binding.TargetMachine:
+    # Windows has only the older linker, which may put an object's sections far apart, and knows ELF best.
+    suffix, addressing = ("-elf", ("static", "large")) if processor.is_windows else ("", ("pic", "small"))
+    target = binding.Target.from_triple(processor.triple + suffix)
+    return target.create_target_machine(processor.name, processor.features, 2 if optimise else 0, *addressing)
 
 
 def compile_object(source: str, processor: Processor, optimise: bool = True) -> bytes:
-    """The object file for IR text. Some thread must hold `LOCK` meanwhile, if the process may fork."""
-    idle = _idle_machines.setdefault((processor, optimise), [])
-    try:
-        machine = idle.pop()
-    except IndexError:
-        machine = llvm.Machine(*processor, optimise)
-    try:
-        return machine.compile(source)
-    finally:
-        idle.append(machine)
-
-
-class _Build:
-    """An object file that is made on another thread if that is started, and otherwise when it is asked for."""
-
-    def __init__(self, make: Callable[[], bytes]) -> None:
-        self._make = make
-        self._image: bytes | None = None
-        self._thread: threading.Thread | None = None
-
-    def start(self, turns: threading.Semaphore) -> None:
-        def make() -> None:
-            with turns, suppress(Exception):  # `image` tries again, and raises for the caller.
-                self._image = self._make()
-
-        with suppress(RuntimeError):  # The system has no more threads, or the interpreter is ending.
-            (thread := threading.Thread(target=make, name="tensorbackend build")).start()
-            self._thread = thread
-
-    @property
-    def is_running(self) -> bool:
-        return self._thread is not None and self._thread.is_alive()
-
-    def wait(self) -> None:
-        if self._thread is not None:
-            self._thread.join()
-
-    def image(self) -> bytes:
-        self.wait()
-        return self._image or self._make()
-
-
-class _Batch(NamedTuple):
-    turns: threading.Semaphore
-    builds: dict[Code, _Build]
-
-
-@contextmanager
-def side_by_side(threads: int) -> Iterator[None]:
-    """Compile each `Code` that is made inside on a thread of its own, so many at a time. None outlives the block."""
-    with LOCK:
-        if threads == 1 or _batches:
-            yield
-            return
-        batch = _Batch(threading.Semaphore(threads), {})
-        try:
-            _batches.append(batch)
-            yield
-            # Some are loaded while the others are still being compiled.
-            for code in sorted(batch.builds, key=lambda code: batch.builds[code].is_running):
-                code.load()
-        finally:
-            _batches.clear()
-            for build in batch.builds.values():
-                build.wait()
+    """The object file for IR text."""
+    with (
+        _using_llvm("build a kernel"),
+        # A context of its own, because a context keeps every type and constant that it has seen.
+        binding.create_context() as context,
+        binding.parse_assembly(source, context) as module,
+        binding.create_pipeline_tuning_options(1) as options,
+        # A builder serves once: a run leaves it with pointers into that run's stack.
+        binding.create_pass_builder(machine := _machine(processor, optimise), options) as builder,
+        binding.create_new_module_pass_manager() as passes,
+    ):
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # The text is already vectorised and hoisted, so few passes are worth their time.
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.run(module, builder)
+        return bytes(machine.emit_object(module))
 
 
 class Code:
@@ -160,45 +127,47 @@ class Code:
         on_build: Callable[[], None] | None = None,
         optimise: bool = True,
     ) -> None:
-        self._exports, self._imports = exports, imports or {}
-        self._addresses: dict[str, int] = {}
-        with LOCK:
-            self._key = f"{_PIPELINE_VERSION} {llvm.version()} {processor} {optimise}\n{source}"
-            self._image = look_up(self._key) or _Build(partial(compile_object, source, processor, optimise))
-            if isinstance(self._image, _Build):
-                for batch in _batches:
-                    batch.builds[self] = self._image
-                    self._image.start(batch.turns)
-                if on_build is not None:
-                    on_build()
+        def build() -> bytes:
+            image = compile_object(source, processor, optimise)
+            if on_build is not None:
+                on_build()
+            return image
 
-    @property
-    def addresses(self) -> dict[str, int]:
-        """Of the exports. The first use waits for the compiler, and loads the code."""
-        return self._addresses or self.load()
-
-    def load(self) -> dict[str, int]:
-        with LOCK:
-            self._addresses = self._addresses or self._link()
-            self._key, self._image = "", b""
-            return self._addresses
-
-    def _link(self) -> dict[str, int]:
-        if isinstance(self._image, _Build):
-            self._image = self._image.image()
-            store(self._key, self._image)
-        _dispose_of_discarded()
-        number = next(_library_numbers)
-        linker = _linker(number // 64)
-        library, addresses = llvm.link(linker.address, f"library{number}", self._image, self._imports, self._exports)
+        versions = _PIPELINE_VERSION, llvmlite.__version__, binding.llvm_version_info
+        target = processor.triple, processor.name, processor.features
+        image = cached(f"{versions} {target} {optimise}\n{source}", build)
+        with _using_llvm("load a kernel"):
+            _dispose_of_discarded()
+            library = _link(image, {**named_imports(), **(imports or {})}, exports)
         # Not at exit, when a daemon thread may still be running it.
-        weakref.finalize(self, _discard, llvm.unload, library, linker).atexit = False
-        return addresses
+        weakref.finalize(self, _discard, library).atexit = False
+        self.addresses: dict[str, int] = {symbol: library[symbol] for symbol in exports}
 
 
-def _discard(dispose: Callable[[int], None], address: int, kept: object = None) -> None:
-    """A finaliser, which must not wait for `LOCK`: its holder may be waiting for this thread. `kept` goes later."""
-    _discarded.append((dispose, address, kept))
+def _link(image: bytes, imports: Mapping[str, int], exports: tuple[str, ...]) -> binding.ResourceTracker:
+    binding.check_jit_execution()  # The linker would only say that it failed.
+    builder = binding.JITLibraryBuilder().add_object_img(image).add_current_process()
+    for symbol, address in imports.items():
+        builder.import_symbol(symbol, address)
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    number = next(_library_numbers)
+    return builder.link(_linker(number // 64), f"library{number}")
+
+
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> binding.LLJIT:
+    """A linker keeps a few kilobytes for each library that it ever loaded, so each serves only some.
+
+    Its libraries keep it alive.
+    """
+    # JITLink keeps an object's code and constants together, which the small code model relies on.
+    return binding.create_lljit_compiler(use_jit_link=not host().is_windows)
+
+
+def _discard(library: binding.ResourceTracker) -> None:
+    """A finaliser, which must not wait for `LOCK`: its holder may be waiting for this thread."""
+    _discarded.append(library)
     if LOCK.acquire(blocking=False):
         try:
             _dispose_of_discarded()
@@ -209,5 +178,4 @@ def _discard(dispose: Callable[[int], None], address: int, kept: object = None) 
 def _dispose_of_discarded() -> None:
     while _discarded:
         with suppress(IndexError):  # A finaliser on this very thread may have emptied it.
-            dispose, address, _kept = _discarded.pop()
-            dispose(address)
+            _discarded.pop().close()

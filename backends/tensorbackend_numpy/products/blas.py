@@ -6,12 +6,13 @@ import ctypes
 import os
 from array import array
 from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorbackend_numpy.native.driver import BlasThreads, function_address
+from tensorbackend_numpy.native.c_runtime import function_address
+from tensorbackend_numpy.native.driver import BlasThreads
+from tensorbackend_numpy.native.machine import LOCK
 
 BLAS_THREADS = 64
 """OpenBLAS has work space for only so many callers at once."""
@@ -36,6 +37,9 @@ class Blas(NamedTuple):
     """A `BlasThreads`, if its threads can be held back. Otherwise they do the sharing out, and ours stay away."""
 
 
+_found: list[Blas] = []
+
+
 def numpy_blas() -> Blas | None:
     with suppress(OSError, AttributeError):
         # A symbol is looked for in a library's dependencies too.
@@ -56,7 +60,7 @@ def _thread_control(library: ctypes.CDLL, spelling: str) -> array[int] | None:
         return None
     if kind() != 1:  # Only with its own threads, rather than OpenMP's or none, is the count that of the whole process.
         return None
-    state = array("q", [function_address(get), function_address(set_), 0, 0])
+    state = array("q", [function_address(get), function_address(set_), 0, 0, 0])
 
     def release_in_child() -> None:
         if state[BlasThreads.HOLDERS]:
@@ -78,6 +82,8 @@ def scipy_blas() -> Blas:
     return Blas({name: pointer_of(capsules[name], name_of(capsules[name])) for name in _ROUTINES}, (1 << 31) - 1)
 
 
-@cache
 def blas() -> Blas:
-    return numpy_blas() or scipy_blas()
+    if not _found:
+        with LOCK:  # Threads that race through a cache each get their own answer, and so would their own count.
+            _found[:] = _found or [numpy_blas() or scipy_blas()]
+    return _found[0]

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.ops.linalg import lapack
-from tensorbackend_numpy.native.driver import driver, function_address
+from tensorbackend_numpy.native.c_runtime import function_address
+from tensorbackend_numpy.native.driver import driver
 from tensorbackend_numpy.native.ir import WORD, Module
 from tensorbackend_numpy.native.machine import Code, Processor
 from tensorbackend_numpy.native.table import ADDRESS, Cut, Step, address_of, encode

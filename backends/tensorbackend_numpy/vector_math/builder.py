@@ -46,6 +46,11 @@ class Function:
         self._lines: list[str] = []
         self._block = "entry"
 
+    @property
+    def lane_bits(self) -> str:
+        """The type of an integer with a bit for each lane."""
+        return f"i{self.lanes}"
+
     def emit(self, instruction: str) -> str:
         name = f"%v{len(self._lines)}"
         self._lines.append(f"  {name} = {instruction}")
@@ -58,7 +63,7 @@ class Function:
 
     def rarely(self, mask: Mask, usual: Sequence[Float], mend: Callable[[], Sequence[Float]]) -> list[Float]:
         """`mend()` if any lane of `mask` is set, else `usual`. Mending must leave the other lanes as they were."""
-        taken = self.emit(f"icmp ne i32 {mask.packed()}, 0")
+        taken = self.emit(f"icmp ne {self.lane_bits} {mask.packed()}, 0")
         taken = self.intrinsic("llvm.expect.i1", "i1", taken, "false")
         before, rare, after = self._block, f"rare{len(self._lines)}", f"after{len(self._lines)}"
         self._lines.append(f"  br i1 {taken}, label %{rare}, label %{after}")
@@ -127,10 +132,8 @@ class Mask(Vector):
         return self.new(f"xor {self}, splat (i1 true)")
 
     def packed(self) -> str:
-        """An i32 with a bit for each lane."""
-        lanes = self.function.lanes
-        word = self.function.emit(f"bitcast {self} to i{lanes}")
-        return word if lanes == 32 else self.function.emit(f"zext i{lanes} {word} to i32")
+        """As the function's `lane_bits`."""
+        return self.function.emit(f"bitcast {self} to {self.function.lane_bits}")
 
     def select(self, if_true: Float | float, if_false: Float | float) -> Float:
         """Between two numbers, the result has the format of what was compared."""

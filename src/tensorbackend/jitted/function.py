@@ -24,6 +24,7 @@ from tensorbackend.errors import (
     GuardError,
     IndexingError,
     LinAlgError,
+    NativeCodeError,
     TensorBackendError,
     UnsupportedError,
 )
@@ -35,6 +36,7 @@ from tensorbackend.jitted.version import Call, Settings, generate
 from tensorbackend.program.sites import Site, site_of, user_site
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT
@@ -203,7 +205,9 @@ class Jitted:
         reason = str(failure) if isinstance(failure, UnsupportedError) else f"{type(failure).__name__}: {failure}"
         reason += f"\n  at {site}" if site and "\n  at " not in reason else ""
         self._report.fell_back(None, reason)
-        if not self._warned:
+        if isinstance(failure, NativeCodeError):
+            warn_of(failure)
+        elif not self._warned:
             where = site or user_site() or Site("<unknown>", 0)
             message = f"jit runs {self._report.name} as plain Python: {reason}"
             warnings.warn_explicit(message, FallbackWarning, where.filename, where.line)

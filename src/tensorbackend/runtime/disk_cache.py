@@ -33,13 +33,13 @@ def cache_directory() -> Path:
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
     """What `build()` gave for `key`, in this process or another. The key must name all that the bytes depend on."""
-    content = look_up(key)
+    content = _look_up(key)
     if content is None:
-        store(key, content := build())
+        _store(key, content := build())
     return content
 
 
-def look_up(key: str) -> bytes | None:
+def _look_up(key: str) -> bytes | None:
     name, path = _entry(key)
     if path is None:
         return None
@@ -55,7 +55,7 @@ def look_up(key: str) -> bytes | None:
     return content
 
 
-def store(key: str, content: bytes) -> None:
+def _store(key: str, content: bytes) -> None:
     name, path = _entry(key)
     if path is not None:
         with suppress(OSError):

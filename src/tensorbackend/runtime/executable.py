@@ -12,10 +12,12 @@ from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
+from tensorbackend.errors import NativeCodeError
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.calls import size_binder
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import Interpreter
 from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.runtime.runner import Call, Runner
@@ -43,6 +45,7 @@ class Executable:
         self._runners: dict[Hashable, Runner] = {}
         self._calls: dict[Hashable, Call] = {}
         self._uncompiled: dict[Hashable, Call] = {}
+        self._unbuildable: dict[Hashable, str] = {}
         self._binder: Callable[[Sequence[Any]], dict[Symbol, int]] | None = None
 
     def bind_sizes(self, inputs: Sequence[Any]) -> dict[Symbol, int]:
@@ -64,26 +67,44 @@ class Executable:
     def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Call:
         """A function from inputs to outputs, for any inputs with the shapes, strides and ints of these.
 
-        Raises `GuardError` if the program does not hold for them.
+        Raises `GuardError` if the program does not hold for them. Both this and the function may raise
+        `NativeCodeError`, the function only before it writes: all writes are in the last run.
         """
         sizes = self.bind_sizes(inputs)
+        if reason := self._unbuildable.get(context):
+            raise NativeCodeError(reason)
         layouts = None if context._engine is None else _layouts(inputs, sizes)
         if layouts is None:
             return self.interpreted(context, sizes, on_build)
         runner = self._runner(layouts)
         if short := frozenset((s, sizes[s]) for s in runner.plan.wishes if 1 <= sizes[s] <= SHORT):
             runner = self._runner(layouts, short)
-        with context._backend.on_device(context._device):
-            return _on_device(context, runner.prepare(context, sizes, on_build))
+        try:
+            with context._backend.on_device(context._device):
+                return _on_device(context, runner.prepare(context, sizes, on_build))
+        except NativeCodeError as error:
+            _remember(self._unbuildable, context, str(error), _CONTEXTS_KEPT)  # Failing takes as long as compiling.
+            raise
 
     def run(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> tuple[Any, ...]:
-        """Prepare and call. The latest preparations are kept, with the `on_build` that they were made with."""
+        """Prepare and call. The latest preparations are kept, with the `on_build` that they were made with.
+
+        A program that writes to no input is interpreted, with a warning, if its machine code cannot be had.
+        """
         key = context, *[x if type(x) is int else (tuple(x.shape), getattr(x, "strides", None)) for x in inputs]
         call = self._calls.get(key)
-        if call is None:
-            call = self.prepare(context, inputs, on_build)
-            _remember(self._calls, key, call, _CALLS_KEPT)
-        return call(*inputs)
+        try:
+            if call is None:
+                call = self.prepare(context, inputs, on_build)
+                _remember(self._calls, key, call, _CALLS_KEPT)
+            return call(*inputs)
+        except NativeCodeError as error:
+            may_have_acted = call is not None and any(node.op.effects for node in self.program.nodes)
+            if self.writes or may_have_acted:
+                raise
+            warn_of(error)
+        with context._backend.on_device(context._device):
+            return tuple(Interpreter(self.program).run(context._xp, inputs))
 
     def _runner(self, layouts: tuple[Layout, ...], fixed: frozenset[tuple[Symbol, int]] = frozenset()) -> Runner:
         runner = self._runners.get((layouts, fixed))

@@ -10,11 +10,12 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 import optree
 
-from tensorbackend.errors import UnsupportedError
+from tensorbackend.errors import NativeCodeError, UnsupportedError
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.dtypes import DTYPES
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, choose_context, owner_of_array, to_host
+from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import run_node
 from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.tracing.apply import eager
@@ -113,8 +114,13 @@ class SingleUseTrace(Trace):
 
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         op = source.node.op
-        compiled = op._compiled(context, lambda: None) if isinstance(op, NestingOp) and op._repeats else None
-        return run_node(source.node, source.specs, context._xp, operands, self.sizes, compiled)
+        if isinstance(op, NestingOp) and op._repeats:
+            compiled = op._compiled(context, lambda: None)
+            try:
+                return run_node(source.node, source.specs, context._xp, operands, self.sizes, compiled)
+            except NativeCodeError as error:
+                warn_of(error)
+        return run_node(source.node, source.specs, context._xp, operands, self.sizes)
 
 
 def traced_call(
