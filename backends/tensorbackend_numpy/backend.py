@@ -9,11 +9,11 @@ import numpy as np
 from tensorbackend.errors import ArgumentError
 from tensorbackend.loops.form import Kernel
 from tensorbackend.program.dtypes import NAMES
-from tensorbackend.runtime.backend import Backend, Engine, Shortcuts
+from tensorbackend.runtime.backend import Backend, Engine
 
 # Besides its ufuncs and dtypes, NumPy has these just as the standard does.
 _STANDARD = frozenset(
-    {"reshape", "permute_dims", "broadcast_to", "concat", "empty", "arange", "where"}
+    {"reshape", "permute_dims", "broadcast_to", "concat", "empty", "zeros", "arange", "where"}
     | {"sum", "prod", "max", "min", "any", "all", *NAMES}
 )
 
@@ -54,11 +54,6 @@ class NumpyBackend(Backend):
         from tensorbackend_numpy.engine import NumpyEngine
 
         return NumpyEngine(threads)
-
-    def _shortcuts(self, engine: Any) -> Shortcuts:
-        from tensorbackend_numpy.shortcuts import NumpyShortcuts
-
-        return NumpyShortcuts(engine.buffers)
 
     def _kernel_source(self, kernel: Kernel) -> str:
         from tensorbackend_numpy.kernels import general_source

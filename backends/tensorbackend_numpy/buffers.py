@@ -16,8 +16,6 @@ from numpy import empty
 
 _LEAST_BYTES = 1 << 17
 _MOST_BYTES = 1 << 30
-# Pages cost nothing until they are touched, so a few blocks of this size serve temporaries of many sizes.
-_BRIEF_BYTES, _BRIEF_BLOCKS = 1 << 20, 4
 _MOST_BLOCKS = 64
 _ALIGNMENT = 64
 # The pool holds at most this much more than was ever in use at once.
@@ -47,17 +45,15 @@ class BufferPool:
         """The one used longest ago comes first. Replaced, never changed in place."""
         self._peak = 0
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any], is_brief: bool = False) -> np.ndarray:
-        """An array that `is_brief` dies before the call that it is for returns, so its block may be far too large."""
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
         size = prod(shape) * dtype.itemsize
         if size < _LEAST_BYTES:
             return empty(shape, dtype)
         if size > _MOST_BYTES:
             self.clear()
             return empty(shape, dtype)
-        found = self._reuse(size, 2 * (max(size, _BRIEF_BYTES) if is_brief else size))
-        is_roomy = is_brief and len(self._blocks) < _BRIEF_BLOCKS
-        block, memory = found or self._make(max(size, _BRIEF_BYTES) if is_roomy else size)
+        found = self._reuse(size, 2 * size)
+        block, memory = found or self._make(size)
         if not found or block not in self._blocks[-1:]:
             self._blocks = [other for other in self._blocks if other is not block] + [block]
         return np.ndarray(shape, dtype, memory, block.start)

@@ -13,7 +13,7 @@ from tensorbackend_numpy.engine import NumpyEngine
 NAMES = {
     "sub": "subtract", "mul": "multiply", "neg": "negative", "lt": "less", "le": "less_equal", "eq": "equal",
     "ne": "not_equal", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "not": "invert",
-    "shl": "left_shift", "shr": "right_shift", "select": "where", "div": "divide",
+    "shl": "left_shift", "shr": "right_shift", "select": "where", "div": "divide", "rem": "fmod",
 }  # fmt: skip
 JOIN = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -109,6 +109,8 @@ class Evaluation:
             return self.index(literal)
         if op in ("cast", "bitcast"):
             return operands[0].astype(dtype) if op == "cast" else operands[0].view(dtype)
+        if op == "div" and not dtype.startswith("float"):
+            return (operands[0] - np.fmod(*operands)) // operands[1]
         if op == "fma":
             return operands[0] * operands[1] + operands[2]
         result = getattr(np, NAMES.get(op, op))(*operands)
@@ -129,7 +131,7 @@ class Evaluation:
         addresses = np.asarray(addresses)
         low, high = byte_bounds(buffer)
         assert not mask.any() or (buffer.size and low <= addresses[mask].min() <= addresses[mask].max() < high)
-        self.check_overlap(statement, axes, addresses[mask])
+        self.check_overlap(statement, axes, addresses, mask)
         memory = self.engine.view(
             buffer, np.dtype(access.dtype), low - buffer.ctypes.data, ((high - low) // size,), (size,)
         )
@@ -143,14 +145,14 @@ class Evaluation:
             else:
                 memory[places] = np.broadcast_to(values[statement.values[part]], shape)[mask]
 
-    def check_overlap(self, statement, axes, addresses):
-        is_store = isinstance(statement, Store)
+    def check_overlap(self, statement, axes, everywhere, mask):
+        is_store, addresses = isinstance(statement, Store), everywhere[mask]
         if is_store and statement.offset is None:
             assert len(np.unique(addresses)) == len(addresses)
-        for other, other_axes, other_addresses in self.touched:
+        for other, other_axes, others, other_mask in self.touched:
             if is_store or isinstance(other, Store):
                 in_place = isinstance(other, Load) and other_axes == axes and statement.offset is None
-                assert (in_place and np.array_equal(addresses, other_addresses)) or not np.isin(
-                    addresses, other_addresses
+                assert (in_place and np.array_equal(everywhere, others)) or not np.isin(
+                    addresses, others[other_mask]
                 ).any()
-        self.touched.append((statement, axes, addresses))
+        self.touched.append((statement, axes, everywhere, mask))

@@ -19,7 +19,7 @@ def check(seed, context, compiled=True):
     least = 2 * (seed % 3 > 0)
     program, writes = Generator(seed, DTYPES[seed % len(DTYPES)], least).program(3 + seed % 13)
     executable, rng = Executable(program, writes), np.random.default_rng(seed)
-    simplified = simplify(program, tb.Guards._knowing(program.guards), failures_first=bool(writes))
+    simplified = simplify(program, tb.Guards._knowing(program.guards))
     for _ in range(2):
         inputs = random_inputs(program, rng, least)
         before = [x.copy() for x in inputs]

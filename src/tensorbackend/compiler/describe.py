@@ -36,7 +36,7 @@ def describe(plan: Plan, backend_name: str) -> str:
 
     lines = [f"plan for {backend_name}({typed(place.buffer for place in plan.inputs)}):"]
     lines += [f"  guard {guard}" for guard in plan.guards]
-    for stage in plan.stages:
+    for stage, undo in zip(plan.stages, plan.undo, strict=True):
         if isinstance(stage, LibraryStep):
             call = f"library {name_of(stage.node.op)}({names(place.buffer for place in stage.operands)})"
             lines.append(f"  {typed(stage.results)}{' = ' * bool(stage.results)}{call}")
@@ -45,4 +45,5 @@ def describe(plan: Plan, backend_name: str) -> str:
         for label, lives in ("allocate", stage.made), ("scratch", stage.scratch):
             lines += [f"    {label} {typed([life.buffer])}" for life in lives]
         lines += [f"    {launch(step) if isinstance(step, KernelStep) else multiply(step)}" for step in stage.steps]
+        lines += [f"    if a later step fails, restore {names([s.operands[0].buffer for s in undo])}"] * bool(undo)
     return "\n".join([*lines, f"  return {', '.join(names([place.buffer]) for place in plan.outputs)}".rstrip()])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tensorbackend.compiler.kinds import Kind, is_short, kind_of
 from tensorbackend.compiler.places import Place, fresh, fresh_like, margins_of
+from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.views import Broadcast, Update
 from tensorbackend.program.program import Node, Program
@@ -63,7 +64,7 @@ class Facts:
 
     def is_always_stored(self, value: int) -> bool:
         """Whether no kernel can compute `value` for its own use."""
-        if (node := self.producers.get(value)) is None:
+        if (node := self.producers.get(value)) is None or isinstance(node.op, Store):
             return True
         # Padding, filling all but a frame, and joining a few pieces can be a choice between operands at each element.
         if isinstance(node.op, Update):
@@ -118,7 +119,9 @@ class Facts:
     def _locate(self, value: int, node: Node, kind: Kind) -> None:
         view = self.places[node.operands[0]].viewed(node.op) if kind is Kind.VIEW else None
         self.bases[value] = value if view is None else self.bases[node.operands[0]]
-        if kind in (Kind.UPDATE, Kind.SCATTER):
+        if isinstance(node.op, Store):
+            self.places[value] = self.places[node.operands[0]]
+        elif kind in (Kind.UPDATE, Kind.SCATTER):
             self.places[value] = fresh_like(self.places[node.operands[0]])
         else:
             self.places[value] = view or fresh(self.specs[value].dtype, self.specs[value].shape)
@@ -148,7 +151,7 @@ class Facts:
     def _note_residents(self, position: int, node: Node, kind: Kind) -> None:
         stored = [value for value in node.results if self.is_always_stored(value)]
         self.resident.update(stored)
-        in_place = bool(stored) and kind in (Kind.UPDATE, Kind.SCATTER)
+        in_place = bool(stored) and (kind in (Kind.UPDATE, Kind.SCATTER) or isinstance(node.op, Store))
         whole_call = kind in (Kind.PRODUCT, Kind.LIBRARY)
         if in_place:
             self.overwritten[self.bases[node.operands[0]]] = position, kind

@@ -14,6 +14,7 @@ from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.groups import Group, Term, Write, every_index
 from tensorbackend.compiler.indices import Index, resolve, through_view, visits_each_once, within
 from tensorbackend.compiler.kinds import Kind, is_short
+from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Reshape, Slice, Update
@@ -266,6 +267,8 @@ class _Fuser:
             place = self.facts.places[value]
             if kind is Kind.PRODUCT and not place.holds_matrices() and not place.repeats:
                 self.dense.add(value)
+        if isinstance(node.op, Store):
+            self.last_update = len(self.steps)
         self.steps.append(node)
 
     def start(self, shape: Shape, update: Node | None = None, unrolled: int | None = None) -> Group:
@@ -363,7 +366,11 @@ class _Fuser:
         if isinstance(op, Update):
             self.write(group, Write(value, shape, within(index, op.starts, op.steps), term))
             return
-        assert isinstance(op, Scatter)
+        if isinstance(op, Store) and op.picks != "indices":
+            mask = self.ask(group, positions[0], index) if positions else None
+            self.write(group, Write(value, self.specs[new].shape, index, term, mask=mask))
+            return
+        assert isinstance(op, Scatter | Store)
         rank = self.specs[positions[0]].ndim
         leading = tuple([self.ask(group, position, index[:rank]) for position in positions])
         self.write(group, Write(value, shape, index[rank:], term, leading, op.combine))

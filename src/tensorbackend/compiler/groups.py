@@ -47,6 +47,8 @@ class Write:
     positions: tuple[Term, ...] = ()
     """For a scatter, the positions along the leading axes; `index` then has the others."""
     combine: Combine | None = None
+    mask: Term | None = None
+    """Where it is false, nothing is stored."""
 
 
 @dataclass(eq=False)

@@ -6,12 +6,13 @@ import enum
 import math
 from collections.abc import Sequence
 
+from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Reduce
-from tensorbackend.ops.views import Broadcast, Concatenate, Reshape, Slice, Transpose, Update
+from tensorbackend.ops.views import Barrier, Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
@@ -49,6 +50,10 @@ def kind_of(node: Node, specs: Sequence[Spec]) -> Kind:
         return kind
     if isinstance(op, Elementwise):
         return Kind.MAP if op.fuses(*[specs[value].dtype for value in node.operands]) else Kind.LIBRARY
+    if isinstance(op, Store):
+        if not op.fits_kernel or (op.saves and op.picks != "all"):
+            return Kind.LIBRARY
+        return kind_of(node._replace(op=Scatter(op.combine)), specs) if op.picks == "indices" else Kind.UPDATE
     if not isinstance(op, Reduce | Scatter | MatMul):
         return Kind.LIBRARY
     x = specs[node.operands[0]]
@@ -59,6 +64,10 @@ def kind_of(node: Node, specs: Sequence[Spec]) -> Kind:
     if isinstance(op, Scatter):
         return Kind.LIBRARY if op.combine and x.dtype.name in ("bool", "float16") else Kind.SCATTER
     return Kind.FOLD if is_short(*[x.shape[axis] for axis in op.axes]) else Kind.REDUCE
+
+
+def can_fail(node: Node, specs: Sequence[Spec]) -> bool:
+    return kind_of(node, specs) is Kind.LIBRARY and not isinstance(node.op, Store | Barrier | Copy)
 
 
 def is_short(*extents: Extent) -> bool:

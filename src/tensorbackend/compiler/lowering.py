@@ -22,7 +22,7 @@ from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.elementwise.arithmetic import Add, Subtract
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Update
-from tensorbackend.program.dtypes import DType
+from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Extent, Shape
@@ -41,7 +41,7 @@ class Lowering:
         for term in reversed(group.computed):
             self._element(term)
         for write in group.writes:
-            for term in write.term, *write.positions:
+            for term in write.term, *write.positions, *filter(None, [write.mask]):
                 self._element(term)
 
     def target(self, write: Write, place: Place) -> Reference:
@@ -60,6 +60,8 @@ class Lowering:
 
     def store(self, write: Write, place: Place) -> None:
         offset, mask = self._offset(place, write.positions) if write.positions else (None, None)
+        if write.mask is not None:
+            (mask,) = self._element(write.mask)
         self.builder.store(self.target(write, place), self._element(write.term), offset, mask, write.combine)
 
     def _element(self, term: Term) -> Parts:
@@ -186,17 +188,19 @@ def _summands(term: Term, depth: int = 4) -> tuple[Affine, list[tuple[Term, bool
     return ZERO, [(term, True)]
 
 
-def copy_step(source: Place | None, target: Place) -> KernelStep:
-    """Copy `source`, or else zeros, to `target`."""
-    places = (target,) if source is None else (source, target)
-    from_host = places[0].buffer.origin == "host"
-    step = _copy_pattern(target.buffer.dtype, target.shape, source and source.strides, target.strides, from_host)
+def copy_step(source: Place | None, target: Place, mask: Place | None = None) -> KernelStep:
+    """Copy `source`, or else zeros, to `target`; with a `mask`, only where that is true."""
+    places = [place for place in (source, mask, target) if place is not None]
+    strides = source and source.strides, mask and mask.strides, target.strides
+    step = _copy_pattern(target.buffer.dtype, target.shape, *strides, places[0].buffer.origin == "host")
     operands = [Operand(p.buffer, p.offset, operand.strides) for p, operand in zip(places, step.operands, strict=True)]
     return KernelStep(step.kernel, step.extents, tuple(operands), ())
 
 
 @lru_cache(maxsize=256)
-def _copy_pattern(dtype: DType, shape: Shape, source: Shape | None, target: Shape, from_host: bool) -> KernelStep:
+def _copy_pattern(
+    dtype: DType, shape: Shape, source: Shape | None, mask: Shape | None, target: Shape, from_host: bool
+) -> KernelStep:
     """A copy between buffers that stand in for any with these strides."""
     rows = Scope()
     builder, index = Builder(rows), rows.span(shape)
@@ -204,7 +208,8 @@ def _copy_pattern(dtype: DType, shape: Shape, source: Shape | None, target: Shap
         parts = _constant(builder, dtype.type(0))
     else:
         parts = builder.load(Buffer(dtype, shape, "host" if from_host else "plan"), combine(index, source), rows)
-    builder.store(Reference(Buffer(dtype, shape), combine(index, target), rows), parts)
+    chosen = None if mask is None else builder.load(Buffer(BOOL, shape), combine(index, mask), rows)[0]
+    builder.store(Reference(Buffer(dtype, shape), combine(index, target), rows), parts, mask=chosen)
     return builder.finish()
 
 

@@ -94,7 +94,7 @@ def fresh_like(place: Place) -> Place:
     return new._replace(strides=strides) if place.has_strides(strides) and not place.has_strides(new.strides) else new
 
 
-def margins_of(op: Update, whole: Shape, part: Shape) -> list[tuple[Shape, Shape]] | None:
+def margins_of(op: Update | Slice, whole: Shape, part: Shape) -> list[tuple[Shape, Shape]] | None:
     """The starts and shapes of slices that cover what an update leaves, if that is only a thin frame."""
     starts: list[Extent] = [0] * len(whole)
     extents = list(whole)

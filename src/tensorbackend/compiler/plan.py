@@ -79,6 +79,8 @@ class Plan:
     stages: tuple[Stage, ...]
     released: tuple[tuple[Buffer, ...], ...]
     """For each stage, the buffers that no later one needs."""
+    undo: tuple[tuple[LibraryStep, ...], ...]
+    """For each stage, the steps that take back its writes to inputs if a later stage fails. The last comes first."""
     outputs: tuple[Place, ...]
     slots: Mapping[Buffer, int]
     """A number for each buffer, the inputs first."""

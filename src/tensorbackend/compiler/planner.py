@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 
+from tensorbackend.compiler.assignments import with_stores
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import fuse
+from tensorbackend.compiler.ordering import ordered
 from tensorbackend.compiler.places import Buffer, Layout, Place
 from tensorbackend.compiler.plan import LibraryStep, Plan, Run, Scratch, Stage, Step
 from tensorbackend.compiler.sharing import share_kernels
@@ -28,27 +30,29 @@ def make_plan(
     """The plan for inputs (and then constants) of these layouts, at any sizes but the `fixed` ones."""
     equalities = [Guard(Relation(symbol.size, "==", value)) for symbol, value in fixed.items()]
     known = Guards._knowing([*program.guards, *equalities])
-    program = simplify(program, known, failures_first=bool(writes))
+    program = simplify(program, known)
     inputs = {
         value: (layouts[position] if layouts else Layout()).place(position, program._specs[value], position in by_value)
         for position, value in enumerate(program._inputs + program._constants)
     }
+    program, stored = with_stores(program, writes, known, list(inputs.values()))
+    program = ordered(program, failures_first=bool(writes))
     facts = Facts(program, inputs)
     fused = fuse(program, facts, known)
-    staged = Stager(program, facts, known, fused.steps, inputs, writes)
-    stages, released = _schedule(share_kernels(staged.steps), staged.outputs)
+    staged = Stager(program, facts, known, fused.steps, inputs, writes, stored)
+    schedule = _schedule(share_kernels(staged.steps), staged.outputs, staged.storer.undo)
     buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in _buffers(step)]
     slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(buffers))}
-    return Plan(
-        tuple(inputs.values()), stages, released, staged.outputs, slots, program.guards, program._specs, fused.wishes
-    )
+    return Plan(tuple(inputs.values()), *schedule, staged.outputs, slots, program.guards, program._specs, fused.wishes)
 
 
 def _buffers(step: Step) -> list[Buffer]:
     return [operand.buffer for operand in step.operands] + list(step.results if isinstance(step, LibraryStep) else ())
 
 
-def _schedule(steps: list[Step], outputs: Sequence[Place]) -> tuple[tuple[Stage, ...], tuple[tuple[Buffer, ...], ...]]:
+def _schedule(
+    steps: list[Step], outputs: Sequence[Place], undo: Mapping[int, LibraryStep]
+) -> tuple[tuple[Stage, ...], tuple[tuple[Buffer, ...], ...], tuple[tuple[LibraryStep, ...], ...]]:
     """Gather steps into stages, and find when each buffer is made and when it dies."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
@@ -56,9 +60,9 @@ def _schedule(steps: list[Step], outputs: Sequence[Place]) -> tuple[tuple[Stage,
         for buffer in _buffers(step):
             first.setdefault(buffer, index if buffer.origin in ("plan", "library") else -1)
             last[buffer] = index
-    last.update({place.buffer: len(steps) for place in outputs})
+    last.update({place.buffer: len(steps) for place in [*outputs, *(p for s in undo.values() for p in s.operands)]})
     stages: list[Stage] = []
-    released = []
+    released, undoing = [], []
     start = 0
     for _, run in itertools.groupby(steps, lambda step: isinstance(step, LibraryStep) and id(step)):
         members = list(run)
@@ -74,5 +78,6 @@ def _schedule(steps: list[Step], outputs: Sequence[Place]) -> tuple[tuple[Stage,
             scratch = tuple([life for life in new if life.last < len(members)])
             stages.append(Run(tuple([s for s in members if not isinstance(s, LibraryStep)]), given, made, scratch))
             released.append(tuple([buffer for buffer in given if last[buffer] < stop]))
+        undoing.append(tuple([undo[index] for index in reversed(range(start, stop)) if index in undo]))
         start = stop
-    return tuple(stages), tuple(released)
+    return tuple(stages), tuple(released), tuple(undoing)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensorbackend.compiler.kinds import Kind, kind_of
-from tensorbackend.ops.checks import Check
 from tensorbackend.ops.elementwise import UFUNCS, Cast, Elementwise
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Max, Reduce, Sum
@@ -21,20 +20,15 @@ from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import Spec
 
 
-def simplify(program: Program, known: Guards, failures_first: bool = False) -> Program:
-    """`program` without dead code, repeats and needless views, and with one spelling for each size.
-
-    With `failures_first`, whatever can raise comes before all that it does not depend on.
-    """
+def simplify(program: Program, known: Guards) -> Program:
+    """`program` without dead code, repeats and needless views, and with one spelling for each size."""
     nodes = ancestors(program)
     rewriter = _Rewriter(program, nodes, known)
     for node in nodes:
         rewriter.visit(node)
     outputs = tuple(rewriter.renamed.get(value, value) for value in program._outputs)
     program = replace(program, nodes=tuple(rewriter.nodes), _specs=tuple(rewriter.specs), _outputs=outputs)
-    nodes = ancestors(program)
-    parts = _split_at_last_failure(nodes, program._specs) if failures_first else [nodes]
-    return replace(program, nodes=tuple(node for part in parts for node in _defer_checks(part, program._specs)))
+    return replace(program, nodes=tuple(ancestors(program)))
 
 
 class _Rewriter:
@@ -204,32 +198,3 @@ def _superseded_updates(nodes: list[Node], specs: Sequence[Spec], uses: Counter[
             if isinstance(node.op, Update):
                 windows[node.results[0]] = window
     return {value for value in windows if matching[value] == uses[value]}
-
-
-def _split_at_last_failure(nodes: list[Node], specs: Sequence[Spec]) -> list[list[Node]]:
-    """The nodes that can raise, with all that they need; and the rest."""
-    needed: set[int] = set()
-    early: list[Node] = []
-    late: list[Node] = []
-    for node in reversed(nodes):
-        if kind_of(node, specs) is Kind.LIBRARY or not needed.isdisjoint(node.results):
-            needed.update(node.operands)
-            early.append(node)
-        else:
-            late.append(node)
-    return [early[::-1], late[::-1]]
-
-
-def _defer_checks(nodes: list[Node], specs: Sequence[Spec]) -> list[Node]:
-    """Put each check off until the next library call, so that it does not part two kernels."""
-    ordered: list[Node] = []
-    waiting: list[Node] = []
-    for node in nodes:
-        if isinstance(node.op, Check):
-            waiting.append(node)
-            continue
-        if waiting and kind_of(node, specs) is Kind.LIBRARY:
-            ordered += waiting
-            waiting.clear()
-        ordered.append(node)
-    return ordered + waiting

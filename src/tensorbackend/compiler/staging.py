@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.groups import Group, Write
 from tensorbackend.compiler.indices import dense_strides
-from tensorbackend.compiler.kinds import Kind
+from tensorbackend.compiler.kinds import Kind, can_fail
 from tensorbackend.compiler.lowering import Lowering, copy_step
 from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.plan import LibraryStep, Operand, ProductStep, Step
+from tensorbackend.compiler.stores import Store
+from tensorbackend.compiler.storing import Storer
 from tensorbackend.ops.views import Barrier, Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import is_builtin
@@ -21,7 +23,10 @@ from tensorbackend.program.sizes import Shape, product, symbols_of
 
 
 class Stager:
-    """`steps` and `outputs` are its results. `writes` maps positions of inputs to those of their new contents."""
+    """`steps`, `outputs` and `storer.undo` are its results.
+
+    `writes` maps positions of inputs to those of their new contents. Those in `stored` get them by `Store` nodes.
+    """
 
     def __init__(
         self,
@@ -31,6 +36,7 @@ class Stager:
         fused: Sequence[Group | Node],
         inputs: Mapping[int, Place],
         writes: Mapping[int, int],
+        stored: Collection[int],
     ) -> None:
         self.facts, self.known = facts, known
         self.steps: list[Step] = []
@@ -39,10 +45,13 @@ class Stager:
         """The value that each buffer holds now."""
         self.writable: set[Buffer] = set()
         self.now = 0
+        self.calls = 0
+        """How many library calls there have been. Each ends a run."""
         self.last_reads = self._last_reads(program, fused)
-        targets = {output: list(inputs.values())[position] for position, output in writes.items()}
+        self.storer = Storer(self, inputs)
+        targets = {output: list(inputs.values())[at] for at, output in writes.items() if at not in stored}
         self.destinations = self._destinations({program._outputs[i]: place for i, place in targets.items()})
-        fallible = [i for i, step in enumerate(fused) if isinstance(step, Node) and self._can_fail(step)]
+        fallible = [i for i, step in enumerate(fused) if isinstance(step, Node) and can_fail(step, facts.specs)]
         for self.now, step in enumerate(fused):
             if self.now == (fallible[-1] + 1 if fallible else 0):
                 self.writable.update(place.buffer for place in targets.values())
@@ -54,14 +63,15 @@ class Stager:
                 # Fusion has kept work from crossing it, which is all that it asks.
                 self.places.update(zip(step.results, map(self.locate, step.operands), strict=False))
             else:
-                self.call(step)
+                self.storer.call(step, step.op) if isinstance(step.op, Store) else self.call(step)
+                self.calls += 1
+        self.now = len(fused)
+        for position in stored:
+            self.storer.finish(program._outputs[writes[position]])
         self.outputs = self._hand_out(program._outputs, list(inputs.values()), writes)
 
     def _is_product(self, node: Node) -> bool:
         return bool(node.results) and self.facts.kinds[node.results[0]] is Kind.PRODUCT
-
-    def _can_fail(self, node: Node) -> bool:
-        return not (self._is_product(node) or isinstance(node.op, Barrier))
 
     def _last_reads(self, program: Program, fused: Sequence[Group | Node]) -> dict[int, float]:
         """For each value with memory of its own, the last step that reads it or a view of it."""
@@ -138,12 +148,18 @@ class Stager:
 
     # Steps.
 
-    def kernel(self, group: Group) -> None:
+    def lowered(self, group: Group) -> Lowering:
         for term in group.computed:
             if term.node is not None and self.facts.kinds[term.value] is Kind.GATHER:
                 self.places[term.node.operands[0]] = self.on_device(term.node.operands[0])
-        body = Lowering(group, self.facts, self.known, self.locate)
-        afterwards = [] if group.update is None else self.update(body, group.update, group.writes[0])
+        return Lowering(group, self.facts, self.known, self.locate)
+
+    def kernel(self, group: Group) -> None:
+        if group.update is not None and isinstance(group.update.op, Store):
+            body, afterwards = self.storer.kernel(group, group.update, group.update.op)
+        else:
+            body = self.lowered(group)
+            afterwards = [] if group.update is None else self.update(body, group.update, group.writes[0])
         for write in group.writes[group.update is not None :]:
             if write.value not in self.places:
                 is_alone = sum(other.value == write.value for other in group.writes) == 1 and group.update is None
@@ -183,12 +199,15 @@ class Stager:
             new = fresh(base.buffer.dtype, shape)
             body.store(replace(write, index=write.term.index), new)
             return [copy_step(new, self.claim(write.value, base).sliced(op.starts, op.steps, shape))]
-        place = self.claim(write.value, fresh_like(base))
-        ones = (1,) * len(base.shape)
+        body.store(write, self.claim(write.value, self.copied_around(base, margins)))
+        return []
+
+    def copied_around(self, base: Place, margins: Sequence[tuple[Shape, Shape]] | None = None) -> Place:
+        """A new array that is laid out like `base`, with those slices of it or else with all."""
+        place, ones = fresh_like(base), (1,) * len(base.shape)
         for starts, extents in [((0,) * len(ones), base.shape)] if margins is None else margins:
             self.steps.append(copy_step(base.sliced(starts, ones, extents), place.sliced(starts, ones, extents)))
-        body.store(write, place)
-        return []
+        return place
 
     def product(self, node: Node) -> None:
         left, right = [self.on_device(value) for value in node.operands]

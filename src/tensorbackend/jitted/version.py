@@ -11,11 +11,13 @@ import numpy as np
 
 from tensorbackend.capture.shadows import Origin
 from tensorbackend.capture.watch import Miss, Watch
+from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import GuardError, UnsupportedError
 from tensorbackend.jitted.inputs import Inputs, Leaf, is_array
 from tensorbackend.jitted.overlap import find_overlap, shares_memory
 from tensorbackend.jitted.patience import Patience
 from tensorbackend.jitted.results import Results
+from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import pruned
 from tensorbackend.program.source import as_tuple
 from tensorbackend.runtime.context import ENTERED, Context, choose_context, current_context, owner_of_array
@@ -218,9 +220,15 @@ class Version:
 
         def run_moved(*fed: Any) -> tuple[Any, ...]:
             moved = _moved(context, fed, moving)
+            copied = [
+                position for position in writes.keys() & moving if not shares_memory(fed[position], moved[position])
+            ]
+            with context._backend.on_device(context._device):
+                before = [copy_of(context._xp, moved[position]) for position in copied]
             outputs = run(*moved, *constants)
-            for position in writes.keys() & moving:
-                fed[position][...] = choose_context([fed[position]]).asarray(moved[position])
+            for position, old in zip(copied, before, strict=True):
+                home = choose_context([fed[position]])
+                write_changes(fed[position], home.asarray(old), home.asarray(moved[position]))
             return outputs
 
         return run_moved

@@ -105,7 +105,7 @@ class Load(NamedTuple):
 
 
 class Store(NamedTuple):
-    """Writes one value to each part of an element.
+    """Writes one value to each part of an element. Where `mask` is false, memory is not touched.
 
     A store with an `offset` scatters: points may collide, and the outcome is that of visiting them in order, each
     replacing the element or joining it by `combine`. Its kernel has no loops and no other store.

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -75,35 +75,9 @@ class Backend(ABC):
     def _engine(self, threads: int | None, device: Any) -> Engine | None:
         return None
 
-    def _shortcuts(self, engine: Engine) -> Shortcuts | None:
-        """For one function, while it runs on library calls."""
-        return None
-
     def _kernel_source(self, kernel: Kernel) -> str:
         """Self-contained source text for `kernel`. Needs neither the library nor its device."""
         raise UnsupportedError(f"the {self.name} backend generates no kernels", phase="compile")
-
-
-class Shortcut(NamedTuple):
-    """A library function that gives an op's one result as an array, from the operands and then `arguments`."""
-
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...] = ()
-    takes: Literal["shape", "out"] | None = None
-    """What else it needs: the result's shape as the last argument, or an array to write the result to as `out`."""
-    is_elementwise: bool = False
-    """It broadcasts its operands to `out`, which may be one of them."""
-
-
-class Shortcuts(Protocol):
-    allocate: Callable[..., Any]
-    """As `Engine.allocate`, with a third argument that says whether the array dies before the function returns."""
-
-    def find(self, op: Op, dtypes: Sequence[np.dtype[Any]]) -> Shortcut | None:
-        """Something quicker than `op.evaluate` for operands of those dtypes, whatever the sizes in `op`."""
-
-    def end_call(self) -> None:
-        """Called whenever the function returns."""
 
 
 class Engine(Protocol):

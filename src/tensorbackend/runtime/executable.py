@@ -8,11 +8,16 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
+from tensorbackend.compiler.assignments import with_stores
 from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
 from tensorbackend.errors import NativeCodeError
+from tensorbackend.ops.views import in_c_order
+from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.calls import size_binder
@@ -21,7 +26,7 @@ from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import Interpreter
 from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.runtime.runner import Call, Runner
-from tensorbackend.runtime.uncompiled import uncompiled
+from tensorbackend.runtime.stages import faster_evaluate
 
 _CALLS_KEPT = 64
 _PLANS_KEPT = 32
@@ -32,8 +37,9 @@ class Executable:
     """A program with its plans, one for each way in which its inputs have been laid out.
 
     Inputs are as `gather_inputs` gives them. `writes` maps the position of an input to that of the output which must
-    end up in its memory; nothing is written before all that can fail has passed. `by_value` lists the inputs that
-    arrive as 0-d NumPy arrays on the host, whatever the backend. Other outputs are new, writable and in C order.
+    end up in its memory. Only the elements that the program assigns to are stored, and a run that raises leaves them
+    as they were. `by_value` lists the inputs that arrive as 0-d NumPy arrays on the host, whatever the backend. Other
+    outputs are new, writable and in C order.
     """
 
     def __init__(
@@ -44,7 +50,7 @@ class Executable:
         self.by_value = frozenset(by_value)
         self._runners: dict[Hashable, Runner] = {}
         self._calls: dict[Hashable, Call] = {}
-        self._uncompiled: dict[Hashable, Call] = {}
+        self._interpreted: dict[Hashable, Call] = {}
         self._unbuildable: dict[Hashable, str] = {}
         self._binder: Callable[[Sequence[Any]], dict[Symbol, int]] | None = None
 
@@ -116,25 +122,34 @@ class Executable:
 
     def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
         """As `prepare`, for inputs with those sizes, but on the library's own calls: nothing is planned or built."""
-        call = self._uncompiled.get((context, on_build))
+        call = self._interpreted.get((context, on_build))
         if call is None:
-            call = _on_device(context, self._write_uncompiled(context, on_build))
-            _remember(self._uncompiled, (context, on_build), call, _CONTEXTS_KEPT)
+            call = _on_device(context, self._interpreter(context, on_build))
+            _remember(self._interpreted, (context, on_build), call, _CONTEXTS_KEPT)
         return partial(call, sizes)
 
-    def _write_uncompiled(self, context: Context, on_build: Callable[[], None]) -> Call:
-        with context._backend.on_device(context._device):
-            run = uncompiled(Interpreter(self.program), context, on_build)
+    def _interpreter(self, context: Context, on_build: Callable[[], None]) -> Call:
         xp, writes, by_value = context._xp, self.writes, self.by_value
+        program, stored = self.program, frozenset[int]()
+        with context._backend.on_device(context._device):
+            # A library without strides need not have views to write through.
+            if writes and hasattr(xp.from_host(np.empty(0, bool)), "strides"):
+                program, stored = with_stores(program, writes, Guards._knowing(program.guards))
+        faster = partial(faster_evaluate, context=context, on_build=on_build)
+        interpreter = Interpreter(program, faster, [writes[position] for position in stored])
 
+        @np.errstate(all="ignore")
         def call(sizes: dict[Symbol, int], *inputs: Any) -> tuple[Any, ...]:
-            outputs = list(run(sizes, *[xp.from_host(x) if i in by_value else x for i, x in enumerate(inputs)]))
+            given = [xp.from_host(x) if i in by_value else x for i, x in enumerate(inputs)] if by_value else inputs
+            outputs = interpreter.run(xp, given, sizes)
             for position, output in writes.items():
-                inputs[position][...] = outputs[output]
+                if position not in stored:
+                    inputs[position][...] = outputs[output]
                 outputs[output] = inputs[position]
-            return tuple(outputs)
+            return tuple([x if i in written else in_c_order(xp, x) for i, x in enumerate(outputs)])
 
-        return call if writes or by_value else run
+        written = frozenset(writes.values())
+        return call
 
 
 def _layouts(inputs: Sequence[Any], sizes: dict[Symbol, int]) -> tuple[Layout, ...] | None:

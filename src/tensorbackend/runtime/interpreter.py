@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from tensorbackend.compiler.stores import Store
 from tensorbackend.errors import ShapeError, TensorBackendError
-from tensorbackend.ops.views import Reshape, copy_of
+from tensorbackend.ops.views import copy_of
 from tensorbackend.program.guards import Guard, SizeCheck, checker
-from tensorbackend.program.op import is_builtin, name_of
-from tensorbackend.program.payload import size_resolver, with_sizes
+from tensorbackend.program.op import Op, is_builtin, name_of
+from tensorbackend.program.payload import size_resolver, symbols_in, with_sizes
 from tensorbackend.program.program import Node, Program, ancestors
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.program.spec import Spec, concrete_shape
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.calls import bind_sizes, check_well_formed, gather_inputs, nest_outputs
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.lifetimes import Lifetimes
 from tensorbackend.runtime.namespace import Namespace
+from tensorbackend.runtime.nesting import NestingOp
+
+_Evaluator = Callable[[Namespace, dict[Symbol, int], list[Any], list[Any]], Any]
+"""Takes the sizes, the list of what undoes the stores so far, and the operands."""
 
 
 def interpret(program: Program, *args: Any, backend: str | Backend | Context | None = None) -> Any:
@@ -34,49 +41,103 @@ def interpret(program: Program, *args: Any, backend: str | Backend | Context | N
 
 
 class Interpreter:
-    """A program with what is worth working out once: the nodes that are needed, and when each value dies."""
+    """A program with what is worth working out once: the nodes that are needed, and when each value dies.
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.nodes = ancestors(program)
-        alive = set(program._outputs)
-        self.deaths: list[set[int]] = []
-        for node in reversed(self.nodes):
-            self.deaths.append({*node.operands, *node.results} - alive)
-            alive.update(node.operands)
-        self.deaths.reverse()
-        self.resolvers = [size_resolver(node.op) for node in self.nodes]
-        self.checks = late_checks(program.guards, self.nodes)
-        self.borrowed = self._borrowed_outputs()
+    `faster` may give something to call in the place of the `evaluate` of an extension or a loop. The outputs at the
+    positions in `in_place` are inputs that the program has stored to, and are not copied.
+    """
 
-    def run(self, xp: Namespace, inputs: Sequence[Any]) -> list[Any]:
+    def __init__(
+        self,
+        program: Program,
+        faster: Callable[[Op], Callable[..., Any] | None] = lambda op: None,
+        in_place: Collection[int] = (),
+    ) -> None:
+        self.program, self._faster = program, faster
+        nodes = ancestors(program)
+        memory = Lifetimes(program, nodes)
+        self._steps = [
+            (node, self._evaluator(node, memory.writes[index], check), memory.rescued[index], memory.deaths[index])
+            for index, (node, check) in enumerate(zip(nodes, late_checks(program.guards, nodes), strict=True))
+        ]
+        self._finishers = [
+            _kept if position in in_place or not is_borrowed else _zeros_like if value in memory.zeros else copy_of
+            for position, (value, is_borrowed) in enumerate(zip(program._outputs, memory.borrowed, strict=True))
+        ]
+
+    def run(self, xp: Namespace, inputs: Sequence[Any], sizes: dict[Symbol, int] | None = None) -> list[Any]:
         """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it."""
         program = self.program
-        sizes = bind_sizes(program, inputs)
+        sizes = bind_sizes(program, inputs) if sizes is None else dict(sizes)
         values = dict(zip(program._inputs + program._constants, inputs, strict=True))
-        for node, resolve, check, deaths in zip(self.nodes, self.resolvers, self.checks, self.deaths, strict=True):
-            implementation = partial(resolve(sizes).evaluate, xp)
-            results = run_node(node, program._specs, xp, [values[v] for v in node.operands], sizes, implementation)
-            values.update(zip(node.results, results, strict=True))
+        undo: list[Callable[[], Any]] = []
+        try:
+            for node, evaluator, rescued, deaths in self._steps:
+                operands = [values[value] for value in node.operands]
+                if rescued:
+                    values.update({value: copy_of(xp, values[value]) for value in rescued})
+                    operands[1:] = [values[value] for value in node.operands[1:]]
+                result = evaluator(xp, sizes, undo, operands)
+                if type(result) is np.ndarray:
+                    values[node.results[0]] = result
+                else:
+                    values.update(zip(node.results, as_arrays(xp, result), strict=True))
+                del operands, result
+                for value in deaths:
+                    del values[value]
+            return [finish(xp, values[value]) for finish, value in zip(self._finishers, program._outputs, strict=True)]
+        except BaseException as error:
+            for restore in reversed(undo):
+                restore()
+            if isinstance(error, TensorBackendError) and not getattr(error, "symbols", None):
+                _locate(error, node)
+            raise
+
+    def _evaluator(self, node: Node, writes: Literal["base", "zeros"] | None, check: SizeCheck | None) -> _Evaluator:
+        op: Any = node.op
+        specs, faster = self.program._specs, self._faster
+        if isinstance(op, Store):
+            op = replace(op, saves=True)
+        resolve: Callable[..., Any] = size_resolver(op)
+
+        def store(xp: Namespace, sizes: dict[Symbol, int], undo: list[Any], operands: list[Any]) -> Any:
+            saved = (op := resolve(sizes)).evaluate(xp, *operands)
+            undo.append(lambda array=operands[0]: op.undoing.evaluate(xp, array, *saved))
+            return operands[0]
+
+        def update(xp: Namespace, sizes: dict[Symbol, int], undo: list[Any], operands: list[Any]) -> Any:
+            base = _zeros_like(xp, operands[0]) if writes == "zeros" else operands[0]
+            return resolve(sizes).evaluate_in_place(xp, base, *operands[1:])
+
+        def in_full(xp: Namespace, sizes: dict[Symbol, int], undo: list[Any], operands: list[Any]) -> Any:
+            op = resolve(sizes)
+            results = run_node(node, specs, xp, operands, sizes, faster(op) or partial(op.evaluate, xp))
             if check is not None:
                 check(sizes)
-            for value in deaths:
-                del values[value]
-        outputs = [values[value] for value in program._outputs]
-        return [copy_of(xp, x) if borrowed else x for x, borrowed in zip(outputs, self.borrowed, strict=True)]
+            return tuple(results)
 
-    def _borrowed_outputs(self) -> list[bool]:
-        """Which outputs may share memory with an input, a binding or an earlier output, or be read-only."""
-        owners: dict[int, int] = {}
-        for node in self.nodes:
-            owners.update({value: value for i, value in enumerate(node.results) if i not in node.op.aliases})
-            if isinstance(node.op, Reshape) and node.operands[0] in owners:
-                owners[node.results[0]] = owners[node.operands[0]]
-        borrowed, taken = [], set()
-        for value in self.program._outputs:
-            borrowed.append(value not in owners or owners[value] in taken)
-            taken.add(owners.get(value))
-        return borrowed
+        if isinstance(op, Store) or writes:
+            return store if isinstance(op, Store) else update
+        if node.binds or not is_builtin(op) or isinstance(op, NestingOp):
+            return in_full
+        if symbols_in(op):
+            return lambda xp, sizes, undo, operands: resolve(sizes).evaluate(xp, *operands)
+        return lambda xp, sizes, undo, operands: op.evaluate(xp, *operands)
+
+
+def _kept(xp: Namespace, x: Any) -> Any:
+    return x
+
+
+def _zeros_like(xp: Namespace, x: Any) -> Any:
+    """Unlike a copy, this touches no page."""
+    return xp.zeros(x.shape, dtype=x.dtype, device=xp.device)
+
+
+def _locate(error: TensorBackendError, node: Node) -> None:
+    error.phase = "run"
+    if node.site and "\n  at " not in str(error):
+        error.args = (f"{error}\n  at {node.site}",)
 
 
 def run_node(
@@ -91,9 +152,7 @@ def run_node(
     try:
         results = implementation(*operands) if implementation else with_sizes(node.op, sizes).evaluate(xp, *operands)
     except TensorBackendError as error:
-        error.phase = "run"
-        if node.site and "\n  at " not in str(error):
-            error.args = (f"{error}\n  at {node.site}",)
+        _locate(error, node)
         raise
     results = as_arrays(xp, results)
     trusted = is_builtin(node.op)

@@ -51,20 +51,29 @@ class Runner:
     def _staged(self, binder: Binder) -> Call:
         plan, known = self.plan, binder.sizes
         stages = []
-        for stage, late, check, released in zip(plan.stages, self._late, self._checks, plan.released, strict=True):
+        for number, (stage, late, check) in enumerate(zip(plan.stages, self._late, self._checks, strict=True)):
             action = _late_action(binder, stage, late) if late else binder.action(stage)
-            stages.append((action, check, [plan.slots[buffer] for buffer in released]))
+            stages.append((number, action, check, [plan.slots[buffer] for buffer in plan.released[number]]))
         outputs = [_output(binder, place) for place in plan.outputs]
         blanks = [None] * (len(plan.slots) - len(plan.inputs))
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             slots, sizes = [*inputs, *blanks], dict(known)
-            for action, check, released in stages:
-                action(slots, sizes)
-                if check is not None:
-                    check(sizes)
-                for slot in released:
-                    slots[slot] = None
+            done = 0
+            try:
+                for number, action, check, released in stages:
+                    action(slots, sizes)
+                    done = number + 1
+                    if check is not None:
+                        check(sizes)
+                    for slot in released:
+                        slots[slot] = None
+            except BaseException:
+                late = Binder(plan, binder.launchers, binder.context, sizes, binder.on_build)
+                for steps in reversed(plan.undo[:done]):
+                    for step in steps:
+                        late.action(step)(slots, sizes)
+                raise
             return tuple([get(slots, sizes) for get in outputs])
 
         return call
