@@ -65,12 +65,15 @@ def test_arithmetic_is_neither_fused_nor_flushed_nor_approximate():
     assert arithmetic == {"mul.rn.f32", "add.rn.f32", "sqrt.rn.f32", "div.rn.f32"}
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not among the Python packages that tests install")
 @pytest.mark.parametrize("name", ["nonlinear_phase", "softmax", "shuffle_24d"])
-def test_plain_nvcc_builds_the_same_text(name, tmp_path):
-    (tmp_path / "kernel.cu").write_text(*sources(name))
-    subprocess.run(["nvcc", "--cubin", "--Werror=all-warnings", "kernel.cu"], cwd=tmp_path, check=True)
-    assert (tmp_path / "kernel.cubin").stat().st_size
+def test_the_text_builds_with_no_header_and_none_of_our_options(name, monkeypatch, tmp_path):
+    monkeypatch.setattr(nvrtc, "_OPTIONS", ())
+    [source] = sources(name)
+    built = nvrtc.build(Library(), source, "sm_90")
+    assert "#include" not in source and built.image.startswith(b"\x7fELF") and not built.log.strip("\0\n ")
+    if shutil.which("nvcc"):  # It has the same front end, and adds the host's headers.
+        (tmp_path / "kernel.cu").write_text(source)
+        subprocess.run(["nvcc", "--cubin", "--Werror=all-warnings", "kernel.cu"], cwd=tmp_path, check=True)
 
 
 def test_a_text_that_does_not_build_is_reported_with_the_log():
