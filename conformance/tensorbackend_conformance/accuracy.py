@@ -13,7 +13,7 @@ import numpy as np
 import tensorbackend as tb
 from tensorbackend.ops.elementwise import UFUNCS, Special
 from tensorbackend.program.dtypes import DTYPES
-from tensorbackend_conformance.case import Lacks, compiled, download, specs_like
+from tensorbackend_conformance.case import compiled, download, require_kernels, specs_like
 from tensorbackend_conformance.samples import any_bits
 
 LIMIT = 4
@@ -60,7 +60,7 @@ FUNCTIONS = {
 
 
 def check_functions(dtype: str, context: tb.Context) -> Iterator[str]:
-    _require_kernels(context)
+    require_kernels(context)
     calls = [(UFUNCS.get(name) or Special(name), function.takes) for name, function in FUNCTIONS.items()]
     arguments = _arguments(dtype)
     program = tb.trace(lambda *xs: [op(*[xs[i] for i in takes]) for op, takes in calls], *specs_like(arguments))
@@ -76,16 +76,11 @@ def check_functions(dtype: str, context: tb.Context) -> Iterator[str]:
 
 def check_sums(dtype: str, context: tb.Context) -> Iterator[str]:
     """Adding one by one would be off by hundreds of units here."""
-    _require_kernels(context)
+    require_kernels(context)
     x = np.random.default_rng(0).choice(np.array([0.1, 0.7], dtype), (1_000_003,))
     total = download(context, compiled(tb.trace(np.sum, *specs_like([x])), x, backend=context))
     if (error := _error(dtype, float(total), math.fsum(x.tolist()))) > LIMIT:
         yield f"a sum of {len(x)} positive numbers is {error:.3g} ULP from the exact value"
-
-
-def _require_kernels(context: tb.Context) -> None:
-    if context._engine is None:
-        raise Lacks("the backend has no generated kernels")
 
 
 def _arguments(dtype: str) -> list[np.ndarray]:

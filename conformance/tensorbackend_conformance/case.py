@@ -48,6 +48,11 @@ def dtypes_of(context: tb.Context) -> set[str]:
     return {name for name in NAMES if hasattr(context._backend.namespace, name)}
 
 
+def require_kernels(context: tb.Context) -> None:
+    if context._engine is None:
+        raise Lacks("the backend has no generated kernels")
+
+
 def download(context: tb.Context, array: Any) -> np.ndarray:
     """A result, which must be the backend's own array, on the host."""
     if not context._backend.owns(array):

@@ -1,6 +1,7 @@
 """A row of a table of primitives, and the check of a table's values.
 
-All the rows for one dtype run as one program, because each kernel takes time to build.
+All the rows for one dtype run as one program, because each kernel takes time to build. That makes long kernels, which
+get narrow loops, so each row is also compiled alone.
 """
 
 from __future__ import annotations
@@ -17,8 +18,18 @@ from tensorbackend.program.dtypes import DTYPES, NAMES
 from tensorbackend.program.op import name_of
 from tensorbackend.program.program import describe_payload
 from tensorbackend_conformance import rules
-from tensorbackend_conformance.case import MODES, described, download, dtypes_of, interpreted, specs_like, unraised
-from tensorbackend_conformance.layouts import Layout
+from tensorbackend_conformance.case import (
+    MODES,
+    compiled,
+    described,
+    download,
+    dtypes_of,
+    interpreted,
+    require_kernels,
+    specs_like,
+    unraised,
+)
+from tensorbackend_conformance.layouts import Layout, contiguous
 from tensorbackend_conformance.samples import Sample
 
 
@@ -88,7 +99,15 @@ def program_of(rows: tuple[Row, ...], dtype: str) -> tb.Program:
     return tb.trace(every_row, *specs_like(operands.values()))
 
 
-def check_values(table: Sequence[Row], dtype: str, layout: Layout, context: tb.Context) -> Iterator[str]:
+def check_alone(table: Sequence[Row], dtype: str, context: tb.Context) -> Iterator[str]:
+    require_kernels(context)
+    for row in table:
+        yield from check_values([row], dtype, contiguous, context, [compiled])
+
+
+def check_values(
+    table: Sequence[Row], dtype: str, layout: Layout, context: tb.Context, modes: Sequence[Callable[..., Any]] = MODES
+) -> Iterator[str]:
     operands, available = operands_of(table, dtype), dtypes_of(context)
     uploaded = {sample: layout(context, x) for sample, x in operands.items() if x.dtype.name in available}
     usable = [row for row in table if uploaded.keys() >= set(row.operands)]
@@ -100,7 +119,7 @@ def check_values(table: Sequence[Row], dtype: str, layout: Layout, context: tb.C
         outputs = mode(program_of(rows, dtype), *arrays, backend=context)
         return [[download(context, x) for x in results] for results in outputs]
 
-    for mode in MODES:
+    for mode in modes:
         for row, results in zip(together, _outcomes(partial(run, mode), together), strict=True):
             given = [operands[sample] for sample in row.operands]
             if problem := _fault(row, results, answers[row], given, may_flush=mode is interpreted):

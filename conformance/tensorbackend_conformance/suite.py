@@ -13,13 +13,13 @@ from tensorbackend_conformance.derivatives import DOUBLE, check_derivatives, dif
 from tensorbackend_conformance.errors import ERRORS, GUARDS, check_misuse
 from tensorbackend_conformance.layouts import contiguous, strided, transposed
 from tensorbackend_conformance.lengths import check_lengths
-from tensorbackend_conformance.rows import check_values
-from tensorbackend_conformance.tables import TABLES
+from tensorbackend_conformance.rows import check_alone, check_values
+from tensorbackend_conformance.tables import LIBRARY_AREAS, TABLES
 from tensorbackend_conformance.tables.promotion import PROMOTION
 
 
 def cases() -> list[Case]:
-    return [*_round_trips(), *_primitives(), *_programs(), *_accuracy(), *_derivatives(), *_completeness()]
+    return [*_round_trips(), *_primitives(), *_alone(), *_programs(), *_accuracy(), *_derivatives(), *_completeness()]
 
 
 def _round_trips() -> Iterator[Case]:
@@ -36,6 +36,13 @@ def _primitives() -> Iterator[Case]:
             if rows := [row for row in table if dtype in row.dtypes]:
                 for layout in (contiguous, strided):
                     yield Case(area, dtype, layout.__name__, partial(check_values, rows, dtype, layout))
+
+
+def _alone() -> Iterator[Case]:
+    for topic, table in TABLES.items():
+        for dtype in NAMES:
+            if topic not in LIBRARY_AREAS and (rows := [row for row in table if dtype in row.dtypes]):
+                yield Case("alone", dtype, topic, partial(check_alone, rows, dtype))
 
 
 def _programs() -> Iterator[Case]:

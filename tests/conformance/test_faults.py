@@ -1,6 +1,7 @@
 """The suite can fail: each fault here is caught, and named."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import array_api_strict as strict
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import tensorbackend as tb
 from array_api.strict_backend import StrictBackend
 from conformance import broken
+from processors import RUNNABLE, BackendFor
 from tensorbackend.ops.elementwise import UFUNCS, chain
 from tensorbackend.ops.elementwise.arithmetic import Multiply
 from tensorbackend.ops.elementwise.trigonometry import Sin
@@ -17,6 +19,8 @@ from tensorbackend_conformance import accuracy, completeness, rules
 from tensorbackend_conformance.derivatives import check_derivatives
 from tensorbackend_conformance.suite import cases
 from tensorbackend_conformance.tables import TABLES
+from tensorbackend_numpy import vector_math
+from tensorbackend_numpy.vector_math.builder import Function
 
 CASES = {case.name: case for case in cases()}
 
@@ -71,6 +75,19 @@ def test_a_broken_backend_is_caught(fault):
     CASES[case].run(StrictBackend())
     with pytest.raises(AssertionError, match=message):
         CASES[case].run(backend)
+
+
+def test_a_mask_with_too_few_bits_for_the_widest_vectors_is_caught(monkeypatch):
+    monkeypatch.setattr(Function, "lane_bits", property(lambda self: f"i{min(self.lanes, 32)}"))
+    monkeypatch.setattr(vector_math, "_write", vector_math._write.__wrapped__)
+    rows = [row for row in TABLES["functions"] if str(row) in ("cbrt()", "sin()") and "float32" in row.dtypes]
+    case = CASES["alone-float32-functions"]
+    assert set(rows) <= set(case.check.args[0])
+    case = replace(case, check=partial(case.check.func, rows, "float32"))
+    case.run(BackendFor(RUNNABLE["32 bytes"]))
+    # One fails to build, and the other gives back half of its operand.
+    with pytest.raises(AssertionError, match=r"(?s)^sin\(\).*could not build.*\ncbrt\(\), compiled: 3\d{3} of 7001"):
+        case.run(BackendFor(RUNNABLE["64 bytes"]))
 
 
 def test_a_kernel_that_is_a_few_units_off_is_caught(monkeypatch):

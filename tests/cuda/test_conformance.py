@@ -12,8 +12,8 @@ from tensorbackend_conformance.suite import cases
 from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.library import Library
 
-# One of these runs nothing on a backend; the other is slow, and only interprets ops that the rest cover.
-CASES = [case for case in cases() if case.area not in ("completeness", "derivatives")]
+# The first of these runs nothing on a backend. The others are slow, and only interpret or part ops that the rest cover.
+CASES = [case for case in cases() if case.area not in ("completeness", "derivatives", "alone")]
 # One build is exactly what users get. The other skips optimisation, which is most of NVRTC's time.
 BUILDS = [("sm_90",), ("sm_80", "--Ofast-compile=max")]
 SHARING_ENTRIES = ("teams", "held", "tiles")

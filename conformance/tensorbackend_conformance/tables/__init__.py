@@ -17,3 +17,6 @@ TABLES: dict[str, list[Row]] = {
     "fft": axes.FOURIER,
     "control": control.CONTROL,
 }
+
+LIBRARY_AREAS = ("sorting", "linalg", "fft")
+"""Those whose primitives run as calls to the array library, and not as kernels."""

@@ -18,7 +18,9 @@ from tensorbackend_conformance.rules import equal, exact, near
 from tensorbackend_conformance.samples import Sample, plain, spaced, spiked
 
 MATRIX, PLAIN, TERMS = spiked((13, 37)), plain((13, 37), 1), plain((13, 37), 2)
-SIZES = Sample(lambda dtype: (PLAIN.make(dtype) + 1).astype(dtype))
+# A total is carried from one turn of the widest loop to the next, and then to its tail.
+LONG = Sample(spiked((13, 141)).make, PLAIN.make)
+SIZES = Sample(lambda dtype: (spaced(dtype, (13, 141)) + 1).astype(dtype), lambda dtype: PLAIN.make(dtype) + 1)
 NUMBERS = of_kinds("iufc")
 SOME = ("int8", "float32", "complex128")
 
@@ -30,7 +32,7 @@ def _of_size_one(x: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(x) & (x != 0), np.sign(x) * (0.9 + abs(x) / 5), x).astype(x.dtype)
 
 
-FACTORS = Sample(lambda dtype: _of_size_one(MATRIX.make(dtype)), lambda dtype: _of_size_one(PLAIN.make(dtype)))
+FACTORS = Sample(lambda dtype: _of_size_one(LONG.make(dtype)), lambda dtype: _of_size_one(PLAIN.make(dtype)))
 
 
 def _kept(function: Any, axis: Any, x: np.ndarray) -> np.ndarray:
@@ -47,7 +49,7 @@ def _recurrence(factors: np.ndarray, terms: np.ndarray) -> np.ndarray:
 def _reductions(axes: tuple[int, ...], dtypes: tuple[str, ...]) -> list[Row]:
     numbers = [name for name in dtypes if name != "bool"]
     # Over everything, one NaN would hide all else, and a sum that cancels has few right digits.
-    x = SIZES if len(axes) == 2 else MATRIX
+    x = SIZES if len(axes) == 2 else LONG
     return [
         Row(Sum(axes), [x], partial(_kept, np.sum, axes), numbers, near(16)),
         Row(Max(axes), [x], partial(np.max, axis=axes), dtypes, equal),

@@ -12,7 +12,7 @@ from tensorbackend_conformance.rows import Row
 from tensorbackend_conformance.rules import near
 from tensorbackend_conformance.samples import fixed, plain, spiked
 
-VECTOR, STACK = spiked((37,)), plain((7, 37), 1)
+VECTOR, STACK = spiked((77,)), plain((7, 77), 1)
 
 
 def _step(x: Any) -> Any:

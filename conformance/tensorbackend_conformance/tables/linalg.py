@@ -140,7 +140,7 @@ def _our_pseudo_inverse(a: Any) -> Any:
 
 
 PRODUCTS = [
-    Row(MatMul(), [spiked((13, 37)), plain((37, 19), 1)], np.matmul, NAMES, near(16)),
+    Row(MatMul(), [spiked((13, 77)), plain((77, 83), 1)], np.matmul, NAMES, near(16)),
     Row(MatMul(), [plain((3, 5, 7)), plain((3, 7, 5), 1)], np.matmul, WITHOUT_HALF, near(16), note="of stacks"),
 ]
 

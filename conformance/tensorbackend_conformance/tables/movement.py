@@ -16,9 +16,9 @@ from tensorbackend_conformance.rows import Row, of_kinds
 from tensorbackend_conformance.rules import bits, equal, near
 from tensorbackend_conformance.samples import Sample, edges, fixed, noise, spiked
 
-# Results of one shape share a kernel, so most are 7 by 37.
-MATRIX, OTHER, TALL, ROW, LARGE = map(noise, [(7, 37), (7, 37), (37, 7), (1, 37), (15, 41)], range(5))
-TOP, BOTTOM = noise((2, 37), 5), noise((5, 37), 6)
+# Results of one shape share a kernel, so most are 7 by 77: the widest vectors, and a tail.
+MATRIX, OTHER, TALL, ROW, LARGE = map(noise, [(7, 77), (7, 77), (77, 7), (1, 77), (15, 81)], range(5))
+TOP, BOTTOM = noise((2, 77), 5), noise((5, 77), 6)
 
 
 def _updated(base: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -48,7 +48,7 @@ VIEWS = [
     Row(
         lambda x, like: Slice((13, 3), (-2, 1), like.shape)(x),
         [LARGE, MATRIX],
-        lambda x, _: x[13::-2, 3:40],
+        lambda x, _: x[13::-2, 3:80],
         rule=bits,
         primitive=Slice,
     ),
@@ -78,14 +78,14 @@ def _scattered(join: Any, base: np.ndarray, new: np.ndarray, *indices: np.ndarra
 
 
 # They repeat, and the strays lie outside: such a position reads as zero and is not written.
-STRAYS, ROWS, COLUMNS = _positions(15, -2, 9), _positions(101, 0, 7), _positions(101, 0, 37)
-BASE, NEW = spiked((7, 37), 7), spiked((101,), 9)
+STRAYS, ROWS, COLUMNS = _positions(15, -2, 9), _positions(101, 0, 7), _positions(101, 0, 77)
+BASE, NEW = spiked((7, 77), 7), spiked((101,), 9)
 SOME = ("bool", "int8", "uint64", "float16", "float64", "complex128")
 
 INDEXING = [
     Row(Gather(), [MATRIX, STRAYS], _gathered, NAMES, bits, note="of rows"),
     Row(Gather(), [MATRIX, ROWS, COLUMNS], lambda x, i, j: x[i, j], SOME, bits, note="of elements"),
-    Row(Scatter(), [MATRIX, noise((15, 37), 9), STRAYS], partial(_scattered, None), NAMES, bits),
+    Row(Scatter(), [MATRIX, noise((15, 77), 9), STRAYS], partial(_scattered, None), NAMES, bits),
     Row(Scatter("sum"), [BASE, NEW, ROWS, COLUMNS], partial(_scattered, np.add), NAMES, near(4)),
     Row(Scatter("prod"), [BASE, NEW, ROWS, COLUMNS], partial(_scattered, np.multiply), SOME, near(4)),
     Row(Scatter("max"), [BASE, NEW, ROWS, COLUMNS], partial(_scattered, np.maximum), SOME, equal),
