@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 from array import array
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorbackend.ops.linalg.lapack import libraries_of
 from tensorbackend_numpy.native.c_runtime import function_address
 from tensorbackend_numpy.native.driver import BlasThreads
 from tensorbackend_numpy.native.machine import LOCK
@@ -42,9 +44,8 @@ _found: list[Blas] = []
 
 def numpy_blas() -> Blas | None:
     with suppress(OSError, AttributeError):
-        # A symbol is looked for in a library's dependencies too.
-        library = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
-        for routine, control, bits in _SPELLINGS:
+        libraries = libraries_of(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
+        for library, (routine, control, bits) in itertools.product(libraries, _SPELLINGS):
             if all(hasattr(library, routine.format(name)) for name in _ROUTINES):
                 routines = {name: function_address(library[routine.format(name)]) for name in _ROUTINES}
                 return Blas(routines, (1 << bits - 1) - 1, _thread_control(library, control))

@@ -7,9 +7,11 @@ where NumPy's cannot be found.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,12 +30,19 @@ _LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _SPELLING = "scipy_{}_64_"  # In NumPy's wheels.
 
 
+def libraries_of(extension: str) -> Iterator[ctypes.CDLL]:
+    """Where to look for the routines that the file of one of NumPy's extension modules calls."""
+    # A symbol is looked for in a library's dependencies too, except on Windows.
+    bundled = Path(np.__file__).parent.with_name("numpy.libs").glob("*openblas*.dll") if os.name == "nt" else ()
+    return (ctypes.CDLL(str(path)) for path in (extension, *bundled))
+
+
 @cache
 def _numpys() -> ctypes.CDLL | None:
     with suppress(OSError, AttributeError):
-        library = ctypes.CDLL(np.linalg._umath_linalg.__file__)
-        if all(hasattr(library, _SPELLING.format(name)) for name in ("dgetri", "dtrsm")):
-            return library
+        for library in libraries_of(np.linalg._umath_linalg.__file__):
+            if all(hasattr(library, _SPELLING.format(name)) for name in ("dgetri", "dtrsm")):
+                return library
     return None
 
 
