@@ -3,12 +3,16 @@
 import itertools
 import operator
 import random
+import sys
 
+import numpy as np
 import pytest
 
 import tensorbackend as tb
+from compiler.strict_engine import StrictBackend
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.sizes import Relation, Symbol, divide_exactly, evaluate, maximum, minimum
+from tensorbackend.program.sizes import Relation, Symbol, divide_exactly, evaluate, maximum, minimum, substitute
+from tensorbackend.program.source import Source
 
 N, M, K = Symbol("n"), Symbol("m"), Symbol("k", signed=True)
 n, m, k = N.size, M.size, K.size
@@ -82,3 +86,47 @@ def test_an_open_inequality_has_no_truth_value():
 def test_polynomials_divide():
     assert divide_exactly((n - 2) * (m + 1) * 3, m + 1) == 3 * n - 6
     assert divide_exactly(n * m + 1, m) is None
+
+
+NESTING = {
+    "halves": lambda x: np.concatenate([x[::2], x[1::2]]),
+    "thirds": lambda x: np.concatenate([x[2::3], x[::3], x[1::3]]),
+    "cut": lambda x: np.concatenate([x[len(x) // 3 :], x[: len(x) // 3]]),
+    "clipped": lambda x: np.concatenate([x[:7][::-1], x[7::2], x[8::2]]),
+}
+
+
+def calls_to_compile_and_run(turn, turns):
+    """How many Python calls it takes to trace, plan and run so many turns."""
+
+    def function(x):
+        for _ in range(turns):
+            x = turn(x)
+        return x
+
+    x, y, counter, before = np.arange(52.0), np.arange(77.0), itertools.count(), sys.getprofile()
+    sys.setprofile(lambda *_: next(counter))
+    try:
+        program = tb.trace(function, tb.Spec("float64", (f"n{turns}",)) if turn is NESTING["halves"] else x)
+        jitted = tb.jit(function, strict=True, backend=tb.Context(StrictBackend()))
+        results = jitted(x), jitted(y), tb.interpret(program, x), len(program.fingerprint + str(program))
+    finally:
+        sys.setprofile(before)
+    np.testing.assert_equal(results[:3], (function(x), function(y), function(x)))
+    assert jitted.stats().traces == 1
+    return next(counter)
+
+
+@pytest.mark.parametrize("case", NESTING)
+def test_sizes_that_nest_cost_in_proportion_to_the_program(case):
+    short, long = (calls_to_compile_and_run(NESTING[case], turns) for turns in (6, 18))
+    assert long < 4.5 * short
+
+
+def test_a_size_may_nest_deeper_than_python_recurses():
+    size = n
+    for _ in range(1200):
+        size = (size + 1) // 2 + size // 2
+    source = Source()
+    assert evaluate(size, {N: 52}) == source.function(["sizes"], source.size(size))({N: 52}) == 52
+    assert evaluate(substitute(size, {N: m + 1}), {M: 8}) == 9 and size >= 0

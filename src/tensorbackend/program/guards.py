@@ -115,7 +115,7 @@ class Guards:
         if not isinstance(extent, Size) or not self._equal:
             return extent
         if extent not in self._simplified:
-            self._simplified[extent] = substitute(extent, self._equal)
+            self._simplified[extent] = substitute(extent, self._equal, self._simplified)
         return self._simplified[extent]
 
     def _prove(self, relation: Relation | bool) -> bool | None:

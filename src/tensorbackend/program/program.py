@@ -71,13 +71,14 @@ class Program:
         """A hash of the structure, the same in every process. It leaves out bindings, names and source lines."""
         numbers: dict[int, int] = {}
         names: dict[Symbol, Extent] = {}
+        renamed: dict[Extent, Extent] = {}
 
         def rename(extent: Any) -> Any:
             if not isinstance(extent, Size):
                 return extent
             for symbol in sorted(extent.symbols.difference(names), key=lambda symbol: symbol.name):
                 names[symbol] = Symbol(f"{'i' if symbol.signed else 's'}{len(names)}").size
-            return substitute(extent, names)
+            return substitute(extent, names, renamed)
 
         def define(value: int) -> tuple[Any, ...]:
             numbers[value] = len(numbers)

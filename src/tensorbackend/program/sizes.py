@@ -1,15 +1,24 @@
-"""Symbolic sizes: integer polynomials, kept in one canonical form so that equal sizes look equal."""
+"""Symbolic sizes: integer polynomials, kept in one canonical form so that equal sizes look equal.
+
+A loop can nest sizes as deep as it has turns, each using the one before several times. Such a size is a graph with
+shared parts, and nothing here may walk it as a tree or recurse all the way down.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from tensorbackend.errors import ShapeError
+
+_LONGEST_TEXT = 1000
+_SHALLOW = 4
+"""So many levels of calls are cheaper to walk than to remember."""
 
 
 class Symbol(NamedTuple):
@@ -39,6 +48,11 @@ class Call:
     function: Literal["min", "max", "floordiv"]
     arguments: tuple[Extent, ...]
     text: str = field(compare=False)
+    """How it is shown and sorted. A long one is replaced by its hash."""
+
+    def __post_init__(self) -> None:
+        if len(self.text) > _LONGEST_TEXT:
+            object.__setattr__(self, "text", f"{self.function}#{hashlib.sha256(self.text.encode()).hexdigest()[:16]}")
 
 
 Atom = Symbol | Call
@@ -52,8 +66,14 @@ class Size:
     Comparing gives a `Relation`, to hand to `Guards.require`.
     """
 
-    __slots__ = ("__weakref__", "_hash", "atom", "symbols", "terms")
+    __slots__ = ("__weakref__", "_hash", "_latest", "_range", "atom", "depth", "symbols", "terms")
     _hash: int
+    _latest: tuple[list[int], int] | None
+    """The values of its symbols when it was last evaluated, and its own."""
+    _range: Range | None
+    """For any values of its symbols, once that has been needed."""
+    depth: int
+    """How deep its calls nest."""
     atom: Atom | None
     """The symbol or call that this size is, if it is nothing more."""
     symbols: frozenset[Symbol]
@@ -70,6 +90,8 @@ class Size:
             size.symbols = frozenset().union(
                 *({atom} if isinstance(atom, Symbol) else symbols_of(atom.arguments) for m, _ in terms for atom in m)
             )
+            size.depth, size._latest = max([part.depth + 1 for part in _parts(size)], default=0), None
+            size._range = None
             _sizes[terms] = size
         return size
 
@@ -161,7 +183,9 @@ class Relation:
 
     def __bool__(self) -> bool:
         if self.operator in ("==", "!="):
-            return (self.left is self.right or terms_of(self.left) == terms_of(self.right)) == (self.operator == "==")
+            left, right = self.left, self.right
+            is_same = left is right or (hash(left) == hash(right) and terms_of(left) == terms_of(right))
+            return is_same == (self.operator == "==")
         verdict = self.verdict({})
         if verdict is None:
             raise ShapeError(f"whether {self} depends on the sizes. To demand it, pass it to guards.require.")
@@ -238,17 +262,37 @@ def divide_exactly(dividend: Extent, divisor: Extent) -> Extent | None:
     return quotient
 
 
-def substitute(extent: Extent, values: Mapping[Symbol, Extent]) -> Extent:
-    """`extent` with those symbols replaced that `values` has."""
-    if not isinstance(extent, Size) or not any(symbol in values for symbol in extent.symbols):
+def inner_first(size: Size, is_done: Callable[[Size], bool]) -> Iterator[Size]:
+    """The sizes in the calls of `size`, at any depth, and then itself. The caller does each as it comes."""
+    waiting = [size]
+    while waiting:
+        if is_done(top := waiting[-1]):
+            waiting.pop()
+        elif parts := [part for part in _parts(top) if not is_done(part)]:
+            waiting += parts
+        else:
+            yield waiting.pop()
+
+
+def _parts(size: Size) -> list[Size]:
+    calls = [atom for monomial, _ in size.terms for atom in monomial if isinstance(atom, Call)]
+    return [argument for call in calls for argument in call.arguments if isinstance(argument, Size)]
+
+
+def substitute(extent: Extent, values: Mapping[Symbol, Extent], known: dict[Extent, Extent] | None = None) -> Extent:
+    """`extent` with those symbols replaced that `values` has. `known` keeps answers for as long as those stay."""
+    if not isinstance(extent, Size):
         return extent
+    found = {} if known is None else known
 
     def replaced(atom: Atom) -> Extent:
         if isinstance(atom, Symbol):
             return values.get(atom, atom.size)
-        return _FUNCTIONS[atom.function](*(substitute(argument, values) for argument in atom.arguments))
+        return _FUNCTIONS[atom.function](*[found.get(argument, argument) for argument in atom.arguments])
 
-    return sum(coefficient * product(map(replaced, monomial)) for monomial, coefficient in extent.terms)
+    for size in inner_first(extent, lambda size: size in found or not any(s in values for s in size.symbols)):
+        found[size] = sum(coefficient * product(map(replaced, monomial)) for monomial, coefficient in size.terms)
+    return found.get(extent, extent)
 
 
 def evaluate(extent: Extent, values: Mapping[Symbol, int]) -> int:
@@ -257,13 +301,32 @@ def evaluate(extent: Extent, values: Mapping[Symbol, int]) -> int:
         return extent
     if type(extent.atom) is Symbol:
         return values[extent.atom]
+    if extent.depth <= _SHALLOW:
+        return _total(extent, values, {})
+    found: dict[Extent, int] = {}
+
+    def is_done(size: Size) -> bool:
+        # Its parts were mostly evaluated just before, for an earlier op.
+        if size not in found and (latest := size._latest) and latest[0] == [values[s] for s in size.symbols]:
+            found[size] = latest[1]
+        return size in found
+
+    for size in inner_first(extent, is_done):
+        found[size] = _total(size, values, found)
+        size._latest = [values[symbol] for symbol in size.symbols], found[size]
+    return found[extent]
+
+
+def _total(size: Size, values: Mapping[Symbol, int], found: Mapping[Extent, int]) -> int:
     total = 0
-    for monomial, term in extent.terms:
+    for monomial, term in size.terms:
         for atom in monomial:
             if isinstance(atom, Symbol):
                 term *= values[atom]
             else:
-                term *= ON_INTEGERS[atom.function](*[evaluate(argument, values) for argument in atom.arguments])
+                term *= ON_INTEGERS[atom.function](
+                    *[found[a] if a in found else evaluate(a, values) for a in atom.arguments]
+                )
         total += term
     return total
 
@@ -313,28 +376,42 @@ def _upper_limit(atom: Atom, ranges: Ranges) -> Extent | None:
     return dividend if _interval(dividend, ranges)[0] >= 0 and _interval(divisor, ranges)[0] >= 0 else None
 
 
-def _interval(extent: Extent, ranges: Ranges) -> Range:
+def _interval(extent: Extent, ranges: Ranges, depth: int = 2 * _SHALLOW) -> Range:
+    """Below `depth` levels of calls, it does not look into `ranges`."""
+    if not isinstance(extent, Size):
+        return extent, extent
+    if depth and ranges:
+        return _sum_interval(extent, ranges, depth - 1)
+    if extent._range is None:
+        for size in inner_first(extent, lambda size: size._range is not None):
+            size._range = _sum_interval(size, {}, 0)
+    assert extent._range is not None
+    return extent._range
+
+
+def _sum_interval(size: Size, ranges: Ranges, depth: int) -> Range:
     low: float = 0
     high: float = 0
-    for monomial, coefficient in terms_of(extent):
+    for monomial, coefficient in size.terms:
         term: Range = (coefficient, coefficient)
         for atom in monomial:
-            corners = [a * b if a and b else 0 for a in term for b in _atom_interval(atom, ranges)]
+            ends = _atom_interval(atom, ranges, depth)
+            corners = [a * b if a and b else 0 for a in term for b in ends]
             term = min(corners), max(corners)
         low, high = low + term[0], high + term[1]
     return low, high
 
 
-def _atom_interval(atom: Atom, ranges: Ranges) -> Range:
+def _atom_interval(atom: Atom, ranges: Ranges, depth: int) -> Range:
     if isinstance(atom, Symbol):
         return range_of(atom, ranges)
     if (known := ranges.get(atom)) is None:
-        known = ranges[atom] = _call_interval(atom, ranges)
+        known = ranges[atom] = _call_interval(atom, ranges, depth)
     return known
 
 
-def _call_interval(atom: Call, ranges: Ranges) -> Range:
-    lows, highs = zip(*(_interval(argument, ranges) for argument in atom.arguments), strict=True)
+def _call_interval(atom: Call, ranges: Ranges, depth: int) -> Range:
+    lows, highs = zip(*(_interval(argument, ranges, depth) for argument in atom.arguments), strict=True)
     if atom.function != "floordiv":
         pick = ON_INTEGERS[atom.function]
         return pick(lows), pick(highs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tensorbackend.program.sizes import ON_INTEGERS, Atom, Extent, Size, Symbol
+from tensorbackend.program.sizes import ON_INTEGERS, Atom, Extent, Size, Symbol, inner_first
 
 
 class Source:
@@ -31,11 +31,12 @@ class Source:
         """
         if not isinstance(extent, Size):
             return f"{extent:d}"
-        if extent.atom is not None:
-            return self._atom(extent.atom)
-        if extent not in self._sizes:
-            terms = [[f"{c:d}"] * (c != 1 or not atoms) + list(map(self._atom, atoms)) for atoms, c in extent.terms]
-            self._let(extent, " + ".join(map("*".join, terms)))
+        for size in inner_first(extent, self._sizes.__contains__):
+            if size.atom is not None:
+                self._sizes[size] = self._atom(size.atom)
+            else:
+                terms = [[f"{c:d}"] * (c != 1 or not atoms) + list(map(self._atom, atoms)) for atoms, c in size.terms]
+                self._let(size, " + ".join(map("*".join, terms)))
         return self._sizes[extent]
 
     def sizes(self, extents: Iterable[Extent]) -> str:
