@@ -37,7 +37,7 @@ assert np.isclose(tb.jit(roughness, strict=True)(u), roughness(u))
 
 Where NumPy leaves a result open, ours may differ: `np.empty` holds zeros, `np.unique_values` ascends, and
 `overwrite_input=True` leaves the input as it was. NumPy's warnings, such as the one for the mean of an empty slice, are
-not repeated.
+not repeated. Where releases of NumPy or SciPy differ, [the installed one decides](numerics.md#releases).
 """
 
 # Methods have rows of their own, "size." is ours, and `row_stack` is gone from NumPy 2.5.
@@ -51,7 +51,7 @@ GROUPS = {
     "Choosing elements": "picking",
     "Functions of each element": "values elementwise",
     "Reductions": "reductions",
-    "Statistics": "statistics histograms",
+    "Statistics": "statistics quantiles histograms",
     "Sorting and sets": "ordering",
     "Products": "products einsum",
     "Diagonals and triangles": "matrices",

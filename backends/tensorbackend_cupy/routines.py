@@ -12,6 +12,7 @@ from tensorbackend.ops.elementwise import UFUNCS, MakeComplex, special
 from tensorbackend.ops.elementwise.conversions import make_complex
 from tensorbackend.ops.indexing import gather, scatter
 from tensorbackend.ops.linalg import eigen, exponential, least_squares, qr, solving, triangular
+from tensorbackend.ops.order_statistics import order_statistics
 from tensorbackend_cupy.library import Library
 from tensorbackend_cupy.linalg import Linalg
 from tensorbackend_cupy.namespace import Corrected, make_namespace
@@ -40,6 +41,7 @@ class Routines:
             np.argsort: partial(self._ordered, self._cupy.argsort),
             np.partition: partial(self._partitioned, self._cupy.sort),
             np.argpartition: partial(self._partitioned, self._cupy.argsort),
+            order_statistics: self._order_statistics,
             np.max: partial(self._extreme, self._cupy.max),
             np.min: partial(self._extreme, self._cupy.min),
             np.matmul: self._matmul,
@@ -75,6 +77,9 @@ class Routines:
     def _partitioned(self, sort: Callable[..., Any], x: Any, kth: Any, **options: Any) -> Any:
         # A sorted array is partitioned at every place.
         return self._ordered(sort, x, **options)
+
+    def _order_statistics(self, x: Any, ranks: Any) -> Any:
+        return self._cupy.take_along_axis(self._ordered(self._cupy.sort, x), ranks, 1)
 
     def _extreme(self, function: Callable[..., Any], x: Any, axis: Any = None, **others: Any) -> Any:
         # Of several complex NaNs NumPy gives the first, and CuPy any.

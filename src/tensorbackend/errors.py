@@ -73,6 +73,10 @@ class DTypeError(TensorBackendError, TypeError):
     """A bad dtype or type, where NumPy raises `TypeError`."""
 
 
+class NumberOverflowError(TensorBackendError, OverflowError):
+    """A number that does not fit the integer dtype in which it is to be stored."""
+
+
 class IndexingError(TensorBackendError, IndexError):
     """A bad index."""
 

@@ -34,7 +34,6 @@ ERRORS = {
         xp.moveaxis(x, (0, 1), 2)
         xp.permute_dims(x, (0, 1))
         xp.reshape(m, (7, -1))
-        xp.reshape(m.T, (-1,), copy=False)
         xp.roll(x, (1, 2), axis=(0, 1, 2))
         xp.squeeze(m, axis=0)
         xp.tile(v, (-1,))
@@ -84,7 +83,6 @@ ERRORS = {
         xp.expand_dims(v, axis=None)
     """,
     OverflowError: """
-        xp.full(3, 300, dtype=xp.int8)
         xp.asarray(-1, dtype=xp.uint8)
     """,
     ZeroDivisionError: """

@@ -112,6 +112,7 @@ def test_a_program_stays_on_its_device(other):
         tb.trace(lambda x: x.to_device(other), real(2))
 
 
+@pytest.mark.skipif(not np.from_dlpack(np.zeros(1)).flags.writeable, reason="this NumPy imports DLPack as read-only")
 def test_dlpack_shares_memory_both_ways():
     class Foreign:
         def __init__(self, data):

@@ -10,6 +10,7 @@ import tensorbackend as tb
 from elementwise.comparing import assert_same, compiled, edges, interpreted, operands, ordinary, plainly
 from tensorbackend import array_api as xp
 from tensorbackend.ops.elementwise import UFUNCS, Cast, ChainMultiply, IntegerPower, MakeComplex, Where
+from tensorbackend.tracing import installed
 from tensorbackend.tracing.ufuncs import COMPOSED
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="NumPy's answer is the processor's")
@@ -174,6 +175,7 @@ def test_constant_powers_of_integers_wrap_and_those_of_complex_numbers_multiply(
     assert_same(run(powers, x), plainly(powers, x))
 
 
+@pytest.mark.skipif(not installed.power_has_shortcuts(), reason="this NumPy has none")
 @pytest.mark.parametrize("exponent", [2.0, -1.0, 0.5])
 def test_one_exponent_given_at_run_time_takes_numpys_shortcuts(run, exponent):
     (x,), y = operands("float64"), np.array(exponent)
@@ -228,6 +230,7 @@ def test_composed_ufuncs_give_scalars_for_0_d_operands(name):
 
 
 @on_x86
+@pytest.mark.skipif(not np.signbit(np.clip(-np.zeros(2), 0, 1)[0]), reason="this NumPy breaks ties of zeros otherwise")
 @pytest.mark.parametrize("dtype", ["float16", "float64", "complex64"])
 def test_clip_treats_nan_and_ties_as_numpy_does(run, dtype):
     x, bound = operands(dtype, dtype)

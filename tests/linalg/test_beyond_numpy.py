@@ -24,6 +24,20 @@ def triangular_systems(library, a):
     )
 
 
+class Stacking:
+    """SciPy's functions as its recent releases have them. Ours are like that with any."""
+
+    lu = scipy.linalg.lu
+
+    def expm(a):
+        return scipy.linalg.expm(a if a.dtype.kind in "fc" else a.astype(float))
+
+    def solve_triangular(a, b, *options):
+        if a.ndim == 2:
+            return scipy.linalg.solve_triangular(a, b, *options)
+        return np.stack([Stacking.solve_triangular(a[i], b[i] if b.ndim > 2 else b, *options) for i in range(len(a))])
+
+
 OURS = {
     "expm": (lambda library, a: library.expm(a), [(4, 4), (2, 3, 3), (1, 1), (0, 0)]),
     "lu": (lambda library, a: library.lu(a), [(4, 4), (5, 3), (2, 3, 5)]),
@@ -38,7 +52,7 @@ def test_plain_arrays_give_what_scipy_gives(case, dtype):
     function, shapes = OURS[case]
     for shape in shapes:
         a = normal(*shape, dtype=dtype)
-        assert_same(function(tb.linalg, a), function(scipy.linalg, a), ulps=16)
+        assert_same(function(tb.linalg, a), function(Stacking, a), ulps=16)
 
 
 SCIPYS = {

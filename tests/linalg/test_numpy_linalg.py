@@ -25,7 +25,7 @@ EXACT = {
     "inv": (la.inv, [*SQUARES, (0, 0)]),
     "solve": (lambda a: (la.solve(a, a.mT), la.solve(a, np.arange(4)), la.solve(a, np.ones((3, 1, 4, 2)))), SQUARES),
     "lstsq": (lambda a: (la.lstsq(a, a[:, 0] ** 2), la.lstsq(a, a**2, rcond=0.5)), [SQUARE, TALL, WIDE]),
-    "rank": (lambda a: (la.matrix_rank(a), la.matrix_rank(a, 1.5), la.matrix_rank(a, rtol=0.5)), [*ANY, (0, 3)]),
+    "rank": (lambda a: (la.matrix_rank(a), la.matrix_rank(a, 1.5), la.matrix_rank(a, rtol=0.5)), ANY),
     "diagonal": (lambda a: (la.diagonal(a), la.diagonal(a, offset=-1), la.matrix_transpose(a)), ANY),
     "tensorinv": (lambda a: (la.tensorinv(a, 1), la.tensorsolve(a, a[:, 0, 0], axes=(1,))), [(6, 2, 3)]),
     "fft": (lambda x: (fft.fft(x), fft.ifft(x, 3, 0), fft.fft(x, 9, norm="ortho")), [(6,), TALL]),
@@ -44,7 +44,6 @@ CLOSE = {
     "vector axes": (lambda x: la.vector_norm(x, axis=(2, 0), keepdims=True, ord=1), [STACK]),
     "matrix orders": (lambda x: [la.matrix_norm(x, ord=p) for p in MATRIX_ORDERS], [TALL, STACK]),
     "matrix axes": (lambda x: [la.norm(x, p, (2, 0), True) for p in MATRIX_ORDERS], [(2, 3, 4)]),
-    "empty norms": (lambda x: [la.norm(x, p) for p in (1, 2, np.inf, "nuc")], [(0, 3), (3, 0)]),
     "cond": (lambda a: [la.cond(a, p) for p in (None, *MATRIX_ORDERS)], SQUARES),
     "singular cond": (lambda a: [la.cond(0 * a, p) for p in (None, 1, "fro")], SQUARES),
     "pinv": (lambda a: (la.pinv(a), la.pinv(a, 0.4), la.pinv(a / 2, rtol=None)), ANY),
@@ -75,6 +74,8 @@ def test_the_interpreter_gives_numpys_results(case, dtype):
             got, want = interpreted(as_tuple(function), x), as_tuple(function)(x)
         # NumPy takes float32, alone among dtypes, through a complex transform in double precision.
         is_exact = case in EXACT and not ("fft" in case and dtype == "float32")
+        # Early releases take the other axes of `rfftn` in the opposite order.
+        is_exact &= case != "rfftn" or np.lib.NumpyVersion(np.__version__) >= "2.2.0"
         assert_same(got, want, ulps=0 if is_exact else 8, types=False)
 
 

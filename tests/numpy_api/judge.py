@@ -3,9 +3,12 @@
 import math
 import re
 import warnings
+from functools import reduce
 
 import numpy as np
 import pytest
+import scipy.fft
+import scipy.linalg
 import scipy.special
 
 import tensorbackend as tb
@@ -86,13 +89,16 @@ def _assert_same_numbers(got, want):
         return np.testing.assert_array_equal(got, want)
     tolerance = np.finfo(want.dtype).eps * (4 if want.dtype == np.float16 else 100)
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+    if want.dtype.kind == "f":
+        zeros = (got == 0) & (want == 0)
+        np.testing.assert_array_equal(np.signbit(got)[zeros], np.signbit(want)[zeros], "the signs of zeros")
 
 
 def _memory(x, args):
-    """The order of the axes in memory, and whether the array overlaps each argument."""
+    """The order of the axes in memory, whether the array can be written to, and whether it overlaps each argument."""
     moving = [axis for axis in range(x.ndim) if x.shape[axis] > 1 and x.size and x.strides[axis]]
     order = sorted(moving, key=lambda axis: -abs(x.strides[axis]))
-    return order, [np.shares_memory(x, arg) for arg in args if isinstance(arg, np.ndarray)]
+    return order, x.flags.writeable, [np.shares_memory(x, arg) for arg in args if isinstance(arg, np.ndarray)]
 
 
 def check(line, strict=True):
@@ -103,19 +109,53 @@ def check(line, strict=True):
         ours, theirs = operands(names, sizes), operands(names, sizes)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             want, got = function(*theirs), compiled(*ours)
-        assert_same(got, want, ours, theirs)
+            assert_same(got, want, ours, theirs)
         assert_same(ours, theirs)
     assert line.startswith("~") or compiled.stats().traces == 1, compiled.explain()
     assert not compiled.stats().fallbacks, compiled.explain()
 
 
 def check_error(line):
-    """We raise what NumPy raises, as far as an `except` with one of Python's own classes can tell."""
+    """We raise what NumPy raises."""
     function, names = function_of(line)
     with pytest.raises(Exception) as theirs, warnings.catch_warnings(action="ignore"):
         function(*operands(names, SIZES[0]))
     with pytest.raises(Exception) as ours:
         tb.jit(function, strict=True)(*operands(names, SIZES[0]))
-    assert not isinstance(ours.value, tb.UnsupportedError | AssertionError)
-    kinds = [kind for kind in theirs.type.__mro__ if kind.__module__ == "builtins"]
-    assert all(isinstance(ours.value, kind) for kind in kinds), f"{ours.value!r}, not {theirs.value!r}"
+    assert is_caught_alike(ours.value, theirs.value), f"{ours.value!r}, not {theirs.value!r}"
+
+
+def is_caught_alike(ours, theirs):
+    """Whether an `except` with one of Python's own classes that catches their error would catch ours."""
+    kinds = [kind for kind in type(theirs).__mro__ if kind.__module__ == "builtins"]
+    return all(isinstance(ours, kind) for kind in kinds) and not isinstance(ours, tb.UnsupportedError | AssertionError)
+
+
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except Exception as error:
+        return error
+
+
+def check_outcome(line, all_sizes=SIZES):
+    """For what some releases of the library take and others reject: we do as the installed one does."""
+    function, names = function_of(line)
+    compiled = tb.jit(function, strict=True)
+    for sizes in all_sizes:
+        ours, theirs = operands(names, sizes), operands(names, sizes)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            want, got = outcome(function, *theirs), outcome(compiled, *ours)
+            if isinstance(want, Exception):
+                assert is_caught_alike(got, want) and not isinstance(want, NameError), f"{got!r}, not {want!r}"
+            elif isinstance(got, Exception):
+                raise got
+            else:
+                assert_same(got, want, ours, theirs)
+                assert_same(ours, theirs)
+
+
+def library_object(name):
+    """What the installed NumPy or SciPy has under one of the names that we register, if anything."""
+    root = scipy if name.startswith("scipy.") else np
+    return reduce(lambda owner, part: getattr(owner, part, None), name.removeprefix("scipy.").split("."), root)

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from functools import reduce
 
 import numpy as np
 import pytest
@@ -14,9 +13,8 @@ from tensorbackend.tracing.array import FUNCTIONS
 # These have tests of their own, and `resize` is there only to be refused.
 ELSEWHERE = re.compile(
     r"linalg|fft|scipy\.(?!.*(softmax|logsumexp))|einsum|roots|ndenumerate"
-    r"|size\.|operator|ufunc\.foreign|(real|imag)$|ndarray\.(__|resize)"
+    r"|size\.|operator|ufunc\.foreign|ndarray\.(__|resize)"
 )
-GONE_FROM_NUMPY = re.compile(r"row_stack|cross\(a\[:, :2\]|where\(mask, small, 300\)")
 NAMES = [
     name
     for name, function in FUNCTIONS.items()
@@ -27,13 +25,16 @@ NAMES = [
 @pytest.mark.parametrize("strict", [True, False], ids=["kernels", "uncompiled"])
 @pytest.mark.parametrize("line", lines.ALL)
 def test_a_line_gives_what_numpy_gives(line, strict):
-    if np.lib.NumpyVersion(np.__version__) >= "2.5.0" and GONE_FROM_NUMPY.search(line):
-        pytest.skip("this NumPy no longer takes it")
     judge.check(line, strict)
 
 
+@pytest.mark.parametrize("line", lines.BY_RELEASE)
+def test_the_installed_release_decides(line):
+    judge.check_outcome(line)
+
+
 def test_every_registered_name_has_a_line():
-    text = "\n".join(lines.ALL)
+    text = "\n".join([*lines.ALL, *lines.BY_RELEASE])
 
     def pattern(name):
         if name.startswith("ndarray."):
@@ -45,15 +46,36 @@ def test_every_registered_name_has_a_line():
     assert [name for name in NAMES if not re.search(pattern(name), text)] == []
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("ufunc.") and not name.endswith("]")])
-def test_every_keyword_of_numpy_is_accepted(name):
-    theirs = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), np)
-    if callable(theirs):
-        keywords = [p for p in inspect.signature(theirs).parameters.values() if p.kind.name.count("KEYWORD")]
-        ours = inspect.signature(FUNCTIONS[name])
-        for keyword in keywords:
-            if keyword.kind is not keyword.VAR_KEYWORD:
-                ours.bind_partial(**{keyword.name: None})
+def parameters_of(name):
+    """Those of the library's function. Older releases do not tell them for functions that are written in C."""
+    try:
+        return list(inspect.signature(judge.library_object(name)).parameters.values())
+    except (TypeError, ValueError):
+        return []
+
+
+SIGNED = [name for name in FUNCTIONS if parameters_of(name) and not re.match(r"ufunc\.|ndarray\.(__|resize)", name)]
+FOR_NO_DEFAULT = {"keepdims": True, "where": True, "initial": 0.0, "mean": 0.0, "correction": 1}
+
+
+def test_the_signatures_of_both_libraries_are_found():
+    assert {"std", "linalg.svd", "scipy.linalg.eigh", "scipy.fft.fft", "scipy.special.logsumexp"} <= set(SIGNED)
+
+
+@pytest.mark.parametrize("name", SIGNED)
+def test_every_parameter_of_the_library_is_taken_by_name_and_in_its_place(name):
+    ours = inspect.signature(FUNCTIONS[name]).parameters
+    for place, theirs in enumerate(parameters_of(name)):
+        if theirs.kind not in (theirs.POSITIONAL_OR_KEYWORD, theirs.KEYWORD_ONLY) or theirs.name == "self":
+            continue
+        if theirs.name not in ours:
+            # Only a call can tell whether `**options` takes it.
+            value = FOR_NO_DEFAULT[theirs.name] if theirs.default is np._NoValue else theirs.default
+            FUNCTIONS[name](np.eye(2), **{theirs.name: value})
+        elif theirs.kind is theirs.KEYWORD_ONLY or theirs.name == "newshape":  # It has been renamed.
+            assert ours[theirs.name].kind is not theirs.POSITIONAL_ONLY, theirs.name
+        else:
+            assert (list(ours).index(theirs.name), ours[theirs.name].kind) == (place, theirs.kind), theirs.name
 
 
 def test_eager_arrays_take_numpys_functions():

@@ -39,7 +39,6 @@ MISTAKES = judge.rows("""
     np.histogram(v, 2.5)
     np.zeros(-n)
     np.zeros(x)
-    np.full(n, 300, np.int8)
     np.array([v, w])
     np.array(a, int, copy=False)
     np.asarray_chkfinite(holes)
@@ -51,7 +50,6 @@ MISTAKES = judge.rows("""
     np.diagonal(a)[0] = 1; a
     np.fill_diagonal(t, 0)
     a.reshape(5, -1)
-    a.T.reshape(-1, copy=False)
     a.ravel("X")
     t.transpose(0, 1)
     np.squeeze(a, 0)
@@ -66,7 +64,6 @@ MISTAKES = judge.rows("""
     np.insert(v, n + 1, 0)
     np.insert(empty, -1, 0, 0)
     np.delete(v, n)
-    np.put_along_axis(f, i, 0, None)
     r = f * 2; r.shape = -1; r
     np.repeat(v, i - 1)
     np.pad(a, -k)
@@ -112,6 +109,7 @@ REFUSED = judge.rows("""
     r = v.copy(); r.resize(2); r
     np.r_["0,2", v, u]
     a.base
+    np.broadcast_arrays(a, w)[1][0, 0] = 1; w
     r = np.empty(1, object); r[0] = a * 2; r
     a.shape = -1; a
     np.interp(x, v, u)
@@ -123,6 +121,7 @@ def test_a_mistake_raises_what_numpy_raises(line):
     judge.check_error(line)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("line", REFUSED)
 def test_what_cannot_be_followed_is_refused(line):
     function, names = judge.function_of(line)

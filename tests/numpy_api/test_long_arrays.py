@@ -1,11 +1,14 @@
 """Functions that work in blocks, parts or windows, at the sizes where those begin and end."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import tensorbackend as tb
 from numpy_api.judge import assert_same
-from slopes import assert_close, slope
+from slopes import assert_close, check_derivatives, slope
+from tensorbackend.ops.order_statistics import order_statistics
 
 RNG = np.random.default_rng(0)
 
@@ -83,3 +86,41 @@ def test_interp_differentiates_inside_a_loop():
 def test_a_histogram_keeps_values_on_its_edges():
     x = np.append(RNG.integers(-4, 5, 100), [np.nan, np.inf])
     agree(np.histogram, [(x, np.array(edges)) for edges in ([-3.0, 0, 0, 2], [-np.inf, 4, np.inf], [1.0, 1])])
+
+
+def quantiles(x, q):
+    return np.median(x, 1), np.quantile(x, q, 1), np.nanmedian(x, 1), np.nanquantile(x, q, 1), np.nanpercentile(x, 30)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+def test_quantiles_of_short_and_long_rows_at_few_and_many_ranks(dtype):
+    calls = []
+    for length, count in itertools.product([2, 255, 256, 1001, 5000], [2, 5, 40]):
+        x = (RNG.normal(size=(3, length)) * RNG.choice([3, 1e6])).astype(dtype)
+        x[1].sort()
+        if dtype == "float64" and count != 2:
+            x[2, 1 :: 2 + count] = np.nan
+        calls.append((x, np.append(RNG.random(count - 2), [1, 0])))
+    agree(quantiles, calls, traces=2)
+
+
+def test_a_few_quantiles_are_selected_with_no_long_sort():
+    sorted_lengths = []
+
+    class Watched(np.ndarray):
+        def sort(self):
+            sorted_lengths.append(self.shape[-1])
+            super().sort()
+
+    x, ranks = RNG.normal(size=(1, 5000)), np.array([[2500, 3, 1, 2499, 4750]])
+    np.testing.assert_array_equal(order_statistics(x.view(Watched), ranks), np.sort(x)[:, ranks[0]])
+    assert 0 < sum(sorted_lengths) < 256
+    program = tb.trace(quantiles, x, np.array([0.1, 0.9]))
+    assert not any("sort" in node.op.family for node in program.nodes)
+
+
+def test_quantiles_differentiate_twice_in_the_data_and_in_q():
+    def loss(both):
+        return np.sum(np.quantile(both[2:], both[:2]) ** 3) + np.median(both) ** 3
+
+    check_derivatives(loss, np.random.default_rng(0).permutation(np.linspace(0.1, 0.9, 300) ** 2))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorbackend.ops.cumulative import CumulativeMax, CumulativeMin, CumulativeProd, CumulativeSum, Recurrence
 from tensorbackend.ops.fft import Fft, InverseRealFft, RealFft
+from tensorbackend.ops.order_statistics import OrderStatistics
 from tensorbackend.ops.partition import ArgPartition, Partition
 from tensorbackend.ops.reductions import Max, Min, Prod, Sum
 from tensorbackend.ops.sorting import ArgSort, IsIn, SearchSorted, Sort
@@ -83,6 +84,10 @@ def _picked_by_argpartition(x: Any) -> Any:
     return np.take_along_axis(x, ArgPartition(1, (5,))(x), axis=1)
 
 
+def _ranks(x: Any) -> np.ndarray:
+    return np.arange(3 * int(x.shape[0])).reshape(-1, 3) ** 2 % int(x.shape[1])
+
+
 TIED = Sample(_with_ties, PLAIN.make)
 ASCENDING = Sample(
     lambda dtype: np.sort(MATRIX.make(dtype), axis=None)[::2], lambda dtype: np.sort(spaced(dtype, (9,)))
@@ -96,6 +101,14 @@ SORTING = [
     Row(SearchSorted(right=False), [ASCENDING, MATRIX], np.searchsorted),
     Row(SearchSorted(right=True), [ASCENDING, MATRIX], partial(np.searchsorted, side="right")),
     Row(IsIn(), [MATRIX, ASCENDING], np.isin),
+    Row(
+        lambda x: OrderStatistics()(x, _ranks(x)),
+        [MATRIX],
+        lambda x: np.take_along_axis(np.sort(x), _ranks(x), 1),
+        NAMES,
+        equal,
+        primitive=OrderStatistics,
+    ),
     Row(Partition(1, (5,)), [MATRIX], partial(np.partition, kth=5), NAMES, equal, invariants=partial(_around, 5)),
     Row(
         ArgPartition(1, (5,)),

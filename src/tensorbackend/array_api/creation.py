@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, device_of, placed, to_device
-from tensorbackend.array_api.manipulation import along, flattened
+from tensorbackend.array_api.manipulation import along, broadcast_arrays
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.dtypes import DTypeLike, as_dtype
@@ -17,8 +17,8 @@ from tensorbackend.program.spec import check_addressable
 from tensorbackend.runtime.context import current_context, owner_of_array
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, Kind
-from tensorbackend.tracing.convert import as_array, cast, filled, iota
-from tensorbackend.tracing.layout import arranged, broadcast_to, failure, memory_order, trace_for
+from tensorbackend.tracing.convert import as_array, cast, filled, iota, operand_of
+from tensorbackend.tracing.layout import arranged, broadcast_to, failure, kept_order, trace_for
 from tensorbackend.tracing.symint import extent_of, holds, shape_of, trace_in
 from tensorbackend.tracing.trace import CURRENT, Trace
 from tensorbackend.tracing.ufuncs import select, weak_type
@@ -49,7 +49,7 @@ def asarray(
             x, is_shared = as_array(obj, dtype), False
     if copy is False and not is_shared:
         raise ArgumentError(f"unable to avoid a copy while making an array of {x.dtype} from {type(obj).__name__}")
-    return layout.copy(x) if (copy and is_shared) or x._kind is not Kind.ARRAY else x
+    return layout.copy(x, kept_order(x)) if (copy and is_shared) or x._kind is not Kind.ARRAY else x
 
 
 def full(
@@ -81,7 +81,7 @@ def full_like(
     """An array with `fill_value` everywhere, and the shape, memory order, dtype and device of `x`."""
     x = as_array(x)
     with placed(device_of(x) if device is None else device):
-        return _full(x._spec.shape, fill_value, x.dtype if dtype is None else dtype, trace_for(x), memory_order(x))
+        return _full(x._spec.shape, fill_value, x.dtype if dtype is None else dtype, trace_for(x), kept_order(x))
 
 
 def zeros_like(x: Array, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
@@ -128,16 +128,17 @@ def triu(x: Array, /, *, k: int = 0) -> Array:
 
 def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
     """Each vector repeated over the grid that they all span. "xy" swaps the grid's first two axes."""
+    grids = broadcast_arrays(*grid_lines(arrays, indexing)) if arrays else ()
+    return tuple([layout.copy(grid, tuple(range(grid.ndim))) for grid in grids])
+
+
+def grid_lines(arrays: Sequence[Array], indexing: str) -> list[Array]:
+    """Each array as a line along its own axis of the grid."""
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
-    vectors = [flattened(as_array(x)) for x in arrays]
-    rank, trace = len(vectors), trace_for(*vectors)
-    axes = (1, 0, *range(2, rank)) if indexing == "xy" and rank > 1 else tuple(range(rank))
-    shape = tuple([vectors[axis]._spec.shape[0] for axis in axes])
-    grids = [
-        broadcast_to(along(x, axis, rank), shape, "meshgrid", trace) for x, axis in zip(vectors, axes, strict=True)
-    ]
-    return tuple([layout.copy(grid, tuple(range(rank))) for grid in grids])
+    rank = len(arrays)
+    axes = (1, 0, *range(2, rank)) if indexing == "xy" and rank > 1 else range(rank)
+    return [along(layout.reshape(as_array(x), (-1,)), axis, rank) for x, axis in zip(arrays, axes, strict=True)]
 
 
 def diagonal_numbers(rows: Extent, columns: Extent, trace: Trace | None) -> Array:
@@ -153,8 +154,10 @@ def _diagonals_of(x: Array, name: str) -> Array:
 
 
 def _full(shape: Shape, fill: Any, dtype: Any, trace: Trace | None, order: tuple[int, ...] | None = None) -> Array:
-    # A Python int has to fit the dtype; anything else is cast, whatever that loses.
-    element = as_array(fill, dtype) if weak_type(fill) is int else as_array(as_array(fill), dtype)
+    if weak_type(fill) is int and dtype is not None:
+        element = operand_of(fill, as_dtype(dtype), lambda number: np.full((), number, dtype))
+    else:
+        element = as_array(as_array(fill), dtype)  # Anything else is cast, whatever that loses.
     trace = trace_for(element) or trace
     if not all(holds(extent >= 0, trace, "a length") for extent in shape):
         raise failure(ShapeError("negative dimensions are not allowed"), "full")

@@ -42,7 +42,10 @@ def astype(x: Array, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLi
     """`x` converted to `dtype`, whatever is lost. Without `copy`, `x` itself if nothing has to change."""
     x = as_array(x)
     new = cast(x if device is None else to_device(x, device), as_dtype(dtype))
-    return layout.copy(x) if copy and new is x and x._kind is Kind.ARRAY else new
+    if x._kind is not Kind.ARRAY or (new is x and not copy):
+        return new
+    order = layout.kept_order(x)
+    return layout.copy(new, order) if new is x or order != layout.memory_order(new) else new
 
 
 def can_cast(from_: DTypeLike | Array, to: DTypeLike, /) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tensorbackend.program.dtypes import real_of
@@ -9,7 +11,8 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast, constant, filled
 from tensorbackend.tracing.layout import arranged, copy, is_contiguous, memory_order, trace_for
-from tensorbackend.tracing.ufuncs import ufunc
+from tensorbackend.tracing.symint import extent_of, holds, trace_in
+from tensorbackend.tracing.ufuncs import ufunc, weak_type
 from tensorbackend.tracing.views import Part
 
 __all__ = [
@@ -166,15 +169,20 @@ def ceil(x: Array, /) -> Array:
 def clip(x: Array, /, min: Array | float | None = None, max: Array | float | None = None) -> Array:
     """`x` held between the bounds, in its own dtype. A bound that is None, or beyond that dtype, does nothing."""
     x = as_array(x)
+    name, bounds = clipping(x, min, max)
+    return cast(ufunc(name, x, *bounds), x.dtype)
+
+
+def clipping(x: Array, low: Any, high: Any) -> tuple[str, list[Any]]:
+    """The ufunc that clips `x`, and the bounds for it. A Python int beyond the dtype's range is no bound at all."""
     if x.dtype.kind in "iu":
         limits = np.iinfo(x.dtype)
-        min = None if type(min) is int and min <= limits.min else min
-        max = None if type(max) is int and max >= limits.max else max
-    if min is None:
-        clipped = ufunc("positive", x) if max is None else ufunc("minimum", x, max)
-    else:
-        clipped = ufunc("maximum", x, min) if max is None else ufunc("clip", x, min, max)
-    return cast(clipped, x.dtype)
+        if weak_type(low) is int and not holds(extent_of(low) >= limits.min, trace_in(low), "a bound"):
+            low = None
+        if weak_type(high) is int and not holds(extent_of(high) <= limits.max, trace_in(high), "a bound"):
+            high = None
+    bounds = [bound for bound in (low, high) if bound is not None]
+    return ["positive", "minimum" if low is None else "maximum", "clip"][len(bounds)], bounds
 
 
 def conj(x: Array, /) -> Array:
@@ -242,7 +250,7 @@ def hypot(x1: Array | float, x2: Array | float, /) -> Array:
     return ufunc("hypot", x1, x2)
 
 
-@implements("imag")
+@implements("ndarray.imag")
 def imag(x: Array, /) -> Array:
     """The imaginary parts, as a view; for a real array, read-only zeros."""
     x = x if type(x) is Array else as_array(x)
@@ -366,7 +374,7 @@ def pow(x1: Array | complex, x2: Array | complex, /) -> Array:
     return ufunc("power", x1, x2)
 
 
-@implements("real")
+@implements("ndarray.real")
 def real(x: Array, /) -> Array:
     """The real parts, as a view."""
     x = x if type(x) is Array else as_array(x)
@@ -386,7 +394,7 @@ def remainder(x1: Array | float, x2: Array | float, /) -> Array:
 def round(x: Array, /) -> Array:
     """Rounded to the nearest whole number, and a tie to the even one. The dtype stays."""
     x = as_array(x)
-    return ufunc("rint" if x.dtype.kind in "fc" else "trunc", x)
+    return ufunc("positive" if x.dtype.kind in "iu" else "rint", x)
 
 
 def sign(x: Array, /) -> Array:

@@ -11,11 +11,11 @@ from tensorbackend.array_api import norms
 from tensorbackend.array_api.creation import eye
 from tensorbackend.array_api.manipulation import stack
 from tensorbackend.array_api.matrices import (
-    above,
     default_rtol,
     inexact_dtype,
     matrices,
     pseudo_inverse,
+    rank_from,
     scalar_if_0d,
     shared_factors,
     solved,
@@ -164,7 +164,7 @@ def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     By default `rtol` is the dtype's epsilon times the longer side.
     """
     x = matrices(x, "matrix_rank")
-    return sum(above(svdvals(x), default_rtol(x) if rtol is None else rtol), axis=-1)
+    return rank_from(x, svdvals(x), rtol)
 
 
 def outer(x1: Array, x2: Array, /) -> Array:

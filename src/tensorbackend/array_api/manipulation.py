@@ -13,7 +13,7 @@ from tensorbackend.program.sizes import Extent, maximum, product
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.apply import apply, trace_of, unshared
 from tensorbackend.tracing.array import Array, Kind, wrap
-from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.convert import as_array, cast, operand_of
 from tensorbackend.tracing.layout import (
     arranged,
     failure,
@@ -65,7 +65,11 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     if not items:
         raise ArgumentError("need at least one array to concatenate")
     dtype = common_dtype(*items)
-    given = [as_array(x, dtype) if weak_type(x) else x for x in items]
+
+    def alone(number: int) -> Any:
+        return np.concatenate([np.zeros(0, dtype), number], None)[0]
+
+    given = [operand_of(x, dtype, alone) if weak_type(x) else x for x in items]
     if axis is None:
         given, axis = [flattened(x) for x in given], 0
     if not given[0].ndim or any(x.ndim != given[0].ndim for x in given):
@@ -130,6 +134,8 @@ def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
         return layout.reshape(roll(flattened(x), shift, axis=0), x._spec.shape)
     # Unlike elsewhere an axis may come twice, and then its shifts add up.
     axes = [normal_axis(each, x.ndim) for each in (axis if np.ndim(axis) else [axis])]  # type: ignore[union-attr]
+    if getattr(shift, "ndim", 0) > 1:
+        raise failure(ShapeError("the shifts must be a number or a vector"), "roll", x)
     shifts = shape_of(shift)
     if len(axes) != len(shifts) and 1 not in (len(axes), len(shifts)):
         raise failure(ShapeError(f"got {len(shifts)} shifts for {len(axes)} axes"), "roll", x)
@@ -154,13 +160,17 @@ def squeeze(x: Array, /, axis: Axes) -> Array:
 
 def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
     """Arrays of one shape, joined along a new axis."""
+    return concat(layers(arrays, axis), axis=axis)
+
+
+def layers(arrays: Sequence[Array], axis: int) -> list[Array]:
+    """Arrays of one shape, each with the new axis along which they are to be stacked."""
     given = [as_array(x) for x in arrays]
     if not given:
         raise ArgumentError("need at least one array to stack")
     if any(x.ndim != given[0].ndim for x in given):
         raise failure(ShapeError("all input arrays must have the same shape"), "stack", *given)
-    axis = normal_axis(axis, given[0].ndim + 1)
-    return concat([expand_dims(x, axis) for x in given], axis=axis)
+    return [expand_dims(x, normal_axis(axis, x.ndim + 1)) for x in given]
 
 
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:

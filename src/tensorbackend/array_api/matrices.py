@@ -9,7 +9,7 @@ import numpy as np
 from tensorbackend.errors import DTypeError, LinAlgError, ShapeError
 from tensorbackend.ops.linalg import Factor, PseudoInverse, Solve
 from tensorbackend.ops.reductions import Sum
-from tensorbackend.program.dtypes import FLOAT64, DType
+from tensorbackend.program.dtypes import FLOAT64, INT64, DType
 from tensorbackend.program.sizes import Extent
 from tensorbackend.tracing.apply import guards_of
 from tensorbackend.tracing.array import Array, Kind, result
@@ -98,6 +98,11 @@ def above(s: Array, ratio: Any) -> Array:
     ratio = as_array(ratio)
     largest = reduced(Sum, s[..., :1], [s.ndim - 1], keepdims=True)  # Zero if there are none.
     return s > arranged(ratio, [*range(ratio.ndim), None]) * largest
+
+
+def rank_from(a: Array, s: Array, rtol: Any) -> Array:
+    """The rank of matrices with the singular values `s`."""
+    return reduced(Sum, cast(above(s, default_rtol(a) if rtol is None else rtol), INT64), [s.ndim - 1])
 
 
 def pseudo_inverse(a: Array, factors: tuple[Array, Array, Array], ratio: Any) -> Array:

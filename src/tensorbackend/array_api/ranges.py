@@ -63,14 +63,10 @@ def linspace(
 ) -> Array:
     """`num` evenly spaced numbers from `start` to `stop`, which is the last unless `endpoint` is off."""
     with placed(device):
-        samples, _ = spaced(start, stop, num, endpoint)
-        if dtype is None:
-            return samples
-        dtype = as_dtype(dtype)
-        return cast(ufunc("floor", samples) if dtype.kind in "iu" else samples, dtype)
+        return spaced(start, stop, num, endpoint, None if dtype is None else as_dtype(dtype))[0]
 
 
-def spaced(start: Any, stop: Any, num: int, endpoint: bool) -> tuple[Array, Array]:
+def spaced(start: Any, stop: Any, num: int, endpoint: bool, wanted: DType | None) -> tuple[Array, Array]:
     """The samples of `linspace`, along a new first axis if the ends are arrays, and the step between two."""
     count, dtype = extent_of(num), common_dtype(start, stop, 0.0)
     start, stop = as_array(start, dtype), as_array(stop, dtype)
@@ -86,7 +82,10 @@ def spaced(start: Any, stop: Any, num: int, endpoint: bool) -> tuple[Array, Arra
     position = cast(index, dtype)
     underflows = reduced(Max, step == 0, range(step.ndim))
     samples = select(underflows, position / divisor * span, position * step) + start
-    return select(index == divisor, stop, samples) if endpoint else samples, step
+    samples = select(index == divisor, stop, samples) if endpoint else samples
+    if wanted is not None:
+        samples = cast(ufunc("floor", samples) if wanted.kind in "iu" else samples, wanted)
+    return samples, step
 
 
 def _exact_length(span: Extent, step: Extent, trace: Trace) -> Extent:

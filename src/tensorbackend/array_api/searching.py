@@ -13,15 +13,15 @@ from tensorbackend.array_api.manipulation import Axes, along, concat, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.sorting import SearchSorted
-from tensorbackend.program.dtypes import BOOL, INT64, DType
+from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.sizes import minimum
 from tensorbackend.tracing import indexing
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, result, wrap
-from tensorbackend.tracing.convert import as_array, cast, iota, size_value
+from tensorbackend.tracing.convert import as_array, cast, iota, operand_of, size_value
 from tensorbackend.tracing.layout import arranged, copy, failure, trace_for
 from tensorbackend.tracing.symint import holds
-from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc, weak_type
+from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc
 from tensorbackend.tracing.views import reshaped
 
 _BLOCK = 1024
@@ -67,15 +67,8 @@ def searchsorted(
 
 def where(condition: Array, x1: Array | complex, x2: Array | complex, /) -> Array:
     """`x1` where `condition` holds, and `x2` elsewhere. All three broadcast."""
-    if (dtype := common_dtype(x1, x2)).kind in "iu":
-        x1, x2 = (_wrapped(x, dtype) if weak_type(x) is int else x for x in (x1, x2))
-    return select(condition, x1, x2)
-
-
-def _wrapped(number: Array | complex, dtype: DType) -> Array:
-    """Unlike arithmetic, `where` lets a Python int wrap around, as long as it fits in 64 bits."""
-    is_unsigned = type(number) is int and number > np.iinfo(INT64).max
-    return cast(as_array(number, np.uint64 if is_unsigned else INT64), dtype)
+    dtype = common_dtype(x1, x2)
+    return select(condition, *[operand_of(x, dtype, lambda n: np.where(True, n, dtype.type(0))) for x in (x1, x2)])
 
 
 def _first_extreme(extreme: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:

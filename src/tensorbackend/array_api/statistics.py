@@ -8,10 +8,10 @@ import numpy as np
 
 from tensorbackend.array_api.creation import full
 from tensorbackend.array_api.manipulation import Axes, broadcast_to, concat, flattened, reduction_axes
-from tensorbackend.errors import ArgumentError, ShapeError
+from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.cumulative import Cumulative, CumulativeProd, CumulativeSum
 from tensorbackend.ops.reductions import Max, Min, Prod, Sum
-from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64, DTypeLike, as_dtype
+from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64, DType, DTypeLike, as_dtype
 from tensorbackend.program.sizes import product
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array
@@ -55,7 +55,10 @@ def sum(x: Array, /, *, axis: Axes | None = None, dtype: DTypeLike | None = None
 def prod(x: Array, /, *, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
     """The product along `axis`, computed in `dtype`. By default, bools and integers are widened to 64 bits."""
     x = widened(as_array(x), dtype)
-    return reduced(Min if x.dtype == BOOL else Prod, x, reduction_axes(axis, x.ndim), keepdims=keepdims)
+    axes = reduction_axes(axis, x.ndim)
+    if not axes and x.dtype.kind == "c":
+        return 1 * x  # The product starts from 1, which shows beside an infinite part.
+    return reduced(Min if x.dtype == BOOL else Prod, x, axes, keepdims=keepdims)
 
 
 def mean(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
@@ -70,7 +73,7 @@ def var(x: Array, /, *, axis: Axes | None = None, correction: float = 0.0, keepd
 
 def std(x: Array, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False) -> Array:
     """The square root of `var`."""
-    return ufunc("sqrt", var(x, axis=axis, correction=correction, keepdims=keepdims))
+    return root_of(var(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
 def cumulative_sum(
@@ -111,9 +114,20 @@ def diff(
 
 def widened(x: Array, dtype: Any = None) -> Array:
     """`x` in `dtype`, or else in the dtype in which NumPy adds or multiplies it up."""
-    if dtype is None:
-        dtype = DTYPES["uint64"] if x.dtype.kind == "u" else INT64 if x.dtype.kind in "bi" else x.dtype
-    return cast(x, as_dtype(dtype))
+    return cast(x, as_dtype(reduction_loop(np.add, x.dtype)[0] if dtype is None else dtype))
+
+
+def reduction_loop(function: np.ufunc, given: DType, wanted: Any = None, stored: Any = None) -> tuple[Any, ...]:
+    """The dtypes in which a ufunc reduces, for the dtypes of its operand, of `dtype=` and of `out=`."""
+    signature: Any = (wanted, None, None)
+    return function.resolve_dtypes((stored, given, None), signature=signature, casting="unsafe", reduction=True)
+
+
+def root_of(variance: Array) -> Array:
+    """The standard deviation, in the dtype of the variance."""
+    if variance.ndim and variance.dtype.kind not in "fc":
+        raise failure(DTypeError(f"cannot hold a square root in {variance.dtype}"), "std", variance)
+    return cast(ufunc("sqrt", variance), variance.dtype)
 
 
 def accumulated(kind: type[Cumulative], x: Array, axis: int) -> Array:

@@ -32,6 +32,7 @@ from tensorbackend.numpy_api.arguments import (
 )
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.dtypes import DTYPES, DType, as_dtype
+from tensorbackend.tracing import installed
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast, is_numeric
 from tensorbackend.tracing.layout import arranged, copy, failure, memory_order
@@ -118,7 +119,10 @@ def _numpy_einsum(
     answer = arranged(_computed(lying, operands, common, optimize, keeps_order=keeps_order), inverse(axes))
     if out is None:
         # Optimised, NumPy gives a 0-d array rather than a scalar if its last step is a product of matrices.
-        return answer if optimize is not False and _is_connected(equation) else unboxed(answer)
+        is_optimised = optimize is not False and len(operands) > 1 and not answer.ndim
+        if is_optimised and installed.optimised_einsum_gives_arrays(is_connected=_is_connected(equation)):
+            return answer
+        return unboxed(answer)
     if answer.ndim != targets[0].ndim:
         raise failure(ShapeError("the output array has the wrong number of axes"), "einsum", targets[0], answer)
     store(targets[0], answer, "einsum", casting=casting)

@@ -86,7 +86,8 @@ class Results:
         if kind is SymInt:
             return f"int(out[{self._output(as_array(obj)._value)}])"
         if kind is Array or (owner_of_array(obj) is not None and not isinstance(obj, np.generic)):
-            array = self._array(as_array(obj) if kind is not Array else obj)
+            array = self._array(x := as_array(obj) if kind is not Array else obj)
+            array = array if x._writeable else f"{constant(_read_only)}({array})"
             is_wrapped = self._inputs.wraps_results and (kind is not Array or obj._kind is not Kind.NUMBER)
             return f"{constant(as_array)}({array})" if is_wrapped else array
         parts = _parts(obj)
@@ -157,6 +158,13 @@ def _instance(kind: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any
     for name, value in zip(names, values, strict=True):
         object.__setattr__(obj, name, value)
     return obj
+
+
+def _read_only(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
 
 
 def _filled(empty: Any, entries: tuple[Any, ...]) -> Any:

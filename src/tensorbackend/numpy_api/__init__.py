@@ -15,6 +15,7 @@ from tensorbackend.numpy_api import (  # noqa: F401
     picking,
     polynomials,
     products,
+    quantiles,
     queries,
     reductions,
     scipy_linalg,

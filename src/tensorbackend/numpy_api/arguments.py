@@ -20,7 +20,7 @@ from tensorbackend.tracing.layout import (
     copy,
     failure,
     is_contiguous,
-    memory_order,
+    kept_order,
     trace_for,
 )
 from tensorbackend.tracing.symint import holds
@@ -124,11 +124,7 @@ def is_fortran(x: Array) -> bool:
 def axes_in_order(x: Array, letter: str) -> tuple[int, ...]:
     """The axes, outermost first, of a new array that lies as an `order=` argument says."""
     if letter == "K":
-        # A copy of a broadcast array has the repeated axes innermost.
-        repeated = [
-            bool(stride == 0 and extent != 1) for stride, extent in zip(x._strides(), x._spec.shape, strict=True)
-        ]
-        return tuple(sorted(memory_order(x), key=repeated.__getitem__))
+        return kept_order(x)
     backwards = letter == "F" or (letter == "A" and not is_contiguous(x) and is_fortran(x))
     return tuple(range(x.ndim))[:: -1 if backwards else 1]
 

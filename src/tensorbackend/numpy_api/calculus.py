@@ -9,14 +9,16 @@ import numpy as np
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import taken
 from tensorbackend.array_api.manipulation import along, flattened, section
-from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
+from tensorbackend.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tensorbackend.numpy_api.arguments import array_of, check_cast, copy_in_order, on_axis, one_of, unboxed
 from tensorbackend.numpy_api.conversion import with_rank
+from tensorbackend.numpy_api.empties import is_empty
 from tensorbackend.numpy_api.joining import concatenate
 from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.program.dtypes import DTYPES, FLOAT64, INT64
 from tensorbackend.program.sizes import Extent
+from tensorbackend.tracing import installed
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast, iota
@@ -61,6 +63,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
 
 def _slope(f: Array, axis: int, spacing: Any, edge_order: int) -> Array:
     if f.shape[axis] < edge_order + 1:
+        if as_array(spacing).ndim == 1 and spacing.shape[0] == f.shape[axis] <= 1:
+            raise failure(IndexingError("there is no distance between the coordinates"), "gradient", spacing)
         raise failure(ShapeError("at least (edge_order + 1) elements are required"), "gradient", f)
     before, here, after = _part(f, axis, None, -2), _part(f, axis, 1, -1), _part(f, axis, 2, None)
     if as_array(spacing).ndim:
@@ -127,6 +131,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         check_cast(real.dtype, FLOAT64, "safe")
     dtype = DTYPES["complex128"] if heights.dtype.kind == "c" else FLOAT64
     x, knots, heights = cast(x, FLOAT64), cast(knots, FLOAT64), cast(heights, dtype)
+    if knots.ndim == heights.ndim == 1 and is_empty(knots) and is_empty(heights) and is_empty(x):
+        np.interp([], [], [])  # Not every release takes this.
+        return copy_in_order(cast(x, dtype))
     if knots.ndim != 1 or knots.shape != heights.shape or knots.size == 0:
         raise failure(ShapeError("xp and fp must be vectors of one length, and not empty"), "interp", knots, heights)
     if period is not None:
@@ -185,13 +192,21 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
     signal, kernel = with_rank(array_of(a), 1), with_rank(array_of(v), 1)
     if kernel.size > signal.size:
         signal, kernel = kernel, signal
-    return _slid(signal, kernel[::-1], mode)
+    return _as_dot_gives(_slid(signal, kernel[::-1], mode))
 
 
 @implements("correlate")
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     signal, kernel = array_of(a), array_of(v).conj()
-    return copy(_slid(kernel, signal, mode)[::-1]) if kernel.size > signal.size else _slid(signal, kernel, mode)
+    is_swapped = kernel.size > signal.size
+    return _as_dot_gives(copy(_slid(kernel, signal, mode)[::-1]) if is_swapped else _slid(signal, kernel, mode))
+
+
+def _as_dot_gives(sums: Array) -> Array:
+    """NumPy leaves each of these sums to its BLAS."""
+    if sums.dtype.kind != "c" or not installed.dot_mixes_parts(sums.dtype):
+        return sums
+    return MakeComplex()(select(ufunc("isfinite", sums.imag), sums.real, np.nan), sums.imag)
 
 
 def _slid(signal: Array, kernel: Array, mode: Any) -> Array:

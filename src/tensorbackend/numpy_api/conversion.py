@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend import array_api as xp
 from tensorbackend.array_api.devices import placed
 from tensorbackend.errors import ArgumentError
 from tensorbackend.numpy_api.arguments import (
@@ -112,8 +113,7 @@ def _astype_method(
 
 @implements("astype")
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
-    with placed(device):
-        return _astype_method(as_array(x), dtype, copy=copy)
+    return xp.astype(x, dtype_of(dtype), copy=copy, device=device)
 
 
 @implements("require")

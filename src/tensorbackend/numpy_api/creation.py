@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend import array_api as xp
+from tensorbackend.array_api.creation import grid_lines
 from tensorbackend.array_api.devices import placed
 from tensorbackend.array_api.manipulation import along
 from tensorbackend.array_api.ranges import spaced
@@ -18,10 +19,10 @@ from tensorbackend.numpy_api.arguments import (
     axes_in_order,
     copy_in_order,
     dtype_of,
-    one_of,
     order_letter,
     require,
 )
+from tensorbackend.numpy_api.shapes import broadcast_arrays
 from tensorbackend.program.dtypes import BOOL, FLOAT64, INT64
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, implements
@@ -70,7 +71,10 @@ def full_like(
     device: Any = None,
 ) -> Array:
     x, letter = as_array(a), order_letter(order, "K")
-    new = full(x.shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+    dtype = x.dtype if dtype is None else dtype_of(dtype)
+    if shape is None and letter == "K":
+        return xp.full_like(x, fill_value, dtype=dtype, device=device)
+    new = full(x.shape if shape is None else shape, fill_value, dtype, device=device)
     axes = axes_in_order(x, letter)
     if new.ndim != x.ndim:
         is_backwards = letter == "F" or (letter == "A" and axes != tuple(sorted(axes)))
@@ -117,10 +121,8 @@ def linspace(
     device: Any = None,
 ) -> Any:
     with placed(device):
-        points, step = spaced(start, stop, num, endpoint)
+        points, step = spaced(start, stop, num, endpoint, None if dtype is None else dtype_of(dtype))
     points = xp.moveaxis(points, 0, axis)
-    if dtype is not None:
-        points = cast(ufunc("floor", points) if dtype_of(dtype).kind in "iu" else points, dtype_of(dtype))
     return (points, step if num > bool(endpoint) else math.nan) if retstep else points
 
 
@@ -152,13 +154,10 @@ def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> Any:
     if copy and not sparse:
         return xp.meshgrid(*xi, indexing=indexing)
-    one_of("indexing", indexing, ("xy", "ij"))
-    axes = list(range(len(xi)))
-    if indexing == "xy" and len(xi) > 1:
-        axes[:2] = 1, 0
-    grids: Any = [along(layout.reshape(array_of(x), (-1,)), axis, len(xi)) for x, axis in zip(xi, axes, strict=True)]
-    grids = grids if sparse else xp.broadcast_arrays(*grids)
-    return tuple(map(copy_in_order, grids)) if copy else grids
+    grids: Any = grid_lines(xi, indexing)
+    grids = grids if sparse else broadcast_arrays(*grids)
+    container: Any = type(np.meshgrid([0], copy=bool(copy), sparse=bool(sparse)))
+    return container(map(copy_in_order, grids) if copy else grids)
 
 
 @implements("indices")

@@ -81,16 +81,28 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
     _along_axes(f"{_name}2", getattr(fft, f"{_name}n"), (-2, -1))
 
 
-@implements("fft.fftfreq", "scipy.fft.fftfreq")
+@implements("fft.fftfreq")
 def fftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Array:
     with placed(device):
         return fft.fftfreq(n, d=d)
 
 
-@implements("fft.rfftfreq", "scipy.fft.rfftfreq")
+@implements("fft.rfftfreq")
 def rfftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Array:
     with placed(device):
         return fft.rfftfreq(n, d=d)
+
+
+def _scipys_frequencies(numpys: Transform) -> None:
+    @implements(f"scipy.fft.{numpys.__name__}")
+    def scipys(n: Any, d: Any = 1.0, *, xp: Any = None, device: Any = None) -> Array:
+        if xp is not None and xp.__name__ not in ("numpy", "array_api_compat.numpy", "tensorbackend.array_api"):
+            raise refuse(f"scipy.fft.{numpys.__name__} is not supported with xp={xp.__name__}")
+        return numpys(n, d, device)
+
+
+_scipys_frequencies(fftfreq)
+_scipys_frequencies(rfftfreq)
 
 
 @implements("fft.fftshift", "scipy.fft.fftshift")

@@ -127,6 +127,8 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
 @implements("histogramdd")
 def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     points = _values(sample)
+    if points.ndim > 2 or (points.ndim == 2 and hasattr(sample, "shape") and points.shape[1] == 0):
+        raise failure(ShapeError("needs a matrix with at least one coordinate"), "histogramdd", points)
     columns = list(points.T if hasattr(sample, "shape") and points.ndim == 2 else with_rank(points, 2))
     each = list(bins) if is_sequence(bins) else [bins] * len(columns)
     limits = [None] * len(columns) if range is None else list(range)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import one_axis, taken
-from tensorbackend.array_api.manipulation import flattened, section
+from tensorbackend.array_api.manipulation import flattened, layers, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.numpy_api.arguments import (
     array_of,
@@ -21,13 +21,14 @@ from tensorbackend.numpy_api.arguments import (
     is_sequence,
     on_axis,
     same_shape,
+    unboxed,
 )
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.shapes import atleast_3d, broadcast_to, moveaxis, reshape
 from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.sizes import product
 from tensorbackend.tracing.array import FUNCTIONS, Array, implements, wrap
-from tensorbackend.tracing.convert import as_array, cast, iota
+from tensorbackend.tracing.convert import as_array, as_element, cast, iota
 from tensorbackend.tracing.layout import copy, failure, normal_axis, trace_for
 from tensorbackend.tracing.slicing import require_in_bounds
 from tensorbackend.tracing.symint import SymInt, can_assume, extent_of, holds, shape_of
@@ -53,17 +54,13 @@ def concatenate(
     wanted = dtype_of(out.dtype if out is not None else common_dtype(*items) if dtype is None else dtype)
     for x in items:
         check_cast(common_dtype(x, np.zeros((), wanted)) if weak_type(x) else x.dtype, wanted, casting)
-    parts = [as_array(x, wanted) for x in items]
+    parts = [x if weak_type(x) and dtype is None and out is None else cast(as_array(x), wanted) for x in items]
     return deliver(xp.concat(parts, axis=axis), out, "concatenate")
 
 
 @implements("stack")
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    parts = [array_of(x) for x in _sequence(arrays)]
-    if not all(same_shape(x, parts[0]._spec.shape) for x in parts):
-        raise failure(ShapeError("all input arrays must have the same shape"), "stack", *parts)
-    axis = normal_axis(axis, parts[0].ndim + 1)
-    return concatenate([x[on_axis(axis, None)] for x in parts], axis, out, dtype=dtype, casting=casting)
+    return concatenate(layers(_sequence(arrays), axis), axis, out, dtype=dtype, casting=casting)
 
 
 @implements("vstack", "row_stack")
@@ -244,6 +241,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Ar
     if mode not in _PAD_OPTIONS or kwargs.keys() - {_PAD_OPTIONS[mode]}:
         raise ArgumentError(f"mode {mode!r} is not supported with the keywords {sorted(kwargs)}")
     if isinstance(pad_width, dict):
+        np.pad(np.zeros(1), {0: 0})  # Not every release takes a dict.
         by_axis = {normal_axis(axis, x.ndim): _pairs(width, 1)[0] for axis, width in pad_width.items()}
         pad_width = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     settings = _pairs(kwargs.get(_PAD_OPTIONS[mode], None if mode in _STATISTICS else 0), x.ndim)
@@ -286,7 +284,7 @@ def _margin(x: Array, axis: int, mode: str, side: int, width: Any, setting: Any)
     """What goes before the axis (side 0) or after it (side 1)."""
     length, shape = x.shape[axis], (*x.shape[:axis], width, *x.shape[axis + 1 :])
     if mode in ("constant", "empty"):
-        return broadcast_to(cast(as_array(setting), x.dtype), shape)
+        return broadcast_to(as_element(unboxed(as_array(setting)), x.dtype), shape)
     if length == 0 and width:
         raise failure(ShapeError(f"can't extend empty axis {axis} using mode {mode!r}"), "pad", x)
     if mode in _SOURCES and (near := _sliced_margin(x, axis, mode, side, width)) is not None:

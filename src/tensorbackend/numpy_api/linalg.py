@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,23 @@ from numpy.linalg._linalg import EighResult, EigResult, SVDResult
 from tensorbackend import array_api as xp
 from tensorbackend.array_api import linalg, norms
 from tensorbackend.array_api.matrices import (
-    above,
     default_rtol,
     inexact_dtype,
     longer_side,
     matrices,
     pseudo_inverse,
+    rank_from,
     scalar_if_0d,
+    stack_of,
 )
-from tensorbackend.errors import ArgumentError, DTypeError, LinAlgError
+from tensorbackend.errors import ArgumentError, DTypeError, LinAlgError, ShapeError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, deliver, one_of
+from tensorbackend.numpy_api.empties import is_empty, reject_empty_like
 from tensorbackend.ops.linalg import Eigh, LeastSquares, Qr, TransposedInverse
 from tensorbackend.ops.linalg.base import adjoint, columns, hermitian_from
 from tensorbackend.program.dtypes import FLOAT64
 from tensorbackend.program.sizes import product
+from tensorbackend.tracing import installed
 from tensorbackend.tracing.apply import guards_of
 from tensorbackend.tracing.array import FUNCTIONS, Array, implements
 from tensorbackend.tracing.convert import as_array, cast
@@ -37,8 +41,8 @@ from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.trace import refuse
 
 for _name in (
-    *("cholesky", "cross", "diagonal", "matmul", "matrix_norm", "matrix_transpose", "outer", "svdvals"),
-    *("tensordot", "trace", "vecdot", "vector_norm"),
+    *("cholesky", "cross", "diagonal", "matmul", "matrix_transpose", "outer", "svdvals"),
+    *("tensordot", "trace", "vecdot"),
 ):
     implements(f"linalg.{_name}")(getattr(linalg, _name))
 
@@ -93,16 +97,16 @@ def _is_lower(triangle: str) -> bool:
 @implements("linalg.eig")
 def eig(a: Any) -> Any:
     values, vectors = found = linalg.eig(a)
-    return EigResult(values.real, vectors.real) if _are_real(a, values) else found
+    return EigResult(values.real, vectors.real) if installed.gives_real_eigenvalues() and are_real(a, values) else found
 
 
 @implements("linalg.eigvals")
 def eigvals(a: Any) -> Array:
     values = linalg.eigvals(a)
-    return values.real if _are_real(a, values) else values
+    return values.real if installed.gives_real_eigenvalues() and are_real(a, values) else values
 
 
-def _are_real(a: Any, values: Any) -> bool:
+def are_real(a: Any, values: Any) -> bool:
     """NumPy's dtype depends on the data, so this is a decision, which every call checks."""
     return as_array(a).dtype.kind != "c" and bool(xp.all(values.imag == 0))
 
@@ -123,6 +127,8 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
 def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = MISSING) -> Array:
     if rcond is not None and rtol is not MISSING:
         raise ArgumentError("`rtol` and `rcond` can't be both set.")
+    if (a := stack_of(a, "pinv")).dtype.char not in "fdFD" and is_empty(a, (-2, -1)):
+        return xp.zeros(a.mT.shape, dtype=a.dtype)  # NumPy returns before it converts.
     a = matrices(a, "pinv")
     if rcond is None:
         rcond = 1e-15 if rtol is MISSING else default_rtol(a) if rtol is None else rtol
@@ -140,7 +146,8 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = 
     s = svd(a, compute_uv=False, hermitian=hermitian)
     if tol is not None:
         return xp.sum(s > array_of(tol)[..., None], axis=-1)
-    return xp.sum(above(s, default_rtol(matrices(a, "matrix_rank")) if rtol is None else rtol), axis=-1)
+    reject_empty_like(np.linalg.matrix_rank, a, (a.ndim - 2, a.ndim - 1))
+    return rank_from(matrices(a, "matrix_rank"), s, rtol)
 
 
 @implements("linalg.lstsq")
@@ -169,7 +176,23 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Ar
     axes = normal_axes(axis, x.ndim)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
         raise failure(ArgumentError("Improper number of dimensions to norm"), "norm", x)
+    if type(ord) in (int, float):
+        reject_empty_like(partial(np.linalg.norm, ord=ord, axis=axes), x, axes)
     return norms.norm(x, ord, axes, of_matrices=len(axes) == 2, keepdims=bool(keepdims))
+
+
+@implements("linalg.matrix_norm")
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements("linalg.vector_norm")
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x = array_of(x)
+    if type(ord) in (int, float):
+        axes = normal_axes(axis, x.ndim)
+        reject_empty_like(partial(np.linalg.vector_norm, axis=axes, ord=ord), x, axes)
+    return linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
 
 
 @implements("linalg.cond")
@@ -183,6 +206,7 @@ def cond(x: Any, p: Any = None) -> Array:
     else:
         inverse = TransposedInverse()(matrices(x, "cond", square=True)).mT
         ratio = linalg.matrix_norm(x, ord=p) * linalg.matrix_norm(inverse, ord=p)
+        ratio = cast(ratio, np.linalg.cond(np.eye(1, dtype=x.dtype), 1).dtype)  # Complex, in some releases.
     return scalar_if_0d(xp.where(xp.isnan(ratio) & ~xp.any(xp.isnan(x), axis=(-2, -1)), math.inf, ratio))
 
 
@@ -204,6 +228,8 @@ def tensorinv(a: Any, ind: Any = 2) -> Array:
     a, ind = array_of(a), operator.index(ind)
     if ind <= 0:
         raise ArgumentError(f"Invalid ind argument: it must be positive, not {ind}")
+    if is_empty(a):
+        raise failure(ShapeError("cannot invert an array with no elements"), "tensorinv", a)
     before, after = a._spec.shape[:ind], a._spec.shape[ind:]
     return reshape(inv(reshape(a, (product(after), product(before)))), after + before)
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tensorbackend.array_api.manipulation import flattened
 from tensorbackend.errors import ArgumentError
-from tensorbackend.numpy_api.arguments import deliver, is_fortran, kind_kept
+from tensorbackend.numpy_api.arguments import array_of, deliver, is_fortran, kind_kept
 from tensorbackend.numpy_api.creation import count_to
 from tensorbackend.numpy_api.picking import put, write_flat
+from tensorbackend.program.dtypes import DType
 from tensorbackend.tracing.array import Array, Kind, implements
-from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.convert import as_array, as_element
 from tensorbackend.tracing.layout import copy, is_contiguous, reshape
 from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import shape_of
@@ -131,8 +134,10 @@ class Flat:
         self.index = 0
         if as_array(values).ndim:
             put(self.base, count_to(self.base.size)[key], values)
+        elif isinstance(key, int | np.integer):
+            write_flat(self.base, key, _flat_element(values, self.base.dtype))
         else:
-            write_flat(self.base, key, values)
+            write_flat(self.base, key, array_of(values, self.base.dtype))
 
     def copy(self) -> Array:
         return self[:]
@@ -144,3 +149,11 @@ class Flat:
         return self.__array__()
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare
+
+
+def _flat_element(number: Any, dtype: DType) -> Array:
+    """`x.flat[0] = number` reports every failure as a `ValueError`."""
+    try:
+        return array_of(as_element(number, dtype, overflow="value"))
+    except (OverflowError, TypeError) as error:
+        raise ArgumentError(f"Error setting single item of array: {error}") from None

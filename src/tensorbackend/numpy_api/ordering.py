@@ -19,7 +19,7 @@ from tensorbackend.program.dtypes import DTYPES, INT64
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast
-from tensorbackend.tracing.layout import copy, failure, memory_order, normal_axis
+from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, normal_axis
 from tensorbackend.tracing.numbers import expect
 from tensorbackend.tracing.symint import shape_of
 from tensorbackend.tracing.trace import refuse
@@ -95,8 +95,9 @@ def _pivots(kth: Any, kind: Any, order: Any) -> tuple[Any, ...]:
 @implements("partition")
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
     x = flattened(array_of(a)) if axis is None else array_of(a)
-    op = Partition(normal_axis(-1 if axis is None else axis, x.ndim), _pivots(kth, kind, order))
-    return copy(wrap(apply(op, x._value)) if x.size else x, memory_order(x))
+    lying = memory_order(x)
+    op = Partition(lying.index(normal_axis(-1 if axis is None else axis, x.ndim)), _pivots(kth, kind, order))
+    return laid_out(apply(op, in_order(x, lying)), lying) if x.size else copy(x)
 
 
 @implements("ndarray.partition")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import one_axis
 from tensorbackend.array_api.manipulation import along, flattened
@@ -26,10 +28,10 @@ from tensorbackend.numpy_api.arguments import (
 from tensorbackend.numpy_api.creation import count_to, zeros_like
 from tensorbackend.numpy_api.joining import cycled
 from tensorbackend.numpy_api.shapes import broadcast_to
-from tensorbackend.program.dtypes import BOOL, INT64
-from tensorbackend.tracing import ufuncs
-from tensorbackend.tracing.array import Array, implements
-from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.program.dtypes import BOOL, INT64, DType
+from tensorbackend.tracing import installed, ufuncs
+from tensorbackend.tracing.array import Array, Kind, implements
+from tensorbackend.tracing.convert import as_array, cast, operand_of
 from tensorbackend.tracing.layout import copy, failure, is_contiguous, normal_axis, reshape
 from tensorbackend.tracing.ufuncs import common_dtype, ufunc, weak_type
 
@@ -93,7 +95,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     x = target_of(arr, "put_along_axis")
     if axis is None:
-        if not is_contiguous(x):
+        if not is_contiguous(x) and installed.error_of(np.put_along_axis, np.zeros((2, 2)).T, np.arange(1), 0, None):
             raise failure(ArgumentError("with no axis, the array must be C-contiguous"), "put_along_axis", x)
         write_flat(x, _along_axis(flattened(x), indices, 0), values)
     else:
@@ -118,7 +120,7 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 def _masked_write(name: str, a: Any, mask: Any, given: Any, turns: Callable[[Array], Array]) -> None:
     """Where the flat mask is true, write the value that `turns` of that mask says."""
     x, mask = target_of(a, name), flattened(as_array(as_array(mask), BOOL))
-    if hasattr(given, "dtype") and given.ndim:
+    if hasattr(given, "dtype") and as_array(given)._kind is Kind.ARRAY:
         check_cast(given.dtype, x.dtype, "safe")
     values = flattened(as_array(given, x.dtype))
     if mask.size != x.size:
@@ -142,9 +144,17 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 @implements("copyto")
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     x = target_of(dst, "copyto")
-    source = as_array(src, common_dtype(src, x) if weak_type(src) else None)
+    if weak_type(src) is int and x.dtype.kind in "iu":
+        source = array_of(operand_of(src, x.dtype, lambda number: _copied(number, x.dtype, casting)))
+    else:
+        source = array_of(src, common_dtype(src, x) if weak_type(src) else None)
     check_cast(source.dtype, x.dtype, casting)
     x[...] = source if where is True else ufuncs.select(broadcast_to(mask_of(where), x.shape), cast(source, x.dtype), x)
+
+
+def _copied(number: int, dtype: DType, casting: Any) -> np.ndarray:
+    np.copyto(target := np.zeros((), dtype), number, casting)
+    return target
 
 
 @implements("compress")
@@ -172,9 +182,10 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     dtype, index = common_dtype(*options), _indices(as_array(a), len(options), mode)
     if mode in ("raise", None):
         require((index >= 0) & (index < len(options)), "invalid entry in choice array")
-    chosen = as_array(options[0], dtype)
+    options = [operand_of(option, dtype, lambda n: np.choose(0, [n, dtype.type(0)])) for option in options]
+    chosen = options[0]
     for number, option in enumerate(options):
-        chosen = ufuncs.select(index == number, as_array(option, dtype), chosen)
+        chosen = ufuncs.select(index == number, option, chosen)
     return deliver(unboxed(copy_in_order(chosen)), out, "choose")
 
 
@@ -183,11 +194,13 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ArgumentError("select needs as many choices as conditions, and at least one")
     dtype = common_dtype(*choicelist, default)
-    chosen = as_array(default, dtype)
+    *choicelist, chosen = (
+        operand_of(x, dtype, lambda n: np.select([np.False_], [dtype.type(0)], n)) for x in (*choicelist, default)
+    )
     for condition, choice in reversed(list(zip(map(as_array, condlist), choicelist, strict=True))):
         if condition.dtype != BOOL:
             raise failure(DTypeError("the conditions should be boolean arrays"), "select", condition)
-        chosen = ufuncs.select(condition, as_array(choice, dtype), chosen)
+        chosen = ufuncs.select(condition, choice, chosen)
     return copy_in_order(chosen)
 
 

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from tensorbackend import array_api as xp
-from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.errors import ArgumentError, DTypeError, IndexingError
 from tensorbackend.numpy_api.arguments import array_of
 from tensorbackend.numpy_api.calculus import convolve
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.creation import count_to, zeros, zeros_like
+from tensorbackend.numpy_api.empties import is_empty
 from tensorbackend.numpy_api.joining import concatenate
-from tensorbackend.numpy_api.linalg import lstsq
+from tensorbackend.numpy_api.linalg import are_real, lstsq
 from tensorbackend.numpy_api.matrices import vander
 from tensorbackend.numpy_api.ordering import trim_zeros
-from tensorbackend.tracing.array import FUNCTIONS, Array, implements
+from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.indexing import nonzero
 from tensorbackend.tracing.layout import arranged, failure
@@ -38,7 +39,8 @@ def polyval(p: Any, x: Any) -> Array:
 def polyder(p: Any, m: Any = 1) -> Array:
     if m < 0:
         raise ArgumentError("the order of a derivative must not be negative: see polyint")
-    p = array_of(p)
+    if (p := array_of(p)).ndim > 1:
+        raise refuse("polynomials with several axes are not supported")
     for _ in range(m):
         p = p[:-1] * count_to(p.shape[0])[:0:-1]
     return p
@@ -47,6 +49,8 @@ def polyder(p: Any, m: Any = 1) -> Array:
 def _aligned(a1: Any, a2: Any) -> list[Array]:
     """Two polynomials with as many coefficients as each other."""
     pair = [with_rank(array_of(a), 1) for a in (a1, a2)]
+    if any(p.ndim > 1 for p in pair):
+        raise refuse("polynomials with several axes are not supported")
     longest = max(p.shape[0] for p in pair)
     return [concatenate([zeros(longest - p.shape[0], p.dtype), p]) for p in pair]
 
@@ -65,6 +69,9 @@ def polysub(a1: Any, a2: Any) -> Array:
 def polymul(a1: Any, a2: Any) -> Array:
     # Leading zeros are dropped, but one coefficient always stays.
     pair = [with_rank(array_of(a), 1) for a in (a1, a2)]
+    if any(p.ndim > 1 for p in pair):
+        raise failure(ArgumentError("the coefficients must be vectors"), "polymul", *pair)
+    pair = [zeros(1, p.dtype) if is_empty(p) else p for p in pair]
     return convolve(*[concatenate([trim_zeros(p[:-1], "f"), p[-1:]]) for p in pair])
 
 
@@ -94,7 +101,8 @@ def roots(p: Any) -> Array:
     if (degree := kept.shape[0] - 1) > 0:
         companion = xp.eye(degree, k=-1, dtype=kept.dtype)
         companion[0] = -kept[1:] / kept[0]
-        found = FUNCTIONS["linalg.eigvals"](companion)
+        found = xp.linalg.eigvals(companion)
+        found = found.real if are_real(companion, found) else found
     return concatenate([found, zeros(p.shape[0] - last - 1, found.dtype)])
 
 
@@ -132,6 +140,8 @@ def ascending_polyval(x: Any, c: Any, tensor: bool = True) -> Array:
     c = c + 0.0 if c.dtype.kind in "biu" else c
     if tensor and type(x) is Array:
         c = arranged(c, [*range(c.ndim), *[None] * x.ndim])
+    if not len(c):
+        raise failure(IndexingError("needs at least one coefficient"), "polyval", c)
     *lower, highest = c
     y = highest + x * 0
     for coefficient in reversed(lower):

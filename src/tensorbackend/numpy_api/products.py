@@ -93,14 +93,13 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
     a, b = moveaxis(array_of(a, dtype), axisa, -1), moveaxis(array_of(b, dtype), axisb, -1)
     if a.shape[-1] not in (3, 2) or b.shape[-1] not in (3, 2):
         raise failure(ShapeError("incompatible dimensions for cross product: they must be 2 or 3"), "cross", a, b)
+    if a.shape[-1] == b.shape[-1] == 3:
+        return moveaxis(copy_in_order(xp.linalg.cross(a, b)), -1, axisc)
+    np.cross(np.zeros(2), np.zeros(2))  # Not every release takes vectors of two.
     u, v = ([x[..., i] for i in range(x.shape[-1])] for x in (a, b))
-
-    def component(i: int, j: int) -> Array:
-        # A vector of two has no third element, which is not the same as 0 times an infinity.
-        if i >= len(u) or j >= len(v):
-            return -(u[j] * v[i])
-        return u[i] * v[j] - u[j] * v[i] if j < len(u) and i < len(v) else u[i] * v[j]
-
-    if len(u) == len(v) == 2:
-        return copy_in_order(component(0, 1))
-    return moveaxis(copy_in_order(xp.stack([component(1, 2), component(2, 0), component(0, 1)], axis=-1)), -1, axisc)
+    third = u[0] * v[1] - u[1] * v[0]
+    if len(u) == len(v):
+        return copy_in_order(third)
+    # A vector of two has no third element, which is not the same as 0 times an infinity.
+    others = [u[1] * v[2], -(u[0] * v[2])] if len(u) == 2 else [-(u[2] * v[1]), u[2] * v[0]]
+    return moveaxis(copy_in_order(xp.stack([*others, third], axis=-1)), -1, axisc)

@@ -10,13 +10,15 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import one_axis
-from tensorbackend.array_api.statistics import mean_of, variance_of
+from tensorbackend.array_api.statistics import mean_of, root_of, variance_of
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, deliver, mask_of, require, unboxed
 from tensorbackend.numpy_api.ufunc_methods import accumulate, call, reduce
 from tensorbackend.program.dtypes import BOOL, INT64
+from tensorbackend.tracing import installed
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import select, ufunc
@@ -82,8 +84,9 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 
 
 @implements("count_nonzero")
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return xp.count_nonzero(a, axis=axis, keepdims=keepdims)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    count = xp.count_nonzero(a, axis=axis, keepdims=keepdims)
+    return as_number(count) if axis is None and not keepdims and installed.counts_as_python_int() else count
 
 
 @implements("argmax")
@@ -165,9 +168,7 @@ def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any
 
 
 def _root(variance: Any, out: Any) -> Any:
-    if out is None and not variance.ndim:
-        return cast(ufunc("sqrt", variance), variance.dtype)
-    return call(np.sqrt, variance, out=variance)
+    return root_of(variance) if out is None else call(np.sqrt, variance, out=variance)
 
 
 def _ddof(ddof: Any, correction: Any) -> Any:

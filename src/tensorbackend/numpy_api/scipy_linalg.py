@@ -1,4 +1,4 @@
-"""The functions of `scipy.linalg` that our primitives do, with SciPy's dtypes, checks and order in memory.
+"""The functions of `scipy.linalg` that our primitives do, with SciPy's checks.
 
 An `overwrite_*` argument is a permission, which these never use.
 """
@@ -13,16 +13,18 @@ from tensorbackend import array_api as xp
 from tensorbackend.array_api import linalg
 from tensorbackend.array_api.matrices import scalar_if_0d, solved, squares_of, stack_of, system
 from tensorbackend.numpy_api.arguments import array_of, copy_in_order, one_of, require
+from tensorbackend.numpy_api.scipy_releases import as_scipys
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.linalg import Cholesky, Eigh, Expm, Lu, Qr, SolveTriangular, Svd
 from tensorbackend.ops.linalg.base import adjoint, hermitian_from
 from tensorbackend.program.dtypes import FLOAT64, DType, real_of
-from tensorbackend.tracing.array import Array, implements
+from tensorbackend.tracing import installed
+from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.trace import refuse
 
 
-@implements("scipy.linalg.expm")
+@as_scipys
 def expm(A: Any) -> Array:
     a = array_of(A)
     if a.ndim < 2 and a.size == 1:
@@ -31,7 +33,7 @@ def expm(A: Any) -> Array:
     return Expm()(cast(a, np.promote_types(a.dtype, np.float32) if a.dtype.kind in "fc" else FLOAT64))
 
 
-@implements("scipy.linalg.lu")
+@as_scipys
 def lu(
     a: Any, permute_l: Any = False, overwrite_a: Any = False, check_finite: Any = True, p_indices: Any = False
 ) -> tuple[Array, ...]:
@@ -44,7 +46,7 @@ def lu(
     return cast(places[..., None] == xp.arange(a.shape[-2]), real_of(a.dtype)), lower, upper
 
 
-@implements("scipy.linalg.solve_triangular")
+@as_scipys
 def solve_triangular(
     a: Any,
     b: Any,
@@ -60,10 +62,11 @@ def solve_triangular(
         Require("linalg", "singular matrix: there is a zero on the diagonal")(xp.all(linalg.diagonal(a) != 0))
     if trans not in (0, "N"):
         a, lower = a.mT if trans in (1, "T") else adjoint(xp, a), not lower
-    return _as_lapack_gives(_by_triangle(a, b, bool(lower), bool(unit_diagonal)), b)
+    x = _by_triangle(a, b, bool(lower), bool(unit_diagonal))
+    return copy_in_order(x, "F") if x.ndim == b.ndim == 2 else x
 
 
-@implements("scipy.linalg.solve")
+@as_scipys
 def solve(
     a: Any,
     b: Any,
@@ -83,7 +86,7 @@ def solve(
     return solved(hermitian_from(xp, a, lower=bool(lower)) if assume_a in ("her", "hermitian") else a, b)
 
 
-@implements("scipy.linalg.inv")
+@as_scipys
 def inv(
     a: Any, overwrite_a: Any = False, check_finite: Any = True, *, assume_a: Any = None, lower: Any = False
 ) -> Array:
@@ -92,36 +95,36 @@ def inv(
     return linalg.inv(*_operands(check_finite, a))
 
 
-@implements("scipy.linalg.det")
+@as_scipys
 def det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Array:
     (a,) = _operands(check_finite, a)
     return scalar_if_0d(linalg.det(cast(a, np.promote_types(a.dtype, FLOAT64))))
 
 
-@implements("scipy.linalg.cholesky")
+@as_scipys
 def cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Array:
-    return _as_lapack_gives(Cholesky(bool(lower))(*_operands(check_finite, _plain_squares(a, "cholesky"))))
+    return Cholesky(bool(lower))(*_operands(check_finite, _plain_squares(a, "cholesky")))
 
 
-@implements("scipy.linalg.cho_factor")
+@as_scipys
 def cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> tuple[Array, Any]:
-    (a,) = _operands(check_finite, _plain_squares(a, "cho_factor"))
+    (a,) = _operands(check_finite, given := _plain_squares(a, "cho_factor"))
     if a.ndim != 2:
         raise refuse("scipy.linalg.cho_factor of a stack is not supported")
-    # LAPACK leaves the other triangle as it was.
     factor = Cholesky(bool(lower))(a)
-    is_written = (xp.tril if lower else xp.triu)(xp.ones(a.shape, dtype=xp.bool))
-    return _as_lapack_gives(xp.where(is_written, factor, a)), lower
+    if installed.cho_factor_keeps_other_triangle(given.dtype):
+        factor = xp.where((xp.tril if lower else xp.triu)(xp.ones(a.shape, dtype=xp.bool)), factor, a)
+    return factor, bool(lower)
 
 
-@implements("scipy.linalg.cho_solve")
+@as_scipys
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Array:
     factor, lower = c_and_lower
     factor, b = _operands(check_finite, squares_of(factor, "cho_solve"), b)
-    return _as_lapack_gives(_by_cholesky(factor, b, bool(lower)), b)
+    return _by_cholesky(factor, b, bool(lower))
 
 
-@implements("scipy.linalg.svd")
+@as_scipys
 def svd(
     a: Any,
     full_matrices: Any = True,
@@ -136,16 +139,15 @@ def svd(
     if lapack_driver != "gesdd":
         raise refuse(f"scipy.linalg.svd with lapack_driver={lapack_driver!r} is not supported")
     _require_double(a, "svd")
-    u, s, vh = Svd("full" if full_matrices else "thin")(a)
-    return _as_lapack_gives(u), s, _as_lapack_gives(vh)
+    return Svd("full" if full_matrices else "thin")(a)
 
 
-@implements("scipy.linalg.svdvals")
+@as_scipys
 def svdvals(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Array:
     return linalg.svdvals(*_operands(check_finite, a))
 
 
-@implements("scipy.linalg.qr")
+@as_scipys
 def qr(
     a: Any,
     overwrite_a: Any = False,
@@ -157,42 +159,56 @@ def qr(
     if pivoting or mode not in ("full", "economic", "r"):
         raise refuse(f"scipy.linalg.qr with mode={mode!r} and pivoting={pivoting} is not supported")
     q, r = Qr("reduced" if mode == "economic" else "complete")(*_operands(check_finite, a))
-    return (r,) if mode == "r" else (_as_lapack_gives(q), r)
+    return (r,) if mode == "r" else (q, r)
 
 
-@implements("scipy.linalg.eigh")
-def eigh(a: Any, b: Any = None, *, eigvals_only: Any = False, **options: Any) -> Any:
-    if eigvals_only:
-        return eigvalsh(a, b, **options)
-    # The signs of the vectors depend on the driver, and SciPy's default is not NumPy's.
-    if options.get("driver") != "evd":
-        raise refuse('the vectors of scipy.linalg.eigh are supported only with driver="evd"; or use np.linalg.eigh')
-    values, vectors = _eigh(a, b, True, **options)
-    return values, _as_lapack_gives(vectors)
-
-
-@implements("scipy.linalg.eigvalsh")
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
-    return _eigh(a, b, False, **options)
-
-
-def _eigh(
+@as_scipys
+def eigh(
     a: Any,
-    b: Any,
-    vectors: bool,
+    b: Any = None,
+    *,
+    lower: Any = True,
+    eigvals_only: Any = False,
+    overwrite_a: Any = False,
+    overwrite_b: Any = False,
+    type: Any = 1,
+    check_finite: Any = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: Any = None,
+    turbo: Any = None,
+    eigvals: Any = None,
+) -> Any:
+    is_standard = type == 1 and all(option is None for option in (b, subset_by_index, subset_by_value, turbo, eigvals))
+    if not is_standard or driver not in (None, "ev", "evd", "evr", "evx"):
+        raise refuse("scipy.linalg.eigh is supported only for all eigenvalues of a standard problem")
+    # The signs of the vectors depend on the driver, and SciPy's default is not NumPy's.
+    if not eigvals_only and driver != "evd":
+        raise refuse('the vectors of scipy.linalg.eigh are supported only with driver="evd"; or use np.linalg.eigh')
+    (a,) = _operands(check_finite, squares_of(a, "eigh"))
+    if eigvals_only:
+        return Eigh(bool(lower), vectors=False)(a)
+    _require_double(a, "eigh")
+    return Eigh(bool(lower))(a)
+
+
+@as_scipys
+def eigvalsh(
+    a: Any,
+    b: Any = None,
     *,
     lower: Any = True,
     overwrite_a: Any = False,
+    overwrite_b: Any = False,
+    type: Any = 1,
     check_finite: Any = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
     driver: Any = None,
-    **others: Any,
-) -> Any:
-    if b is not None or others or driver not in (None, "ev", "evd", "evr", "evx"):
-        raise refuse("scipy.linalg.eigh is supported only for all eigenvalues of a standard problem")
-    (a,) = _operands(check_finite, squares_of(a, "eigh"))
-    if vectors:
-        _require_double(a, "eigh")
-    return Eigh(bool(lower), vectors)(a)
+    turbo: Any = None,
+    eigvals: Any = None,
+) -> Array:
+    return eigh(**locals(), eigvals_only=True)
 
 
 def _require_double(a: Array, name: str) -> None:
@@ -225,8 +241,3 @@ def _by_cholesky(factor: Array, b: Array, lower: bool) -> Array:
     factor, columns = system(factor if lower else adjoint(xp, factor), b, "cho_solve")
     x = _by_triangle(adjoint(xp, factor), _by_triangle(factor, columns, lower=True), lower=False)
     return x[..., 0] if b.ndim == 1 else x
-
-
-def _as_lapack_gives(x: Array, b: Array | None = None) -> Array:
-    """One matrix in Fortran order. `b` is the right-hand side that `x` solves for, if any."""
-    return copy_in_order(x, "F") if x.ndim == 2 and (b is None or b.ndim == 2) else x

@@ -5,18 +5,28 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.manipulation import flattened
 from tensorbackend.errors import ArgumentError, AxisError, DTypeError, ShapeError
-from tensorbackend.numpy_api.arguments import array_of, axes_in_order, is_sequence, kind_kept, on_axis, order_letter
+from tensorbackend.numpy_api.arguments import (
+    MISSING,
+    array_of,
+    axes_in_order,
+    is_sequence,
+    on_axis,
+    order_letter,
+)
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.program.sizes import product
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import arranged, failure, normal_axes, normal_axis, trace_for
-from tensorbackend.tracing.symint import SymInt, extent_of, holds, public, shape_of, smaller
+from tensorbackend.tracing.symint import SymInt, extent_of, holds, public, smaller
 from tensorbackend.tracing.ufuncs import weak_type
+from tensorbackend.tracing.views import Overlapping, Stretched
 
 implements("broadcast_shapes")(xp.broadcast_shapes)
 implements("matrix_transpose")(xp.matrix_transpose)
@@ -34,11 +44,22 @@ def _unpacked(given: tuple[Any, ...]) -> Any:
 
 
 @implements("reshape")
-def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
-    x, extents, letter = _operand(a), shape_of(shape), order_letter(order, "C", "CFA")
+def reshape(
+    a: Any, shape: Any = MISSING, order: Any = "C", *, newshape: Any = MISSING, copy: bool | None = None
+) -> Array:
+    # Not every release has these keywords.
+    if newshape is not MISSING:
+        np.reshape(0, newshape=())  # type: ignore[call-overload]
+    if copy is not None:
+        np.zeros(1).reshape(1, copy=copy)
+    if (shape is MISSING) == (newshape is MISSING):
+        raise DTypeError("reshape() takes exactly one shape")
+    x, letter = _operand(a), order_letter(order, "C", "CFA")
+    shape = newshape if shape is MISSING else shape
+    lengths = tuple(shape) if is_sequence(shape) else (shape,)
     if letter == "F" or axes_in_order(x, letter) != tuple(range(x.ndim)):
-        return kind_kept(transpose(layout.reshape(transpose(x), extents[::-1], copy=copy)), x)
-    return kind_kept(layout.reshape(x, extents, copy=copy), x)
+        return transpose(xp.reshape(transpose(x), lengths[::-1], copy=copy))
+    return xp.reshape(x, lengths, copy=copy)
 
 
 @implements("ndarray.reshape")
@@ -133,7 +154,16 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
 
 @implements("broadcast_arrays")
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
-    return xp.broadcast_arrays(*args)
+    sources = [array_of(x) for x in args]
+    return tuple([_as_writeable(*pair) for pair in zip(xp.broadcast_arrays(*sources), sources, strict=True)])
+
+
+def _as_writeable(view: Array, source: Array) -> Array:
+    """Unlike `broadcast_to`, NumPy leaves these views as writeable as their sources."""
+    if view is source or not view._view or type(last := view._view[-1]) is not Stretched:
+        return view
+    steps = (*view._view[:-1], Overlapping(last.shape, last.repeated))
+    return Array(view._storage, steps, view._spec, writeable=source._writeable)
 
 
 @implements("flip")

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorbackend import array_api as xp
+from tensorbackend.errors import DTypeError
 from tensorbackend.numpy_api.arguments import array_of, unboxed
 from tensorbackend.numpy_api.conversion import with_rank
+from tensorbackend.numpy_api.empties import reject_empty_like
 from tensorbackend.tracing.array import Array, implements
+from tensorbackend.tracing.layout import failure, normal_axes
 from tensorbackend.tracing.trace import refuse
-from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc
+from tensorbackend.tracing.ufuncs import select, ufunc
 
 
 @implements("scipy.special.softmax")
@@ -24,6 +28,8 @@ def softmax(x: Any, axis: Any = None) -> Array:
 @implements("scipy.special.log_softmax")
 def log_softmax(x: Any, axis: Any = None) -> Array:
     x = array_of(x)
+    if x.dtype.kind == "b":
+        raise failure(DTypeError("cannot subtract bools"), "log_softmax", x)
     peak = x.max(axis, keepdims=True)
     shifted = x - select(ufunc("isfinite", peak), peak, 0)
     return shifted - ufunc("log", ufunc("exp", shifted).sum(axis, keepdims=True))
@@ -31,10 +37,14 @@ def log_softmax(x: Any, axis: Any = None) -> Array:
 
 @implements("scipy.special.logsumexp")
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Array:
-    dtype = common_dtype(a, 1.0)
+    from scipy import special
+
+    dtype = special.logsumexp(np.zeros(1, array_of(a).dtype)).dtype
     if b is not None or return_sign or dtype.kind == "c":
         raise refuse("logsumexp is not supported with weights, signs or complex numbers")
     x = with_rank(array_of(a, dtype), 1)
+    axes = None if axis is None else normal_axes(axis, x.ndim)
+    reject_empty_like(partial(special.logsumexp, axis=axes, keepdims=bool(keepdims)), x, range(x.ndim))
     peak = x.max(axis, keepdims=True, initial=-np.inf)
     shift = select(ufunc("isfinite", peak), peak, 0)
     # One peak's term, which is 1, is kept out of the sum, so that a small rest is not rounded away.

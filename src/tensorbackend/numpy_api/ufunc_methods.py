@@ -10,7 +10,7 @@ import numpy as np
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import taken
 from tensorbackend.array_api.manipulation import flattened, reduction_axes
-from tensorbackend.array_api.statistics import accumulated
+from tensorbackend.array_api.statistics import accumulated, reduction_loop
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.numpy_api.arguments import (
     MISSING,
@@ -34,7 +34,7 @@ from tensorbackend.program.dtypes import BOOL, INT64, DType
 from tensorbackend.program.sizes import maximum
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
-from tensorbackend.tracing.convert import as_array, cast, filled, iota
+from tensorbackend.tracing.convert import as_array, as_element, cast, filled, iota
 from tensorbackend.tracing.indexing import put
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, normal_axes, trace_for
 from tensorbackend.tracing.symint import can_assume, holds, public
@@ -72,7 +72,9 @@ def call(
     name = function.__name__
     outs = out if isinstance(out, tuple) else (out,) * function.nout
     keeps_arrays = outs[0] is ...
-    outs = (None,) * function.nout if keeps_arrays else outs
+    if keeps_arrays:
+        np.positive(0, out=...)  # Not every release takes it.
+        outs = (None,) * function.nout
     targets = [None if given is None else target_of(given, name) for given in outs]
     if dtype is not None:
         signature = (None,) * function.nin + (dtype_of(dtype),) * function.nout
@@ -132,11 +134,13 @@ def reduce(
 ) -> Any:
     name, x = function.__name__, as_array(array)
     out = out[0] if isinstance(out, tuple) else out
+    if out is ...:
+        np.add.reduce(0, out=...)  # Not every release takes it.
     if isinstance(axis, list):
         raise DTypeError("axis must be an integer or a tuple of integers, not a list")
     axes = reduction_axes(axis, x.ndim)
     x = cast(x, _total_dtype(function, x, dtype, out))
-    start = None if initial is MISSING or initial is None else as_array(initial, x.dtype)
+    start = None if initial is MISSING or initial is None else as_element(initial, x.dtype)
     identity = None if initial is None else function.identity
     if start is not None and start.ndim:
         raise failure(ArgumentError("the initial value must be a scalar"), name, x, start)
@@ -159,8 +163,7 @@ def _total_dtype(function: np.ufunc, x: Array, dtype: Any, out: Any) -> DType:
     if function.nin != 2 or function.nout != 1:
         raise ArgumentError(f"{function.__name__} cannot reduce: it needs two inputs and one output")
     stored = None if out is None or out is ... else target_of(out, function.__name__).dtype
-    signature = (None if dtype is None else dtype_of(dtype), None, None)
-    loop = function.resolve_dtypes((stored, x.dtype, None), signature=signature, casting="unsafe", reduction=True)
+    loop = reduction_loop(function, x.dtype, None if dtype is None else dtype_of(dtype), stored)
     if loop[0] != loop[1]:
         raise refuse(f"np.{function.__name__} cannot be traced as a reduction of {x.dtype}")
     return dtype_of(loop[0])
@@ -177,7 +180,7 @@ def _total(function: np.ufunc, x: Array, axes: tuple[int, ...], start: Array | N
     if name in ("maximum", "minimum", "fmax", "fmin") and start is not None:
         x = _never_empty(x, axes, start)
     if (kind := _reducer(name, x.dtype)) is not None:
-        total = reduced(kind, x, axes)
+        total = _standard_total(kind, x, axes) if axes or start is None else reduced(kind, x, axes)
     elif name in ("fmax", "fmin") and x.dtype.kind == "f":
         missing = ufunc("isnan", x)
         extreme = reduced(
@@ -197,6 +200,14 @@ def _total(function: np.ufunc, x: Array, axes: tuple[int, ...], start: Array | N
     else:
         return _folded(function, x, axes, start)
     return total if start is None else ufunc(name, start, total)
+
+
+def _standard_total(kind: type[Reduce], x: Array, axes: tuple[int, ...]) -> Array:
+    if kind in (Sum, Prod):
+        return (xp.sum if kind is Sum else xp.prod)(x, axis=axes, dtype=x.dtype)
+    if x.dtype == BOOL:
+        return (xp.any if kind is Max else xp.all)(x, axis=axes)
+    return (xp.max if kind is Max else xp.min)(x, axis=axes)
 
 
 def _never_empty(x: Array, axes: tuple[int, ...], filler: Array) -> Array:

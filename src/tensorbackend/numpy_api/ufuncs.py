@@ -26,12 +26,14 @@ from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower,
 from tensorbackend.ops.linalg.lengths import Length, SquaredLength
 from tensorbackend.ops.reductions import Min
 from tensorbackend.ops.views import Broadcast, Copy, Reshape, Slice, Transpose
-from tensorbackend.program.dtypes import BOOL, DTYPES
+from tensorbackend.program.dtypes import BOOL, DTYPES, DType
 from tensorbackend.program.sizes import product
+from tensorbackend.tracing import installed
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, size_value
 from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, trace_for
+from tensorbackend.tracing.numbers import expect
 from tensorbackend.tracing.symint import SymInt, holds
 from tensorbackend.tracing.trace import Value
 from tensorbackend.tracing.ufuncs import (
@@ -93,7 +95,7 @@ def exp(x: Any) -> Array:
 def power(base: Any, exponent: Any) -> Array:
     x, y = promoted(np.power, base, exponent)
     constant = _constant(exponent, y)
-    has_shortcuts = y.ndim == 0 and x.dtype.name in ("float32", "float64")
+    has_shortcuts = y.ndim == 0 and x.dtype.name in ("float32", "float64") and installed.power_has_shortcuts()
     if constant is not None and (special := _constant_power(x, constant, has_shortcuts)) is not None:
         return special
     result = elementwise(Power(has_shortcuts), x, y, name="power")
@@ -115,15 +117,33 @@ def power_operator(base: Any, exponent: Any) -> Array:
         if base.dtype.kind in "fc" and type(exponent) is float and exponent == 0.5:
             return ufunc("sqrt", base)
     result = power(base, exponent)
+    if is_array and installed.operator_narrows_powers():
+        result = _narrowed(result, as_array(base).dtype, exponent)
     may_be_half = type(exponent) is Array or (isinstance(exponent, float | np.floating) and exponent == 0.5)
     if result.dtype.kind != "f" or not may_be_half or _is_array(exponent):
         return result
-    if is_array and not (result.dtype == np.float16 and weak_type(exponent) is float):
+    if (
+        is_array
+        and installed.power_has_shortcuts()
+        and not (result.dtype == np.float16 and weak_type(exponent) is float)
+    ):
         return result
     # At those two places, `power` has given sqrt's answer where pow's is wanted, or for float16 the other way round.
     x = as_array(base, result.dtype)
     root = ufunc("sqrt", x if is_array else select(x == -np.inf, np.inf, x + 0))
     return _as_result(select(ufunc("equal", exponent, 0.5) & ((x == 0) | (x == -np.inf)), root, result))
+
+
+def _narrowed(result: Array, dtype: DType, exponent: Any) -> Array:
+    """In the dtype of a release in which that depends on the exponent's value, so that this is a decision."""
+    if result.dtype == dtype or (y := as_array(exponent)).ndim or y.dtype.kind not in "iuf":
+        return result
+    shortcuts = {"f": (2, 1, 0, -1, 0.5), "i": (2, 1, 0, -1), "u": (2, 1, 0)}[y.dtype.kind]
+    for number in shortcuts if dtype.kind in "fc" else shortcuts[:1]:
+        narrow = (np.ones(1, dtype) ** (weak_type(exponent) or y.dtype.type)(number)).dtype
+        if narrow != result.dtype and not expect(y != number):
+            return cast(result, narrow)
+    return result
 
 
 @composed("float_power")

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from tensorbackend import array_api as xp
+from tensorbackend.array_api.elementwise import clipping
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, copy_in_order, deliver, unboxed
 from tensorbackend.numpy_api.creation import ones_like, zeros
 from tensorbackend.numpy_api.ufunc_methods import call
 from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.program.dtypes import BOOL, FLOAT64
-from tensorbackend.tracing import layout
+from tensorbackend.tracing import installed, layout
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import failure, join_shapes, memory_order, trace_for
@@ -35,6 +36,7 @@ def clip(
     if (a_min is MISSING) != (a_max is MISSING):
         raise DTypeError("clip() needs both a_min and a_max, or neither")
     if a_min is MISSING:
+        np.clip(0, min=0)  # Not every release has these names.
         a_min, a_max = (None if bound is MISSING else bound for bound in (min, max))
     elif min is not MISSING or max is not MISSING:
         raise ArgumentError("passing `min` or `max` when `a_min` and `a_max` are provided is forbidden")
@@ -43,14 +45,22 @@ def clip(
 
 @implements("ndarray.clip")
 def _clip_method(x: Array, /, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
-    if x.dtype.kind in "iu":
-        # A Python int beyond the dtype's range is no bound at all.
-        min = None if weak_type(min) is int and min <= np.iinfo(x.dtype).min else min
-        max = None if weak_type(max) is int and max >= np.iinfo(x.dtype).max else max
-    bounds = [bound for bound in (min, max) if bound is not None]
-    both = np._core.umath.clip  # type: ignore[attr-defined]
-    function = [np.positive, np.minimum if min is None else np.maximum, both][len(bounds)]
-    return call(function, x, *bounds, out=out, **kwargs)
+    name, bounds = clipping(x, min, max)
+    if len(bounds) < (min is not None) + (max is not None):
+        np.zeros(1, np.int8).clip(0, 300)  # Not every release takes a bound that the dtype cannot hold,
+    elif not bounds:
+        np.clip(0, None, None)  # or none at all.
+    return call(getattr(np._core.umath, name), x, *bounds, out=out, **kwargs)  # type: ignore[attr-defined]
+
+
+@implements("real")
+def real(val: Any) -> Array:
+    return xp.real(val)
+
+
+@implements("imag")
+def imag(val: Any) -> Array:
+    return xp.imag(val)
 
 
 @implements("round", "around")
@@ -58,11 +68,13 @@ def round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     x, places = as_array(a), operator.index(decimals)
     if x.dtype.kind == "c":
         rounded = elementwise(MakeComplex(), round(x.real, places), round(x.imag, places))
-        rounded = unboxed(layout.copy(rounded, memory_order(x)))
-    elif x.dtype.kind in "iu" and places >= 0:
-        rounded = +x
-    elif places == 0:
-        rounded = ufunc("rint", x)
+        rounded = unboxed(
+            copy_in_order(rounded) if installed.rounds_complex_in_c_order() else layout.copy(rounded, memory_order(x))
+        )
+    elif x.dtype.kind in "iu" and places >= 0 and installed.round_returns_its_integers():
+        rounded = x
+    elif places == 0 or (x.dtype.kind in "iu" and places > 0):
+        rounded = xp.round(x)
     elif x.dtype == BOOL:
         raise failure(DTypeError("bools cannot be rounded to decimals"), "round", x)
     else:

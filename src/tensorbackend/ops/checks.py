@@ -15,6 +15,7 @@ from tensorbackend.program.spec import Spec
 
 _ERRORS: dict[str, type[errors.TensorBackendError]] = {
     "value": errors.ArgumentError,
+    "overflow": errors.NumberOverflowError,
     "linalg": errors.LinAlgError,
     "guard": errors.GuardError,
 }

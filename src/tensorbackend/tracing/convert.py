@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.errors import DTypeError, ShapeError
+from tensorbackend.ops.checks import Require
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
-from tensorbackend.ops.elementwise import Cast
+from tensorbackend.ops.elementwise import UFUNCS, Cast, Real
 from tensorbackend.ops.views import Broadcast, Concatenate, inverse
-from tensorbackend.program.dtypes import INT64, DType, as_dtype
+from tensorbackend.program.dtypes import FLOAT64, INT64, DType, as_dtype
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import map_fields
 from tensorbackend.program.sizes import Extent, Shape
 from tensorbackend.runtime.context import choose_context, current_context, owner_of_array
+from tensorbackend.tracing import installed
 from tensorbackend.tracing.apply import apply, eager, unshared
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.layout import arranged, failure, in_order, laid_out, memory_order
 from tensorbackend.tracing.storage import Layout, Storage, layout_of
-from tensorbackend.tracing.symint import SymInt, holds, trace_in
+from tensorbackend.tracing.symint import SymInt, extent_of, holds, trace_in
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
 from tensorbackend.tracing.views import reshaped
 
@@ -29,7 +32,7 @@ PYTHON_NUMBERS = (bool, int, float, complex)
 def as_array(obj: Any, dtype: Any = None) -> Array:
     """`obj` as an `Array`: itself, if it is one of that dtype. A library's array is not copied while eager.
 
-    A Python number gets `dtype` or NumPy's default, and becomes a scalar.
+    A Python number gets `dtype` or NumPy's default, and becomes a scalar. As in `np.array`, it must fit.
     """
     dtype = None if dtype is None else as_dtype(dtype)
     if type(obj) is SymInt:
@@ -44,8 +47,65 @@ def as_array(obj: Any, dtype: Any = None) -> Array:
             return wrap(constant(np.array(obj, dtype)), Kind.SCALAR if isinstance(obj, np.generic) else Kind.ARRAY)
         obj = _from_native(obj)
     if obj._kind is Kind.NUMBER:
-        obj = wrap(obj._value, Kind.SCALAR)
+        return as_element(obj, obj.dtype if dtype is None else dtype)
     return obj if dtype is None else cast(obj, dtype)
+
+
+def as_element(obj: Any, dtype: DType, *, overflow: str = "overflow") -> Array:
+    """`obj` as `x[0] = obj` or `np.array([obj], dtype)` takes it: as `as_array`, but a NumPy scalar may have to fit.
+
+    `overflow` is the error of `Require` for a traced number that is out of bounds.
+    """
+    if type(obj) is not Array:
+        return as_array(np.array([obj], dtype)[0]) if isinstance(obj, np.generic) else as_array(obj, dtype)
+    if obj._kind is Kind.NUMBER:
+        if obj.dtype.kind == "c" and dtype.kind in "iuf":
+            raise DTypeError(f"cannot store a Python complex in an array of {dtype}")
+        is_checked, obj = dtype.kind in "iu", wrap(obj._value, Kind.SCALAR)
+    else:
+        is_checked = obj._kind is Kind.SCALAR and dtype.kind in "iu" and installed.checks_stored_scalars(dtype)
+    if is_checked and not np.can_cast(obj.dtype, dtype):
+        _require_fit(obj._value, dtype, overflow)
+    return cast(obj, dtype)
+
+
+def operand_of(obj: Any, dtype: DType, otherwise: Callable[[int], Any]) -> Array:
+    """As `as_array`, but a Python int that does not fit is left to `otherwise`, which calls the NumPy function at hand.
+
+    Some of those raise and some wrap around, and that differs between releases.
+    """
+    if type(obj) in (int, SymInt) and dtype.kind in "iu" and not _fits(extent_of(obj), dtype, trace_in(obj)):
+        obj = np.asarray(otherwise(int(obj)))[()]
+    return as_array(obj, dtype)
+
+
+def _fits(extent: Extent, dtype: DType, trace: Trace | None) -> bool:
+    if dtype == INT64 and not isinstance(extent, int):
+        return True
+    limits = np.iinfo(dtype)
+    return holds(extent >= int(limits.min), trace) and holds(extent <= int(limits.max), trace)
+
+
+def _require_fit(number: Value, dtype: DType, overflow: str) -> None:
+    """Raise what NumPy does, on every call on which the whole part of a 0-d value is no integer of `dtype`."""
+
+    def require(comparison: str, other: Value, error: str, problem: str) -> None:
+        apply(Require(error, problem), apply(UFUNCS[comparison], number, other))
+
+    least, greatest = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    if number.spec.dtype.kind in "fc":
+        number = apply(Real(), number) if number.spec.dtype.kind == "c" else number
+        number = apply(UFUNCS["trunc"], number if number.spec.dtype == FLOAT64 else apply(Cast(FLOAT64), number))
+        require("equal", number, "value", "cannot convert float NaN to integer")
+        # A float holds the power of two above the greatest integer, though perhaps not that integer.
+        bounds = {"greater_equal": least, "less": greatest + 1}
+    else:
+        own = np.iinfo(number.spec.dtype)
+        bounds = {"greater_equal": max(least, own.min), "less_equal": min(greatest, own.max)}
+    for comparison, bound in bounds.items():
+        require(
+            comparison, constant(np.array(bound, number.spec.dtype)), overflow, f"a number is out of bounds for {dtype}"
+        )
 
 
 def is_numeric(obj: Any) -> bool:
@@ -107,11 +167,9 @@ def size_value(extent: Extent, dtype: DType = INT64, trace: Trace | None = None)
     if isinstance(extent, int):
         return as_array(extent, dtype)
     trace = CURRENT.get() or trace
-    if dtype.kind in "iu" and dtype != INT64:
-        limits = np.iinfo(dtype)
-        if not (holds(extent >= int(limits.min), trace) and holds(extent <= int(limits.max), trace)):
-            assert trace is not None
-            raise OverflowError(f"Python integer {trace.guards._hint(extent)} out of bounds for {dtype}")
+    if dtype.kind in "iu" and not _fits(extent, dtype, trace):
+        assert trace is not None
+        raise OverflowError(f"Python integer {trace.guards._hint(extent)} out of bounds for {dtype}")
     return cast(wrap(apply(SizeValue(extent), trace=trace), Kind.SCALAR), dtype)
 
 
@@ -191,7 +249,7 @@ def _is_array(item: Any) -> bool:
 
 
 def _stacked(items: list[Any] | tuple[Any, ...], dtype: DType | None) -> Array:
-    rows = [as_array(item, dtype) for item in items]
+    rows = [as_array(item) if dtype is None else as_element(item, dtype) for item in items]
     dtype = dtype or as_dtype(np.result_type(*{row.dtype for row in rows}))
     if any(row.ndim != rows[0].ndim for row in rows):
         raise failure(

@@ -17,13 +17,13 @@ from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Shape, product, symbols_of
 from tensorbackend.tracing.apply import apply, unshared
 from tensorbackend.tracing.array import Array, Kind, implements, result, wrap
-from tensorbackend.tracing.convert import as_array, cast, constant, size_value
+from tensorbackend.tracing.convert import as_array, as_element, cast, constant, size_value
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_shapes, laid_out, reshape, trace_for
 from tensorbackend.tracing.numbers import look_at
 from tensorbackend.tracing.slicing import basic_view, require_in_bounds
 from tensorbackend.tracing.symint import SymInt, holds
 from tensorbackend.tracing.trace import Value
-from tensorbackend.tracing.ufuncs import select, store, weak_type
+from tensorbackend.tracing.ufuncs import select, store
 from tensorbackend.tracing.views import reshaped
 
 _EVERYTHING = slice(None)
@@ -63,9 +63,8 @@ def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
     if x._kind is not Kind.ARRAY:
         raise DTypeError(f"a {x._kind.value} does not support item assignment")
     items = _items(x, key)
-    if weak_type(new) is complex and x.dtype.kind in "iuf":
-        raise DTypeError(f"cannot store a Python complex in an array of {x.dtype}")
-    new = as_array(new, x.dtype)
+    is_advanced = any(type(item) is Array and (item.ndim or _is_mask(item)) for item in items)
+    new = as_array(new, x.dtype) if is_advanced else as_element(new, x.dtype)
     mask = items[0] if combine is None and len(items) == 1 and _is_mask(items[0]) else None
     if mask is not None and new.ndim <= x.ndim - mask.ndim and _covers(x, mask, 0):
         # No size from data is needed when every chosen place gets the same.

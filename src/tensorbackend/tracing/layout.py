@@ -229,6 +229,12 @@ def laid_out(value: Value, order: tuple[int, ...]) -> Array:
     return result(value) if order == tuple(range(len(order))) else arranged(wrap(value), inverse(order))
 
 
+def kept_order(x: Array) -> tuple[int, ...]:
+    """As `memory_order`, for a copy rather than a ufunc: that has the repeated axes of a broadcast array innermost."""
+    repeated = [bool(stride == 0 and extent != 1) for stride, extent in zip(x._strides(), x._spec.shape, strict=True)]
+    return tuple(sorted(memory_order(x), key=repeated.__getitem__))
+
+
 def copy(x: Array, order: tuple[int, ...] | None = None) -> Array:
     """A new array, never a scalar; by default laid out like `x`."""
     order = memory_order(x) if order is None else order

@@ -81,6 +81,8 @@ def _to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarr
         raise refuse("code that cannot be traced asks for the data of a traced array")
     if copy is False:
         raise ArgumentError("a traced array cannot be converted without a copy")
+    if x._kind is Kind.NUMBER:
+        return np.array(look_at(x).item(), dtype)  # Unlike an array, a Python number has to fit.
     return np.array(look_at(x), dtype) if copy else np.asarray(_lend(x, "np.asarray"), dtype)
 
 

@@ -11,7 +11,7 @@ from tensorbackend.ops.elementwise import Imag, MakeComplex, Real
 from tensorbackend.ops.views import Broadcast, Reshape, Slice, Transpose, Update, inverse, python_slices
 from tensorbackend.program.sizes import Extent, Shape, Symbol, evaluate
 from tensorbackend.tracing.apply import apply
-from tensorbackend.tracing.trace import Value
+from tensorbackend.tracing.trace import Value, refuse
 
 
 class Step:
@@ -139,6 +139,17 @@ class Stretched(Step):
 
     def of_array(self, base: Any, sizes: dict[Symbol, int]) -> Any:
         return np.broadcast_to(base, [evaluate(extent, sizes) for extent in self.shape])
+
+
+@dataclass(frozen=True)
+class Overlapping(Stretched):
+    """A broadcast that NumPy would let the user write to, as one from `np.broadcast_arrays`."""
+
+    def write(self, base: Value, new: Value) -> Value:
+        raise refuse("cannot follow a write to a broadcast array, whose elements share memory. Copy it first")
+
+    def of_array(self, base: Any, sizes: dict[Symbol, int]) -> Any:
+        return np.broadcast_arrays(base, super().of_array(base, sizes))[0]
 
 
 @dataclass(frozen=True)

@@ -96,5 +96,8 @@ def svd_by_qr_iteration(a: np.ndarray, *, mode: str) -> Any:
 
     if not np.isfinite(a).all():
         raise LinAlgError("SVD did not converge: the matrix holds an infinity or a NaN", phase="run")
+    if a.ndim > 2:  # Not every release of SciPy takes stacks.
+        each = [svd_by_qr_iteration(matrix, mode=mode) for matrix in a]
+        return np.stack(each) if mode == "values" else tuple(map(np.stack, zip(*each, strict=True)))
     found = linalg.svd(a, full_matrices=mode == "full", compute_uv=mode != "values", lapack_driver="gesvd")
     return found if mode == "values" else tuple(found)
