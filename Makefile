@@ -4,7 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda13
 
-.PHONY: demo test test-core lint bench cuda-check gpu-check clean
+BY_RELEASE := $(addprefix tests/, jit program transfer cli numpy_api array_api contraction/test_equations.py \
+	elementwise/test_values.py elementwise/test_special.py linalg/test_numpy_linalg.py linalg/test_beyond_numpy.py \
+	linalg/test_compiled_calls.py)
+FOR_TESTS := array-api-extra array-api-strict mpmath pytest pytest-xdist threadpoolctl
+LOWER_BOUNDS = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml)
+
+.PHONY: demo test test-oldest test-newest lint bench cuda-check gpu-check clean
 
 demo: $(VENV)/.base
 	$(BIN)/tensorbackend demo
@@ -12,10 +18,12 @@ demo: $(VENV)/.base
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-# What depends most on the Python version: `make test-core PYTHON=python3.13 VENV=.venv313`.
-test-core: $(VENV)/.base
-	$(BIN)/python -m pip install -q pytest pytest-xdist
-	$(BIN)/pytest -q -n 2 tests/jit tests/program tests/transfer tests/cli
+# The next two run what depends on the releases of Python, NumPy and SciPy, at each end of the range that we admit.
+test-oldest: .venv-oldest/.ready
+	.venv-oldest/bin/pytest -q -n 2 --dist loadfile $(BY_RELEASE)
+
+test-newest: .venv-newest/.ready
+	.venv-newest/bin/pytest -q -n 2 --dist loadfile $(BY_RELEASE)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -38,7 +46,7 @@ gpu-check: $(VENV)/.$(CUDA)
 	$(BIN)/python -m benchmarks.gpu_check
 
 clean:
-	rm -rf $(VENV) build dist reports
+	rm -rf $(VENV) .venv-oldest .venv-newest .venv-python* build dist reports
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -56,4 +64,14 @@ $(VENV)/.bench: $(VENV)/.base
 
 $(VENV)/.$(CUDA): $(VENV)/.base
 	$(BIN)/python -m pip install -q -e ".[$(CUDA),conformance]"
+	touch $@
+
+.venv-oldest/.ready: pyproject.toml Makefile
+	python=$$(tools/find_python.sh 3.11) && "$$python" -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install -q -e . $(LOWER_BOUNDS) $(FOR_TESTS)
+	touch $@
+
+.venv-newest/.ready: pyproject.toml Makefile
+	python=$$(tools/find_python.sh 3.14) && "$$python" -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install -q -e . $(FOR_TESTS)
 	touch $@
