@@ -35,6 +35,9 @@ class CudaEngine:
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         return self._cupy.ndarray(shape, dtype)
 
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        return self._cupy.zeros(shape, dtype)
+
     def view(
         self, array: Any, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:

@@ -13,7 +13,7 @@ from tensorbackend.runtime.backend import Backend, Engine
 
 # Besides its ufuncs and dtypes, NumPy has these just as the standard does.
 _STANDARD = frozenset(
-    {"reshape", "permute_dims", "broadcast_to", "concat", "empty", "zeros", "arange", "where"}
+    {"reshape", "permute_dims", "broadcast_to", "concat", "empty", "arange", "where"}
     | {"sum", "prod", "max", "min", "any", "all", *NAMES}
 )
 

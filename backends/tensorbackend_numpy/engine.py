@@ -28,6 +28,9 @@ class NumpyEngine:
         self._runner: Runner | None = None
         self.allocate = self.buffers.allocate
 
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+        return np.zeros(shape, dtype)
+
     def view(
         self, array: np.ndarray, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> np.ndarray:

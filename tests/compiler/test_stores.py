@@ -149,7 +149,10 @@ def test_nothing_else_is_stored_in_an_argument_that_had_to_be_moved(jit, text):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_random_assignments_agree_with_numpy_and_a_failure_takes_them_back(jit, seed):
+def test_random_assignments_agree_with_numpy_and_a_failure_takes_them_back(jit, seed, monkeypatch):
+    if seed % 4 < 2:
+        monkeypatch.setattr("tensorbackend.runtime.journal._LEAST_MERGED_BYTES", 0)
+        monkeypatch.setattr("tensorbackend.runtime.journal._MOST_COPIES", 0.5)
     rng = random.Random(seed)
     reads = ["kept.append(x[1].copy())", "kept.append(x.copy())", "kept.append(np.sort(x[2]))", "y += x", "x[0] = x[1]"]
     lines = [rng.choice(rng.choice([ASSIGNMENTS, reads])) for _ in range(6)]

@@ -9,8 +9,10 @@ saved, the bytes in a plane of them and their stride along each row.
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple
 
 from tensorbackend.loops.form import FLOATS, Let, Load, Loop, Statement, Store
@@ -136,7 +138,12 @@ class _Writer:
         """The innermost axis of a loop with reductions, in runs that are each added to the totals."""
         code, walk, reductions = self.code, self.walks[nest], nest.reductions
         width = span.width or (self.lanes.width if self.lanes else 0)
-        with self._runs(span, RUN if any(map(is_float_sum, reductions)) else None) as (start, stop):
+        stores = any(isinstance(transfer, Store) for transfer in nest.transfers)
+        searches = walk.vector is not None and not stores and all(each.dtype == "bool" for each in reductions)
+        with self._runs(span, RUN if searches or any(map(is_float_sum, reductions)) else None) as (start, stop):
+            if searches:
+                # Once `any` or `all` has its answer, the rest of the loop is not read.
+                code.jump_if(reduce(operator.and_, [total.is_decided() for total in totals]), decided := code.name())
             identities = [arithmetic.identity(code, each.combine, each.dtype) for each in reductions]
             runs = [Variable(identity.spread(width)) for identity in identities]
             with code.range(start, stop, span.step) as position, self._at(walk.order[-1], position, span):
@@ -150,6 +157,8 @@ class _Writer:
                     run.set(arithmetic.combine(reduction.combine, reduction.dtype, run.get(), value))
             for total, run in zip(totals, runs, strict=True):
                 total.add(run.get() if walk.vector is None else across_lanes(total.reduction, run.get()))
+        if searches:
+            code.place(decided)
 
     @contextmanager
     def _runs(self, span: _Span, steps: int | None) -> Iterator[tuple[Value, Value]]:

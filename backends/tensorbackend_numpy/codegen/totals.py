@@ -55,6 +55,11 @@ class Total:
     def _add_error(self, error: Value) -> None:
         self._planes[1].set(self._planes[1].get().binary("fadd", error))
 
+    def is_decided(self) -> Value:
+        """Whether no further value can change this total, which is of bools."""
+        total = self._planes[0].get()
+        return total if self.reduction.combine == "max" else ~total
+
     def result(self) -> Value:
         total = self._planes[0].get()
         if len(self._planes) == 2:

@@ -11,7 +11,7 @@ from tensorbackend.ops.cumulative import CumulativeMax, CumulativeMin, Cumulativ
 from tensorbackend.ops.fft import Fft, InverseRealFft, RealFft
 from tensorbackend.ops.order_statistics import OrderStatistics
 from tensorbackend.ops.partition import ArgPartition, Partition
-from tensorbackend.ops.reductions import Max, Min, Prod, Sum
+from tensorbackend.ops.reductions import FindFirst, Max, Min, Prod, Sum
 from tensorbackend.ops.sorting import ArgSort, IsIn, SearchSorted, Sort
 from tensorbackend.program.dtypes import NAMES, DType
 from tensorbackend_conformance.rows import REALS, WITHOUT_HALF, Row, of_kinds
@@ -63,6 +63,8 @@ REDUCTIONS = [
     *_reductions((1,), NAMES),
     *_reductions((0,), NAMES),
     *_reductions((0, 1), SOME),
+    Row(FindFirst(True), [MATRIX], partial(np.argmax, axis=1), ["bool"]),
+    Row(FindFirst(False), [MATRIX], partial(np.argmin, axis=1), ["bool"]),
     Row(CumulativeSum(1), [MATRIX], partial(_kept, np.cumsum, 1), NUMBERS, near(16)),
     Row(CumulativeProd(0), [FACTORS], partial(_kept, np.cumprod, 0), NUMBERS, near(16)),
     Row(CumulativeMax(1), [MATRIX], partial(np.maximum.accumulate, axis=1), NAMES, equal),

@@ -12,6 +12,7 @@ from tensorbackend.array_api.indexing import one_axis, taken
 from tensorbackend.array_api.manipulation import Axes, along, concat, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.checks import Require
+from tensorbackend.ops.reductions import FindFirst
 from tensorbackend.ops.sorting import SearchSorted
 from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.sizes import minimum
@@ -77,7 +78,9 @@ def _first_extreme(extreme: Callable[..., Array], x: Array, axis: int | None, ke
     if not holds(length >= 1, trace, f"arg{extreme.__name__}"):
         raise failure(ShapeError("the sequence is empty"), f"arg{extreme.__name__}", x)
     is_argument = trace is not None and not trace.is_single_use and x._storage.value.source is None
-    if is_argument and lines.ndim == 1 and x.dtype.kind != "c":
+    if x.dtype == BOOL and along_axis == lines.ndim - 1:
+        first = result(apply(FindFirst(extreme is statistics.max), lines._value))
+    elif is_argument and lines.ndim == 1 and x.dtype.kind != "c":
         first = _by_blocks(extreme, lines)
     else:
         first = _in_two_passes(extreme, lines, along_axis)

@@ -43,7 +43,7 @@ def describe(plan: Plan, backend_name: str) -> str:
             continue
         lines.append("  run:")
         for label, lives in ("allocate", stage.made), ("scratch", stage.scratch):
-            lines += [f"    {label} {typed([life.buffer])}" for life in lives]
+            lines += [f"    {label} {typed([b])}{', zeros' * b.starts_zero}" for b, _, _ in lives]
         lines += [f"    {launch(step) if isinstance(step, KernelStep) else multiply(step)}" for step in stage.steps]
         lines += [f"    if a later step fails, restore {names([s.operands[0].buffer for s in undo])}"] * bool(undo)
     return "\n".join([*lines, f"  return {', '.join(names([place.buffer]) for place in plan.outputs)}".rstrip()])

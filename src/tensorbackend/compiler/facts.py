@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tensorbackend.compiler.kinds import Kind, is_short, kind_of
 from tensorbackend.compiler.places import Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.stores import Store
+from tensorbackend.ops.creation import Constant
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.views import Broadcast, Update
 from tensorbackend.program.program import Node, Program
@@ -47,10 +48,14 @@ class Facts:
         """A bit for each array in memory that a value comes from."""
         self.uniform: set[int] = set()
         """Values whose elements are all one number."""
+        self.zeros: set[int] = set()
+        """Values that have no bit set."""
         self.spread: set[int] = set()
         """Values that come from smaller ones alone, by broadcasting."""
         self.pair_sums: set[int] = set()
         """Values that come from reducing an array larger than its sources."""
+        self.last_uses = {value: at for at, node in enumerate(program.nodes) for value in node.operands}
+        self.last_uses.update(dict.fromkeys(program._outputs, len(program.nodes)))
         self._input_sizes = {product(place.shape) for place in inputs.values()}
         self._outgrowing: dict[Shape, bool] = {}
         for position, node in enumerate(program.nodes):
@@ -132,6 +137,9 @@ class Facts:
         if kind in (Kind.PRODUCT, Kind.LIBRARY, Kind.SCATTER):
             self.sources[value] = 1 << len(self.sources)
             return
+        is_zero = isinstance(node.op, Constant) and not any(node.op.value.tobytes())
+        if is_zero or (kind is Kind.VIEW and operands[0] in self.zeros):
+            self.zeros.add(value)
         self.sources[value] = 0
         for operand in operands:
             self.sources[value] |= self.sources[operand]

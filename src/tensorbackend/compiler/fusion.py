@@ -7,6 +7,7 @@ or stored, which starts a kernel or joins one.
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 from tensorbackend.compiler import costs
@@ -20,7 +21,7 @@ from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Reshape, Slice, Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.sizes import Extent, Shape, Size, Symbol
+from tensorbackend.program.sizes import Extent, Shape, Size, Symbol, magnitude, product
 
 # Putting work off past other steps keeps its operands alive meanwhile, so there are limits.
 _NEAR = 2
@@ -66,10 +67,14 @@ class _Fuser:
         """For each value that must be in memory, the rank of the first step that reads it there."""
         self.last_reads = dict.fromkeys(program._outputs, len(program.nodes))
         """And the position of the last."""
-        self.dense = {value for value in program._outputs if not facts.places[value].is_whole}
+        self.dense = {value for value in program._outputs if not facts.places[value].is_whole} - facts.zeros
         """Views that are better stored than left to be copied."""
         self.latest: dict[Shape, Group] = {}
         self.wishes: set[Symbol] = set()
+        self.input_count = len(program._inputs + program._constants)
+        makers = [bool(n.results) and facts.kinds[n.results[0]] in (Kind.PRODUCT, Kind.LIBRARY) for n in program.nodes]
+        self.calls_before = [0, *itertools.accumulate(makers)]
+        """For each position, how many products and library calls have made their arrays by then."""
 
     def visit(self, position: int, node: Node) -> None:
         self.position = position
@@ -210,9 +215,22 @@ class _Fuser:
                     return True
         return False
 
+    def holds_too_long(self, node: Node, terms: list[Term]) -> bool:
+        """Whether leaving `node` to its users would keep results of calls alive, past further calls, for less data."""
+        facts, (value,) = self.facts, node.results
+        latest = max([self.last_reads.get(value, 0), *[term.group.position for term in terms]])
+        if self.calls_before[latest] - self.calls_before[self.position] <= _NEAR:
+            return False
+        held = {x for x in node.operands if facts.sources[x] >> self.input_count and x not in facts.spread}
+        held = {x for x in held if self.calls_before[facts.last_uses[x]] < self.calls_before[latest]}
+        return sum(_count(self.specs[x].shape) for x in held) >= 2 * _count(self.specs[value].shape) > 0
+
+    def keeps_memory(self, node: Node, terms: list[Term]) -> bool:
+        return self.reads_too_late(node, terms) or self.holds_too_long(node, terms)
+
     def fits_inline(self, node: Node, terms: list[Term]) -> bool:
         facts, (value,) = self.facts, node.results
-        if not all(map(self.has_room, terms)) or self.reads_too_late(node, terms):
+        if not all(map(self.has_room, terms)) or self.keeps_memory(node, terms):
             self.wish(value, [node] if facts.kinds[value] is Kind.REDUCE else [])
             return False
         if costs.times_computed(terms) <= 1 and len({term.group for term in terms}) == 1:
@@ -239,7 +257,7 @@ class _Fuser:
     def view(self, node: Node, terms: list[Term]) -> None:
         facts, (value,), (operand,) = self.facts, node.results, node.operands
         is_view = facts.bases[value] != value
-        if value in self.dense or (isinstance(node.op, Slice) and self.reads_too_late(node, terms)):
+        if value in self.dense or (isinstance(node.op, Slice) and self.keeps_memory(node, terms)):
             self.store(node, terms)
             return
         # Memory needs no axis split to follow a reshape.
@@ -374,6 +392,10 @@ class _Fuser:
         rank = self.specs[positions[0]].ndim
         leading = tuple([self.ask(group, position, index[:rank]) for position in positions])
         self.write(group, Write(value, shape, index[rank:], term, leading, op.combine))
+
+
+def _count(shape: Shape) -> int:
+    return magnitude(product(shape))
 
 
 def _from(starts: Shape, index: Index) -> Index:

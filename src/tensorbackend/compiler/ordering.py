@@ -11,6 +11,9 @@ from tensorbackend.ops.checks import Check
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.spec import Spec
 
+_MOST_PASSED = 2
+"""Work that is put off keeps its operands alive, so it passes only so many library calls."""
+
 
 def ordered(program: Program, failures_first: bool) -> Program:
     """With `failures_first`, whatever can raise comes before the writes to inputs that it does not depend on."""
@@ -24,14 +27,17 @@ def _split_at_last_failure(nodes: list[Node], specs: Sequence[Spec]) -> list[lis
     needed: set[int] = set()
     early: list[Node] = []
     late: list[Node] = []
-    has_stored = False
+    stays, calls = False, 0
     for node in reversed(nodes):
-        if not (has_stored or can_fail(node, specs) or not needed.isdisjoint(node.results)):
+        fails = can_fail(node, specs)
+        if not (stays or fails or not needed.isdisjoint(node.results)):
             late.append(node)
             continue
+        calls += fails and not isinstance(node.op, Check)
+        stays |= calls > _MOST_PASSED
         if isinstance(node.op, Store):
             # What comes before it may read what it overwrites, and so stays there.
-            node, has_stored = node._replace(op=replace(node.op, saves=True)), True
+            node, stays = node._replace(op=replace(node.op, saves=True)), True
         needed.update(node.operands)
         early.append(node)
     return [early[::-1], late[::-1]]

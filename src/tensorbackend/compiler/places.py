@@ -15,6 +15,9 @@ from tensorbackend.program.op import Op
 from tensorbackend.program.sizes import Extent, Shape, Symbol, magnitude, product
 from tensorbackend.program.spec import Spec
 
+LAZY_ZERO_BYTES = 1 << 22
+"""Fewer zeros than this are quicker to write into memory at hand than to get as fresh pages."""
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -24,6 +27,8 @@ class Buffer:
     shape: Shape
     origin: Literal["input", "host", "library", "plan"] = "plan"
     """"host" is an input that stays on the host whatever the backend: a Python number."""
+    starts_zero: bool = False
+    """Its first step fills it with zeros. A large one is allocated as zeros instead, which touches no page."""
 
 
 class Place(NamedTuple):

@@ -66,7 +66,7 @@ class Run(NamedTuple):
     given: tuple[Buffer, ...]
     """Those that exist beforehand."""
     made: tuple[Scratch, ...]
-    """Those that it allocates and that outlive it."""
+    """Those that it allocates one by one: they outlive it, or start as zeros."""
     scratch: tuple[Scratch, ...]
 
 

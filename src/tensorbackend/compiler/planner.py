@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from tensorbackend.compiler.assignments import with_stores
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import fuse
 from tensorbackend.compiler.ordering import ordered
-from tensorbackend.compiler.places import Buffer, Layout, Place
+from tensorbackend.compiler.places import LAZY_ZERO_BYTES, Buffer, Layout, Place
 from tensorbackend.compiler.plan import LibraryStep, Plan, Run, Scratch, Stage, Step
 from tensorbackend.compiler.sharing import share_kernels
 from tensorbackend.compiler.simplify import simplify
 from tensorbackend.compiler.staging import Stager
 from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.program import Program
-from tensorbackend.program.sizes import Relation, Symbol
+from tensorbackend.program.sizes import Relation, Symbol, product
+
+_ZEROS_PER_RUN = 2
 
 
 def make_plan(
@@ -50,6 +51,28 @@ def _buffers(step: Step) -> list[Buffer]:
     return [operand.buffer for operand in step.operands] + list(step.results if isinstance(step, LibraryStep) else ())
 
 
+def _may_stay_untouched(buffer: Buffer) -> bool:
+    count = product(buffer.shape)
+    return buffer.starts_zero and not (isinstance(count, int) and count * buffer.dtype.itemsize < LAZY_ZERO_BYTES)
+
+
+def _stages(steps: list[Step], first: Mapping[Buffer, int]) -> Iterator[list[Step]]:
+    """A library call stands alone. Zeros share no memory, so a run takes only a few, lest all be alive at once."""
+    clears = {index for buffer, index in first.items() if _may_stay_untouched(buffer)}
+    run: list[Step] = []
+    count = 0
+    for index, step in enumerate(steps):
+        if run and (isinstance(step, LibraryStep) or (index in clears and count == _ZEROS_PER_RUN)):
+            yield run
+            run, count = [], 0
+        if isinstance(step, LibraryStep):
+            yield [step]
+        else:
+            run.append(step)
+            count += index in clears
+    yield from [run] if run else []
+
+
 def _schedule(
     steps: list[Step], outputs: Sequence[Place], undo: Mapping[int, LibraryStep]
 ) -> tuple[tuple[Stage, ...], tuple[tuple[Buffer, ...], ...], tuple[tuple[LibraryStep, ...], ...]]:
@@ -64,8 +87,7 @@ def _schedule(
     stages: list[Stage] = []
     released, undoing = [], []
     start = 0
-    for _, run in itertools.groupby(steps, lambda step: isinstance(step, LibraryStep) and id(step)):
-        members = list(run)
+    for members in _stages(steps, first):
         stop = start + len(members)
         used = dict.fromkeys(buffer for step in members for buffer in _buffers(step))
         if isinstance(members[0], LibraryStep):
@@ -74,10 +96,12 @@ def _schedule(
         else:
             given = tuple([buffer for buffer in used if first[buffer] < start])
             new = [Scratch(b, first[b] - start, last[b] - start) for b in used if first[b] >= start]
-            made = tuple([life for life in new if life.last >= len(members)])
-            scratch = tuple([life for life in new if life.last < len(members)])
+            made = tuple([life for life in new if life.last >= len(members) or _may_stay_untouched(life.buffer)])
+            scratch = tuple([life for life in new if life.last < len(members) and not _may_stay_untouched(life.buffer)])
             stages.append(Run(tuple([s for s in members if not isinstance(s, LibraryStep)]), given, made, scratch))
-            released.append(tuple([buffer for buffer in given if last[buffer] < stop]))
+            released.append(
+                tuple([buffer for buffer in (*given, *[life.buffer for life in made]) if last[buffer] < stop])
+            )
         undoing.append(tuple([undo[index] for index in reversed(range(start, stop)) if index in undo]))
         start = stop
     return tuple(stages), tuple(released), tuple(undoing)

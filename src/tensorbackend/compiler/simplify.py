@@ -4,20 +4,42 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from tensorbackend.compiler.kinds import Kind, kind_of
 from tensorbackend.ops.elementwise import UFUNCS, Cast, Elementwise
 from tensorbackend.ops.products import MatMul
-from tensorbackend.ops.reductions import Max, Reduce, Sum
+from tensorbackend.ops.reductions import Max, Min, Reduce, Sum
 from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
-from tensorbackend.program.dtypes import DTYPES, DType
+from tensorbackend.program.dtypes import BOOL, DTYPES, DType
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import map_sizes, op_key
 from tensorbackend.program.program import Node, Program, ancestors
-from tensorbackend.program.sizes import Shape
+from tensorbackend.program.sizes import Shape, product
 from tensorbackend.program.spec import Spec
+
+_FEW_BOOLS = 1 << 16
+
+
+@dataclass(frozen=True)
+class _Search(Op):
+    """`any`, or else `all`, as a call of the library, which stops at the first element that decides it."""
+
+    is_any: bool
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        if isinstance(x, np.ndarray) and x.flags.c_contiguous and x.size:
+            # Quicker to start than a reduction.
+            return x.flat[x.argmax() if self.is_any else x.argmin()]
+        return xp.any(x) if self.is_any else xp.all(x)
+
+
+# Named only now, which keeps it out of the families that a file can hold.
+_Search.family = "tensorbackend.search.v1"
 
 
 def simplify(program: Program, known: Guards) -> Program:
@@ -94,6 +116,8 @@ class _Rewriter:
             value = self.sliced(op, operands[0])
         elif isinstance(op, Update):
             value = self.updated(op, operands[0], operands[1])
+        elif isinstance(op, Max | Min) and spec.dtype == BOOL and not spec.shape:
+            value = self.searched(operands[0], isinstance(op, Max))
         elif isinstance(op, Reduce) and spec.dtype == "float16":
             wide = self.add(op, (self.cast(operands[0], DTYPES["float32"]),), Spec("float32", spec.shape))
             value = self.cast(wide, spec.dtype)
@@ -133,11 +157,11 @@ class _Rewriter:
         if axes == tuple(range(rank)):
             return x
         spec = Spec(self.specs[x].dtype, [self.specs[x].shape[axis] for axis in axes])
-        product = self.made_by(x, MatMul) if x in self.lone else None
-        if product and axes == (*range(rank - 2), rank - 1, rank - 2):
+        matmul = self.made_by(x, MatMul) if x in self.lone else None
+        if matmul and axes == (*range(rank - 2), rank - 1, rank - 2):
             self.lone.discard(x)
-            left, right = [self.add_transpose(axes, value) for value in product.operands]
-            return self.add(product.op, (right, left), spec)
+            left, right = [self.add_transpose(axes, value) for value in matmul.operands]
+            return self.add(matmul.op, (right, left), spec)
         return self.add(Transpose(axes), (x,), spec)
 
     def add_transpose(self, axes: tuple[int, ...], x: int) -> int:
@@ -160,6 +184,15 @@ class _Rewriter:
         # A gradient reads the old contents after it has replaced them. Read here, they let the update be in place.
         old = self.add(Slice(*window), (base,), self.specs[new])
         return base if old == new else self.add(op, (base, new), self.specs[base])
+
+    def searched(self, x: int, wanted: bool) -> int | None:
+        """Any or all of an input's bools. A kernel's threads would each read their share, whatever the others found."""
+        base, count = x, product(self.specs[x].shape)
+        while (node := self.producers.get(base)) and type(node.op) in (Reshape, Slice, Transpose):
+            (base,) = node.operands
+        if base in self.producers or (isinstance(count, int) and count <= _FEW_BOOLS):
+            return None
+        return self.add(_Search(wanted), (x,), Spec(BOOL))
 
     def summed_products(self, left: int, right: int, spec: Spec) -> int:
         """A dot product, or a matrix product of a dtype that BLAS lacks, as ops that fuse into a kernel."""

@@ -45,8 +45,8 @@ class Stager:
         """The value that each buffer holds now."""
         self.writable: set[Buffer] = set()
         self.now = 0
-        self.calls = 0
-        """How many library calls there have been. Each ends a run."""
+        self.run = 0
+        """Goes up wherever a run may end: at a library call, and before new zeros."""
         self.last_reads = self._last_reads(program, fused)
         self.storer = Storer(self, inputs)
         targets = {output: list(inputs.values())[at] for at, output in writes.items() if at not in stored}
@@ -64,7 +64,7 @@ class Stager:
                 self.places.update(zip(step.results, map(self.locate, step.operands), strict=False))
             else:
                 self.storer.call(step, step.op) if isinstance(step.op, Store) else self.call(step)
-                self.calls += 1
+                self.run += 1
         self.now = len(fused)
         for position in stored:
             self.storer.finish(program._outputs[writes[position]])
@@ -199,8 +199,18 @@ class Stager:
             new = fresh(base.buffer.dtype, shape)
             body.store(replace(write, index=write.term.index), new)
             return [copy_step(new, self.claim(write.value, base).sliced(op.starts, op.steps, shape))]
-        body.store(write, self.claim(write.value, self.copied_around(base, margins)))
+        is_zero = margins is None and node.operands[0] in self.facts.zeros
+        body.store(
+            write, self.claim(write.value, self.zeros_like(base) if is_zero else self.copied_around(base, margins))
+        )
         return []
+
+    def zeros_like(self, place: Place) -> Place:
+        zeros = fresh(place.buffer.dtype, place.shape)
+        zeros.buffer.starts_zero = True
+        self.run += 1
+        self.steps.append(copy_step(None, zeros))
+        return zeros
 
     def copied_around(self, base: Place, margins: Sequence[tuple[Shape, Shape]] | None = None) -> Place:
         """A new array that is laid out like `base`, with those slices of it or else with all."""
@@ -249,7 +259,7 @@ class Stager:
                 outputs.append(targets[index])
                 continue
             if place.buffer.origin in ("input", "host") or place.buffer in taken or not place.is_whole:
-                place = self.copied(place)
+                place = self.zeros_like(place) if value in self.facts.zeros else self.copied(place)
             # An empty array can get a size from data after its buffer was made.
             if place.buffer.origin == "plan" and symbols_of(place.shape) <= symbols_of(place.buffer.shape):
                 place.buffer.shape = place.shape

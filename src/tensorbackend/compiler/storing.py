@@ -36,7 +36,7 @@ class Storer:
         self._homes = dict(inputs)
         self._owed: defaultdict[Buffer, dict[Path, None]] = defaultdict(dict)
         """For each home, the slices that have newer contents elsewhere."""
-        self._saved: set[tuple[Buffer, Path]] = set()
+        self._saved: set[tuple[Buffer, Path, int]] = set()
         self._logs: dict[tuple[Buffer, int], Buffer] = {}
 
     def kernel(self, group: Group, node: Node, op: Store) -> tuple[Lowering, list[Step]]:
@@ -120,12 +120,12 @@ class Storer:
                 stager.places[value] = stager.copied(place)
 
     def _save(self, home: Place, path: Path) -> None:
-        if (home.buffer, path) in self._saved:
+        if (key := (home.buffer, path, self.stager.run)) in self._saved:
             return
-        self._saved.add((home.buffer, path))
+        self._saved.add(key)
         steps, old = self.stager.steps, _at(home, path)
         # One buffer takes all that a run saves of an input.
-        log = self._logs.setdefault((home.buffer, self.stager.calls), Buffer(home.buffer.dtype, (0,)))
+        log = self._logs.setdefault((home.buffer, self.stager.run), Buffer(home.buffer.dtype, (0,)))
         saved = Place(log, log.shape[0], old.shape, dense_strides(old.shape))
         log.shape = (log.shape[0] + product(old.shape),)
         self.undo[len(steps)] = LibraryStep(Node(Store(path), (), ()), (home, saved), ())

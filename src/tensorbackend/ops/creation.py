@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.ops.base import require_lengths
-from tensorbackend.ops.views import Broadcast, Copy, Reshape, Slice, Transpose
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
-from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Extent, symbols_of, terms_of
 from tensorbackend.program.spec import Spec
 
@@ -30,11 +27,6 @@ class Constant(Op):
 
     def evaluate(self, xp: Any) -> Any:
         return xp.from_host(np.asarray(self.value))
-
-    @property
-    def is_zero(self) -> bool:
-        """Whether no bit is set, as in fresh memory."""
-        return not any(self.value.tobytes())
 
 
 @dataclass(frozen=True)
@@ -71,13 +63,3 @@ class Iota(Op):
 
     def evaluate(self, xp: Any) -> Any:
         return xp.arange(self.length, dtype=xp.int64, device=xp.device)
-
-
-def zero_values(nodes: Iterable[Node]) -> set[int]:
-    """The values that are known to have no bit set."""
-    found: set[int] = set()
-    for op, operands, results, *_ in nodes:
-        is_view = isinstance(op, Broadcast | Copy | Reshape | Slice | Transpose)
-        if (is_view and operands[0] in found) or (isinstance(op, Constant) and op.is_zero):
-            found.update(results)
-    return found

@@ -13,6 +13,7 @@ from tensorbackend.ops.base import require_axes, require_kind
 from tensorbackend.ops.cumulative import CumulativeProd, delayed
 from tensorbackend.ops.elementwise.chain import ChainMultiply, chain
 from tensorbackend.ops.views import inverse
+from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
@@ -110,3 +111,24 @@ class Min(_Extreme):
         if xp.dtype_of(x).kind == "c":
             return xp.call(np.min, x, axis=self.axes)
         return (xp.all if x.dtype == xp.bool else xp.min)(x, axis=self.axes)
+
+
+@dataclass(frozen=True)
+class FindFirst(Op):
+    """The first position along the last axis of a bool array that holds `wanted`, or 0. It reads no further."""
+
+    family = "tensorbackend.find_first.v1"
+    wanted: bool
+
+    def infer(self, guards: Guards, x: Spec) -> Spec:
+        require_kind(x, "b")
+        require_axes(x, [x.ndim - 1])
+        guards.require(x.shape[-1] >= 1, "the sequence is empty")
+        return Spec(INT64, x.shape[:-1])
+
+    def evaluate(self, xp: Any, x: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            return np.asarray(x.argmax(-1) if self.wanted else x.argmin(-1), INT64)
+        # The standard searches numbers alone.
+        found = (xp.argmax if self.wanted else xp.argmin)(xp.astype(x, xp.uint8), axis=-1)
+        return xp.astype(found, xp.int64, copy=False)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tensorbackend.errors import ArgumentError, ShapeError
 from tensorbackend.ops.base import require_axes, require_lengths, require_same_dtype, require_shape
 from tensorbackend.program.guards import Guards
@@ -192,6 +194,8 @@ def inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
 
 def copy_of(xp: Any, x: Any) -> Any:
     """A writable copy in C order."""
+    if isinstance(x, np.ndarray) and x.size > 1 and not any(x.strides) and not any(x.flat[0].tobytes()):
+        return np.zeros(x.shape, x.dtype)  # This touches no page.
     copy = xp.empty(x.shape, dtype=x.dtype, device=xp.device)
     copy[...] = x
     return copy

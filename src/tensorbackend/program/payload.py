@@ -7,6 +7,8 @@ import enum
 import hashlib
 import struct
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -116,11 +118,34 @@ def size_resolver(op: Op) -> Callable[[Mapping[Symbol, int]], Op]:
     """`with_sizes` for an op that is evaluated many times."""
     if not symbols_in(op):
         return lambda sizes: op
-    match list(payload(op).values()):
-        case [tuple(shape)] if is_builtin(op) and all(isinstance(extent, int | Size) for extent in shape):
-            kind: Callable[..., Op] = type(op)
-            return lambda sizes: kind(tuple([evaluate(extent, sizes) for extent in shape]))
-    return lambda sizes: with_sizes(op, sizes)
+    if not is_builtin(op):
+        return lambda sizes: with_sizes(op, sizes)
+    kind: Callable[..., Op] = type(op)
+    fields = _resolver(tuple(payload(op).values()))
+    return lambda sizes: kind(*fields(sizes))
+
+
+def _resolver(value: Any) -> Callable[[Mapping[Symbol, int]], Any]:
+    """For an item of a payload that has sizes in it. It visits nothing else."""
+    if type(value) is Size:
+        return itemgetter(value.atom) if type(value.atom) is Symbol else partial(evaluate, value)
+    if type(value) is Spec:
+        shape = _resolver(value.shape)
+        return lambda sizes: Spec(value.dtype, shape(sizes))
+    varying = [(position, _resolver(item)) for position, item in enumerate(value) if _has_sizes(item)]
+
+    def resolve(sizes: Mapping[Symbol, int]) -> tuple[Any, ...]:
+        items = list(value)
+        for position, item in varying:
+            items[position] = item(sizes)
+        return tuple(items)
+
+    return resolve
+
+
+def _has_sizes(value: Any) -> bool:
+    items = value.shape if type(value) is Spec else value if type(value) is tuple else ()
+    return type(value) is Size or any(map(_has_sizes, items))
 
 
 def symbols_in(op: Op) -> set[Symbol]:

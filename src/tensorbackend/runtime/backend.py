@@ -89,6 +89,9 @@ class Engine(Protocol):
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """An uninitialised C-contiguous array. Its memory is reused only when its last view has died."""
 
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """A large C-contiguous array of zeros, which touches as little memory as the library can."""
+
     def view(
         self, array: Any, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:

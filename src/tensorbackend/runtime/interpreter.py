@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +21,12 @@ from tensorbackend.program.spec import Spec, concrete_shape
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.calls import bind_sizes, check_well_formed, gather_inputs, nest_outputs
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.journal import Journal
 from tensorbackend.runtime.lifetimes import Lifetimes
 from tensorbackend.runtime.namespace import Namespace
 from tensorbackend.runtime.nesting import NestingOp
 
-_Evaluator = Callable[[Namespace, dict[Symbol, int], list[Any], list[Any]], Any]
-"""Takes the sizes, the list of what undoes the stores so far, and the operands."""
+_Evaluator = Callable[[Namespace, dict[Symbol, int], Journal, list[Any]], Any]
 
 
 def interpret(program: Program, *args: Any, backend: str | Backend | Context | None = None) -> Any:
@@ -57,27 +57,29 @@ class Interpreter:
         nodes = ancestors(program)
         memory = Lifetimes(program, nodes)
         self._steps = [
-            (node, self._evaluator(node, memory.writes[index], check), memory.rescued[index], memory.deaths[index])
+            (
+                node,
+                self._evaluator(node, index in memory.in_place, index in memory.lingering, check),
+                memory.rescued[index],
+                memory.deaths[index],
+            )
             for index, (node, check) in enumerate(zip(nodes, late_checks(program.guards, nodes), strict=True))
         ]
-        self._finishers = [
-            _kept if position in in_place or not is_borrowed else _zeros_like if value in memory.zeros else copy_of
-            for position, (value, is_borrowed) in enumerate(zip(program._outputs, memory.borrowed, strict=True))
-        ]
+        self._copied = [is_borrowed and at not in in_place for at, is_borrowed in enumerate(memory.borrowed)]
 
     def run(self, xp: Namespace, inputs: Sequence[Any], sizes: dict[Symbol, int] | None = None) -> list[Any]:
         """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it."""
         program = self.program
         sizes = bind_sizes(program, inputs) if sizes is None else dict(sizes)
         values = dict(zip(program._inputs + program._constants, inputs, strict=True))
-        undo: list[Callable[[], Any]] = []
+        journal = Journal(xp)
         try:
             for node, evaluator, rescued, deaths in self._steps:
                 operands = [values[value] for value in node.operands]
                 if rescued:
                     values.update({value: copy_of(xp, values[value]) for value in rescued})
                     operands[1:] = [values[value] for value in node.operands[1:]]
-                result = evaluator(xp, sizes, undo, operands)
+                result = evaluator(xp, sizes, journal, operands)
                 if type(result) is np.ndarray:
                     values[node.results[0]] = result
                 else:
@@ -85,53 +87,50 @@ class Interpreter:
                 del operands, result
                 for value in deaths:
                     del values[value]
-            return [finish(xp, values[value]) for finish, value in zip(self._finishers, program._outputs, strict=True)]
+            outputs = zip(program._outputs, self._copied, strict=True)
+            return [copy_of(xp, values[value]) if is_copied else values[value] for value, is_copied in outputs]
         except BaseException as error:
-            for restore in reversed(undo):
-                restore()
+            journal.undo()
             if isinstance(error, TensorBackendError) and not getattr(error, "symbols", None):
                 _locate(error, node)
             raise
 
-    def _evaluator(self, node: Node, writes: Literal["base", "zeros"] | None, check: SizeCheck | None) -> _Evaluator:
+    def _evaluator(self, node: Node, in_place: bool, lingers: bool, check: SizeCheck | None) -> _Evaluator:
         op: Any = node.op
         specs, faster = self.program._specs, self._faster
         if isinstance(op, Store):
             op = replace(op, saves=True)
         resolve: Callable[..., Any] = size_resolver(op)
 
-        def store(xp: Namespace, sizes: dict[Symbol, int], undo: list[Any], operands: list[Any]) -> Any:
+        def store(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
             saved = (op := resolve(sizes)).evaluate(xp, *operands)
-            undo.append(lambda array=operands[0]: op.undoing.evaluate(xp, array, *saved))
+            size = sum([x.nbytes for x in saved])
+            journal.add(operands[0], lambda array: op.undoing.evaluate(xp, array, *saved), size)
             return operands[0]
 
-        def update(xp: Namespace, sizes: dict[Symbol, int], undo: list[Any], operands: list[Any]) -> Any:
-            base = _zeros_like(xp, operands[0]) if writes == "zeros" else operands[0]
-            return resolve(sizes).evaluate_in_place(xp, base, *operands[1:])
+        def update(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
+            return resolve(sizes).evaluate_in_place(xp, *operands)
 
-        def in_full(xp: Namespace, sizes: dict[Symbol, int], undo: list[Any], operands: list[Any]) -> Any:
+        def part(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
+            view = resolve(sizes).evaluate(xp, *operands)
+            return copy_of(xp, view) if 2 * view.size < operands[0].size else view
+
+        def in_full(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
             op = resolve(sizes)
             results = run_node(node, specs, xp, operands, sizes, faster(op) or partial(op.evaluate, xp))
             if check is not None:
                 check(sizes)
             return tuple(results)
 
-        if isinstance(op, Store) or writes:
-            return store if isinstance(op, Store) else update
+        if isinstance(op, Store):
+            return store
+        if in_place or lingers:
+            return update if in_place else part
         if node.binds or not is_builtin(op) or isinstance(op, NestingOp):
             return in_full
         if symbols_in(op):
-            return lambda xp, sizes, undo, operands: resolve(sizes).evaluate(xp, *operands)
-        return lambda xp, sizes, undo, operands: op.evaluate(xp, *operands)
-
-
-def _kept(xp: Namespace, x: Any) -> Any:
-    return x
-
-
-def _zeros_like(xp: Namespace, x: Any) -> Any:
-    """Unlike a copy, this touches no page."""
-    return xp.zeros(x.shape, dtype=x.dtype, device=xp.device)
+            return lambda xp, sizes, journal, operands: resolve(sizes).evaluate(xp, *operands)
+        return lambda xp, sizes, journal, operands: op.evaluate(xp, *operands)
 
 
 def _locate(error: TensorBackendError, node: Node) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping
 
+from tensorbackend.compiler.places import LAZY_ZERO_BYTES
 from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep, Run
 from tensorbackend.loops.launch import Launch, Product, Window
 from tensorbackend.program.dtypes import DTYPES, DType
@@ -13,7 +14,8 @@ from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.program.spec import MAX_RANK, Spec, check_addressable
 from tensorbackend.runtime.arena import Block, pack
 
-Allocation = tuple[tuple[int, ...], DType]
+Allocation = tuple[tuple[int, ...], DType, bool]
+"""A shape, a dtype, and whether the array must come filled with zeros."""
 Launcher = Callable[[Mapping[Symbol, int]], tuple[list[Allocation], list[Launch | Product]]]
 """Gives the buffers that a run makes, then its arena if it needs one; and the steps that have something to do."""
 
@@ -56,19 +58,30 @@ class _Writer:
         for shape, dtype in dict.fromkeys((life.buffer.shape, life.buffer.dtype) for life in run.made + run.scratch):
             _check(source, shape, dtype)
         source.lines.append("allocations, steps, scratch, made = [], [], [], []")
-        for buffer, _, _ in run.made:
-            source.lines.append(f"allocations.append(({source.sizes(buffer.shape)}, {source.name(buffer.dtype)}))")
+        skips = {}
+        for buffer, first, _ in run.made:
+            is_lazy = "False"
+            if buffer.starts_zero:
+                is_lazy = skips[first] = f"{self._bytes(buffer.shape, buffer.dtype)} >= {LAZY_ZERO_BYTES}"
+            allocation = as_tuple([source.sizes(buffer.shape), source.name(buffer.dtype), is_lazy])
+            source.lines.append(f"allocations.append({allocation})")
         if run.scratch:
             self._pack()
-        for step in run.steps:
-            source.lines.append(f"steps.append({self._step(step)})")
+        for index, step in enumerate(run.steps):
+            condition = f"if not {skips[index]}: " if index in skips else ""
+            source.lines.append(f"{condition}steps.append({self._step(step)})")
         return source.function(["sizes"], "allocations, list(filter(None, steps))")
 
     def _pack(self) -> None:
         run, source = self.run, self.source
         for blocks, lives in ("scratch", run.scratch), ("made", run.made):
             for buffer, first, last in lives:
-                block = self._new(Block, self._bytes(buffer.shape, buffer.dtype), first, last)
+                block = self._new(
+                    Block,
+                    self._bytes(buffer.shape, buffer.dtype),
+                    0 if blocks == "made" and buffer.starts_zero else first,
+                    last,
+                )
                 source.lines.append(f"{blocks}.append({block})")
         source.lines.append(f"homes = {source.name(_homes)}({len(run.given)}, scratch, made, allocations)")
         for number, life in enumerate(run.scratch):
@@ -105,5 +118,5 @@ def _homes(given: int, scratch: list[Block], made: list[Block], allocations: lis
     """Where each block of `scratch` lies. Adds the arena to `allocations` if it is used."""
     found, size = pack(scratch, made)
     if len(made) in [home for home, _ in found]:
-        allocations.append((checked((size,), _BYTE), _BYTE))
+        allocations.append((checked((size,), _BYTE), _BYTE, False))
     return [(given + home, offset) for home, offset in found]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
 
 from tensorbackend.compiler.stores import Store
-from tensorbackend.ops.creation import zero_values
 from tensorbackend.ops.indexing import Scatter
-from tensorbackend.ops.views import Reshape, Update
+from tensorbackend.ops.views import Reshape, Slice, Update
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program
+
+_BRIEF = 8
+"""In nodes."""
 
 
 class Lifetimes:
@@ -20,24 +21,26 @@ class Lifetimes:
     def __init__(self, program: Program, nodes: Sequence[Node]) -> None:
         self._last_uses = {value: at for at, node in enumerate(nodes) for value in (*node.results, *node.operands)}
         self._last_uses.update(dict.fromkeys(program._outputs, len(nodes)))
-        self.zeros = zero_values(nodes)
         self.deaths: list[list[int]] = [[] for _ in nodes]
         for value, at in self._last_uses.items():
             if at < len(nodes):
                 self.deaths[at].append(value)
         self.rescued: list[Sequence[int]] = []
         """The values that must be copied first, because the node stores to the input that they lie in."""
-        self.writes: list[Literal["base", "zeros"] | None] = []
-        """For an update that needs no copy of its base: whether it goes into that, or into new zeros."""
-        self._follow_memory(nodes)
+        self.in_place: set[int] = set()
+        """The positions of the updates that may overwrite their base."""
+        self.lingering: set[int] = set()
+        """The positions of the slices that would keep a temporary alive for long."""
+        self._follow_memory(nodes, {*program._inputs, *program._constants})
         self.borrowed = _borrowed(program, nodes)
         """Whether it may share memory with an input, a binding or an earlier output, or be read-only."""
 
-    def _follow_memory(self, nodes: Sequence[Node]) -> None:
+    def _follow_memory(self, nodes: Sequence[Node], lasting: set[int]) -> None:
         owners: dict[int, set[int]] = {}
         views: defaultdict[int, list[int]] = defaultdict(list)
         # What an update gave is writable and ours, until an extension has seen it: that may keep it.
         updated: set[int] = set()
+        slices: dict[int, int] = {}
         for at, node in enumerate(nodes):
             op, operands = node.op, node.operands
             needed = []
@@ -46,11 +49,14 @@ class Lifetimes:
                 needed = [value for value in sharers if self._last_uses[value] > at or value in operands[1:]]
             self.rescued.append(needed if isinstance(op, Store) else ())
             if isinstance(op, Update | Scatter):
-                is_free = operands[0] in updated and not needed
-                self.writes.append("zeros" if operands[0] in self.zeros else "base" if is_free else None)
+                if operands[0] in updated and not needed:
+                    self.in_place.add(at)
                 updated.update(node.results)
                 continue
-            self.writes.append(None)
+            if isinstance(op, Slice) and not owners.get(operands[0], {operands[0]}) <= lasting:
+                slices[node.results[0]] = at
+            elif isinstance(op, Store):
+                lasting.update(node.results)
             if not is_builtin(op) or op.effects:
                 updated.difference_update(*[owners.get(value, {value}) for value in operands])
             for position, value in enumerate(node.results):
@@ -60,6 +66,12 @@ class Lifetimes:
                     owners[value] = set().union(*[owners.get(operand, {operand}) for operand in shared])
                     for owner in owners[value]:
                         views[owner].append(value)
+        # The last use of each value, or of a view of it.
+        ends = dict(self._last_uses)
+        for node in reversed(nodes):
+            for result, operand in node.op.aliases.items():
+                ends[node.operands[operand]] = max(ends[node.operands[operand]], ends[node.results[result]])
+        self.lingering = {at for value, at in slices.items() if ends[value] - at > _BRIEF}
 
 
 def _borrowed(program: Program, nodes: Sequence[Node]) -> list[bool]:

@@ -14,6 +14,7 @@ from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 from tensorbackend.program.source import Source
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import late_checks
+from tensorbackend.runtime.journal import Journal
 from tensorbackend.runtime.launches import launcher, shape_checker
 from tensorbackend.runtime.stages import Action, Binder, Slots
 
@@ -36,6 +37,7 @@ class Runner:
         self._launchers = {id(stage): launcher(stage) for stage in plan.stages if isinstance(stage, Run)}
         has_data_sizes = any(isinstance(stage, LibraryStep) and stage.node.binds for stage in plan.stages)
         self._late = [_late_symbols(stage) if has_data_sizes else () for stage in plan.stages]
+        self._undo = [_Undo.by_input(plan, steps) for steps in plan.undo]
         self._numbering = _numbering(plan)
 
     def prepare(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
@@ -46,37 +48,69 @@ class Runner:
     def _direct(self, binder: Binder, numbering: _Numbering) -> Call:
         enter, allocations = binder.ready_run(numbering.run)
         make = _straight_line(len(self.plan.inputs), numbering.given, numbering.outputs, len(allocations))
-        return make(binder.engine.allocate, enter, *[item for allocation in allocations for item in allocation])
+        return make(enter, *[item for allocation in allocations for item in allocation])
 
     def _staged(self, binder: Binder) -> Call:
         plan, known = self.plan, binder.sizes
         stages = []
-        for number, (stage, late, check) in enumerate(zip(plan.stages, self._late, self._checks, strict=True)):
+        for stage, late, check, released, undo in zip(
+            plan.stages, self._late, self._checks, plan.released, self._undo, strict=True
+        ):
             action = _late_action(binder, stage, late) if late else binder.action(stage)
-            stages.append((number, action, check, [plan.slots[buffer] for buffer in plan.released[number]]))
+            stages.append((action, undo, check, [plan.slots[buffer] for buffer in released]))
         outputs = [_output(binder, place) for place in plan.outputs]
         blanks = [None] * (len(plan.slots) - len(plan.inputs))
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             slots, sizes = [*inputs, *blanks], dict(known)
-            done = 0
+            journal = Journal(binder.context._xp)
             try:
-                for number, action, check, released in stages:
+                for action, undo, check, released in stages:
                     action(slots, sizes)
-                    done = number + 1
+                    for each in undo:
+                        each.note(journal, binder, slots, sizes)
                     if check is not None:
                         check(sizes)
                     for slot in released:
                         slots[slot] = None
             except BaseException:
-                late = Binder(plan, binder.launchers, binder.context, sizes, binder.on_build)
-                for steps in reversed(plan.undo[:done]):
-                    for step in steps:
-                        late.action(step)(slots, sizes)
+                journal.undo()
                 raise
             return tuple([get(slots, sizes) for get in outputs])
 
         return call
+
+
+class _Undo(NamedTuple):
+    """The steps that take back what a stage stored in one input, that input's slot, and the slots that they read."""
+
+    steps: list[LibraryStep]
+    target: int
+    saved: set[int]
+
+    @classmethod
+    def by_input(cls, plan: Plan, steps: Sequence[LibraryStep]) -> list[_Undo]:
+        found: dict[int, _Undo] = {}
+        for step in steps:
+            target, *saved = [plan.slots[place.buffer] for place in step.operands]
+            undo = found.setdefault(target, cls([], target, set()))
+            undo.steps.append(step)
+            undo.saved.update(saved)
+        return list(found.values())
+
+    def note(self, journal: Journal, binder: Binder, slots: Slots, sizes: dict[Symbol, int]) -> None:
+        """Hand what the stage saved over to the journal."""
+        saved = {slot: slots[slot] for slot in self.saved}
+        for slot in saved:
+            slots[slot] = None
+
+        def restore(array: Any) -> None:
+            late = Binder(binder.plan, binder.launchers, binder.context, sizes, binder.on_build)
+            own = [array if slot == self.target else saved.get(slot) for slot in range(len(slots))]
+            for step in self.steps:
+                late.action(step)(own, sizes)
+
+        journal.add(slots[self.target], restore, sum([x.nbytes for x in saved.values()]))
 
 
 class _Numbering(NamedTuple):
@@ -109,11 +143,11 @@ def _straight_line(
     source = Source()
     source.lines += [
         f"def call({listed(range(inputs))}):",
-        *[f"    a{number} = allocate(shape{number}, dtype{number})" for number in new],
+        *[f"    a{number} = allocate{number}(shape{number}, dtype{number})" for number in new],
         f"    enter({listed([*given, *new])})",
         f"    return ({listed(outputs)})",
     ]
-    return source.function(["allocate", "enter", listed(new, "shape{0}, dtype{0}")], "call")
+    return source.function(["enter", listed(new, "allocate{0}, shape{0}, dtype{0}")], "call")
 
 
 def _once_known(

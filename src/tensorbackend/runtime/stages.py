@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import LibraryStep, Plan, Run
+from tensorbackend.program.dtypes import DType
 from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.program.payload import with_sizes
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import run_node
-from tensorbackend.runtime.launches import Allocation, Launcher, checked
+from tensorbackend.runtime.launches import Launcher, checked
 from tensorbackend.runtime.nesting import NestingOp
 
 Slots = list[Any]
@@ -25,8 +26,8 @@ Action = Callable[[Slots, dict[Symbol, int]], None]
 class ReadyRun(NamedTuple):
     enter: Callable[..., None]
     """Takes the run's given buffers, then an array for each allocation."""
-    allocations: list[Allocation]
-    """The buffers that the run makes, then its arena if it needs one."""
+    allocations: list[tuple[Callable[..., Any], tuple[int, ...], DType]]
+    """A function and its arguments for each buffer that the run makes, and then for its arena if it needs one."""
 
 
 def faster_evaluate(op: Op, context: Context, on_build: Callable[[], None]) -> Callable[..., Any] | None:
@@ -57,12 +58,12 @@ class Binder:
     def action(self, stage: Run | LibraryStep) -> Action:
         if isinstance(stage, LibraryStep):
             return self._library_action(stage)
-        (enter, allocations), allocate = self.ready_run(stage), self.engine.allocate
+        enter, allocations = self.ready_run(stage)
         given = [self.plan.slots[buffer] for buffer in stage.given]
         made = [self.plan.slots[life.buffer] for life in stage.made]
 
         def run(slots: Slots, sizes: dict[Symbol, int]) -> None:
-            arrays = [allocate(shape, dtype) for shape, dtype in allocations]
+            arrays = [allocate(shape, dtype) for allocate, shape, dtype in allocations]
             enter(*[slots[slot] for slot in given], *arrays)
             for slot, array in zip(made, arrays, strict=False):
                 slots[slot] = array
@@ -71,7 +72,9 @@ class Binder:
 
     def ready_run(self, run: Run) -> ReadyRun:
         allocations, steps = self.launchers[id(run)](self.sizes)
-        return ReadyRun(self.engine.prepare(steps, self.on_build), allocations)
+        engine = self.engine
+        calls = [(engine.zeros if is_zero else engine.allocate, shape, dtype) for shape, dtype, is_zero in allocations]
+        return ReadyRun(engine.prepare(steps, self.on_build), calls)
 
     def getter(self, place: Place) -> Callable[[Slots], Any]:
         """Gives the array that `place` describes."""

@@ -21,10 +21,11 @@ from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.tracing.apply import eager
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import with_layout
+from tensorbackend.tracing.examples import _Source
 from tensorbackend.tracing.stand_ins import StandIns
 from tensorbackend.tracing.storage import layout_of
 from tensorbackend.tracing.symint import SymInt, trace_in
-from tensorbackend.tracing.trace import CURRENT, Trace, Value, _Source, check_alive
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, check_alive
 
 
 class SingleUseTrace(Trace):

@@ -8,14 +8,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
+from weakref import ref
 
 import numpy as np
 
 from tensorbackend.errors import TensorBackendError, UnsupportedError
 from tensorbackend.ops.creation import Constant
+from tensorbackend.ops.indexing import Scatter
+from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, name_of
-from tensorbackend.program.payload import symbols_in
+from tensorbackend.program.payload import symbols_in, with_sizes
 from tensorbackend.program.program import Node, frozen
 from tensorbackend.program.recorder import Recorder
 from tensorbackend.program.sites import Site, user_site
@@ -23,9 +26,9 @@ from tensorbackend.program.sizes import Relation, Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, current_context, to_host
 from tensorbackend.runtime.interpreter import run_node
+from tensorbackend.tracing.examples import Backlog, _Source, is_sole_holder
 
 CURRENT: ContextVar[Trace | None] = ContextVar("tensorbackend.trace", default=None)
-_TURNS = itertools.count()
 
 
 class Value:
@@ -44,20 +47,6 @@ class Value:
         self.context: Context | None = None
         self.source: _Source | None = None
         self.position = 0
-
-
-class _Source:
-    """How to compute a node's example results, should Python look at them.
-
-    It lets go of its operands once it has run, so examples live only as long as the user's own arrays would.
-    """
-
-    __slots__ = ("__weakref__", "node", "operands", "results", "specs", "turn")
-
-    def __init__(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value]) -> None:
-        self.node, self.specs, self.operands = node, specs, operands
-        self.results: list[Any] | None = None
-        self.turn = next(_TURNS)
 
 
 class Watcher(Protocol):
@@ -120,6 +109,7 @@ class Trace:
         self._snapshots: dict[int, tuple[np.ndarray, Value]] = {}
         self._size_sources: dict[Symbol, _Source] = {}
         self._unrun_checks: list[_Source] = []
+        self._backlog = Backlog()
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
@@ -228,6 +218,8 @@ class Trace:
         op = node.op
         varies = any(value.varies for value in operands) or bool(op.effects or symbols_in(op))
         source = self._source(position, operands)
+        if self.parent is None and self.context is not None and not self.is_single_use:
+            self._backlog.unrun.append(ref(source))
         for symbol, _, _ in node.binds:
             self._size_sources.setdefault(symbol, source)
         if op._checks or op.effects:
@@ -271,9 +263,13 @@ class Trace:
 
     def run_checks(self) -> None:
         """Raise whatever the checks so far raise for the example inputs."""
+        is_behind = self._backlog.is_large()
         checks, self._unrun_checks = self._unrun_checks[::-1], []
         while checks:
             self._run([checks.pop()])
+        if is_behind:
+            self._run(self._backlog.holders(self.sizes))
+            self._backlog.settle()
 
     def settle_doubts(self) -> None:
         """Guard a choice between a view and a copy only where a write, or the caller, could tell the two apart."""
@@ -292,8 +288,16 @@ class Trace:
                 source = waiting.pop()
                 if not symbols_in(source.node.op) <= self.sizes.keys():
                     raise refuse(_NO_DATA)
-                source.results = self.root._compute(source, [self._known(x) for x in source.operands], context)
+                operands, op = [self._known(x) for x in source.operands], source.node.op
+                if isinstance(op, Update | Scatter):
+                    source.operands = ()
+                if isinstance(op, Update | Scatter) and is_sole_holder(operands):
+                    source.results = [with_sizes(op, self.sizes).evaluate_in_place(context._xp, *operands)]  # type: ignore[attr-defined]
+                else:
+                    source.results = self.root._compute(source, operands, context)
                 source.operands = ()
+                del operands
+                self._backlog.note_run(source)
 
     def _unrun_ancestors(self, goals: Iterable[_Source]) -> list[_Source]:
         """The latest first."""
