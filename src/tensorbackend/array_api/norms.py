@@ -15,7 +15,7 @@ from tensorbackend.tracing.array import Array, result
 from tensorbackend.tracing.convert import as_array, cast, filled
 from tensorbackend.tracing.layout import arranged, trace_for
 from tensorbackend.tracing.symint import holds
-from tensorbackend.tracing.ufuncs import elementwise, reduced, select, ufunc
+from tensorbackend.tracing.ufuncs import elementwise, reduced, ufunc
 
 
 def norm(obj: Any, order: Any, axes: tuple[int, ...], *, of_matrices: bool, keepdims: bool) -> Array:
@@ -44,7 +44,7 @@ def _of_vectors(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
     dtype = real_of(x.dtype)
     total = reduced(Sum, cast(abs(x) ** order, dtype), axes)
     exponent = ufunc("reciprocal", as_array(order, dtype))
-    return select((total == 0) & (exponent > 0), 0, ufunc("power", total, exponent))
+    return ufunc("power", total, exponent)
 
 
 def _of_matrices(x: Array, order: Any, row: int, column: int) -> Array:

@@ -8,11 +8,12 @@ from typing import Any
 
 import optree
 
+from tensorbackend.autodiff.survey import Survey
 from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, replay
 from tensorbackend.autodiff.tape import Step, Tape, change_last, tape_of
 from tensorbackend.capture import reaching
 from tensorbackend.capture.wrappers import Wrapper
-from tensorbackend.ops.views import Barrier, Broadcast
+from tensorbackend.ops.views import Barrier, Broadcast, Copy
 from tensorbackend.program.op import Op
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
@@ -75,6 +76,11 @@ class Checkpoint(Entry):
         for entry in reversed(self.entries):
             entry.demand(needed, active)
 
+    def outline(self, survey: Survey) -> None:
+        with survey.grouping(id(self)):
+            for entry in self.entries:
+                entry.outline(survey)
+
     def again(self, trace: Trace, values: Values) -> None:
         with _grouping(trace):
             replay(trace, self.entries, values)
@@ -89,14 +95,16 @@ class Checkpoint(Entry):
             change_last(sweep.trace, _Release)
             values.update(zip(held, released, strict=True))
         replay(sweep.trace, self.entries, values)
-        inner = Reverse(sweep.trace, values, sweep.active)
-        inner.cotangents = sweep.cotangents
+        inner = Reverse(sweep.trace, values, sweep.active, sweep.survey)
+        inner.cotangents, inner.live = sweep.cotangents, sweep.live
         inner.run(self.entries)
 
     def push(self, sweep: Forward) -> None:
         values = self._start(sweep.values)
         replay(sweep.trace, self.entries, values)
-        Forward(sweep.trace, values, sweep.tangents, sweep.needed).run(self.entries)
+        inner = Forward(sweep.trace, values, sweep.tangents, sweep.needed, sweep.survey)
+        inner.masks = sweep.masks
+        inner.run(self.entries)
 
     def _start(self, values: Values) -> Values:
         return {number: values[number] for number in self.operands + self.kept}
@@ -118,6 +126,10 @@ class _Release(Step):
 
     def demand(self, needed: set[int], active: set[int]) -> None:
         needed.update([operand for operand, result in self._pairs() if result in needed and operand in active])
+
+    def outline(self, survey: Survey) -> None:
+        for operand, result in self._pairs():
+            survey.add(Copy(), [operand], [result], self.specs)
 
     def pull(self, sweep: Reverse) -> None:
         cotangents, gaps = sweep.take(self.results)

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, Self
 import optree
 
 from tensorbackend.autodiff.cotangents import zeros
+from tensorbackend.autodiff.indeterminate import pull_masks
 from tensorbackend.autodiff.linearize import Port, leaves_like
 from tensorbackend.autodiff.rules import require_count
+from tensorbackend.autodiff.survey import Survey
 from tensorbackend.autodiff.sweeps import Reverse, Values
 from tensorbackend.autodiff.tape import Tape, Transposed, detach, tape_of
 from tensorbackend.capture import reaching
@@ -185,6 +187,9 @@ class _Custom(Transposed):
             ports = zip(self.results, self.call.outputs.leaves, strict=True)
             active.update([number for number, port in ports if port.spec.dtype.kind in "fc"])
 
+    def outline(self, survey: Survey) -> None:
+        survey.add(None, self.operands, self.results)
+
     def again(self, trace: Trace, values: Values) -> None:
         if (tape := tape_of(trace)) is not None:
             groups = self.operands, self.computed, self.saved, self.results
@@ -195,6 +200,7 @@ class _Custom(Transposed):
         if call.backward is None:
             raise UnsupportedError(f"{call.name} has no derivative yet: call {call.name}.defvjp(forward, backward)")
         arrived, gaps = sweep.take(self.results)
+        pull_masks(sweep, self, arrived)
         cotangents = [value or zeros(port.spec) for value, port in zip(arrived, call.outputs.leaves, strict=True)]
         if sweep.trace.tape is None:
             cotangents = [detach(sweep.trace, value) for value in cotangents]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,13 +11,19 @@ from typing import Any
 import numpy as np
 import optree
 
+from tensorbackend import array_api as xp
+from tensorbackend.autodiff import masks
+from tensorbackend.autodiff.indeterminate import unknown
 from tensorbackend.autodiff.rules import fitted
+from tensorbackend.autodiff.singularities import power_of, singularity
+from tensorbackend.autodiff.survey import Channel, Survey
 from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, demanded, reached
-from tensorbackend.autodiff.tape import Tape, mark, taping
+from tensorbackend.autodiff.tape import Tape, detach, mark, tape_of, taping
 from tensorbackend.errors import DTypeError, UnsupportedError
+from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_kept, constant, filled, is_numeric
 from tensorbackend.tracing.layout import in_order, laid_out, memory_order
 from tensorbackend.tracing.stand_ins import StandIns
@@ -65,7 +72,7 @@ class Linearized:
     output_nesting: optree.PyTreeSpec
 
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
-        sweep = Reverse(trace, self.values, self.active)
+        sweep = Reverse(trace, self.values, self.active, self._survey(trace))
         for (port, number), leaf in zip(
             self.outputs, leaves_like(self.output_nesting, cotangents, "cotangent"), strict=True
         ):
@@ -78,10 +85,43 @@ class Linearized:
         leaves = leaves_like(self.input_nesting, tangents, "tangents")
         given = {n: port.value(leaf, "a tangent") for (port, n), leaf in zip(self.inputs, leaves, strict=True)}
         needed = demanded(self.entries, self.active, [number for _, number in self.outputs])
-        sweep = Forward(trace, self.values, given, needed)
+        sweep = Forward(trace, self.values, given, needed, self._survey(trace, is_forward=True))
         sweep.run(self.entries)
         self._warn_as_in_reverse(trace)
-        return self.output_nesting.unflatten([port.array(sweep.total(n)) for port, n in self.outputs])
+        return self.output_nesting.unflatten([port.array(self._vouched(sweep, n)) for port, n in self.outputs])
+
+    def _survey(self, trace: Trace, *, is_forward: bool = False) -> Survey:
+        outer = tape_of(trace)
+        survey = Survey(1 if outer is None else outer.depth + 1, is_forward=is_forward)
+        if any(singularity(op, power_of(op)) for entry in self.entries for op in entry.ops()):
+            survey.constant_of = lambda n: wrap(self.values[n])._repeated_number() if n in self.values else None
+            for _, number in self.inputs:
+                survey[number].is_active = True
+            for entry in self.entries:
+                entry.outline(survey)
+            survey.finish([number for _, number in self.outputs])
+        return survey
+
+    def _vouched(self, sweep: Forward, number: int) -> Value:
+        """The tangent of an output, with NaN for what a singularity may have hidden."""
+        tangent = wrap(sweep.total(number))
+        if (lost := sweep.mask(number, Channel.LOST)) is not None:
+            tangent = xp.where(lost & xp.isfinite(tangent), math.nan, tangent)
+        if (lost := sweep.mask(number, Channel.LOST_HIGHER)) is not None:
+            nan = xp.astype(xp.where(lost, math.nan, 0), tangent.dtype)
+            moved = xp.broadcast_to(xp.astype(self._displacement(sweep.trace), tangent.dtype), tangent.shape)
+            tangent = tangent + ChainMultiply()(nan, moved)
+        return tangent._value
+
+    def _displacement(self, trace: Trace) -> Array:
+        """Zero, with derivatives of NaN along all that the function reads."""
+        made = {number for entry in self.entries for number in entry.results}
+        total = xp.asarray(0.0)
+        for number in sorted({number for entry in self.entries for number in entry.operands} - made):
+            if (x := wrap(self.values[number])).dtype.kind in "fc":
+                step = xp.where(xp.isfinite(x), x - wrap(detach(trace, x._value)), 0)
+                total = total + xp.real(xp.sum(unknown(masks.full(x), step, 2, keeps_value=True)))
+        return total
 
     def _warn_as_in_reverse(self, trace: Trace) -> None:
         """Some rules warn if certain results are used, which only cotangents can tell. Only that is ever run."""

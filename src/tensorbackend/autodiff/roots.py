@@ -1,76 +1,189 @@
-"""Second derivatives where a root is exactly zero.
+"""Higher derivatives where a magnitude or a square root is exactly zero.
 
 `cos(norm(x))` is smooth at zero though the norm is not, and the chain rule gives it no curvature there. For a root
 `r` with cotangent `c`, the cotangent of `r * r` is `c / (2 * r)`, which tends to half the slope of `c` along `r`. That
-slope comes from a short forward pass over the reverse one. Only a derivative that is itself differentiated pays for it.
+slope comes from a short forward pass over the reverse one. Where it cannot be had, or is not enough, the result is NaN.
+Only a derivative that is itself differentiated pays for any of this.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import heapq
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tensorbackend import array_api as xp
-from tensorbackend.autodiff.sweeps import Entry, Forward, Values, demanded, reached
+from tensorbackend.autodiff import masks
+from tensorbackend.autodiff.facts import Fact, Link, is_deep
+from tensorbackend.autodiff.indeterminate import at_singularity, is_plain, unknown
+from tensorbackend.autodiff.singularities import CLAMPS, FINITE, MOVING, VIEWS, Singular
+from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, demanded, reached
 from tensorbackend.ops.elementwise import ChainMultiply, Elementwise
-from tensorbackend.ops.elementwise.arithmetic import Absolute
 from tensorbackend.ops.elementwise.powers import Hypot, Sqrt
-from tensorbackend.ops.linalg.lengths import Length
 from tensorbackend.ops.products import MatMul
-from tensorbackend.ops.reductions import Reduce
+from tensorbackend.ops.views import Copy, Slice
 from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.runtime.nesting import NestingOp
-from tensorbackend.tracing.array import wrap
-from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.tracing.array import Array, wrap
+from tensorbackend.tracing.trace import Spare, Value
 
 _REACH = 16
 """How many elementwise ops of the function are followed from a root. Without a bound, time would be quadratic."""
 
 
-def is_root(op: Op, results: Sequence[Value]) -> bool:
-    return isinstance(op, Absolute | Hypot | Length | Sqrt) and results[0].spec.dtype.kind == "f"
+class _Near(NamedTuple):
+    """The part of a function that uses a root element by element. Past a sum, its elements could not be told apart."""
+
+    values: list[Fact]
+    exits: list[tuple[Fact, Fact | None]]
+    """Those that bend the function in ways that are not followed: always, or only if another root is zero too."""
 
 
-def slope_at_zero(
-    trace: Trace, function: Sequence[Entry], reverse: Sequence[Entry], values: Values, root: Value, cotangent: Value
-) -> Value | None:
-    """The slope of `cotangent` along `root` where that is zero, if finite, and 0 elsewhere. None if it has none.
-
-    `function` is the tape up to the reverse pass, and `reverse` is that pass so far.
-    """
-    entries = _near(function, root) + [entry for entry in reverse if _is_simple(entry)]
-    needed = demanded(entries, reached(entries, [root.number]), [cotangent.number])
-    if not needed:
-        return None
-    is_zero = wrap(root) == 0
-    sweep = Forward(trace, values, {root.number: xp.astype(is_zero, root.spec.dtype)._value}, needed)
-    sweep.run(entries)
-    slope = sweep.tangents.get(cotangent.number)
-    if slope is None:
-        return None
-    # An infinite one, as of `r ** 1.5`, would spoil even the gradient where the root stays zero: on a diagonal, say.
-    return xp.where(is_zero & xp.isfinite(wrap(slope)), wrap(slope), 0)._value
+def has_curvature(link: Link, result: Value) -> bool:
+    """Whether `link` is a root that this module's rule is for."""
+    found = link.results[0].singularity
+    is_real_sqrt = isinstance(link.op, Sqrt) and result.spec.dtype.kind == "f"
+    return found is not None and (found.kind == Singular.KINK or is_real_sqrt)
 
 
-def terms_at_zero(op: Op, slope: Value, operands: Sequence[Value]) -> list[Value]:
-    """What the rule of a root leaves out of each operand's cotangent."""
-    if isinstance(op, Length | Sqrt):
-        return [(wrap(slope) * 0.5)._value]
-    return [ChainMultiply()(xp.astype(wrap(slope), x.spec.dtype), wrap(x))._value for x in operands]
+def add_curvature(
+    sweep: Reverse,
+    link: Link,
+    cotangent: Array,
+    live: Array | None,
+    tape: Sequence[Entry],
+    values: Values,
+    detach: Callable[[Value], Value],
+) -> None:
+    """Add what the rule of a root leaves out at zero. `tape` and `values` are those of the enclosing derivative."""
+    (fact,), order = link.results, sweep.survey.order
+    found, root = fact.singularity, wrap(sweep.values[fact.number])
+    assert found is not None
+    if not sweep.survey.shows(fact):
+        return
+    near, is_zero = _near(fact), root == 0
+    with sweep.trace.sparing(Spare.ALL):
+        tangents = _along_root(sweep, near, tape, values, is_zero, root._value, cotangent._value)
+    doubts: list[Array | None] = []
+    if (steep := tangents.get(cotangent._value.number)) is not None and cotangent._value.trace is sweep.trace:
+        doubts.append(~xp.isfinite(wrap(steep)) & (cotangent == 0))
+        slope = xp.where(is_zero & xp.isfinite(wrap(steep)), wrap(steep), 0)
+        # Were the slope differentiated, that of each root would pass through those of all later ones.
+        slope = slope if order == 3 else wrap(detach(slope._value))
+        for x in link.operands:
+            value = wrap(sweep.values[x.number])
+            term = slope * 0.5 if found.exponent < 1 else ChainMultiply()(xp.astype(slope, value.dtype), value)
+            sweep.add(x.number, term._value)
+    if not fact.is_suspect:
+        return
+    if found.kind == Singular.KINK and is_deep(fact):
+        doubts.append(cotangent != 0)
+    # A cotangent other than zero makes a corner, which has no second derivative to get wrong.
+    is_smooth = None if live is None else masks.both(live, cotangent == 0)
+    if found.kind == Singular.KINK and order > 3:
+        doubts.append(live)
+    elif found.kind != Singular.KINK and (
+        order > 2 or (link.operands[0].after & FINITE and not is_plain(link.operands[0]))
+    ):
+        doubts.append(is_smooth)
+    elif is_smooth is not None and (leaks := _leaks(sweep, near, tangents)) is not None:
+        doubts.append(is_smooth & leaks)
+    operands = [wrap(sweep.values[x.number]) for x in link.operands]
+    where, doubt = at_singularity(link, root, operands), masks.either(*doubts)
+    for x, value in zip(link.operands, operands, strict=True):
+        if doubt is not None:
+            keeps_value = found.exponent == 1 and is_plain(x)
+            sweep.add(x.number, unknown(where & doubt, value, order, keeps_value=keeps_value)._value)
+        if found.kind != Singular.KINK and is_smooth is not None:
+            # The slope gives the first derivative by the operand. That is all, unless the operand has a slope too.
+            sweep.add(x.number, unknown(where & is_smooth, value, order, keeps_value=True)._value)
 
 
-def _near(function: Sequence[Entry], root: Value) -> list[Entry]:
-    """The first entries that use `root` element by element. Past a sum, its elements could not be told apart."""
-    near, touched, count = [], {root.number}, 0
-    for entry in function:
-        if touched.isdisjoint(entry.operands) or not _is_simple(entry):
+def _along_root(
+    sweep: Reverse, near: _Near, tape: Sequence[Entry], values: Values, is_zero: Array, root: Value, cotangent: Value
+) -> Values:
+    """By their numbers on `tape`, the slopes of the `cotangent` and of the exits, along the zeros of `root`."""
+    if root.trace is not sweep.trace:
+        return {}
+    numbers = {fact: value.number for fact in near.values if (value := _value(sweep, fact)) is not None}
+    followed = set(numbers.values())
+    entries = [entry for entry in tape[: sweep.start] if entry.is_step and not followed.isdisjoint(entry.results)]
+    entries += [entry for entry in tape[sweep.start :] if _is_simple(entry)]
+    goals = [numbers[fact] for fact, _ in near.exits if fact in numbers]
+    goals += [cotangent.number] * (cotangent.trace is sweep.trace)
+    needed = demanded(entries, reached(entries, [root.number]), goals)
+    forward = Forward(sweep.trace, values, {root.number: xp.astype(is_zero, root.spec.dtype)._value}, needed)
+    forward.run(entries)
+    return forward.tangents
+
+
+def _value(sweep: Reverse, fact: Fact) -> Value | None:
+    """None if it is inside a checkpoint or a body, or outside the one that the sweep is in."""
+    value = sweep.values.get(fact.number) if sweep.survey.facts.get(fact.number) is fact else None
+    return value if value is not None and value.trace is sweep.trace else None
+
+
+def _leaks(sweep: Reverse, near: _Near, tangents: Values) -> Array | None:
+    """Whether any zero of the root moves one of the exits."""
+    leaks = []
+    for fact, other in near.exits:
+        if (value := _value(sweep, fact)) is None:
+            return xp.asarray(True)
+        if value.number in tangents:
+            beside = other and _value(sweep, other)
+            moves = wrap(tangents[value.number]) != 0
+            leaks.append(xp.any(moves & (wrap(beside) == 0) if beside else moves))
+    return masks.either(*leaks)
+
+
+def _near(root: Fact) -> _Near:
+    moves: dict[Fact, tuple[Op | None, ...]] = {root: ()}
+    """For each value, the ops that have moved its elements from where they were in the root."""
+    exits: list[tuple[Fact, Fact | None]] = []
+    waiting, seen, count = sorted({link.position: link for link in root.users}.items()), set(), 0
+    while waiting:
+        position, link = heapq.heappop(waiting)
+        if position in seen or all(result.power == math.inf for result in link.results):
             continue
-        if not any(isinstance(op, Reduce | MatMul) for op in entry.ops()):
-            near.append(entry)
-            touched.update(entry.results)
-            count += sum(isinstance(op, Elementwise) for op in entry.ops())
-            if count >= _REACH:
-                break
-    return near
+        seen.add(position)
+        used, result = [x for x in link.operands if x in moves], link.results[0]
+        bends_later = any(each.undone & FINITE for each in link.results)
+        bends = bends_later or any(link.undoes(p) for p, x in enumerate(link.operands) if x in moves)
+        bends &= any(each.is_wanted for each in link.results)
+        if count >= _REACH or not _is_followed(link, root):
+            is_sum_of_squares = isinstance(link.op, MatMul) and result.degree > 1 and not bends_later
+            exits += [(x, None) for x in used if bends and not is_sum_of_squares]
+            continue
+        count += isinstance(link.op, Elementwise)
+        place = moves[used[0]] + (link.op,) * (not isinstance(link.op, Elementwise | Copy))
+        # Where two roots meet, or two elements of one, each has a slope along the other. Not so under `hypot`.
+        others = [x for x in link.operands if x.after & FINITE and moves.get(x) != moves[used[0]]]
+        if bends and isinstance(link.op, Elementwise) and not isinstance(link.op, Hypot):
+            exits += [(used[0], x if _is_lone_root(x) else None) for x in others]
+        if moves.setdefault(result, place) != place:
+            exits.append((used[0], None))
+        for user in result.users:
+            heapq.heappush(waiting, (user.position, user))
+    return _Near(list(moves), list(dict.fromkeys(exits)))
+
+
+def _is_followed(link: Link, root: Fact) -> bool:
+    assert root.maker is not None and root.maker.group is not None
+    if link.group is None or link.group[: len(root.maker.group)] != root.maker.group:
+        return False
+    # Beside `maximum(x, 0)`, as in a softplus, the corner of `abs(x)` may be gone from here on.
+    ties = [x.maker for x in link.operands if x.maker and isinstance(x.maker.op, CLAMPS)]
+    is_mended = any(root.maker.operands[0] in tie.operands for tie in ties)
+    return isinstance(link.op, (Elementwise, *MOVING)) and not is_mended
+
+
+def _is_lone_root(fact: Fact) -> bool:
+    """Whether `fact` repeats a root that comes from no other, so that it is zero wherever it has a corner."""
+    while fact.maker and isinstance(fact.maker.op, (*VIEWS, Slice)):
+        fact = fact.maker.operands[0]
+    is_root = fact.singularity is not None and fact.singularity.is_at_zero and fact.singularity.kind & FINITE
+    return bool(is_root and fact.maker and not any(x.after & FINITE for x in fact.maker.operands))
 
 
 def _is_simple(entry: Entry) -> bool:

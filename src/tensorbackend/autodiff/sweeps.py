@@ -5,11 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 
+from tensorbackend.autodiff import masks
 from tensorbackend.autodiff.cotangents import Cotangent, zeros
+from tensorbackend.autodiff.survey import Channel, Survey
 from tensorbackend.ops.elementwise import Where
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.views import Slice, Update
+from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.op import Op
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.trace import Spare, Trace, Value
 
 _DROPPING = (Where, Slice, Update, Gather, Scatter)
@@ -34,6 +39,10 @@ class Entry(ABC):
         """Add the `active` operands from which a derivative passes to a `needed` result."""
         if not needed.isdisjoint(self.results):
             needed.update(active.intersection(self.operands))
+
+    @abstractmethod
+    def outline(self, survey: Survey) -> None:
+        """Tell `survey` how its results follow from its operands, if they have a derivative."""
 
     @abstractmethod
     def again(self, trace: Trace, values: Values) -> None:
@@ -88,9 +97,11 @@ def replay(trace: Trace, entries: Sequence[Entry], values: Values) -> None:
 class Reverse:
     """A reverse pass."""
 
-    def __init__(self, trace: Trace, values: Values, active: set[int]) -> None:
-        self.trace, self.values, self.active = trace, values, active
+    def __init__(self, trace: Trace, values: Values, active: set[int], survey: Survey | None = None) -> None:
+        self.trace, self.values, self.active, self.survey = trace, values, active, survey or Survey()
         self.cotangents: dict[int, Cotangent] = {}
+        self.live: dict[int, Cotangent | Array] = {}
+        """The `LIVE` masks. One that is full takes no more adding to."""
         self.start = 0 if trace.tape is None else len(trace.tape.entries)
         """Where the pass begins on the tape of an enclosing derivative."""
 
@@ -109,8 +120,39 @@ class Reverse:
         sums = [self.cotangents.pop(number, None) for number in numbers]
         return [None if s is None else s.total() for s in sums], any(s.has_gaps for s in sums if s is not None)
 
-    def total(self, number: int) -> Value:
-        return self.sum_for(number).total()
+    def total(self, number: int, channel: Channel = Channel.DERIVATIVE) -> Value:
+        if channel is Channel.DERIVATIVE:
+            return self.sum_for(number).total()
+        live = self._live(number)
+        return zeros(_mask_spec(self.values[number])) if live is None else live._value
+
+    def give(self, number: int, channel: Channel, term: Value, *, gaps: bool) -> None:
+        """Add to either of the things that it carries."""
+        if channel is Channel.DERIVATIVE:
+            self.add(number, term, gaps=gaps)
+        else:
+            self.add_live(number, wrap(term))
+
+    def add_live(self, number: int, mask: Array, read: Op | None = None, indices: Sequence[Value] = ()) -> None:
+        """`mask` is for the whole value, or else for the part that a slice or a gather has `read`."""
+        if read is None and masks.is_full(mask):
+            self.live[number] = mask
+        elif isinstance(live := self.live.setdefault(number, Cotangent(_mask_spec(self.values[number]))), Cotangent):
+            if isinstance(read, Slice):
+                live.add_slice(read, mask._value)
+            elif indices:
+                live.add_at(indices, mask._value)
+            else:
+                live.add(mask._value)
+
+    def take_live(self, number: int) -> Array | None:
+        live = self._live(number)
+        self.live.pop(number, None)
+        return live
+
+    def _live(self, number: int) -> Array | None:
+        live = self.live.get(number)
+        return wrap(live.total()) if isinstance(live, Cotangent) else live
 
     def run(self, entries: Sequence[Entry], spare: Spare = Spare.CHECKS_WITH_RESULTS) -> None:
         with self.trace.sparing(spare):
@@ -122,14 +164,33 @@ class Reverse:
 class Forward:
     """A forward pass. A value with no entry in `tangents` has a tangent of zero."""
 
-    def __init__(self, trace: Trace, values: Values, tangents: Values, needed: set[int]) -> None:
+    def __init__(
+        self, trace: Trace, values: Values, tangents: Values, needed: set[int], survey: Survey | None = None
+    ) -> None:
         self.trace, self.values, self.tangents, self.needed = trace, values, tangents, needed
+        self.survey = survey or Survey()
+        self.masks: dict[tuple[int, Channel], Value] = {}
 
-    def total(self, number: int) -> Value:
-        return self.tangents.get(number) or zeros(self.values[number].spec)
+    def total(self, number: int, channel: Channel = Channel.DERIVATIVE) -> Value:
+        if channel is Channel.DERIVATIVE:
+            return self.tangents.get(number) or zeros(self.values[number].spec)
+        return self.masks.get((number, channel)) or zeros(_mask_spec(self.values[number]))
+
+    def give(self, number: int, channel: Channel, value: Value) -> None:
+        if channel is Channel.DERIVATIVE:
+            self.tangents[number] = value
+        else:
+            self.masks[number, channel] = value
+
+    def mask(self, number: int, channel: Channel) -> Array | None:
+        return wrap(self.masks[number, channel]) if (number, channel) in self.masks else None
 
     def run(self, entries: Sequence[Entry]) -> None:
         with self.trace.sparing(Spare.CHECKS_WITH_RESULTS):
             for entry in entries:
                 if not self.needed.isdisjoint(entry.results) and any(n in self.tangents for n in entry.operands):
                     entry.push(self)
+
+
+def _mask_spec(value: Value) -> Spec:
+    return Spec(BOOL, value.spec.shape)

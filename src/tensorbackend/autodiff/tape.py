@@ -9,10 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tensorbackend.autodiff.cotangents import zeros
-from tensorbackend.autodiff.roots import is_root, slope_at_zero, terms_at_zero
+from tensorbackend.autodiff.indeterminate import check_power, check_product, check_root, pull_masks, push_masks
+from tensorbackend.autodiff.roots import add_curvature, has_curvature
 from tensorbackend.autodiff.rules import apply_rule
+from tensorbackend.autodiff.survey import Survey
 from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, reached
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.ops.indexing import Gather
@@ -21,6 +24,7 @@ from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Node
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.trace import Spare, Trace, Value, refuse
 
 
@@ -116,6 +120,7 @@ class Transposed(Entry):
         if self.unproven and _depends(tape.entries + second.entries, numbers, list(tangents.values()), trace):
             raise UnsupportedError(f"forward mode needs {self.unproven} to be linear in the cotangent, and it is not")
         sweep.tangents.update(tangents)
+        push_masks(sweep, self)
 
 
 def _position_after(tape: Tape, number: int) -> int:
@@ -163,6 +168,9 @@ class Step(Transposed):
         if not active.isdisjoint(self.operands):
             active.update([number for number in self.results if self.specs[number].dtype.kind in "fc"])
 
+    def outline(self, survey: Survey) -> None:
+        survey.add(self.node.op, self.operands, self.results, self.specs)
+
     def again(self, trace: Trace, values: Values) -> None:
         op = self.node.op
         if not self.results or self.results[0] in values:
@@ -183,6 +191,7 @@ class Step(Transposed):
         wanted = [number in sweep.active for number in self.operands]
         if not any(wanted):
             return
+        live = pull_masks(sweep, self, cotangents)
         if isinstance(op, Slice) and cotangents[0] is not None:
             sweep.sum_for(self.operands[0], gaps=True).add_slice(op, cotangents[0])
         elif isinstance(op, Gather) and cotangents[0] is not None:
@@ -192,25 +201,25 @@ class Step(Transposed):
             terms = apply_rule(self.node, cotangents, results, operands, wanted, gaps=gaps)
             for number, term in zip(self.operands, terms, strict=True):
                 sweep.add(number, term, gaps=gaps or self.leaves_gaps)
-            if cotangents[0] is not None and is_root(op, results):
-                self._add_terms_at_zero(sweep, results[0], cotangents[0], operands)
+            if cotangents[0] is not None:
+                self._check(sweep, results[0], wrap(cotangents[0]), live)
 
-    def _add_terms_at_zero(self, sweep: Reverse, root: Value, cotangent: Value, operands: Sequence[Value]) -> None:
-        trace = sweep.trace
-        if (outer := tape_of(trace)) is None or root.trace is not trace or cotangent.trace is not trace:
+    def _check(self, sweep: Reverse, result: Value, cotangent: Array, live: Array | None) -> None:
+        if (link := sweep.survey[self.results[0]].maker) is None:
             return
-        function, reverse = outer.entries[: sweep.start], outer.entries[sweep.start :]
-        with trace.sparing(Spare.ALL):
-            slope = slope_at_zero(trace, function, reverse, outer.values, root, cotangent)
-        if slope is not None:
-            # Were the slope differentiated, that of each root would have to pass through those of all later ones.
-            terms = terms_at_zero(self.node.op, detach(trace, slope), operands)
-            for number, term in zip(self.operands, terms, strict=True):
-                sweep.add(number, term)
+        if (outer := tape_of(sweep.trace)) is not None and has_curvature(link, result):
+            add_curvature(sweep, link, cotangent, live, outer.entries, outer.values, partial(detach, sweep.trace))
+        else:
+            check_root(sweep, link, cotangent, live)
+        check_power(sweep, link, cotangent)
+        check_product(sweep, link, cotangent)
 
 
 class Stop(Step):
     """A copy that no derivative passes."""
+
+    def outline(self, survey: Survey) -> None:
+        pass
 
     def activate(self, active: set[int]) -> None:
         pass
@@ -239,6 +248,9 @@ class Look(Entry):
                 f"the derivative would be lost: Python takes a differentiated value as a plain number at {self.site}\n"
                 "Keep it an array, or pass it through stop_gradient first."
             )
+
+    def outline(self, survey: Survey) -> None:
+        pass
 
     def again(self, trace: Trace, values: Values) -> None:
         pass

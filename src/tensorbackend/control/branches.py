@@ -13,8 +13,8 @@ from tensorbackend.autodiff.rules import require_like
 from tensorbackend.autodiff.sweeps import Forward, Reverse
 from tensorbackend.capture import reaching
 from tensorbackend.capture.wrappers import require_callable
-from tensorbackend.control.bodies import Body, Recipe, close
-from tensorbackend.control.compound import Compound, positions_in, pushed
+from tensorbackend.control.bodies import Body, close
+from tensorbackend.control.compound import Compound, positions_in, pushed, slots
 from tensorbackend.control.ops import Cond
 from tensorbackend.errors import DTypeError, ShapeError
 from tensorbackend.program.dtypes import BOOL, DType
@@ -103,36 +103,38 @@ class _CondStep(Compound):
     def pull(self, sweep: Reverse) -> None:
         operands = [sweep.values[number] for number in self.operands]
         moving = [self.moving_inside(recipe, sweep.active, sweep.cotangents) for recipe in self.recipes]
-        wanted = sorted(
-            {p for r, inside in zip(self.recipes, moving, strict=True) for p in positions_in(r.inputs, inside)}
-        )
-        cotangents, gaps = sweep.take(self.results)
+        read = {p for r, inside in zip(self.recipes, moving, strict=True) for p in positions_in(r.inputs, inside)}
+        wanted = slots(sorted(read), self.operands, sweep.survey.reverse_channels)
+        ends = slots(positions_in(self.results, sweep.cotangents), self.results, sweep.survey.reverse_channels)
+        arrived = [sweep.total(self.results[position], channel) for position, channel in ends]
+        gaps = sweep.take(self.results)[1]
 
-        def branch(recipe: Recipe, inside: set[int], inner: Trace, _: list[Value]) -> list[Value]:
-            back = Reverse(inner, recipe.replayed(inner, operands), inside)
-            for number, cotangent in zip(recipe.outputs, cotangents, strict=True):
-                back.add(number, cotangent, gaps=gaps)
+        def branch(index: int, inner: Trace, _: list[Value]) -> list[Value]:
+            recipe = self.recipes[index]
+            back = Reverse(inner, recipe.replayed(inner, operands), moving[index], sweep.survey.body(self, index))
+            for (position, channel), term in zip(ends, arrived, strict=True):
+                back.give(recipe.outputs[position], channel, term, gaps=gaps)
             back.run(recipe.entries)
-            return [back.total(recipe.inputs[position]) for position in wanted]
+            return [back.total(recipe.inputs[position], channel) for position, channel in wanted]
 
-        for position, term in zip(wanted, self._choose(sweep.trace, operands[0], branch, moving), strict=True):
-            sweep.add(self.operands[position], term, gaps=True)
+        for (position, channel), term in zip(wanted, _choose(sweep.trace, operands[0], branch), strict=True):
+            sweep.give(self.operands[position], channel, term, gaps=True)
 
     def push(self, sweep: Forward) -> None:
         operands = [sweep.values[number] for number in self.operands]
         moving = [self.moving_inside(recipe, sweep.tangents, sweep.needed) for recipe in self.recipes]
-        given = {p: sweep.tangents[self.operands[p]] for p in positions_in(self.operands, sweep.tangents)}
-        wanted = positions_in(self.results, sweep.needed)
+        inputs = slots(positions_in(self.operands, sweep.tangents), self.operands, sweep.survey.forward_channels)
+        given = {(p, channel): sweep.total(self.operands[p], channel) for p, channel in inputs}
+        wanted = slots(positions_in(self.results, sweep.needed), self.results, sweep.survey.forward_channels)
 
-        def branch(recipe: Recipe, inside: set[int], inner: Trace, _: list[Value]) -> list[Value]:
-            step = pushed(inner, recipe, inside, operands, given)
-            return [step.total(recipe.outputs[position]) for position in wanted]
+        def branch(index: int, inner: Trace, _: list[Value]) -> list[Value]:
+            recipe = self.recipes[index]
+            step = pushed(inner, recipe, moving[index], sweep.survey.body(self, index), operands, given)
+            return [step.total(recipe.outputs[position], channel) for position, channel in wanted]
 
-        tangents = self._choose(sweep.trace, operands[0], branch, moving)
-        sweep.tangents.update(zip([self.results[position] for position in wanted], tangents, strict=True))
+        for (position, channel), tangent in zip(wanted, _choose(sweep.trace, operands[0], branch), strict=True):
+            sweep.give(self.results[position], channel, tangent)
 
-    def _choose(
-        self, trace: Trace, choice: Value, branch: Callable[..., list[Value]], moving: list[set[int]]
-    ) -> tuple[Value, ...]:
-        functions = map(partial, [branch] * 2, self.recipes, moving)
-        return _record(trace, choice, *[Body(trace, [Spec(BOOL)], function) for function in functions])
+
+def _choose(trace: Trace, choice: Value, branch: Callable[..., list[Value]]) -> tuple[Value, ...]:
+    return _record(trace, choice, *[Body(trace, [Spec(BOOL)], partial(branch, index)) for index in range(2)])

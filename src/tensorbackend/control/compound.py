@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorbackend.autodiff.sweeps import Forward, Values, demanded, reached
+from tensorbackend.autodiff.survey import Channel, Survey
+from tensorbackend.autodiff.sweeps import Forward, demanded, reached
 from tensorbackend.autodiff.tape import Step, change_last
 from tensorbackend.control.bodies import Closed, Recipe
 from tensorbackend.control.ops import Control
 from tensorbackend.program.op import Op
 from tensorbackend.tracing.trace import Trace, Value
+
+Slot = tuple[int, Channel]
+"""A position among the operands or the results of an op, and one of the things that a sweep carries for that value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,20 @@ class Compound(Step):
             ends = (*recipe.inputs[: self.carries], *recipe.outputs[self.carries :])
             active.update([result for result, end in zip(self.results, ends, strict=True) if end in inside])
 
+    def outline(self, survey: Survey) -> None:
+        rows = range(self.carries, self.carries + getattr(self.node.op, "sliced", 0))
+        for index, recipe in enumerate(self.sources):
+            body = survey.body(self, index)
+            for position, (operand, number) in enumerate(zip(self.operands, recipe.inputs, strict=True)):
+                survey.join(survey[operand], body[number], is_only=position >= self.carries, is_row=position in rows)
+                body[number].is_active |= position < self.carries and self.specs[operand].dtype.kind in "fc"
+            for entry in recipe.entries:
+                entry.outline(body)
+            for position, (number, result) in enumerate(zip(recipe.outputs, self.results, strict=True)):
+                if position < self.carries:
+                    survey.join(body[number], body[recipe.inputs[position]])
+                survey.join(body[recipe.inputs[position] if position < self.carries else number], survey[result])
+
     def demand(self, needed: set[int], active: set[int]) -> None:
         for recipe in self.sources:
             inside = self.moving_inside(recipe, active, needed)
@@ -80,12 +98,20 @@ class Compound(Step):
             sources |= more
 
 
-def pushed(trace: Trace, recipe: Recipe, moving: set[int], inputs: Sequence[Value], tangents: Values) -> Forward:
-    """A body and its forward derivative, recorded in `trace`. `tangents` are by the positions of the inputs."""
-    given = {recipe.inputs[position]: tangent for position, tangent in tangents.items()}
-    sweep = Forward(trace, recipe.replayed(trace, inputs), given, moving)
+def pushed(
+    trace: Trace, recipe: Recipe, moving: set[int], survey: Survey, inputs: Sequence[Value], given: Mapping[Slot, Value]
+) -> Forward:
+    """A body and its forward derivative, recorded in `trace`."""
+    sweep = Forward(trace, recipe.replayed(trace, inputs), {}, moving, survey)
+    for (position, channel), value in given.items():
+        sweep.give(recipe.inputs[position], channel, value)
     sweep.run(recipe.entries)
     return sweep
+
+
+def slots(positions: Iterable[int], numbers: Sequence[int], masks: Callable[[int], list[Channel]]) -> list[Slot]:
+    """For each of those positions among `numbers`, its derivative and its `masks`."""
+    return [(p, channel) for p in positions for channel in (Channel.DERIVATIVE, *masks(numbers[p]))]
 
 
 def positions_in(numbers: Sequence[int], chosen: Collection[int], start: int = 0, stop: int | None = None) -> list[int]:

@@ -11,12 +11,13 @@ import optree
 
 from tensorbackend.autodiff.checkpoints import Checkpoint
 from tensorbackend.autodiff.cotangents import zeros
+from tensorbackend.autodiff.survey import Channel
 from tensorbackend.autodiff.sweeps import Forward, Reverse
 from tensorbackend.capture import reaching
 from tensorbackend.capture.wrappers import require_callable
 from tensorbackend.control.bodies import Body, Recipe, close
 from tensorbackend.control.carries import Carry
-from tensorbackend.control.compound import Compound, positions_in, pushed
+from tensorbackend.control.compound import Compound, positions_in, pushed, slots
 from tensorbackend.control.ops import Scan
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import Concatenate, Slice
@@ -184,13 +185,25 @@ class _ScanStep(Compound):
         recipe, is_checkpointed = _opened(self.recipes[0])
         moving = self.moving_inside(recipe, sweep.active, sweep.cotangents)
         carries, stacks, rest = map(list, op.split([sweep.values[number] for number in self.operands]))
-        cotangents, gaps = sweep.take(self.results)
-        gaps |= self.leaves_gaps
-        sliced = positions_in(recipe.inputs, moving, op.carries, op.carries + op.sliced)
+        survey = sweep.survey.body(self)
+        positions = positions_in(recipe.inputs, moving, op.carries, op.carries + op.sliced)
+        sliced = slots(positions, recipe.inputs, survey.reverse_channels)
         # The reverse loop carries the cotangents of the carries, and the running sums for what every turn reads.
-        carried = [position for position in positions_in(recipe.inputs, moving) if position not in sliced]
-        ends = [recipe.outputs[p] if p < op.carries else recipe.inputs[p] for p in carried]
-        stacked = [p for p in range(op.carries, len(cotangents)) if cotangents[p] is not None]
+        others = [position for position in positions_in(recipe.inputs, moving) if position not in positions]
+        carried = slots(others, recipe.inputs, survey.reverse_channels)
+        stacked = slots(
+            positions_in(self.results, sweep.cotangents, op.carries), recipe.outputs, survey.reverse_channels
+        )
+        ends = [(recipe.outputs[p] if p < op.carries else recipe.inputs[p], channel) for p, channel in carried]
+        ends += [(recipe.outputs[p], channel) for p, channel in stacked]
+        arrived = [sweep.total(self.results[p], channel) for p, channel in stacked]
+        sums = [
+            sweep.total(self.results[p], channel)
+            if p < op.carries
+            else _nothing(sweep.values[self.operands[p]], channel)
+            for p, channel in carried
+        ]
+        gaps = sweep.take(self.results)[1] | self.leaves_gaps
 
         def advance(inner: Trace, carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
             values = recipe.replayed(inner, carries + rows + rest)
@@ -198,39 +211,45 @@ class _ScanStep(Compound):
 
         def retreat(inner: Trace, sums: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
             count = op.carries + op.sliced
-            back = Reverse(inner, recipe.replayed(inner, rows[:count] + rest), moving)
-            for number, term in zip(ends + [recipe.outputs[p] for p in stacked], sums + rows[count:], strict=True):
-                back.add(number, term, gaps=gaps)
+            back = Reverse(inner, recipe.replayed(inner, rows[:count] + rest), moving, survey)
+            for (number, channel), term in zip(ends, sums + rows[count:], strict=True):
+                back.give(number, channel, term, gaps=gaps)
             back.run(recipe.entries)
-            return [back.total(recipe.inputs[p]) for p in carried], [back.total(recipe.inputs[p]) for p in sliced]
+            totals = [back.total(recipe.inputs[p], channel) for p, channel in carried + sliced]
+            return totals[: len(carried)], totals[len(carried) :]
 
-        whole = _Stretch(advance, retreat, op.length, stacks, [x for x in cotangents[op.carries :] if x is not None])
-        sums = [(p < op.carries and cotangents[p]) or zeros(sweep.values[self.operands[p]].spec) for p in carried]
+        whole = _Stretch(advance, retreat, op.length, stacks, arrived)
         terms = _reverse(trace, _chunked(trace, whole, op.reverse) if is_checkpointed else [whole], carries, sums, op)
-        for position, term in zip(carried + sliced, terms, strict=True):
-            sweep.add(self.operands[position], term, gaps=gaps)
+        for (position, channel), term in zip(carried + sliced, terms, strict=True):
+            sweep.give(self.operands[position], channel, term, gaps=gaps)
 
     def push(self, sweep: Forward) -> None:
         op, (recipe, _) = self.node.op, _opened(self.recipes[0])
         assert isinstance(op, Scan)
         moving = self.moving_inside(recipe, sweep.tangents, sweep.needed)
         carries, stacks, rest = map(list, op.split([sweep.values[number] for number in self.operands]))
-        carried = positions_in(recipe.inputs, moving, 0, op.carries)
-        sliced = positions_in(recipe.inputs, moving, op.carries, op.carries + op.sliced)
-        stacked = positions_in(recipe.outputs, moving, op.carries)
-        given = {position: sweep.total(self.operands[position]) for position in positions_in(recipe.inputs, moving)}
+        survey = sweep.survey.body(self)
+        inputs = slots(positions_in(recipe.inputs, moving), recipe.inputs, survey.forward_channels)
+        carried = [slot for slot in inputs if slot[0] < op.carries]
+        sliced = [slot for slot in inputs if op.carries <= slot[0] < op.carries + op.sliced]
+        stacked = slots(positions_in(recipe.outputs, moving, op.carries), recipe.outputs, survey.forward_channels)
+        given = {(p, channel): sweep.total(self.operands[p], channel) for p, channel in inputs}
 
         def turn(inner: Trace, state: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
             tangents = given | dict(zip(carried + sliced, state[op.carries :] + rows[op.sliced :], strict=True))
-            step = pushed(inner, recipe, moving, state[: op.carries] + rows[: op.sliced] + rest, tangents)
+            step = pushed(inner, recipe, moving, survey, state[: op.carries] + rows[: op.sliced] + rest, tangents)
             following = [step.values[number] for number in recipe.outputs[: op.carries]]
-            following += [step.total(recipe.outputs[p]) for p in carried]
-            return following, [step.total(recipe.outputs[p]) for p in stacked]
+            following += [step.total(recipe.outputs[p], channel) for p, channel in carried]
+            return following, [step.total(recipe.outputs[p], channel) for p, channel in stacked]
 
-        state, rows = carries + [given[p] for p in carried], stacks + [given[p] for p in sliced]
+        state, rows = carries + [given[slot] for slot in carried], stacks + [given[slot] for slot in sliced]
         last, tangents = _scan(sweep.trace, turn, state, rows, op.length, op.reverse)
-        for position, tangent in zip(carried + stacked, last[op.carries :] + tangents, strict=True):
-            sweep.tangents[self.results[position]] = tangent
+        for (position, channel), tangent in zip(carried + stacked, last[op.carries :] + tangents, strict=True):
+            sweep.give(self.results[position], channel, tangent)
+
+
+def _nothing(value: Value, channel: Channel) -> Value:
+    return zeros(value.spec if channel is Channel.DERIVATIVE else Spec("bool", value.spec.shape))
 
 
 def _opened(recipe: Recipe) -> tuple[Recipe, bool]:

@@ -11,7 +11,7 @@ from tensorbackend.capture.wrappers import require_callable
 from tensorbackend.control.bodies import Body, Recipe, close
 from tensorbackend.control.branches import truth_of
 from tensorbackend.control.carries import Carry
-from tensorbackend.control.compound import Compound, positions_in, pushed
+from tensorbackend.control.compound import Compound, positions_in, pushed, slots
 from tensorbackend.control.ops import While
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.tracing.once import traced_call
@@ -63,18 +63,22 @@ class _WhileStep(Compound):
         (condition, recipe), count = self.recipes, self.carries
         moving = self.moving_inside(recipe, sweep.tangents, sweep.needed)
         operands = [sweep.values[number] for number in self.operands]
-        given = {position: sweep.total(self.operands[position]) for position in positions_in(recipe.inputs, moving)}
-        carried = [position for position in given if position < count]
+        survey = sweep.survey.body(self)
+        inputs = slots(positions_in(recipe.inputs, moving), recipe.inputs, survey.forward_channels)
+        given = {(p, channel): sweep.total(self.operands[p], channel) for p, channel in inputs}
+        carried = [slot for slot in inputs if slot[0] < count]
 
         def goes_on(inner: Trace, state: list[Value]) -> list[Value]:
             return [condition.replayed(inner, state[:count] + operands[count:])[condition.outputs[0]]]
 
         def turn(inner: Trace, state: list[Value]) -> list[Value]:
             tangents = given | dict(zip(carried, state[count:], strict=True))
-            step = pushed(inner, recipe, moving, state[:count] + operands[count:], tangents)
-            return [step.values[number] for number in recipe.outputs] + [step.total(recipe.outputs[p]) for p in carried]
+            step = pushed(inner, recipe, moving, survey, state[:count] + operands[count:], tangents)
+            following = [step.values[number] for number in recipe.outputs]
+            return following + [step.total(recipe.outputs[p], channel) for p, channel in carried]
 
-        first = operands[:count] + [given[position] for position in carried]
+        first = operands[:count] + [given[slot] for slot in carried]
         test, body = (Body(sweep.trace, [x.spec for x in first], function) for function in (goes_on, turn))
         last = _record(sweep.trace, test, body, first)
-        sweep.tangents.update(zip([self.results[position] for position in carried], last[count:], strict=True))
+        for (position, channel), tangent in zip(carried, last[count:], strict=True):
+            sweep.give(self.results[position], channel, tangent)

@@ -35,7 +35,9 @@ class Cbrt(Smooth):
     function, kinds, standard_kinds = "cbrt", "f", ""
 
     def derivative(self, xp: Any, result: Any, x: Any) -> Any:
-        return 1 / (3 * result * result)
+        # Inverted first, so that the next derivative is infinite at zero too.
+        inverse = 1 / result
+        return inverse * inverse * (1 / 3)
 
 
 class Hypot(Ufunc):
@@ -46,8 +48,8 @@ class Hypot(Ufunc):
         return x.call("hypot", y)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, y: Any) -> tuple[Any, ...]:
-        # Zero at the origin, as for `abs`.
-        radius = xp.where(result == 0, 1, result)
+        # Zero at the origin, to every order, as for `abs`.
+        radius = xp.where(result == 0, math.inf, result)
         return chain(xp, cotangent, x / radius), chain(xp, cotangent, y / radius)
 
 

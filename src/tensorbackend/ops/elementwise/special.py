@@ -185,7 +185,7 @@ _RULES: dict[str, _Rules] = {
     "expm1": _Rules((lambda xp, r, x: xp.exp(x),), lambda x: x.call("expm1")),
     "exp2": _Rules((lambda xp, r, x: r * math.log(2),), lambda x: x.call("exp2")),
     "exp10": _Rules((lambda xp, r, x: r * math.log(10),)),
-    "cbrt": _Rules((lambda xp, r, x: 1 / (3 * r * r),), lambda x: x.call("cbrt")),
+    "cbrt": _Rules((lambda xp, r, x: (1 / r) * (1 / r) * (1 / 3),), lambda x: x.call("cbrt")),
     "exp1": _Rules((lambda xp, r, x: -xp.exp(-x) / x,)),
     "expi": _Rules((lambda xp, r, x: xp.exp(x) / x,)),
     "gamma": _Rules((lambda xp, r, x: r * xp.special("psi", x),)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tensorbackend.loops.scalars import Scalar
@@ -121,7 +122,7 @@ class ArcTan2(Ufunc):
         return y.call("atan2", x)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, y: Any, x: Any) -> tuple[Any, ...]:
-        # Dividing twice never forms the square, which may overflow. At the origin both derivatives are zero.
+        # Dividing twice never forms the square, which may overflow. At the origin all derivatives are zero.
         radius = xp.hypot(x, y)
-        radius = xp.where(radius == 0, 1, radius)
+        radius = xp.where(radius == 0, math.inf, radius)
         return chain(xp, cotangent, x / radius / radius), chain(xp, cotangent, -y / radius / radius)
