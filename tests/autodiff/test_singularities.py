@@ -51,6 +51,14 @@ def softplus(x):
     return np.maximum(x, 0) + np.log1p(exp(-abs(x)))
 
 
+@tb.custom_vjp
+def cube(x):
+    return x**3
+
+
+cube.defvjp(lambda x: (x**3, x), lambda x, cotangent: (3 * x * x * cotangent,))
+
+
 def same(x):
     return x
 
@@ -86,6 +94,7 @@ UNDONE = {
     "mixture": (lambda x: special.logsumexp(log(x) + INSIDE), EDGE, lambda x: log(x @ exp(INSIDE)), 0),
     "root of a rough product": (lambda x: ((1 + x) * x**1.5) ** (2 / 3), ZEROS, same, 0),
     "saturation": (lambda x: 1 / (1 + 2 / x), EDGE, lambda x: x / (x + 2), 0),
+    "cube with its own rule": (lambda x: cube(cbrt(x)), ZEROS, same, 0),
     "root in a checkpoint": (lambda x: tb.checkpoint(cbrt)(x) ** 3, ZEROS, same, 0),
     "root in a loop": (lambda x: turns(cbrt, x) ** 3, ZEROS, same, 0),
     "root among the rows": (lambda x: tb.scan(lambda c, e: (c, cbrt(e)), 0.0, x)[1] ** 3, ZEROS, same, 0),
@@ -196,6 +205,7 @@ HARMLESS = {
     "slice": (lambda x: far(cbrt(x) ** 3)[1:] ** 2, EDGE, lambda x: x[1:] ** 2),
     "mask": (lambda x: exp(log(x))[KEPT] ** 2, EDGE, lambda x: x[1:] ** 2),
     "gather": (lambda x: (cbrt(x) ** 3)[[1, 2, 2]] ** 2, EDGE, lambda x: x[[1, 2, 2]] ** 2),
+    "after a rule": (lambda x: cube(cbrt(x))[1:] ** 2, EDGE, lambda x: x[1:] ** 2),
     "weight of zero": (lambda x: np.sum(KEPT * cbrt(x) ** 3) ** 2, EDGE, lambda x: np.sum(x[1:]) ** 2),
     "row": (lambda x: cos(sqrt(x)[:, None] * ONES @ EYE)[1:], EDGE, lambda x: 3 * cos(sqrt(x[1:]))),
     "max": (lambda x: np.max(cbrt(x) ** 3) ** 2, EDGE, lambda x: x[2] ** 2),

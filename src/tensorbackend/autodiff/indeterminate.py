@@ -34,7 +34,7 @@ def unknown(where: Array, x: Array, order: int, *, keeps_value: bool = False) ->
 
     With `keeps_value`, which needs `x` to be zero there, only its derivatives are NaN.
     """
-    nan = xp.astype(xp.where(where, math.nan, 0), x.dtype)
+    nan = xp.where(where, x.dtype.type(math.nan), x.dtype.type(0))
     if order == 1:
         return nan
     near = xp.where(where & xp.isfinite(x), x, 0)
@@ -68,7 +68,7 @@ def pull_masks(sweep: Reverse, entry: Entry, cotangents: Sequence[Value | None])
             continue
         for number, live, cotangent in zip(entry.results, lives, cotangents, strict=True):
             # Up to the first op that may undo a singularity, every zero is one that stays.
-            if cotangent is not None and link.undoes(position) & x.watched:
+            if cotangent is not None and link.undoes(position) & x.watched and not masks.is_full(live):
                 live = masks.either(live, masks.nonzero(wrap(cotangent)))
             if live is None:
                 continue
@@ -169,7 +169,7 @@ def _selected(sweep: Forward, entry: Entry, op: Op | None, given: Sequence[Array
     if all(mask is None for mask in given):
         return None
     if isinstance(op, MOVING):
-        if all(mask is not None and masks.is_full(mask) for mask in given):
+        if all(map(masks.is_full, given)):
             return masks.full(wrap(sweep.values[entry.results[0]]))
         if isinstance(op, Gather):
             return op(given[0], *operands[1:])

@@ -26,9 +26,9 @@ def full(like: Array, value: bool = True) -> Array:
     return filled(like._spec.shape, as_array(value)._value)
 
 
-def is_full(mask: Array) -> bool:
+def is_full(mask: Array | None) -> bool:
     """Whether it is plain to see that all of `mask` is true. Most masks are so, and then cost nothing."""
-    return bool(mask._repeated_number())
+    return mask is not None and bool(mask._repeated_number())
 
 
 def nonzero(x: Array) -> Array:
@@ -112,6 +112,9 @@ def _mixed(op: Op | None, mask: Array, first: Array, like: Array) -> Array:
     if is_full(mask):
         return full(like)
     if op is None or not is_builtin(op):
+        # A user's rule has no pattern to read. One that keeps the shape is taken to work element by element.
+        if mask._spec.shape == like._spec.shape:
+            return mask
         batch = 0
     elif isinstance(op, (*FOURIER, Reduce)) or hasattr(op, "axis"):
         batch = min(op.axes if hasattr(op, "axes") else [op.axis], default=0)
