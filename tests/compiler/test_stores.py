@@ -188,6 +188,7 @@ def test_masked_stores_in_machine_code(dtype):
     jitted, rng = tb.jit(function, strict=True), np.random.default_rng(0)
     for shape in (3, 5), (70, 131):
         x, mask = rng.integers(0, 3, shape).astype(dtype), rng.random(shape) < 0.3
+        mask[5:9], mask[20:24] = True, False
         expected = x.copy()
         jitted(x, mask), function(expected, mask)
         np.testing.assert_array_equal(x, expected)

@@ -91,7 +91,11 @@ def _store(
             with place.base.code.when(lanes.all_live):
                 place.base.store(whole)
                 place.base.code.jump(done)
-        _store_adjacent(place.base, whole, _element_mask(access, lanes, mask), streams)
+        active = _element_mask(access, lanes, mask)
+        if mask is not None and active is not None:
+            _store_chosen(place.base, whole, active)
+        else:
+            _store_adjacent(place.base, whole, active, streams)
         place.base.code.place(done)
         return
     if lanes is None or _is_uniform(place, mask):
@@ -152,6 +156,28 @@ def _load_adjacent(address: Value, scalar: str, count: int, mask: Value | None) 
         return address.load(scalar, count)
     zeros = Value(address.code, scalar, count, "zeroinitializer")
     return address.code.call(f"llvm.masked.load.{zeros.mangled}.p0", address, mask, zeros, returns=scalar, lanes=count)
+
+
+def _store_chosen(address: Value, vector: Value, mask: Value) -> None:
+    """For a mask that is data. Those are often true or false for long stretches, and else cannot be foreseen."""
+    code, done, size = address.code, address.code.name(), BITS[vector.scalar] // 8
+    code.jump_if(~code.call(f"llvm.vector.reduce.or.{mask.mangled}", mask, returns="i1"), done)
+    with code.when(code.call(f"llvm.vector.reduce.and.{mask.mangled}", mask, returns="i1")):
+        address.store(vector)
+        code.jump(done)
+    if size >= 4:
+        _store_adjacent(address, vector, mask, None)
+    else:
+        # Few processors can mask such small elements, and LLVM would branch on each. Walk the bits that are set.
+        (elements := code.reserve(vector.type)).store(vector)
+        bits = code.let(f"i{mask.lanes}", 0, f"bitcast {mask} to i{mask.lanes}")
+        left = Variable(bits if mask.lanes == 64 else bits.convert("zext", "i64"))
+        with code.forever() as end:
+            offset = code.call("llvm.cttz.i64", left.get(), code.constant("true", "i1"), returns="i64") * size
+            (address + offset).store((elements + offset).load(vector.scalar))
+            left.set(left.get() & (left.get() - 1))
+            code.jump_if(left.get().eq(0), end)
+    code.place(done)
 
 
 def _store_adjacent(address: Value, vector: Value, mask: Value | None, streams: Value | None) -> None:
