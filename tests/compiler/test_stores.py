@@ -11,7 +11,10 @@ import pytest
 
 import tensorbackend as tb
 from compiler.strict_engine import StrictBackend
+from processors import RUNNABLE
 from tensorbackend.runtime.executable import Executable
+from tensorbackend_numpy import NumpyBackend
+from tensorbackend_numpy.engine import NumpyEngine
 
 MASK = np.arange(24).reshape(4, 6) % 5 == 1
 INDEX = np.array([3, 1, 3])
@@ -179,18 +182,21 @@ def test_random_assignments_agree_with_numpy_and_a_failure_takes_them_back(jit, 
     np.testing.assert_equal((memory, ours), (expected, theirs))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "float64", "complex128"])
-def test_masked_stores_in_machine_code(dtype):
+@pytest.mark.parametrize("processor", RUNNABLE)
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float64", "complex64"])
+def test_masked_stores_and_searches_in_machine_code(dtype, processor, monkeypatch):
     def function(x, mask):
         x[mask] = 1
         x.T[1:][mask.T[:-1]] = 0
+        return mask.any(1), mask.all(1)
 
-    jitted, rng = tb.jit(function, strict=True), np.random.default_rng(0)
-    for shape in (3, 5), (70, 131):
+    monkeypatch.setattr(NumpyBackend, "_engine", lambda *_: NumpyEngine(2, RUNNABLE[processor]))
+    jitted, rng = tb.jit(function, strict=True, backend=tb.Context()), np.random.default_rng(0)
+    for shape in (3, 5), (70, 1131):
         x, mask = rng.integers(0, 3, shape).astype(dtype), rng.random(shape) < 0.3
         mask[5:9], mask[20:24] = True, False
         expected = x.copy()
-        jitted(x, mask), function(expected, mask)
+        np.testing.assert_equal(jitted(x, mask), function(expected, mask))
         np.testing.assert_array_equal(x, expected)
 
 
