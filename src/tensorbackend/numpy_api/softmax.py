@@ -39,12 +39,13 @@ def log_softmax(x: Any, axis: Any = None) -> Array:
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Array:
     from scipy import special
 
-    dtype = special.logsumexp(np.zeros(1, array_of(a).dtype)).dtype
+    given = with_rank(array_of(a), 1)
+    dtype = special.logsumexp(np.zeros(1, given.dtype)).dtype
     if b is not None or return_sign or dtype.kind == "c":
         raise refuse("logsumexp is not supported with weights, signs or complex numbers")
-    x = with_rank(array_of(a, dtype), 1)
+    x = array_of(given, dtype)
     axes = None if axis is None else normal_axes(axis, x.ndim)
-    reject_empty_like(partial(special.logsumexp, axis=axes, keepdims=bool(keepdims)), x, range(x.ndim))
+    reject_empty_like(partial(special.logsumexp, axis=axes, keepdims=bool(keepdims)), given, range(x.ndim))
     peak = x.max(axis, keepdims=True, initial=-np.inf)
     shift = select(ufunc("isfinite", peak), peak, 0)
     # One peak's term, which is 1, is kept out of the sum, so that a small rest is not rounded away.
