@@ -9,6 +9,7 @@ import numpy as np
 
 import tensorbackend as tb
 from tensorbackend import array_api as xp
+from tensorbackend.ops import installed
 from tensorbackend.program.dtypes import DTYPES
 from tensorbackend_conformance import rules
 from tensorbackend_conformance.case import MODES, described, download, dtypes_of
@@ -33,11 +34,16 @@ class _Foreign:
     """Offers DLPack and nothing else, so that no shortcut for our own arrays is taken."""
 
     def __init__(self, array: Any) -> None:
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
 
 
 def by_dlpack(array: Any, target: tb.Context) -> Any:
-    return target.asarray(xp.from_dlpack(_Foreign(xp.from_dlpack(array))))
+    # NumPy 2.0 cannot export a read-only array, as one that it has imported is.
+    copy = True if installed.error_of(np.broadcast_to(0, 1).__dlpack__, max_version=(1, 0)) else None
+    return target.asarray(xp.from_dlpack(_Foreign(xp.from_dlpack(array, copy=copy))))
 
 
 def check_transfers(way: Way, dtype: str, context: tb.Context) -> Iterator[str]:

@@ -112,6 +112,11 @@ def test_a_program_stays_on_its_device(other):
         tb.trace(lambda x: x.to_device(other), real(2))
 
 
+def test_numpy_takes_an_array_by_dlpack():
+    source = np.zeros((2, 3))
+    assert np.shares_memory(np.from_dlpack(xp.asarray(source).T), source)
+
+
 @pytest.mark.skipif(not np.from_dlpack(np.zeros(1)).flags.writeable, reason="this NumPy imports DLPack as read-only")
 def test_dlpack_shares_memory_both_ways():
     class Foreign:

@@ -9,8 +9,8 @@ import pytest
 import tensorbackend as tb
 from elementwise.comparing import assert_same, compiled, edges, interpreted, operands, ordinary, plainly
 from tensorbackend import array_api as xp
+from tensorbackend.ops import installed
 from tensorbackend.ops.elementwise import UFUNCS, Cast, ChainMultiply, IntegerPower, MakeComplex, Where
-from tensorbackend.tracing import installed
 from tensorbackend.tracing.ufuncs import COMPOSED
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="NumPy's answer is the processor's")

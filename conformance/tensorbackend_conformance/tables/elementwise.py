@@ -104,6 +104,12 @@ def _ufuncs(names: str, kinds: str, rule: Rule = exact, shift: float = 0, alone:
     ]
 
 
+def _logit_rule() -> Any:
+    """Near one half, early releases of SciPy lose digits that a backend need not lose."""
+    is_accurate = abs(scipy.special.logit(0.50001) / (2 * np.arctanh(2 * 0.50001 - 1)) - 1) < 1e-14
+    return FUNCTION if is_accurate else ulps(8, least=1)
+
+
 def _special(names: str, dtypes: Any, rule: Rule = FUNCTION, shift: float = 0) -> list[Row]:
     return [
         Row(Special(name), [X, Y][: ufunc.nin], ufunc, dtypes, rule, shift=shift)
@@ -204,7 +210,7 @@ SPECIAL = [
     # SciPy's own tails are hundreds of units from the exact values.
     *_special("erfc ndtr", REALS, ulps(8, least=0.25)),
     *_special("xlog1py", REALS),
-    Row(Special("logit"), [_changed(X, abs)], scipy.special.logit, REALS, FUNCTION),
+    Row(Special("logit"), [_changed(X, abs)], scipy.special.logit, REALS, _logit_rule()),
     *_special("gamma gammaln j0 betaln", REALS, shift=2),
     Row(Special("sici", 1), [X], lambda x: scipy.special.sici(x)[1], WITHOUT_HALF, FUNCTION, shift=None),
     Row(

@@ -45,7 +45,8 @@ def _export(x: Array, **options: Any) -> Any:
     if not x._writeable and isinstance(data, np.ndarray):
         data = data.view()
         data.flags.writeable = False
-    return data.__dlpack__(**options)
+    # An older library knows only some of the options.
+    return data.__dlpack__(**{name: value for name, value in options.items() if value is not None})
 
 
 @implements("ndarray.__dlpack_device__")

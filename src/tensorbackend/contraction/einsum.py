@@ -30,9 +30,9 @@ from tensorbackend.numpy_api.arguments import (
     target_of,
     unboxed,
 )
+from tensorbackend.ops import installed
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.dtypes import DTYPES, DType, as_dtype
-from tensorbackend.tracing import installed
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast, is_numeric
 from tensorbackend.tracing.layout import arranged, copy, failure, memory_order

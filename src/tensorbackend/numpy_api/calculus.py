@@ -14,11 +14,11 @@ from tensorbackend.numpy_api.arguments import array_of, check_cast, copy_in_orde
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.empties import is_empty
 from tensorbackend.numpy_api.joining import concatenate
+from tensorbackend.ops import installed
 from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.program.dtypes import DTYPES, FLOAT64, INT64
 from tensorbackend.program.sizes import Extent
-from tensorbackend.tracing import installed
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast, iota

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.ops.installed import error_of
 from tensorbackend.tracing.apply import guards_of
 from tensorbackend.tracing.array import Array
-from tensorbackend.tracing.installed import error_of
 from tensorbackend.tracing.layout import trace_for
 from tensorbackend.tracing.symint import holds
 

@@ -26,11 +26,11 @@ from tensorbackend.array_api.matrices import (
 from tensorbackend.errors import ArgumentError, DTypeError, LinAlgError, ShapeError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, deliver, one_of
 from tensorbackend.numpy_api.empties import is_empty, reject_empty_like
+from tensorbackend.ops import installed
 from tensorbackend.ops.linalg import Eigh, LeastSquares, Qr, TransposedInverse
 from tensorbackend.ops.linalg.base import adjoint, columns, hermitian_from
 from tensorbackend.program.dtypes import FLOAT64
 from tensorbackend.program.sizes import product
-from tensorbackend.tracing import installed
 from tensorbackend.tracing.apply import guards_of
 from tensorbackend.tracing.array import FUNCTIONS, Array, implements
 from tensorbackend.tracing.convert import as_array, cast

@@ -28,8 +28,9 @@ from tensorbackend.numpy_api.arguments import (
 from tensorbackend.numpy_api.creation import count_to, zeros_like
 from tensorbackend.numpy_api.joining import cycled
 from tensorbackend.numpy_api.shapes import broadcast_to
+from tensorbackend.ops import installed
 from tensorbackend.program.dtypes import BOOL, INT64, DType
-from tensorbackend.tracing import installed, ufuncs
+from tensorbackend.tracing import ufuncs
 from tensorbackend.tracing.array import Array, Kind, implements
 from tensorbackend.tracing.convert import as_array, cast, operand_of
 from tensorbackend.tracing.layout import copy, failure, is_contiguous, normal_axis, reshape

@@ -20,9 +20,9 @@ from tensorbackend.numpy_api.arguments import (
 )
 from tensorbackend.numpy_api.empties import is_empty, reject_empty_like
 from tensorbackend.numpy_api.reductions import mean
+from tensorbackend.ops import installed
 from tensorbackend.ops.order_statistics import OrderStatistics
 from tensorbackend.program.dtypes import FLOAT64, INT64, DType
-from tensorbackend.tracing import installed
 from tensorbackend.tracing.array import Array, Kind, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import arranged, copy, failure, normal_axes, trace_for

@@ -14,8 +14,8 @@ from tensorbackend.array_api.statistics import mean_of, root_of, variance_of
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, deliver, mask_of, require, unboxed
 from tensorbackend.numpy_api.ufunc_methods import accumulate, call, reduce
+from tensorbackend.ops import installed
 from tensorbackend.program.dtypes import BOOL, INT64
-from tensorbackend.tracing import installed
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.numbers import as_number

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import ArgumentError
+from tensorbackend.ops import installed
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.creation import Constant
 from tensorbackend.ops.elementwise import UFUNCS, Cast
@@ -28,7 +29,6 @@ from tensorbackend.ops.reductions import Min
 from tensorbackend.ops.views import Broadcast, Copy, Reshape, Slice, Transpose
 from tensorbackend.program.dtypes import BOOL, DTYPES, DType
 from tensorbackend.program.sizes import product
-from tensorbackend.tracing import installed
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, size_value

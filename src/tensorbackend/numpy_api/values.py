@@ -13,9 +13,10 @@ from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, copy_in_order, deliver, unboxed
 from tensorbackend.numpy_api.creation import ones_like, zeros
 from tensorbackend.numpy_api.ufunc_methods import call
+from tensorbackend.ops import installed
 from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.program.dtypes import BOOL, FLOAT64
-from tensorbackend.tracing import installed, layout
+from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import failure, join_shapes, memory_order, trace_for

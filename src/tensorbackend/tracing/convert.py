@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import DTypeError, ShapeError
+from tensorbackend.ops import installed
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import UFUNCS, Cast, Real
@@ -17,7 +18,6 @@ from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import map_fields
 from tensorbackend.program.sizes import Extent, Shape
 from tensorbackend.runtime.context import choose_context, current_context, owner_of_array
-from tensorbackend.tracing import installed
 from tensorbackend.tracing.apply import apply, eager, unshared
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.layout import arranged, failure, in_order, laid_out, memory_order

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorbackend.loops.scalars import Complex, Scalar
+from tensorbackend.ops import installed
 from tensorbackend.ops.elementwise import complex_math
 from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
 from tensorbackend.ops.elementwise.chain import ChainMultiply, Smooth, chain
@@ -69,6 +70,9 @@ class Power(Ufunc):
         if xp.dtype_of(y).kind == "i":
             # The namespace checks for negative exponents, but a plan may put that check off.
             y = xp.maximum(y, 0)
+        if self.one_exponent and not installed.power_has_shortcuts():
+            # The program was traced with a later NumPy.
+            return xp.where(y == 0.5, xp.sqrt(x), super().evaluate(xp, x, y))
         return super().evaluate(xp, x, y)
 
     def on_real(self, x: Scalar, y: Scalar) -> Scalar:
