@@ -59,6 +59,14 @@ def cube(x):
 cube.defvjp(lambda x: (x**3, x), lambda x, cotangent: (3 * x * x * cotangent,))
 
 
+@tb.custom_vjp
+def rolled_cube(x):
+    return np.roll(x, 1) ** 3
+
+
+rolled_cube.defvjp(lambda x: (rolled_cube(x), x), lambda x, cotangent: (3 * x * x * np.roll(cotangent, -1),))
+
+
 def same(x):
     return x
 
@@ -95,6 +103,9 @@ UNDONE = {
     "root of a rough product": (lambda x: ((1 + x) * x**1.5) ** (2 / 3), ZEROS, same, 0),
     "saturation": (lambda x: 1 / (1 + 2 / x), EDGE, lambda x: x / (x + 2), 0),
     "cube with its own rule": (lambda x: cube(cbrt(x)), ZEROS, same, 0),
+    "rule that moves elements": (lambda x: rolled_cube(cbrt(x))[1:], EDGE, lambda x: x[:2], 0),
+    "power through a log": (lambda x: exp(2 * log(x) - x), ZEROS, lambda x: x * x * exp(-x), 1),
+    "root of such a power": (lambda x: cbrt(exp(3 * log(x))), ZEROS, same, 0),
     "root in a checkpoint": (lambda x: tb.checkpoint(cbrt)(x) ** 3, ZEROS, same, 0),
     "root in a loop": (lambda x: turns(cbrt, x) ** 3, ZEROS, same, 0),
     "root among the rows": (lambda x: tb.scan(lambda c, e: (c, cbrt(e)), 0.0, x)[1] ** 3, ZEROS, same, 0),
@@ -167,6 +178,63 @@ def test_so_is_a_while_loop():
 @pytest.mark.parametrize("case", ["mixture", "gathered root", "root in a loop", "square after a sum", "std"])
 def test_so_are_compiled_derivatives(case):
     check(*UNDONE[case], ["R", "F", "FR"], lambda f: tb.jit(f, strict=True))
+
+
+def test_curvature_passes_through_ops_that_were_recorded_before():
+    def with_aux(x):
+        return tb.grad(lambda x: (cos(norm(x)), sin(norm(x))), has_aux=True)(x)[0]
+
+    def pulled_twice(x):
+        pull = tb.vjp(lambda x: cos(norm(x)), x)[1]
+        return [pull(1.0)[0], pull(1.0)[0]][1]
+
+    for gradient in with_aux, pulled_twice:
+        assert list(tb.jvp(gradient, (ZEROS,), (ONES,))[1]) == [-1, -1, -1]
+
+
+# A function of a square root, and its slope at zero. NaN where the ops that follow the root do not tell.
+LIMITS = {
+    "cosine": (cos, -0.5),
+    "Matern": (lambda r: matern(3 * r), -4.5),
+    "compact support": (lambda r: np.maximum(1 - r, 0) ** 4 * (4 * r + 1), -10),
+    "flat": (lambda r: (1 - cos(r)) ** 2, 0),
+    "repeated": (lambda r: cos(r[:, None] * INSIDE[:2]), -0.53125),
+    "gathered": (lambda r: cos(r[[0, 0, 1, 2]]), -1),
+    "then mixed": (lambda r: np.sum(cos(r) - cos(r[1:]).sum() / 3) ** 2, -1),
+    "in a loop": (lambda r: turns(cos, r), np.nan),
+    "own rule": (cube, np.nan),
+    "dot": (dot, np.nan),
+    "one element": (lambda r: r[0] * r[0], 1),
+    "two elements": (lambda r: r * r[0] * ~KEPT, np.nan),
+    "kink": (lambda r: abs(r) * abs(2 * r), np.nan),
+    "tie": (lambda r: np.maximum(r, 0) ** 2, np.nan),
+    "rough": (lambda r: (r**1.5) ** (4 / 3), np.nan),
+}
+
+
+@pytest.mark.parametrize("case", LIMITS)
+def test_the_gradient_of_a_function_of_a_square_root_is_its_limit(case):
+    f, slope = LIMITS[case]
+    assert tb.grad(lambda x: np.sum(f(sqrt(x))))(EDGE)[0] == pytest.approx(slope, nan_ok=True)
+
+
+def test_a_kernel_of_distances_needs_no_clamp(wrap):
+    points = np.array([[0.5, 1.0], [-1.25, 0.25], [2.0, 0.75]])
+
+    def expanded(x):
+        products = x @ x.T
+        return np.diag(products)[:, None] + np.diag(products) - 2 * products
+
+    def weighted(x):
+        return np.einsum("ijk,kl,ijl->ij", x[:, None] - x, np.eye(2), x[:, None] - x)
+
+    def gradient(squares):
+        return tb.grad(lambda x: np.linalg.slogdet(tb.checkpoint(lambda d: matern(sqrt(d)))(squares(x)))[1])
+
+    wanted = gradient(lambda x: np.sum((x[:, None] - x) ** 2, axis=-1))(points)
+    assert np.isfinite(wanted).all()
+    for squares in expanded, weighted:
+        np.testing.assert_allclose(wrap(gradient(squares))(points), wanted)
 
 
 def test_only_the_element_in_doubt_is_nan(wrap):
@@ -249,7 +317,7 @@ def test_rolled_and_unrolled_loops_agree():
         return tb.grad(lambda x: np.sum(f(x)))(EDGE), tb.jvp(f, (EDGE,), (ONES,))[1]
 
     unrolled = slopes(lambda x: step(step(x) ** 2) ** 2)
-    assert np.isfinite(unrolled).tolist() == [[False, True, True]] * 2
+    assert np.isfinite(unrolled).tolist() == [[True, True, True], [False, True, True]]
     np.testing.assert_allclose(slopes(lambda x: turns(lambda c: step(c) ** 2, x, 2)), unrolled)
 
 

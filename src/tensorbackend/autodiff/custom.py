@@ -200,7 +200,7 @@ class _Custom(Transposed):
         if call.backward is None:
             raise UnsupportedError(f"{call.name} has no derivative yet: call {call.name}.defvjp(forward, backward)")
         arrived, gaps = sweep.take(self.results)
-        pull_masks(sweep, self, arrived)
+        start, pulled = len(sweep.trace.recorder.nodes), []
         cotangents = [value or zeros(port.spec) for value, port in zip(arrived, call.outputs.leaves, strict=True)]
         if sweep.trace.tape is None:
             cotangents = [detach(sweep.trace, value) for value in cotangents]
@@ -213,7 +213,11 @@ class _Custom(Transposed):
                 raise UnsupportedError(f"argument {position} of {call.name} is differentiated, but in nondiff_argnums")
             if number in sweep.active and term is not None:
                 what = f"the cotangent from {self.unproven} for argument {position}"
-                sweep.add(number, port.value(term, what), gaps=gaps)
+                pulled.append((number, port.value(term, what)))
+        sweep.note_rule(self, start, cotangents, [value for _, value in pulled])
+        for number, value in pulled:
+            sweep.add(number, value, gaps=gaps)
+        pull_masks(sweep, self, arrived)
 
     def _by_operand(self, terms: list[Any]) -> Iterator[tuple[int, Port, Any]]:
         """For each operand: the argument that it is in, its port, and what the backward rule gave for it."""

@@ -17,11 +17,12 @@ from tensorbackend.ops.elementwise.arithmetic import (
     Conjugate,
     Divide,
     Multiply,
+    Negative,
     Reciprocal,
     Subtract,
 )
 from tensorbackend.ops.elementwise.comparisons import Greater, GreaterEqual, Less, LessEqual, Maximum
-from tensorbackend.ops.elementwise.exponentials import Exp
+from tensorbackend.ops.elementwise.exponentials import Exp, Log
 from tensorbackend.ops.elementwise.powers import Hypot, Sqrt
 from tensorbackend.ops.elementwise.trigonometry import ArcTan, ArcTan2, Cos, Cosh, Sin, Tan
 from tensorbackend.ops.indexing import Gather
@@ -71,6 +72,8 @@ class Fact:
     """The same, should every later root be at zero too."""
     decay: float = math.inf
     """Where it is infinite, only this power of its inverse, or a higher one, is left in a finite output."""
+    rate: float = math.inf
+    """Where it is infinite, only this power of `exp(-abs(it))`, or a higher one, is left in a finite output."""
 
     singularity: Singularity | None = None
     """That of the op which makes it."""
@@ -84,6 +87,12 @@ class Fact:
     """It leads to a suspect op that may make something of a derivative of zero."""
     feeds_cube_root: bool = False
     """One of those is steeper than a square root."""
+    is_elementwise: bool = False
+    """A user's rule for it has been seen to keep the elements of its cotangent apart."""
+    has_limit: bool = False
+    """It is a suspect square root, whose derivative at zero may follow from the ops that use it."""
+    keeps_cotangent: bool = False
+    """One of those ops makes it."""
 
 
 class Link(NamedTuple):
@@ -144,7 +153,9 @@ def is_steeper_than_sqrt(result: Fact) -> bool:
 def strength(result: Fact) -> float:
     """The least power of a singular op's operand that the outputs can change with."""
     found = result.singularity
-    assert found is not None
+    assert found is not None and result.maker is not None
+    if isinstance(result.maker.op, Log):
+        return result.rate
     if not found.kind & FINITE:
         return found.exponent and found.exponent * result.decay
     return found.exponent * (result.power if found.is_at_zero else 1)
@@ -276,3 +287,14 @@ def powers_used(link: Link, position: int) -> tuple[float, ...]:
         return exponent * power, exponent * least, decay
     found = results[0].singularity
     return 2 if isinstance(op, Cos | Cosh) else 1, min(least, 1) * (min(found.exponent, 1) if found else 1), decay
+
+
+def rate_used(link: Link, position: int) -> float:
+    """The `rate` of an operand, as far as this use of it goes. `exp(2 * log(x))` is as flat as `x ** 2`."""
+    op, result, other = link.op, link.results[0], link.operands[position - 1]
+    if isinstance(op, Exp):
+        return min(result.least_power, result.decay)
+    if isinstance(op, Multiply) and other.constant:
+        return result.rate * abs(other.constant.real) if other.constant.real else 0
+    is_shifted = isinstance(op, Add | Subtract) and not other.after & ~FINITE
+    return result.rate if (is_shifted or isinstance(op, (*VIEWS, Negative))) and not link.is_edge else 0

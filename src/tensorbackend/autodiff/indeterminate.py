@@ -80,8 +80,8 @@ def pull_masks(sweep: Reverse, entry: Entry, cotangents: Sequence[Value | None])
     return lives[0]
 
 
-def check_root(sweep: Reverse, link: Link, cotangent: Array, live: Array | None) -> None:
-    """A root or a pole, whose cotangent has come out as zero."""
+def check_root(sweep: Reverse, link: Link, cotangent: Array, live: Array | None, limit: Array | None) -> None:
+    """A root or a pole, whose cotangent has come out as zero. There its operand's is the `limit`, or else NaN."""
     result, order = link.results[0], sweep.survey.order
     found = result.singularity
     if found is None or live is None or not result.is_suspect or not result.undone & found.kind:
@@ -91,7 +91,8 @@ def check_root(sweep: Reverse, link: Link, cotangent: Array, live: Array | None)
     if not found.exponent and found.kind & FINITE:
         where = where & (xp.real(operands[1]) * result.power <= order)
     keeps_value = not is_linear_or_less(strength(result)) and is_plain(x)
-    sweep.add(x.number, unknown(where, operands[found.position], order, keeps_value=keeps_value)._value)
+    term = unknown(where, operands[found.position], order, keeps_value=keeps_value)
+    sweep.add(x.number, (term if limit is None else xp.where(where, limit, 0))._value)
 
 
 def check_power(sweep: Reverse, link: Link, cotangent: Array) -> None:

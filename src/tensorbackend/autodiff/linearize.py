@@ -14,6 +14,7 @@ import optree
 from tensorbackend import array_api as xp
 from tensorbackend.autodiff import masks
 from tensorbackend.autodiff.indeterminate import unknown
+from tensorbackend.autodiff.roots import plan_limits
 from tensorbackend.autodiff.rules import fitted
 from tensorbackend.autodiff.singularities import power_of, singularity
 from tensorbackend.autodiff.survey import Channel, Survey
@@ -73,6 +74,7 @@ class Linearized:
 
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
         sweep = Reverse(trace, self.values, self.active, self._survey(trace))
+        plan_limits(sweep.survey)
         for (port, number), leaf in zip(
             self.outputs, leaves_like(self.output_nesting, cotangents, "cotangent"), strict=True
         ):

@@ -17,7 +17,7 @@ from tensorbackend.ops.elementwise.arithmetic import Divide, Multiply
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Reduce, Sum
 from tensorbackend.ops.views import Concatenate
-from tensorbackend.program.op import Op, is_builtin
+from tensorbackend.program.op import is_builtin
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_array, filled
 
@@ -65,7 +65,7 @@ def pulled(link: Link, position: int, mask: Array, result: Array, operands: Sequ
         if position == 0:
             return _of_product(mask, other, x)
         return _of_product(mask.mT, None if other is None else other.mT, x.mT).mT
-    return _mixed(op, mask, operands[0], x)
+    return _mixed(link, mask, operands[0], x)
 
 
 def pushed(
@@ -87,7 +87,7 @@ def pushed(
         if position == 0:
             return _of_product(mask, other, result)
         return _of_product(mask.mT, None if other is None else other.mT, result.mT).mT
-    return _mixed(link.op, mask, operands[0], result)
+    return _mixed(link, mask, operands[0], result)
 
 
 def _has_factor(link: Link, position: int, is_fixed: bool) -> bool:
@@ -107,13 +107,12 @@ def _of_product(mask: Array, constant: Array | None, like: Array) -> Array:
     return xp.astype(mask, xp.float32) @ xp.astype(constant != 0, xp.float32) != 0
 
 
-def _mixed(op: Op | None, mask: Array, first: Array, like: Array) -> Array:
+def _mixed(link: Link, mask: Array, first: Array, like: Array) -> Array:
     """For an op that mixes all its elements, but for the leading axes along which it is batched."""
     if is_full(mask):
         return full(like)
-    if op is None or not is_builtin(op):
-        # A user's rule has no pattern to read. One that keeps the shape is taken to work element by element.
-        if mask._spec.shape == like._spec.shape:
+    if (op := link.op) is None or not is_builtin(op):
+        if link.results[0].is_elementwise and mask._spec.shape == like._spec.shape:
             return mask
         batch = 0
     elif isinstance(op, (*FOURIER, Reduce)) or hasattr(op, "axis"):

@@ -1,9 +1,9 @@
-"""Higher derivatives where a magnitude or a square root is exactly zero.
+"""Derivatives where a magnitude or a square root is exactly zero.
 
 `cos(norm(x))` is smooth at zero though the norm is not, and the chain rule gives it no curvature there. For a root
 `r` with cotangent `c`, the cotangent of `r * r` is `c / (2 * r)`, which tends to half the slope of `c` along `r`. That
 slope comes from a short forward pass over the reverse one. Where it cannot be had, or is not enough, the result is NaN.
-Only a derivative that is itself differentiated pays for any of this.
+A gradient needs it only for a square root whose operand may cross zero, as in `cos(sqrt(x))`.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from tensorbackend import array_api as xp
 from tensorbackend.autodiff import masks
 from tensorbackend.autodiff.facts import Fact, Link, is_deep
 from tensorbackend.autodiff.indeterminate import at_singularity, is_plain, unknown
-from tensorbackend.autodiff.singularities import CLAMPS, FINITE, MOVING, VIEWS, Singular
+from tensorbackend.autodiff.singularities import CLAMPS, FINITE, MOVING, VIEWS, Singular, where_singular
+from tensorbackend.autodiff.survey import Survey
 from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, demanded, reached
 from tensorbackend.ops.elementwise import ChainMultiply, Elementwise
 from tensorbackend.ops.elementwise.powers import Hypot, Sqrt
@@ -35,7 +36,8 @@ _REACH = 16
 class _Near(NamedTuple):
     """The part of a function that uses a root element by element. Past a sum, its elements could not be told apart."""
 
-    values: list[Fact]
+    values: dict[Fact, tuple[Op | None, ...]]
+    """For each, the ops that have moved its elements from where they were in the root. The root comes first."""
     exits: list[tuple[Fact, Fact | None]]
     """Those that bend the function in ways that are not followed: always, or only if another root is zero too."""
 
@@ -45,6 +47,45 @@ def has_curvature(link: Link, result: Value) -> bool:
     found = link.results[0].singularity
     is_real_sqrt = isinstance(link.op, Sqrt) and result.spec.dtype.kind == "f"
     return found is not None and (found.kind == Singular.KINK or is_real_sqrt)
+
+
+def plan_limits(survey: Survey) -> None:
+    """For a gradient, note the square roots that `limit` may save from NaN, and the cotangents that it will need."""
+    for link in survey.links if survey.order == 1 else ():
+        if isinstance(link.op, Sqrt) and (root := link.results[0]).is_suspect and root.undone & Singular.ROOT:
+            near = _near(root, 1)
+            # An earlier sweep has multiplied zero by infinity in its chain rule, which no slope can see through.
+            is_hidden = any(x.maker is None or isinstance(x.maker.op, ChainMultiply) for x in near.values)
+            root.has_limit = not is_hidden and (root, None) not in near.exits
+            for fact in list(near.values)[1:] if root.has_limit else ():
+                fact.keeps_cotangent = True
+
+
+def limit(sweep: Reverse, link: Link, bend: Callable[[Reverse, int, list[int]], tuple[Value, Values]]) -> Array | None:
+    """What the cotangent of a square root's operand tends to, if that of the root tends to zero. NaN if not known.
+
+    `bend` gives the slope of the root's cotangent, and those of the values that follow the root.
+    """
+    (fact,) = link.results
+    if not fact.has_limit or sweep.values[fact.number].spec.dtype.kind != "f":
+        return None
+    near = _near(fact, 1)
+    later = list(near.values)[1:]
+    if any(_value(sweep, x) is None or x.number not in sweep.kept for x in later):
+        return None
+    slope, tangents = bend(sweep, fact.number, [x.number for x in later])
+    corners = [_for_root(sweep, near, x, mask) for x in later if (mask := _corner(sweep, x)) is not None]
+    doubt = masks.either(~xp.isfinite(wrap(slope)), _leaks(sweep, near, tangents), *corners)
+    return xp.where(doubt, math.nan, wrap(slope) * 0.5)  # type: ignore[arg-type]
+
+
+def _corner(sweep: Reverse, fact: Fact) -> Array | None:
+    """Where the op that makes `fact` has no second derivative, though its value is finite."""
+    assert fact.maker is not None and fact.maker.op is not None
+    operands = [wrap(sweep.values[x.number]) for x in fact.maker.operands]
+    if fact.singularity is not None and fact.singularity.kind & FINITE:
+        return where_singular(fact.maker.op, fact.singularity, wrap(sweep.values[fact.number]), operands)
+    return operands[0] == operands[1] if isinstance(fact.maker.op, CLAMPS) else None
 
 
 def add_curvature(
@@ -62,7 +103,7 @@ def add_curvature(
     assert found is not None
     if not sweep.survey.shows(fact):
         return
-    near, is_zero = _near(fact), root == 0
+    near, is_zero = _near(fact, order), root == 0
     with sweep.trace.sparing(Spare.ALL):
         tangents = _along_root(sweep, near, tape, values, is_zero, root._value, cotangent._value)
     doubts: list[Array | None] = []
@@ -108,7 +149,14 @@ def _along_root(
         return {}
     numbers = {fact: value.number for fact in near.values if (value := _value(sweep, fact)) is not None}
     followed = set(numbers.values())
-    entries = [entry for entry in tape[: sweep.start] if entry.is_step and not followed.isdisjoint(entry.results)]
+    used = {x.number for fact in sweep.survey.facts.values() if fact.power < math.inf and (x := _value(sweep, fact))}
+    # A rule's op may have been merged with an earlier one: of another sweep, or one that the function had no use for.
+    entries = [
+        entry
+        for entry in tape[: sweep.start]
+        if entry.is_step
+        and (followed.intersection(entry.results) or (used.isdisjoint(entry.results) and _is_simple(entry)))
+    ]
     entries += [entry for entry in tape[sweep.start :] if _is_simple(entry)]
     goals = [numbers[fact] for fact, _ in near.exits if fact in numbers]
     goals += [cotangent.number] * (cotangent.trace is sweep.trace)
@@ -125,7 +173,7 @@ def _value(sweep: Reverse, fact: Fact) -> Value | None:
 
 
 def _leaks(sweep: Reverse, near: _Near, tangents: Values) -> Array | None:
-    """Whether any zero of the root moves one of the exits."""
+    """Where a zero of the root may move one of the exits."""
     leaks = []
     for fact, other in near.exits:
         if (value := _value(sweep, fact)) is None:
@@ -133,13 +181,18 @@ def _leaks(sweep: Reverse, near: _Near, tangents: Values) -> Array | None:
         if value.number in tangents:
             beside = other and _value(sweep, other)
             moves = wrap(tangents[value.number]) != 0
-            leaks.append(xp.any(moves & (wrap(beside) == 0) if beside else moves))
+            leaks.append(_for_root(sweep, near, fact, moves & (wrap(beside) == 0) if beside else moves))
     return masks.either(*leaks)
 
 
-def _near(root: Fact) -> _Near:
+def _for_root(sweep: Reverse, near: _Near, fact: Fact, mask: Array) -> Array:
+    """A mask on `fact`, as one on the root: element by element if they line up, and otherwise all or none."""
+    root = sweep.values[next(iter(near.values)).number]
+    return mask if not near.values[fact] and mask._spec.shape == root.spec.shape else xp.any(mask)
+
+
+def _near(root: Fact, order: int) -> _Near:
     moves: dict[Fact, tuple[Op | None, ...]] = {root: ()}
-    """For each value, the ops that have moved its elements from where they were in the root."""
     exits: list[tuple[Fact, Fact | None]] = []
     waiting, seen, count = sorted({link.position: link for link in root.users}.items()), set(), 0
     while waiting:
@@ -152,7 +205,7 @@ def _near(root: Fact) -> _Near:
         bends = bends_later or any(link.undoes(p) for p, x in enumerate(link.operands) if x in moves)
         bends &= any(each.is_wanted for each in link.results)
         if count >= _REACH or not _is_followed(link, root):
-            is_sum_of_squares = isinstance(link.op, MatMul) and result.degree > 1 and not bends_later
+            is_sum_of_squares = order > 1 and isinstance(link.op, MatMul) and result.degree > 1 and not bends_later
             exits += [(x, None) for x in used if bends and not is_sum_of_squares]
             continue
         count += isinstance(link.op, Elementwise)
@@ -165,7 +218,7 @@ def _near(root: Fact) -> _Near:
             exits.append((used[0], None))
         for user in result.users:
             heapq.heappush(waiting, (user.position, user))
-    return _Near(list(moves), list(dict.fromkeys(exits)))
+    return _Near(moves, list(dict.fromkeys(exits)))
 
 
 def _is_followed(link: Link, root: Fact) -> bool:

@@ -26,6 +26,7 @@ from tensorbackend.autodiff.facts import (
     is_steep,
     is_steeper_than_sqrt,
     powers_used,
+    rate_used,
     set_constant,
     strength,
 )
@@ -56,7 +57,7 @@ class Survey:
         # An earlier sweep checked its own products, but counts on this one for the curvature that they have at a kink.
         self._trusts_products = order == 1 or not is_forward
         self.facts: dict[int, Fact] = {}
-        self._links: list[Link] = []
+        self.links: list[Link] = []
         self._bodies: dict[tuple[int, int], Survey] = {}
         self._group: tuple[object, ...] = ()
         self.constant_of: Callable[[int], Any] = lambda number: None
@@ -70,7 +71,7 @@ class Survey:
     def body(self, owner: object, index: int = 0) -> Survey:
         if (key := (id(owner), index)) not in self._bodies:
             body = self._bodies[key] = Survey(self.order)
-            body._links, body._group = self._links, (*self._group, key)
+            body.links, body._group = self.links, (*self._group, key)
         return self._bodies[key]
 
     @contextmanager
@@ -96,7 +97,7 @@ class Survey:
             deduce(link, None)
 
     def _link(self, op: Op | None, operands: list[Fact], results: list[Fact], group: Any, is_edge: bool) -> Link:
-        self._links.append(link := Link(op, operands, results, len(self._links), group, is_edge))
+        self.links.append(link := Link(op, operands, results, len(self.links), group, is_edge))
         for x in operands:
             x.users.append(link)
         return link
@@ -104,7 +105,7 @@ class Survey:
     def finish(self, outputs: Iterable[int]) -> None:
         for number in outputs:
             self[number].is_wanted, self[number].power, self[number].least_power = True, 1, 1
-        links = [link for link in self._links if any(result.is_active for result in link.results)]
+        links = [link for link in self.links if any(result.is_active for result in link.results)]
         has_loops = any(link.is_edge for link in links)
         for step, direction in (_look_back, 1), (self._look_ahead, -1), (self._suspect, 1), (self._feed, -1):
             while sum([step(link) for link in links[::direction]]) and has_loops:
@@ -136,17 +137,18 @@ class Survey:
         for position, x in enumerate(link.operands):
             if not x.is_active or all(result.power == math.inf for result in results):
                 continue
-            before = x.is_wanted, x.undone, x.power, x.least_power, x.decay
+            before = x.is_wanted, x.undone, x.power, x.least_power, x.decay, x.rate
             if is_wanted:
                 x.is_wanted, x.undone = True, x.undone | undone | link.undoes(position)
-            x.power, x.least_power, x.decay = map(min, before[2:], powers_used(link, position))
-            changed |= before != (x.is_wanted, x.undone, x.power, x.least_power, x.decay)
+            used = *powers_used(link, position), rate_used(link, position)
+            x.power, x.least_power, x.decay, x.rate = map(min, before[2:], used)
+            changed |= before != (x.is_wanted, x.undone, x.power, x.least_power, x.decay, x.rate)
         return changed
 
     def _suspect(self, link: Link) -> bool:
         result, found = link.results[0], link.results[0].singularity
         watched, is_rough = _inherited(link, "watched"), any(x.is_rough for x in link.operands)
-        if found and found.kind & Singular.ROOT:
+        if found and found.kind & (Singular.ROOT | Singular.LOG):
             is_rough |= found.exponent > 1 or not self.shows(result)
         if found and result.is_wanted and self.shows(result):
             is_undone = bool(result.undone & found.kind)

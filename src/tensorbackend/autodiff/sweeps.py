@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from tensorbackend.autodiff import masks
 from tensorbackend.autodiff.cotangents import Cotangent, zeros
 from tensorbackend.autodiff.survey import Channel, Survey
-from tensorbackend.ops.elementwise import Where
+from tensorbackend.ops.elementwise import Elementwise, Where
 from tensorbackend.ops.indexing import Gather, Scatter
-from tensorbackend.ops.views import Slice, Update
+from tensorbackend.ops.views import Broadcast, Copy, Slice, Update
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
@@ -102,6 +102,8 @@ class Reverse:
         self.cotangents: dict[int, Cotangent] = {}
         self.live: dict[int, Cotangent | Array] = {}
         """The `LIVE` masks. One that is full takes no more adding to."""
+        self.kept: dict[int, tuple[Entry, Value]] = {}
+        """By result, the steps that have been pulled and their cotangents, if the survey asks to keep them."""
         self.start = 0 if trace.tape is None else len(trace.tape.entries)
         """Where the pass begins on the tape of an enclosing derivative."""
 
@@ -153,6 +155,19 @@ class Reverse:
     def _live(self, number: int) -> Array | None:
         live = self.live.get(number)
         return wrap(live.total()) if isinstance(live, Cotangent) else live
+
+    def note_rule(
+        self, entry: Entry, start: int, cotangents: Iterable[Value | None], terms: Iterable[Value | None]
+    ) -> None:
+        """See if a user's rule, whose nodes begin at `start`, made `terms` from `cotangents` element by element."""
+        apart = {value.number for value in cotangents if value is not None and value.trace is self.trace}
+        for node in self.trace.recorder.nodes[start:]:
+            if not apart.isdisjoint(node.operands):
+                if not isinstance(node.op, Elementwise | Copy | Broadcast):
+                    return
+                apart.update(node.results)
+        is_elementwise = all(x is None or (x.trace is self.trace and x.number in apart) for x in terms)
+        self.survey[entry.results[0]].is_elementwise = is_elementwise
 
     def run(self, entries: Sequence[Entry], spare: Spare = Spare.CHECKS_WITH_RESULTS) -> None:
         with self.trace.sparing(spare):

@@ -13,10 +13,10 @@ from functools import partial
 
 from tensorbackend.autodiff.cotangents import zeros
 from tensorbackend.autodiff.indeterminate import check_power, check_product, check_root, pull_masks, push_masks
-from tensorbackend.autodiff.roots import add_curvature, has_curvature
+from tensorbackend.autodiff.roots import add_curvature, has_curvature, limit
 from tensorbackend.autodiff.rules import apply_rule
 from tensorbackend.autodiff.survey import Survey
-from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, reached
+from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, demanded, reached, replay
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.ops.indexing import Gather
 from tensorbackend.ops.views import Copy, Slice
@@ -120,6 +120,7 @@ class Transposed(Entry):
         if self.unproven and _depends(tape.entries + second.entries, numbers, list(tangents.values()), trace):
             raise UnsupportedError(f"forward mode needs {self.unproven} to be linear in the cotangent, and it is not")
         sweep.tangents.update(tangents)
+        sweep.survey[self.results[0]].is_elementwise = back.survey[self.results[0]].is_elementwise
         push_masks(sweep, self)
 
 
@@ -191,18 +192,22 @@ class Step(Transposed):
         wanted = [number in sweep.active for number in self.operands]
         if not any(wanted):
             return
-        live = pull_masks(sweep, self, cotangents)
+        if cotangents[0] is not None and sweep.survey[self.results[0]].keeps_cotangent:
+            sweep.kept[self.results[0]] = self, cotangents[0]
         if isinstance(op, Slice) and cotangents[0] is not None:
             sweep.sum_for(self.operands[0], gaps=True).add_slice(op, cotangents[0])
         elif isinstance(op, Gather) and cotangents[0] is not None:
             sweep.sum_for(self.operands[0], gaps=True).add_at(operands[1:], cotangents[0])
         else:
-            results = [sweep.values[number] for number in self.results]
+            results, start = [sweep.values[number] for number in self.results], len(sweep.trace.recorder.nodes)
             terms = apply_rule(self.node, cotangents, results, operands, wanted, gaps=gaps)
+            if self.unproven:
+                sweep.note_rule(self, start, cotangents, terms)
             for number, term in zip(self.operands, terms, strict=True):
                 sweep.add(number, term, gaps=gaps or self.leaves_gaps)
-            if cotangents[0] is not None:
-                self._check(sweep, results[0], wrap(cotangents[0]), live)
+        live = pull_masks(sweep, self, cotangents)
+        if cotangents[0] is not None:
+            self._check(sweep, sweep.values[self.results[0]], wrap(cotangents[0]), live)
 
     def _check(self, sweep: Reverse, result: Value, cotangent: Array, live: Array | None) -> None:
         if (link := sweep.survey[self.results[0]].maker) is None:
@@ -210,9 +215,38 @@ class Step(Transposed):
         if (outer := tape_of(sweep.trace)) is not None and has_curvature(link, result):
             add_curvature(sweep, link, cotangent, live, outer.entries, outer.values, partial(detach, sweep.trace))
         else:
-            check_root(sweep, link, cotangent, live)
+            check_root(sweep, link, cotangent, live, None if live is None else limit(sweep, link, _bend))
         check_power(sweep, link, cotangent)
         check_product(sweep, link, cotangent)
+
+
+def _bend(sweep: Reverse, root: int, later: list[int]) -> tuple[Value, Values]:
+    """Along the zeros of `root`, the slope that the steps which make `later` give its cotangent; and their slopes."""
+    trace, moving, steps = sweep.trace, {root, *later}, [sweep.kept[number][0] for number in later]
+    values = {number: sweep.values[number] for step in steps for number in step.operands if number not in moving}
+    with trace.sparing(Spare.ALL):
+        # Each rule is taped with its cotangent held fixed. The mark keeps it apart from what was recorded before.
+        with taping(trace) as tape:
+            values[root] = mark(trace, sweep.values[root])
+            replay(trace, steps, values)
+            rules = Reverse(trace, values, moving)
+            terms = {}
+            for number in reversed(later):
+                (terms[number],), _ = rules.take([number])
+                rules.add(number, sweep.kept[number][1])
+                sweep.kept[number][0].pull(rules)
+            terms[root] = rules.total(root)
+        start, goals = values[root].number, [x.number for x in (*terms.values(), *values.values()) if x]
+        seed = (wrap(sweep.values[root]) == 0).astype(values[root].spec.dtype)._value
+        forward = Forward(
+            trace, tape.values, {start: seed}, demanded(tape.entries, reached(tape.entries, [start]), goals)
+        )
+        forward.run(tape.entries[_position_after(tape, start) :])
+        slopes = Reverse(trace, sweep.values, moving)
+        for number, term in terms.items():
+            slopes.add(number, forward.tangents.get(term.number) if term and term.trace is trace else None)
+        slopes.run(steps)
+        return slopes.total(root), {number: forward.total(values[number].number) for number in moving}
 
 
 class Stop(Step):
