@@ -285,7 +285,9 @@ def powers_used(link: Link, position: int) -> tuple[float, ...]:
             power = 1 + (power - 1) * min(x.degree for x in link.operands) / link.operands[position].degree
             least = min(least, power)
         return exponent * power, exponent * least, decay
-    found = results[0].singularity
+    # An exponential counts as positive, but that of a logarithm reaches zero.
+    follows_log = link.operands[position].after & Singular.LOG
+    found = singularities.singularity(op, link.exponent) if follows_log else results[0].singularity
     return 2 if isinstance(op, Cos | Cosh) else 1, min(least, 1) * (min(found.exponent, 1) if found else 1), decay
 
 

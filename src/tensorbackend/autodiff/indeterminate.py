@@ -148,7 +148,7 @@ def push_masks(sweep: Forward, entry: Entry) -> None:
             if selects(link.op):
                 passed = [_selected(sweep, entry, link.op, given)]
             else:
-                lax = channel is Channel.LIVE or sweep.survey.order <= 2
+                lax = channel is Channel.LIVE or (sweep.survey.order <= 2 and masks.stays_flat(link))
                 passed = [masks.pushed(link, p, given, result, operands, lax=lax) for p in range(len(operands))]
             if (mask := masks.either(born.get(channel), *passed)) is not None:
                 sweep.masks[fact.number, channel] = mask._value

@@ -58,7 +58,7 @@ def pulled(link: Link, position: int, mask: Array, result: Array, operands: Sequ
         return op.vjp(xp, xp.astype(mask, result.dtype), result, *operands)[position] != 0
     if isinstance(op, Elementwise):
         # A smooth factor counts as a constant: `y * sqrt(x)` is too flat at the origin for a second derivative.
-        is_fixed = order <= 2 and not link.operands[position - 1].after & FINITE
+        is_fixed = order <= 2 and not link.operands[position - 1].after & FINITE and stays_flat(link)
         return both(mask, nonzero(operands[1 - position])) if _has_factor(link, position, is_fixed) else mask
     if isinstance(op, MatMul):
         other = None if link.operands[1 - position].is_active else operands[1 - position].mT
@@ -88,6 +88,11 @@ def pushed(
             return _of_product(mask, other, result)
         return _of_product(mask.mT, None if other is None else other.mT, result.mT).mT
     return _mixed(link, mask, operands[0], result)
+
+
+def stays_flat(link: Link) -> bool:
+    """Whether no later root can make a slope of a product of zeros, as one does in `sqrt(x * sqrt(x))`."""
+    return link.results[0].least_power >= 1
 
 
 def _has_factor(link: Link, position: int, is_fixed: bool) -> bool:
