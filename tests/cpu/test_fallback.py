@@ -146,16 +146,17 @@ class Announce(tb.Op):
         return x.copy()
 
 
-def announcing_graph():
+def announcing(x):
     """Its only kernels are the loop's, which are built after the effect."""
-    return tb.compile(tb.trace(lambda x: doubled_past_7(Announce()(x)), tb.Spec("float64", ["n"])))
+    return doubled_past_7(Announce()(x))
 
 
-def test_a_graph_does_not_start_again_after_an_effect(monkeypatch, capsys):
+@pytest.mark.parametrize("wrap", [tb.jit, lambda f: tb.compile(tb.trace(f, tb.Spec("float64", ["n"])))])
+def test_a_call_does_not_start_again_after_an_effect(wrap, monkeypatch, capsys):
     np.testing.assert_array_equal(tb.jit(np.negative, strict=True)(ROW), -ROW)
     monkeypatch.setattr("llvmlite.binding.check_jit_execution", _refuse)
-    with pytest.raises(tb.NativeCodeError):
-        announcing_graph()(ROW)
+    with pytest.raises(tb.TensorBackendError, match="an op with effects has run"):
+        wrap(announcing)(X.ravel())
     assert capsys.readouterr().out == "announced\n"
 
 
@@ -187,12 +188,12 @@ def test_the_library_works_without_llvmlite():
 import sys
 sys.modules["llvmlite"] = None
 import numpy as np, tensorbackend as tb
-from cpu.test_fallback import announcing_graph
+from cpu.test_fallback import announcing
 x = np.ones((600, 600))
 assert tb.jit(lambda x: np.sum(x + x))(x) == tb.einsum("ij,ij", x, x) * 2 == 720_000
 assert tb.compile(tb.trace(np.linalg.det, x[:50, :50]))(np.eye(50)) == 1
 assert tb.linalg.truncated_svd(np.eye(60), max_rank=1)[1] == 1
-assert announcing_graph()(np.ones(3))[-1] == 8
+assert tb.compile(tb.trace(announcing, np.ones(3)))(np.ones(3))[-1] == 8
 try:
     tb.jit(np.sin, strict=True)(x)
 except tb.NativeCodeError as error:

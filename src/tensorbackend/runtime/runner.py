@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductStep, Run, Stage
+from tensorbackend.errors import NativeCodeError, TensorBackendError
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
@@ -52,11 +53,14 @@ class Runner:
 
     def _staged(self, binder: Binder) -> Call:
         plan, known = self.plan, binder.sizes
-        stages = []
+        stages, has_acted = [], False
         for stage, late, check, released, undo in zip(
             plan.stages, self._late, self._checks, plan.released, self._undo, strict=True
         ):
             action = _late_action(binder, stage, late) if late else binder.action(stage)
+            if has_acted:
+                action = partial(_after_effect, action)
+            has_acted |= isinstance(stage, LibraryStep) and bool(stage.node.op.effects)
             stages.append((action, undo, check, [plan.slots[buffer] for buffer in released]))
         outputs = [_output(binder, place) for place in plan.outputs]
         blanks = [None] * (len(plan.slots) - len(plan.inputs))
@@ -161,6 +165,15 @@ def _once_known(
         return bind(Binder(binder.plan, binder.launchers, binder.context, sizes, binder.on_build))
 
     return lambda sizes: bound(*[sizes[symbol] for symbol in symbols])
+
+
+def _after_effect(action: Action, slots: Slots, sizes: dict[Symbol, int]) -> None:
+    """Callers answer a `NativeCodeError` by starting again without kernels, which would repeat the effect."""
+    try:
+        action(slots, sizes)
+    except NativeCodeError as error:
+        message = f"an op with effects has run, so the call cannot start again without its kernels: {error}"
+        raise TensorBackendError(message, phase="compile") from error
 
 
 def _late_action(binder: Binder, stage: Stage, symbols: tuple[Symbol, ...]) -> Action:
