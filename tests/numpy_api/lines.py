@@ -244,6 +244,7 @@ BY_RELEASE = rows("""
     np.cumulative_sum(v, include_initial=True), np.cumulative_prod(a, axis=1, dtype=np.float32)
     np.matvec(a, w), np.matvec(t, t[:, 0]), np.vecmat(z[:, 0], a), np.vecmat(a, t)
     np.unstack(t, axis=2)
+    np.roll(v, -1.5), np.roll(a, a.shape[1] / 2, 1), np.roll(a, (1, 2.0), (0, 1))
     np.row_stack([v, u])
     np.add(point, 1, out=...)
     a.reshape(-1, copy=True)

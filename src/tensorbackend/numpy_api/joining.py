@@ -207,6 +207,11 @@ def cycled(values: Array, index: Array) -> Array:
 
 @implements("roll")
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
+    shifts = shift if isinstance(shift, tuple | list) else [shift]
+    others = [array_of(each) for each in shifts if type(each) not in (int, SymInt)]
+    if any(each.dtype.kind == "f" and each.size for each in others):
+        np.roll(np.zeros(2), 1.0)  # type: ignore[call-overload]  # Not every release takes it.
+        shift = cast(array_of(shift), INT64)
     return xp.roll(array_of(a), shift, axis=axis)
 
 
