@@ -105,7 +105,8 @@ class Executable:
                 _remember(self._calls, key, call, _CALLS_KEPT)
             return call(*inputs)
         except NativeCodeError as error:
-            if self.writes:
+            may_have_acted = call is not None and any(node.op.effects for node in self.program.nodes)
+            if self.writes or may_have_acted:
                 raise
             warn_of(error)
         with context._backend.on_device(context._device):
