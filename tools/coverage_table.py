@@ -18,8 +18,8 @@ This page is generated from the code by `tools/coverage_table.py`.
 
 Each name below takes NumPy's arguments and gives NumPy's result: the values, the dtype, the Python type, the order in
 memory, and a view where NumPy gives a view. `cupy.NAME` traces wherever `np.NAME` does. An argument that cannot be
-traced, such as `np.histogram(x, bins="auto")`, is refused and never ignored: `jit` warns and runs your function as it
-is, or raises under `strict=True`. Any other NumPy function can be called on values that are the same on every call.
+traced, such as `np.histogram(x, bins="auto")`, is never ignored: `jit` leaves that call to NumPy, as an
+[outside call](effects.md#outside-calls). So it does with any other NumPy function.
 
 ```python
 import numpy as np

@@ -5,7 +5,6 @@ What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is pu
 
 from tensorbackend import array_api, linalg, numpy_api  # noqa: F401  (numpy_api registers NumPy's functions)
 from tensorbackend.autodiff import checkpoint, custom_vjp, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
-from tensorbackend.capture.builder import ProgramBuilder, trace
 from tensorbackend.contraction.einsum import einsum
 from tensorbackend.control import cond, scan, while_loop
 from tensorbackend.errors import (
@@ -20,6 +19,7 @@ from tensorbackend.errors import (
     TensorBackendError,
     UnsupportedError,
 )
+from tensorbackend.frontend.builder import ProgramBuilder, trace
 from tensorbackend.jitted.function import jit
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op

@@ -96,8 +96,6 @@ class GuardError(ShapeError):
     """A call on which something that was assumed while tracing does not hold."""
 
     phase: Phase = "run"
-    symbols: frozenset[Any] = frozenset()
-    """The sizes in the guard that failed."""
 
 
 class IndexGuardError(GuardError, IndexingError):

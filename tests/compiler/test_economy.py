@@ -67,7 +67,7 @@ def test_temporaries_die_as_a_run_goes(jit, case):  # noqa: F811
     (function, width), x = TEMPORARIES[case], np.arange(LENGTH) % 7.0
     jitted, ours, theirs = jit(function, NumpyBackend), np.zeros(LENGTH), np.zeros(LENGTH)
     jitted(x, ours.copy())
-    jitted._backend._engine.buffers.clear()
+    jitted._settings.backend._engine.buffers.clear()
     result, peak = peak_of(jitted, x, ours)
     np.testing.assert_equal((result, ours), (function(x, theirs), theirs))
     assert peak < 12 * width * x.nbytes
@@ -124,7 +124,7 @@ def test_large_zeros_are_not_written(jit, function, monkeypatch):  # noqa: F811
     np.testing.assert_array_equal(result, expected, strict=True)
     (large,) = [z for z in made if z.size == 2 * 10**6 and z.dtype == float]
     assert result.size < large.size or np.shares_memory(result, large)
-    assert all(math.prod(step.extents) <= 1000 for step in jitted._backend._engine.launched)
+    assert all(math.prod(step.extents) <= 1000 for step in jitted._settings.backend._engine.launched)
 
 
 def test_small_zeros_are_zeros_in_memory_that_was_used():

@@ -236,7 +236,7 @@ def test_a_small_write_costs_what_is_written(jit, text, ending):
         tracemalloc.stop()
     np.testing.assert_equal((result, x), (function(expected, y, MASK, INDEX), expected))
     assert peak < x.nbytes / 10
-    assert all(math.prod(step.extents) <= 150 for step in jitted._backend._engine.launched)
+    assert all(math.prod(step.extents) <= 150 for step in jitted._settings.backend._engine.launched)
 
 
 def test_a_write_waits_for_the_checks_before_it(jit):

@@ -151,13 +151,14 @@ def announcing(x):
     return doubled_past_7(Announce()(x))
 
 
-@pytest.mark.parametrize("wrap", [tb.jit, lambda f: tb.compile(tb.trace(f, tb.Spec("float64", ["n"])))])
-def test_a_call_does_not_start_again_after_an_effect(wrap, monkeypatch, capsys):
+def test_a_call_does_not_start_again_after_an_effect(monkeypatch, capsys):
     np.testing.assert_array_equal(tb.jit(np.negative, strict=True)(ROW), -ROW)
     monkeypatch.setattr("llvmlite.binding.check_jit_execution", _refuse)
     with pytest.raises(tb.TensorBackendError, match="an op with effects has run"):
-        wrap(announcing)(X.ravel())
-    assert capsys.readouterr().out == "announced\n"
+        tb.compile(tb.trace(announcing, tb.Spec("float64", ["n"])))(X.ravel())
+    with pytest.warns(tb.FallbackWarning):
+        assert tb.jit(announcing)(np.ones(2)).tolist() == [8, 8]
+    assert capsys.readouterr().out == "announced\n" * 2
 
 
 def test_a_failed_kernel_is_not_tried_again_and_others_still_compile(monkeypatch):

@@ -88,7 +88,7 @@ NUMBERS = {
     "branch": (lambda x, dt: x * dt if dt > 0 else x, [0.3, 0.5, -1.0, 0.7, -2.0], 2),
     "complex root": (lambda x, a: a**0.5, [4.0, 9.0, -4.0], 2),
     "key": (lambda x, k: {1: x, 2: -x}[k], [1, 2, 1], 2),
-    "text": (lambda x, dt: f"{dt:.2f} {x.shape}", [0.5, 0.25, 0.5], 2),
+    "text": (lambda x, dt: f"{dt:.2f} {x.shape}", [0.5, 0.25, 0.5], 1),
 }
 
 
@@ -165,13 +165,13 @@ def scalar_loop(x):
 
 def swallowed(x):
     try:
-        return np.asarray(memoryview(np.asarray(x).tobytes())).sum()
+        return x.view(np.int64).sum()
     except Exception:
         return -1
 
 
 FALLBACKS = {
-    "foreign code": (lambda x: __import__("scipy.ndimage").ndimage.median_filter(x, 3), real(5)),
+    "a view that we lack": (lambda x: x.view(np.int64), real(5)),
     "masked array": (lambda x: x.sum(), np.ma.masked_less(real(5), 0)),
     "long double": (lambda x: x * 2, real(5).astype(np.longdouble)),
     "scalar loop": (scalar_loop, real(20_000)),
@@ -192,17 +192,6 @@ def test_what_cannot_compile_warns_once_and_runs_as_it_is(case):
     assert __file__ in compiled.explain()
     with pytest.raises(tb.UnsupportedError):
         tb.jit(function, strict=True)(x)
-
-
-def test_decisions_that_never_settle_fall_back():
-    def function(x):
-        return x * math.gamma(x[0])
-
-    compiled = tb.jit(function)
-    with pytest.warns(tb.FallbackWarning, match="nearly every call"):
-        for start in range(1, 40):
-            assert_same(compiled(np.full(2, start / 8)), function(np.full(2, start / 8)))
-    assert compiled.stats().traces < 15
 
 
 def pair_energy(r):

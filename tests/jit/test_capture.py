@@ -267,12 +267,17 @@ IMPURE = {
 
 @pytest.mark.parametrize("case", IMPURE)
 def test_random_numbers_are_never_frozen(case):
-    compiled = tb.jit(IMPURE[case])
-    with pytest.warns(tb.FallbackWarning):
-        draws = {compiled(np.zeros(1))[0] for _ in range(3)}
-    assert len(draws) == 3
-    with pytest.raises(tb.UnsupportedError):
-        tb.jit(IMPURE[case], strict=True)(np.zeros(1))
+    for strict in (True, False):
+        compiled = tb.jit(IMPURE[case], strict=strict)
+        assert len({compiled(np.zeros(1))[0] for _ in range(3)}) == 3
+    with pytest.raises(tb.UnsupportedError, match="something new on each call"):
+        tb.trace(IMPURE[case], np.zeros(1))
+    with pytest.raises(tb.UnsupportedError, match="something new on each call"):
+        tb.scan(lambda x, _: (IMPURE[case](x), None), np.zeros(1), length=2)
+
+
+def test_a_program_may_draw_from_a_seed():
+    assert_same(tb.interpret(tb.trace(UNDISPATCHED["seeded"], real(2)), real(3)), UNDISPATCHED["seeded"](real(3)))
 
 
 Pair = collections.namedtuple("Pair", "q p")
@@ -311,15 +316,6 @@ def test_a_list_passed_twice_is_one_list():
         return b[0] * 2
 
     check(function, ([real(2)], [real(2)]), lambda: (shared := [real(2)], shared), traces=2)
-
-
-def test_appending_to_a_captured_list_happens_only_while_tracing():
-    log = []
-    compiled = tb.jit(lambda x: log.append(x) or x + 1, strict=True)
-    compiled(real(2)), compiled(real(3))
-    assert len(log) == 1
-    with pytest.raises(tb.TensorBackendError, match="outlived"):
-        log[0] + 1
 
 
 def test_cupy_calls_trace_without_a_gpu():

@@ -1,4 +1,4 @@
-"""State that has no shadow is still watched, and a change to it happens once a call."""
+"""The state of libraries' objects is read on every call, and a change to it happens once a call."""
 
 import argparse
 import array
@@ -9,7 +9,6 @@ import functools
 import itertools
 import threading
 import types
-import warnings
 
 import numpy as np
 import pytest
@@ -70,11 +69,11 @@ HOLDERS = {
 
 def assert_follows(held, read, change):
     compiled, x = tb.jit(lambda x: x * read(held), strict=True), real(3)
-    for turn in range(1, 4):
+    for _ in range(4):
         for _ in range(2):
             assert_same(compiled(x), x * read(held))
-        assert compiled.stats().traces == turn
         change()
+    assert compiled.stats().traces <= 2
 
 
 @pytest.mark.parametrize("case", READERS)
@@ -144,8 +143,7 @@ COUNTERS = {
 def test_a_change_happens_once_a_call(case):
     count = COUNTERS[case]()
     compiled = tb.jit(lambda x: x * count())
-    with warnings.catch_warnings(action="ignore", category=tb.FallbackWarning):
-        assert [compiled(np.ones(1))[0] for _ in range(4)] == [1, 2, 3, 4]
+    assert [compiled(np.ones(1))[0] for _ in range(4)] == [1, 2, 3, 4]
 
 
 def frozen_distribution():
@@ -166,8 +164,7 @@ DRAWS = {
 def test_what_differs_on_each_call_is_not_frozen(case):
     draw = DRAWS[case]()
     compiled = tb.jit(lambda x: x + draw())
-    with pytest.warns(tb.FallbackWarning):
-        assert compiled(np.zeros(1)) != compiled(np.zeros(1))
+    assert compiled(np.zeros(1)) != compiled(np.zeros(1))
 
 
 class Tools:
@@ -284,7 +281,7 @@ def test_an_error_that_is_caught_is_not_frozen():
 
 
 @pytest.mark.parametrize("make", [lambda: np.ones(1), lambda: [1.0]])
-def test_code_without_shadows_sees_a_write(make):
+def test_a_subclass_of_a_builtin_sees_a_write(make):
     w = make()
 
     class Reader(dict):
@@ -297,8 +294,8 @@ def test_code_without_shadows_sees_a_write(make):
         w[0] += 1
         return x * reader.read()
 
-    with pytest.warns(tb.FallbackWarning):
-        assert tb.jit(f)(np.ones(1)) == 2
+    compiled = tb.jit(f, strict=True)
+    assert [compiled(np.ones(1)) for _ in range(3)] == [2, 3, 4]
 
 
 def test_an_attribute_assigned_through_the_dict_is_seen():

@@ -66,7 +66,7 @@ def test_library_calls_give_what_numpy_gives_in_arrays_of_their_own(function):
             kept.append(((jitted(ours), ours), (function(theirs), theirs)))
     for got, wanted in kept:
         assert_same(got, wanted)
-    assert jitted.stats().fallbacks == 0 and jitted._backend.stats()["kernels"] == 0
+    assert jitted.stats().fallbacks == 0 and jitted._settings.backend.stats()["kernels"] == 0
 
 
 def test_a_long_program_gives_the_same_before_and_after_compiling():
@@ -91,10 +91,11 @@ def test_a_constant_result_is_new_each_time():
 SIZES = {
     "large at once": ([2_000_000], 0),
     "the same twice": ([5000, 6000, 5000], 2),
-    "tiny, again and again": ([4] * 5, 2),
+    "tiny, again and again": ([4] * 5, 1),
     "small and all different": ([300 + 37 * n % 101 for n in range(100)], None),
     "one larger among many": ([*range(400, 380, -1), 150_000, 300], None),
-    "growing steadily": (range(10_000, 100_000, 3000), 5),
+    "growing until it is large": (range(100_000, 400_000, 50_000), 3),
+    "many that add up": (range(200_000, 201_000), 374),
 }
 
 

@@ -110,7 +110,6 @@ REFUSED = judge.rows("""
     np.r_["0,2", v, u]
     a.base
     np.broadcast_arrays(a, w)[1][0, 0] = 1; w
-    r = np.empty(1, object); r[0] = a * 2; r
     a.shape = -1; a
     np.interp(x, v, u)
 """)

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import optree
-
 from tensorbackend.autodiff.survey import Survey
 from tensorbackend.autodiff.sweeps import Entry, Forward, Reverse, Values, replay
 from tensorbackend.autodiff.tape import Step, Tape, change_last, tape_of
-from tensorbackend.capture import reaching
-from tensorbackend.capture.wrappers import Wrapper
+from tensorbackend.frontend import followed
+from tensorbackend.frontend.wrappers import Wrapper
 from tensorbackend.ops.views import Barrier, Broadcast, Copy
 from tensorbackend.program.op import Op
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
 
@@ -31,9 +30,9 @@ class Checkpointed(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = CURRENT.get()
         with _grouping(trace):
-            outputs = reaching(self._f)(*args, **kwargs)
+            outputs = followed(self._f)(*args, **kwargs)
         if trace is not None:
-            trace.catch_up(x._storage.value for x in optree.tree_leaves(outputs) if type(x) is Array)
+            trace.catch_up(x._storage.value for x in nested.leaves(outputs, opens=False) if type(x) is Array)
         return outputs
 
 

@@ -18,11 +18,12 @@ from tensorbackend.autodiff.rules import require_count
 from tensorbackend.autodiff.survey import Survey
 from tensorbackend.autodiff.sweeps import Reverse, Values
 from tensorbackend.autodiff.tape import Tape, Transposed, detach, tape_of
-from tensorbackend.capture import reaching
-from tensorbackend.capture.wrappers import Wrapper, require_callable
 from tensorbackend.errors import DTypeError, UnsupportedError
+from tensorbackend.frontend import followed
+from tensorbackend.frontend.wrappers import Wrapper, require_callable
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.sizes import Size
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_kept
 from tensorbackend.tracing.symint import SymInt, public, trace_in
@@ -42,7 +43,7 @@ def stop_gradient(x: Any) -> Any:
         port, value = Port.of(trace, leaf)
         return port.array(detach(trace, value))
 
-    return optree.tree_map(stopped, x)
+    return nested.mapped(stopped, x)
 
 
 def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomVjp:
@@ -73,17 +74,17 @@ class CustomVjp(Wrapper):
         trace = CURRENT.get()
         tape = None if trace is None else tape_of(trace)
         if trace is None or tape is None or not (orders := _ORDERS_LEFT.get().get(self, tape.depth)):
-            return reaching(self._f)(*args, **kwargs)
+            return followed(self._f)(*args, **kwargs)
         arguments, operands = _Nest.of(trace, self._by_position(args, kwargs))
         # The forward rule runs between two stops, where it may hand its data to any code.
         output, residuals = self._forward(arguments.read_only([detach(trace, x) for x in operands]), 0)
         if orders > 1:
             # The backward rule will be differentiated too, so the residuals need their own derivatives.
             residuals = self._forward(arguments.read_only(operands), orders - 1)[1]
-        outputs, computed = _Nest.of(trace, optree.tree_map(as_kept, output))
+        outputs, computed = _Nest.of(trace, nested.mapped(as_kept, output))
         results = [detach(trace, value) for value in computed]
         for value in results:
-            value.varies = True
+            value.varies = value.has_derivative = True
         kept, saved = _Nest.of(trace, residuals)
         saved = [trace.record(Copy(), [value], merge=False) for value in saved]
         call = _Call(self._name, self._backward, self._fixed, arguments, outputs, kept)
@@ -102,10 +103,10 @@ class CustomVjp(Wrapper):
     def _forward(self, args: tuple[Any, ...], orders: int) -> tuple[Any, Any]:
         """The output and the residuals. A call of this function inside the rule is good for so many derivatives."""
         if self._forward_rule is None:
-            return reaching(self._f)(*args), None
+            return followed(self._f)(*args), None
         token = _ORDERS_LEFT.set({**_ORDERS_LEFT.get(), self: orders})
         try:
-            answer = reaching(self._forward_rule)(*args)
+            answer = followed(self._forward_rule)(*args)
         finally:
             _ORDERS_LEFT.reset(token)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
@@ -122,7 +123,7 @@ class _Nest(NamedTuple):
 
     @classmethod
     def of(cls, trace: Trace, tree: Any) -> tuple[_Nest, list[Value]]:
-        leaves, nesting = optree.tree_flatten(tree)
+        leaves, nesting = nested.flatten(tree)
         values = []
         for position, leaf in enumerate(leaves):
             if type(leaf) is SymInt:
@@ -140,7 +141,7 @@ class _Nest(NamedTuple):
 
     def read_only(self, values: Sequence[Value]) -> Any:
         tree = self.filled(values)
-        for leaf in optree.tree_leaves(tree):
+        for leaf in nested.leaves(tree):
             if type(leaf) is Array:
                 leaf._storage.pinned = "a function with a custom derivative received"
         return tree
@@ -206,7 +207,7 @@ class _Custom(Transposed):
             cotangents = [detach(sweep.trace, value) for value in cotangents]
         args = call.arguments.filled([sweep.values[number] for number in self.operands])
         residuals = call.residuals.filled([sweep.values[number] for number in self.saved])
-        terms = reaching(call.backward)(*[args[i] for i in call.fixed], residuals, call.outputs.filled(cotangents))
+        terms = followed(call.backward)(*[args[i] for i in call.fixed], residuals, call.outputs.filled(cotangents))
         require_count(terms, len(args) - len(call.fixed), self.unproven)
         for number, (position, port, term) in zip(self.operands, self._by_operand(list(terms)), strict=True):
             if number in sweep.active and position in call.fixed:

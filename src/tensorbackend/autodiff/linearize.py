@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -24,10 +25,10 @@ from tensorbackend.errors import DTypeError, UnsupportedError
 from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.spec import Spec
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_kept, constant, filled, is_numeric
 from tensorbackend.tracing.layout import in_order, laid_out, memory_order
-from tensorbackend.tracing.stand_ins import StandIns
 from tensorbackend.tracing.trace import Spare, Trace, Value, refuse
 from tensorbackend.tracing.views import transposed
 
@@ -139,7 +140,7 @@ class Linearized:
 
 def leaves_like(nesting: optree.PyTreeSpec, tree: Any, what: str) -> list[Any]:
     try:
-        return nesting.flatten_up_to(tree)
+        return nesting.flatten_up_to(tree := nested.opened(tree))
     except ValueError:
         raise DTypeError(f"the {what} must be nested as {nesting}, not as {optree.tree_structure(tree)}") from None
 
@@ -155,17 +156,16 @@ def linearize(
 ) -> tuple[Any, Any, Linearized]:
     """The output of `f(*args)`, its auxiliary one, and the call as a function of the arguments at `positions`."""
     for position in positions:
-        _require_differentiable(args[position], position)
-    input_nesting = optree.tree_structure(tuple([args[position] for position in positions]))
+        _require_differentiable(nested.opened(args[position]), position)
     # Marks belong on an enclosing tape, which must see through them, and not on ours.
     marked = _MarkedArguments(trace, tuple([args[position] for position in positions]))
-    given = dict(zip(positions, marked.stand_ins.tree, strict=True))
+    given = dict(zip(positions, marked.tree, strict=True))
     with taping(trace) as tape:
         output, aux = f(*[given.get(position, argument) for position, argument in enumerate(args)]), None
         if has_aux:
             output, aux = _split_aux(output)
         check(output)
-        leaves, output_nesting = optree.tree_flatten(output)
+        leaves, output_nesting = nested.flatten(output)
         outputs = [Port.of(trace, as_kept(leaf)) for leaf in leaves]
     if trace.refusal is not None:
         raise trace.refusal
@@ -173,7 +173,7 @@ def linearize(
     values = {value.number: value for _, value in marked.ports + outputs} | tape.values
     active = reached(tape.entries, [value.number for _, value in marked.ports])
     ins, outs = ([(port, value.number) for port, value in ports] for ports in (marked.ports, outputs))
-    return output, aux, Linearized(tape.entries, values, active, ins, input_nesting, outs, output_nesting)
+    return output, aux, Linearized(tape.entries, values, active, ins, marked.nesting, outs, output_nesting)
 
 
 def _split_aux(output: Any) -> tuple[Any, Any]:
@@ -199,7 +199,10 @@ class _MarkedArguments:
         self._trace = trace
         self.ports: list[tuple[Port, Value]] = []
         self._originals: list[tuple[Array, Value]] = []
-        self.stand_ins = StandIns(args, self._marked)
+        self._leaves, self.nesting = nested.flatten(args)
+        self._marks = list(map(self._marked, self._leaves))
+        self.tree = self.nesting.unflatten(self._marks)
+        self._containers = [(given, own, nested.parts_of(own)) for given, own in _containers(args, self.tree)]
 
     def _marked(self, leaf: Any) -> Array:
         x = as_kept(leaf)
@@ -213,13 +216,26 @@ class _MarkedArguments:
     def write_back(self, tape: Tape) -> None:
         """Do to the caller's arrays and containers what was done to their stand-ins."""
         for x, before in self._originals:
-            if x._storage.value is not before:
+            if x._storage.written and x._storage.value is not before:
                 raise refuse("cannot follow a write to a differentiated argument through another name for its memory")
-        for (x, before), (_, marked) in zip(self._originals, self.stand_ins.pairs, strict=True):
+        for (x, before), marked in zip(self._originals, self._marks, strict=True):
             if not marked._storage.written:
                 continue
             sharers = sum(other._storage is x._storage for other, _ in self._originals)
             if sharers > 1 or (before.trace is self._trace and before.number in tape.values):
                 raise refuse("cannot follow a write to a differentiated argument whose memory has another name too")
             x._write(marked._value)
-        self.stand_ins.apply(self.stand_ins.changes())
+        pairs = [*zip(self._leaves, self._marks, strict=True), *[pair[:2] for pair in self._containers]]
+        originals = {id(own): given for given, own in pairs}
+        for given, own, parts in self._containers:
+            if not nested.are_identical(now := nested.parts_of(own) or [], parts or []):
+                nested.refill(given, [originals.get(id(part), part) for part in now])
+
+
+def _containers(given: Any, own: Any) -> Iterator[tuple[Any, Any]]:
+    """Each list or dict of the caller's, with the copy that the function gets."""
+    if isinstance(own, list | dict | deque):
+        yield given, own
+    if isinstance(own, list | dict | deque | tuple):
+        for key in own if isinstance(own, dict) else range(len(own)):
+            yield from _containers(given[key], own[key])

@@ -39,7 +39,7 @@ class Tape:
         self.append(Step(node, specs), [*operands, *results])
 
     def note_look(self, value: Value) -> None:
-        self.entries.append(Look(value.number, user_site()))
+        self.entries.append(Look(value.number, user_site(), value.trace.root.callee if value.trace else None))
 
     def append(self, entry: Entry, values: Sequence[Value]) -> None:
         self.entries.append(entry)
@@ -69,7 +69,7 @@ def taping(trace: Trace) -> Iterator[Tape]:
 def mark(trace: Trace, value: Value) -> Value:
     """`value` under a number that nothing else has, to differentiate with respect to."""
     marked = trace.record(Copy(), [value], merge=False)
-    marked.varies = True
+    marked.varies = marked.has_derivative = True
     return marked
 
 
@@ -78,6 +78,7 @@ def detach(trace: Trace, value: Value) -> Value:
     detached = trace.record(Copy(), [value], merge=False)
     change_last(trace, Stop)
     detached.varies &= not trace.is_single_use
+    detached.has_derivative = False
     return detached
 
 
@@ -273,14 +274,14 @@ class Look(Entry):
 
     operands = results = ()
 
-    def __init__(self, number: int, site: Site | None) -> None:
-        self.number, self.site = number, site
+    def __init__(self, number: int, site: Site | None, callee: str | None) -> None:
+        self.number, self.site, self.callee = number, site, callee
 
     def activate(self, active: set[int]) -> None:
         if self.number in active:
             raise refuse(
-                f"the derivative would be lost: Python takes a differentiated value as a plain number at {self.site}\n"
-                "Keep it an array, or pass it through stop_gradient first."
+                f"the derivative would be lost: {self.callee or 'Python'} takes a differentiated value as a plain "
+                f"number. Keep it an array, or use custom_vjp or stop_gradient.\n  at {self.site}"
             )
 
     def outline(self, survey: Survey) -> None:

@@ -8,18 +8,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import optree
 
 from tensorbackend.autodiff.linearize import Linearized, linearize
 from tensorbackend.autodiff.rules import shown_shape
-from tensorbackend.capture import reaching
-from tensorbackend.capture.wrappers import Wrapper, require_callable
 from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.frontend import followed, traced_call
+from tensorbackend.frontend.wrappers import INNER_JIT, Wrapper, require_callable
 from tensorbackend.runtime.context import Context
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.apply import eager
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.convert import as_array, is_numeric
-from tensorbackend.tracing.once import SingleUseTrace, traced_call
+from tensorbackend.tracing.once import SingleUseTrace
 from tensorbackend.tracing.trace import CURRENT, Trace
 
 
@@ -48,7 +48,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     require_callable(f)
 
     def call(trace: Trace, *primals: Any) -> tuple[Any, ...]:
-        output, aux, taped = linearize(trace, reaching(f), primals, range(len(primals)), has_aux=has_aux)
+        output, aux, taped = linearize(trace, followed(f), primals, range(len(primals)), has_aux=has_aux)
         pullback = _Pullback(taped, trace if is_outermost else None)
         return (output, pullback, aux) if has_aux else (output, pullback)
 
@@ -66,8 +66,8 @@ def jvp(
 
     def call(trace: Trace, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, ...]:
         # `f` may write to an argument that is also a tangent.
-        tangents = optree.tree_map(_as_it_is_now, tangents)
-        output, aux, taped = linearize(trace, reaching(f), primals, range(len(primals)), has_aux=has_aux)
+        tangents = nested.mapped(_as_it_is_now, tangents)
+        output, aux, taped = linearize(trace, followed(f), primals, range(len(primals)), has_aux=has_aux)
         tangent = taped.push(trace, tangents)
         return (output, tangent, aux) if has_aux else (output, tangent)
 
@@ -89,10 +89,12 @@ class Gradient(Wrapper):
         self._has_aux, self._with_value = has_aux, with_value
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if CURRENT.get() is None and (compiled := INNER_JIT.get()) is not None:
+            return compiled(self, *args, **kwargs)
         return traced_call(self._call, args, kwargs)
 
     def _call(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        f = partial(reaching(self._f), **kwargs)
+        f = partial(followed(self._f), **kwargs)
         loss, aux, taped = linearize(
             trace, f, args, self._positions(len(args)), has_aux=self._has_aux, check=self._require_real_scalar
         )

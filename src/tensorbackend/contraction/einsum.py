@@ -55,7 +55,7 @@ def einsum(
     """
     terms, output, given = split_arguments((equation, *operands))
     strategy = strategy_of(optimize)
-    if (trace := CURRENT.get()) is not None and (capture := trace.root.capture_of_python) is not None:
+    if (trace := CURRENT.get()) is not None and (capture := trace.root.frontend) is not None:
         strategy = capture.payload(strategy)
     if memory_limit is not None or executor is not None:
         parsed, arrays = _read(terms, output, given)

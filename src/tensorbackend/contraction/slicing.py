@@ -16,13 +16,13 @@ from tensorbackend.contraction.slicing_run import contract_slice, run_slices
 from tensorbackend.contraction.slicing_workers import require_executor
 from tensorbackend.control import scan
 from tensorbackend.errors import ArgumentError, DTypeError
+from tensorbackend.frontend import traced_call
 from tensorbackend.program.dtypes import DType
 from tensorbackend.runtime.context import choose_context
 from tensorbackend.tracing.apply import eager
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.convert import as_array, cast, filled, iota
 from tensorbackend.tracing.layout import arranged, copy, memory_order, reshape, trace_for
-from tensorbackend.tracing.once import traced_call
 from tensorbackend.tracing.trace import refuse
 
 

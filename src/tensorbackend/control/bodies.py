@@ -10,8 +10,8 @@ from tensorbackend.autodiff.sweeps import Entry, Values, replay
 from tensorbackend.autodiff.tape import Tape, tape_of
 from tensorbackend.errors import ShapeError
 from tensorbackend.program.guards import Guard, Guards
-from tensorbackend.program.payload import map_sizes
-from tensorbackend.program.program import Node, Program, ancestors, symbols_read
+from tensorbackend.program.program import Program, ancestors
+from tensorbackend.program.respelling import age_of, free_symbols, respelled
 from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute, symbols_of
 from tensorbackend.program.spec import Spec
@@ -50,7 +50,7 @@ class Body:
         """Those whose last size to come from data does so here. The others are checked outside, or deeper inside."""
 
         def latest(guard: Guard) -> Symbol | None:
-            return max([s for s in guard.symbols if s.from_data], key=_age, default=None)
+            return max([s for s in guard.symbols if s.from_data], key=age_of, default=None)
 
         return tuple(
             [guard for guard in self.trace.guards._guards if latest(guard) in self.bound] if self.bound else ()
@@ -97,60 +97,12 @@ def close(*bodies: Body) -> Closed:
 
 def _taking_sizes(programs: Sequence[Program], guards: Guards) -> tuple[tuple[Program, ...], Shape]:
     """The programs with an input for each size from outside, and those sizes. They learn what is known of them."""
-    outer = {symbol: guards._simplify(symbol.size) for program in programs for symbol in _free_symbols(program)}
-    given = sorted(symbols_of(outer.values()), key=_age)
+    outer = {symbol: guards._simplify(symbol.size) for program in programs for symbol in free_symbols(program)}
+    given = sorted(symbols_of(outer.values()), key=age_of)
     # To a body, a size that came from data outside is one more argument.
     inner = [Symbol(symbol.name, symbol.signed) for symbol in given]
     spelled: dict[Symbol, Extent] = {old: new.size for old, new in zip(given, inner, strict=True)}
     spelled |= {symbol: substitute(extent, spelled) for symbol, extent in outer.items()}
     known = [guard for guard in guards._guards if guard.symbols <= spelled.keys()]
-    closed = [_respelled(replace(program, guards=(*known, *program.guards)), spelled, inner) for program in programs]
+    closed = [respelled(replace(program, guards=(*known, *program.guards)), spelled, inner) for program in programs]
     return tuple(closed), tuple([symbol.size for symbol in given])
-
-
-def _age(symbol: Symbol) -> tuple[int, str]:
-    """Sorts the names of one kind as they were made: k9 before k10."""
-    return len(symbol.name), symbol.name
-
-
-def _free_symbols(program: Program) -> set[Symbol]:
-    found = set(symbols_of(extent for value in program._inputs for extent in program._specs[value].shape))
-    found.update(*[symbols_read(node, program._specs) for node in program.nodes])
-    found.update(*[guard.symbols for guard in program.guards])
-    return found.difference([symbol for node in program.nodes for symbol, _, _ in node.binds])
-
-
-def _respelled(program: Program, spelled: dict[Symbol, Extent], size_inputs: Sequence[Symbol]) -> Program:
-    """`program` with the sizes of the outside replaced, and new inputs for `size_inputs`. Unused values go."""
-    spelled = dict(spelled)
-
-    def extent(old: Extent) -> Extent:
-        return substitute(old, spelled)
-
-    numbers: dict[int, int] = {}
-    specs: list[Spec] = []
-
-    def define(values: Sequence[int]) -> tuple[int, ...]:
-        for value in values:
-            numbers[value] = len(specs)
-            specs.append(Spec(program._specs[value].dtype, map(extent, program._specs[value].shape)))
-        return tuple([numbers[value] for value in values])
-
-    inputs = define(program._inputs)
-    sizes = tuple(enumerate(size_inputs, len(specs)))
-    specs += [Spec("int64")] * len(sizes)
-    nodes = []
-    for node in program.nodes:
-        binds = [(s._replace(bound=None if s.bound is None else extent(s.bound)), i, axis) for s, i, axis in node.binds]
-        spelled.update({old[0]: new[0].size for old, new in zip(node.binds, binds, strict=True)})
-        operands = tuple([numbers[value] for value in node.operands])
-        nodes.append(Node(map_sizes(node.op, extent), operands, define(node.results), node.site, tuple(binds)))
-    guards = [replace(guard, relation=guard.relation.map(extent)) for guard in program.guards]
-    return Program(
-        tuple(nodes),
-        tuple([guard for guard in guards if guard.relation.verdict({}) is not True]),
-        tuple(specs),
-        inputs + tuple([value for value, _ in sizes]),
-        tuple([numbers[value] for value in program._outputs]),
-        _size_inputs=sizes,
-    )

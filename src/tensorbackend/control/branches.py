@@ -7,22 +7,20 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import optree
-
 from tensorbackend.autodiff.rules import require_like
 from tensorbackend.autodiff.sweeps import Forward, Reverse
-from tensorbackend.capture import reaching
-from tensorbackend.capture.wrappers import require_callable
 from tensorbackend.control.bodies import Body, close
 from tensorbackend.control.compound import Compound, positions_in, pushed, slots
 from tensorbackend.control.ops import Cond
 from tensorbackend.errors import DTypeError, ShapeError
+from tensorbackend.frontend import followed, traced_call
+from tensorbackend.frontend.wrappers import require_callable
 from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.spec import Spec
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_kept, cast, is_numeric
 from tensorbackend.tracing.layout import failure
-from tensorbackend.tracing.once import traced_call
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.ufuncs import weak_type
 
@@ -60,6 +58,10 @@ def truth_of(condition: Any, what: str) -> Value:
     return cast(x, BOOL)._value
 
 
+def _adopted(trace: Trace, leaf: Any) -> Any:
+    return wrap(trace.adopt(leaf._value), leaf._kind) if type(leaf) is Array else leaf
+
+
 class _Branch:
     """One of the user's functions, traced. Python numbers among its results take `dtypes`, if they can."""
 
@@ -67,8 +69,8 @@ class _Branch:
         self._again = partial(_Branch, trace, f, operands)
 
         def function(inner: Trace, _: list[Value]) -> list[Value]:
-            own = optree.tree_map(lambda x: wrap(inner.adopt(x._value), x._kind) if type(x) is Array else x, operands)
-            leaves, self.nesting = optree.tree_flatten(reaching(f)(*own))
+            own = nested.mapped(lambda x: _adopted(inner, x), operands, copies=True)
+            leaves, self.nesting = nested.flatten(followed(f)(*own))
             self._weak = [bool(weak_type(leaf)) for leaf in leaves]
             arrays = list(map(as_kept, leaves, dtypes or [None] * len(leaves)))
             self.kinds = [x._kind for x in arrays]

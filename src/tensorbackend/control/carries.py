@@ -13,6 +13,7 @@ from tensorbackend.autodiff.rules import require_like
 from tensorbackend.control.bodies import Body
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_kept
+from tensorbackend.tracing.nested import opened
 from tensorbackend.tracing.trace import Value
 from tensorbackend.tracing.ufuncs import weak_type
 
@@ -21,7 +22,7 @@ class Carry:
     """A loop's state. A Python number in it takes the dtype that the body gives it."""
 
     def __init__(self, init: Any) -> None:
-        accessors, self._leaves, self._nesting = optree.tree_flatten_with_accessor(init)
+        accessors, self._leaves, self._nesting = optree.tree_flatten_with_accessor(opened(init))
         self._names = [accessor.codify("the carry") for accessor in accessors]
         self._arrays = [as_kept(leaf) for leaf in self._leaves]
         self._returned: list[Array] = []

@@ -7,27 +7,25 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import optree
-
 from tensorbackend.autodiff.checkpoints import Checkpoint
 from tensorbackend.autodiff.cotangents import zeros
 from tensorbackend.autodiff.survey import Channel
 from tensorbackend.autodiff.sweeps import Forward, Reverse
-from tensorbackend.capture import reaching
-from tensorbackend.capture.wrappers import require_callable
 from tensorbackend.control.bodies import Body, Recipe, close
 from tensorbackend.control.carries import Carry
 from tensorbackend.control.compound import Compound, positions_in, pushed, slots
 from tensorbackend.control.ops import Scan
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
+from tensorbackend.frontend import followed, traced_call
+from tensorbackend.frontend.wrappers import require_callable
 from tensorbackend.ops.views import Concatenate, Slice
 from tensorbackend.program.sizes import Extent, product
 from tensorbackend.program.spec import Spec
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import result, wrap
 from tensorbackend.tracing.convert import as_kept
 from tensorbackend.tracing.layout import failure
-from tensorbackend.tracing.once import traced_call
 from tensorbackend.tracing.symint import extent_of, holds
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.views import reshaped
@@ -59,16 +57,16 @@ def scan(
 
     def call(trace: Trace, init: Any, xs: Any, length: Any) -> tuple[Any, Any]:
         carry = Carry(init)
-        leaves, nesting = optree.tree_flatten(xs)
+        leaves, nesting = nested.flatten(xs)
         stacks = [trace.adopt(as_kept(leaf)._value) for leaf in leaves]
         turns = _length(trace, stacks, length)
         nestings = []
 
         def turn(_: Trace, carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
-            answer = reaching(f)(carry.nested(carries), nesting.unflatten(map(result, rows)))
+            answer = followed(f)(carry.nested(carries), nesting.unflatten(map(result, rows)))
             if not isinstance(answer, tuple | list) or len(answer) != 2:
                 raise DTypeError("the body of a scan must return a pair: the next carry, and an output or None")
-            outputs, output_nesting = optree.tree_flatten(answer[1])
+            outputs, output_nesting = nested.flatten(answer[1])
             nestings.append(output_nesting)
             return carry.flat(answer[0]), [as_kept(output)._value for output in outputs]
 

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorbackend.autodiff.sweeps import Forward, Reverse
-from tensorbackend.capture import reaching
-from tensorbackend.capture.wrappers import require_callable
 from tensorbackend.control.bodies import Body, Recipe, close
 from tensorbackend.control.branches import truth_of
 from tensorbackend.control.carries import Carry
 from tensorbackend.control.compound import Compound, positions_in, pushed, slots
 from tensorbackend.control.ops import While
 from tensorbackend.errors import UnsupportedError
-from tensorbackend.tracing.once import traced_call
+from tensorbackend.frontend import followed, traced_call
+from tensorbackend.frontend.wrappers import require_callable
 from tensorbackend.tracing.trace import Trace, Value
 
 
@@ -31,10 +30,10 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         carry = Carry(init)
 
         def turn(_: Trace, state: list[Value]) -> list[Value]:
-            return carry.flat(reaching(body_fun)(carry.nested(state)))
+            return carry.flat(followed(body_fun)(carry.nested(state)))
 
         def goes_on(_: Trace, state: list[Value]) -> list[Value]:
-            return [truth_of(reaching(cond_fun)(carry.nested(state)), "the condition of a while_loop")]
+            return [truth_of(followed(cond_fun)(carry.nested(state)), "the condition of a while_loop")]
 
         body = carry.settled(lambda: Body(trace, [x.spec for x in carry.values], turn))
         return carry.final(_record(trace, Body(trace, [x.spec for x in carry.values], goes_on), body, carry.values))

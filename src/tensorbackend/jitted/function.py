@@ -1,265 +1,334 @@
-"""The function that `jit` returns: it picks a trace for each call, makes one, or falls back."""
+"""The function that `jit` returns: it picks the segments for each call, traces new ones, or falls back."""
 
 from __future__ import annotations
 
 import functools
 import os
 import threading
+import traceback
 import warnings
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import MethodType
 from typing import Any, overload
 
-import optree
-
-from tensorbackend.capture import reaching
-from tensorbackend.capture.watch import Miss
-from tensorbackend.capture.wrappers import name_taken_by
 from tensorbackend.errors import (
-    ArgumentError,
     BackendUnavailableError,
     DTypeError,
     FallbackWarning,
-    GuardError,
-    IndexingError,
-    LinAlgError,
     NativeCodeError,
     TensorBackendError,
     UnsupportedError,
 )
-from tensorbackend.jitted.copies import shared_traces
-from tensorbackend.jitted.inputs import Inputs
+from tensorbackend.frontend import followed, trust
+from tensorbackend.frontend.watch import Miss
+from tensorbackend.frontend.wrappers import INNER_JIT, name_taken_by
+from tensorbackend.jitted import error_state
+from tensorbackend.jitted.costs import Budget
+from tensorbackend.jitted.flight import UNFINISHED, Cut, Flight, Plainly, failed
+from tensorbackend.jitted.inputs import Lessons
 from tensorbackend.jitted.report import Report, Stats
-from tensorbackend.jitted.tracer import trace_call
-from tensorbackend.jitted.version import Call, Settings, generate
+from tensorbackend.jitted.segment import Branch, Segment, Settings
+from tensorbackend.jitted.tracer import go_on_plainly, trace_on
 from tensorbackend.program.sites import Site, site_of, user_site
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.fallback import warn_of
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT
 
-_MOST_VERSIONS = 64
-# So many new traces for changed values within so many calls, and the function is taken never to settle.
-_RESTLESS_TRACES, _RESTLESS_CALLS = 12, 60
-_FIRST = Miss("the first call")
+_FIRST = Miss("the first call", progress=-1)
+_COPIED_FUNCTIONS, _COPIED_TRACES = 32, 8
 
 
 class Jitted:
     """A function that runs as compiled kernels. See `jit`."""
 
-    _traced_parts = ("_function",)
-
-    def __init__(self, function: Callable[..., Any], backend: str | Backend | Context | None, strict: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        backend: str | Backend | Context | None,
+        strict: bool,
+        shared: Branch | None = None,
+    ) -> None:
+        """If it was unpickled, it has the traces in `shared` in common with other copies."""
         if not callable(function):
             raise DTypeError(f"jit takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._function, self._backend, self._strict = function, backend, strict
-        self._report = Report(getattr(function, "__qualname__", None) or repr(function))
-        self._versions: list[Call] = []
-        """The most recently used first. Replaced, never changed, so that readers need no lock."""
-        self._latest: Call = lambda args, kwargs: _FIRST
-        self._varying: set[str] = set()
-        self._calls = 0
-        self._restless: deque[int] = deque(maxlen=_RESTLESS_TRACES)
+        self._function = function
+        report = Report(getattr(function, "__qualname__", None) or repr(function))
+        self._settings = Settings(backend, strict, shared is not None, shared or Branch(), Budget(), report)
+        self._lessons = Lessons()
+        self._latest: Any = _Nothing()
         self._warned = False
         self._tracing = _Lock()
-        self._shared: deque[Callable[..., Any]] | None = None
-        """If it was unpickled, the traces that it has in common with other copies."""
+        self._inner: Jitted | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if CURRENT.get() is not None:
-            return reaching(self._function)(*args, **kwargs)
-        self._calls += 1
+            return followed(self._function)(*args, **kwargs)
         latest = self._latest
         try:
-            result = latest(args, kwargs)
+            answer = latest.call(args, kwargs, self._function)
         except TensorBackendError as error:
-            result = self._recover(error, args, kwargs)
-        if type(result) is Miss:
-            result = self._search(args, kwargs, latest, result)
-        return result if result is not _Itself else self._function(*args, **kwargs)
+            answer = failed(error, latest)
+        if type(answer) not in UNFINISHED:
+            return answer
+        if type(answer) is Plainly and not answer.is_fallback:
+            return self._function(*args, **kwargs)
+        flight, answers = Flight(self._function, args, kwargs), [answer]
+        del answer  # It may hold arrays that the function is done with, or an error whose traceback leads here.
+        return self._go_on(flight, answers, latest)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return name_taken_by(self) or (_unpickled, (self._function, self._backend, self._strict))
+        return name_taken_by(self) or (_unpickled, (self._function, self._settings.backend, self._settings.strict))
 
     def __repr__(self) -> str:
-        return f"<jitted {self._report.name}>"
+        return f"<jitted {self._settings.report.name}>"
 
     def stats(self) -> Stats:
-        """Counts of `traces`, `compiles` (kernels built) and `fallbacks` (calls that ran the function itself)."""
-        return self._report.stats()
+        """Counts of `traces`, `compiles` (kernels built) and `fallbacks` (calls that ran as plain Python)."""
+        return self._settings.report.stats()
 
     def explain(self) -> str:
-        """Why each trace and each fallback happened, with the line behind it."""
-        return self._report.explain()
+        """Why each trace and each fallback happened, and which calls are made outside, with the line behind each."""
+        return self._settings.report.explain()
 
-    def _search(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: Call, miss: Miss) -> Any:
-        """Try the other versions, and then trace a new one."""
-        if any(map(_is_traced, optree.tree_leaves([args, kwargs]))):
-            return self._function(*args, **kwargs)  # The values of a `ProgramBuilder`.
-        seen = [tried]
+    def _go_on(self, flight: Flight, answers: list[Any], tried: Any) -> Any:
+        """Take a call to its end. `answers` holds the latest answer, so that it can be let go of."""
+        try:
+            while (kind := type(answers[0])) in UNFINISHED:
+                if kind is Plainly:
+                    return self._plainly(flight, *answers.pop())
+                if kind is Cut:
+                    flight.call_outside(answers.pop())
+                    answers.append(Plainly() if flight.error is not None else _FIRST)
+                    tried = None
+                else:
+                    answers.append(self._search(flight, tried, answers.pop()))
+            return answers[0]
+        except BaseException as error:
+            if not flight.path or flight.is_left:
+                raise
+            answers.append(error)
+        # Ctrl-C, say. The function may be inside a `with`, which must be left.
+        flight.is_left = True
+        return go_on_plainly(flight, self._settings, self._lessons, answers.pop())
+
+    def _search(self, flight: Flight, tried: Any, miss: Miss) -> Any:
+        """The answer of another segment, or of a new one."""
+        settings, seen = self._settings, [tried]
+        branch = flight.path[-1].next if flight.path else settings.first
         while True:
-            versions = self._versions
-            for version in versions:
-                if version not in seen:
-                    seen.append(version)
-                    if type(result := self._try(version, args, kwargs)) is not Miss:
-                        self._use(version)
-                        return result
-                    miss = max(miss, result, key=_closeness)
-                    self._varying.update([result.varying] if result.varying else [])
-            with self._tracing:
+            for segment in branch.segments:
+                # Trying a trace costs time too, so once that is short, only those are tried that have been of use.
+                if segment not in seen and (settings.strict or settings.budget.left > 0 or segment.runs.served):
+                    seen.append(segment)
+                    if type(answer := flight.run(segment)) is not Miss:
+                        self._use(flight, segment)
+                        return answer
+                    miss = max(miss, self._learn(answer, segment), key=lambda miss: (miss.is_decision, miss.progress))
+            self._learn(miss, tried)
+            if (answer := self._without_tracing(flight, miss)) is not None:
+                return answer
+            with self._tracing as release:
                 # Another thread may have traced this very call while we waited.
-                if all(version in seen for version in self._versions):
-                    version, failure = self._trace(args, kwargs, miss)
+                if all(segment in seen for segment in branch.segments):
+                    settings.report.traced(self._described(miss))
+                    new, failure = trace_on(flight, settings, self._lessons, release)
+                    if failure is None:
+                        self._use(flight, new)
                     break
-        if failure is not None:
-            try:
-                return self._fall_back(failure, version, args, kwargs)
-            finally:
-                del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
-        if type(result := self._try(version, args, kwargs)) is not Miss:
-            return result
-        # Rounding can tip a decision, and the function may have changed what it read.
-        reason = UnsupportedError(f"its new trace does not hold for the call that it was made from: {result.reason}")
-        return self._fall_back(reason, None, args, kwargs)
-
-    def _try(self, version: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            return version(args, kwargs)
-        except TensorBackendError as error:
-            return self._recover(error, args, kwargs)
-
-    def _recover(self, error: TensorBackendError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Answer a run that failed, which has written nothing."""
-        if isinstance(error, GuardError):
-            return Miss(str(error), unsettled=True, is_decision=True)
-        try:
-            if isinstance(error, UnsupportedError | IndexingError | LinAlgError | ArgumentError):
-                return self._fall_back(error, None, args, kwargs)
-            raise error
+            return self._first_run(flight, new) if failure is None else Plainly(failure, segment=new)
         finally:
-            del error  # As in `_search`.
+            del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
 
-    def _use(self, version: Call) -> None:
-        self._versions = [version, *(other for other in self._versions if other is not version)][:_MOST_VERSIONS]
-        self._latest = version
+    def _learn(self, miss: Miss, segment: Any) -> Miss:
+        if miss.varying is not None:
+            self._lessons.varying.add(miss.varying)
+        if miss.is_decision and type(segment) is Segment and segment.runs.patience is not None:
+            self._settings.budget.missed(segment.runs.patience.latest)
+            if self._settings.budget.left <= 0 and not segment.runs.served and self._latest is segment:
+                self._latest = _Nothing()
+        return miss
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], miss: Miss) -> tuple[Call, Exception | None]:
-        """A new version; or why there is none, with a version that falls back for calls like this one."""
-        plainly = self._report.fell_back
-        is_new_variable = miss.varying is not None and miss.varying not in self._varying
-        self._varying.update([miss.varying] if miss.varying else [])
-        # Whoever asks for strictness would rather trace for each new int or string than get an error.
-        if miss.unsettled and not is_new_variable and (miss.is_decision or not self._strict):
-            self._restless.append(self._calls)
-            if len(self._restless) == _RESTLESS_TRACES and self._calls - self._restless[0] <= _RESTLESS_CALLS:
-                reason = UnsupportedError(f"it needs a new trace for nearly every call: {_described(miss)}")
-                return lambda args, kwargs: plainly(_Itself), reason
-        self._report.traced(_described(miss))
-        settings = Settings(self._backend, self._strict, self._report.built, self._shared is not None)
-        traced = trace_call(self._function, args, kwargs, settings, self._varying)
-        if isinstance(traced, tuple):
-            try:
-                return self._own(_falling_back(traced[0], plainly)), traced[1]
-            finally:
-                del traced  # As in `_search`.
-        if self._shared is not None:
-            self._shared.appendleft(traced)
-        self._use(version := self._own(traced))
-        return version, None
+    def _without_tracing(self, flight: Flight, miss: Miss) -> Any:
+        """The answer for a call that is not to be traced; otherwise None."""
+        settings = self._settings
+        if not flight.path and settings.budget.left > 0 and _has_traced(flight):
+            return Plainly(is_fallback=False)  # The values of a `ProgramBuilder`.
+        if error_state.asks_for_errors() and not trust.is_ours(self._function):
+            return error_state.ASKED
+        if settings.strict or settings.budget.can_trace(self._earned):
+            return None
+        if settings.budget.has_given_up:
+            return Plainly()
+        settings.budget.has_given_up = True
+        return Plainly(
+            UnsupportedError(f"it needs a new trace for nearly every call: {self._described(miss)}\n{_STEADIER}")
+        )
 
-    def _own(self, version: Callable[..., Any]) -> Call:
-        return version if self._shared is None else functools.partial(version, function=self._function)
+    def _described(self, miss: Miss) -> str:
+        return "no earlier trace got so far" if miss is _FIRST and self.stats().traces else str(miss)
 
-    def _fall_back(
-        self, failure: Exception, version: Call | None, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        """Run the function itself. That also shows whether `failure` was its own error or our inability."""
-        if self._strict or isinstance(failure, BackendUnavailableError):
-            raise failure
-        site = site_of(failure) or _definition(self._function)
-        if isinstance(failure, UnsupportedError):
-            self._announce(failure, site, version)
-            return self._function(*args, **kwargs)
+    def _earned(self) -> float:
+        """The time that compiled calls have saved since this was last asked."""
+        return sum(segment.runs.take_savings() for segment in self._settings.first.segments)
+
+    def _first_run(self, flight: Flight, segment: Any) -> Any:
+        answer = flight.run(segment)
+        for new in (*flight.path, segment):
+            new.runs.settle_in()
+        if type(answer) is not Miss:
+            return answer
+        # Rounding can tip a decision, and another thread may have changed what was read.
+        return Plainly(UnsupportedError(f"its new trace does not hold for the call that it was made from: {answer}"))
+
+    def _use(self, flight: Flight, segment: Any) -> None:
+        segment.branch.use(segment)
+        self._latest = flight.path[0] if flight.path else segment
+
+    def _plainly(self, flight: Flight, failure: Any, is_fallback: bool, segment: Any, reason: str | None) -> Any:
+        """Run the rest as plain Python. That also shows whether `failure` was the function's own or our inability."""
+        if not is_fallback:
+            return self._function(*flight.args, **flight.kwargs)
+        strict, is_ours = self._settings.strict, isinstance(failure, UnsupportedError) and flight.error is None
         try:
-            result = self._function(*args, **kwargs)
-        except Exception as own:
-            # Ours says more, and is good wherever the function's own would be caught.
-            if isinstance(failure, TensorBackendError) and isinstance(failure, _catchable(own)):
-                try:
+            is_final = not isinstance(failure, Exception) or isinstance(failure, BackendUnavailableError | MemoryError)
+            if failure is not None and (is_final or (strict and is_ours)):
+                raise failure
+            if flight.error is not None:
+                failure, reason = None, f"it catches a {type(flight.error).__name__} from an outside call"
+            is_known = (is_ours or failure is None) and not flight.path
+            if is_known:
+                self._announce(flight, failure, segment, reason)
+            try:
+                result = self._run_plainly(flight, is_strict=strict and failure is not None)
+            except Exception as own:
+                # Ours says more, and is good wherever the function's own would be caught.
+                if isinstance(failure, TensorBackendError) and not is_ours and isinstance(failure, _catchable(own)):
                     raise failure from None
-                finally:
-                    del failure  # As in `_search`.
-            raise own from None
-        self._announce(failure, site, version)
-        return result
+                raise
+            if not is_known:
+                self._announce(flight, failure, segment, reason)
+            return result
+        finally:
+            del failure  # As in `_search`.
 
-    def _announce(self, failure: Exception, site: Site | None, version: Call | None) -> None:
-        reason = str(failure) if isinstance(failure, UnsupportedError) else f"{type(failure).__name__}: {failure}"
+    def _run_plainly(self, flight: Flight, *, is_strict: bool) -> Any:
+        flight.is_left = True
+        token = INNER_JIT.set(None if self._function is _apply else self._compiled_inside)
+        try:
+            if flight.path or is_strict:
+                return go_on_plainly(flight, self._settings, self._lessons)
+            return self._function(*flight.args, **flight.kwargs)
+        finally:
+            INNER_JIT.reset(token)
+
+    def _compiled_inside(self, gradient: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A gradient would otherwise run op by op, which is far slower than the function around it."""
+        if self._inner is None:
+            self._inner = Jitted(_apply, None, False)
+            self._inner._warned = True
+        token = INNER_JIT.set(None)
+        try:
+            return self._inner(gradient, *args, **kwargs)
+        finally:
+            INNER_JIT.reset(token)
+
+    def _announce(self, flight: Flight, failure: Exception | None, segment: Any, reason: str | None) -> None:
+        report = self._settings.report
+        self._settings.budget.ran_plainly()
+        if failure is None:
+            return report.fell_back(reason)
+        site = site_of(failure) or _definition(self._function)
+        is_ours = isinstance(failure, UnsupportedError)
+        reason = str(failure) if is_ours else "".join(traceback.format_exception_only(failure)).strip()
         reason += f"\n  at {site}" if site and "\n  at " not in reason else ""
-        self._report.fell_back(None, reason)
+        report.fell_back(reason)
         if isinstance(failure, NativeCodeError):
             warn_of(failure)
-        elif not self._warned:
+        elif not self._warned and not self._settings.strict:
             where = site or user_site() or Site("<unknown>", 0)
-            message = f"jit runs {self._report.name} as plain Python: {reason}"
+            message = f"jit runs {report.name} as plain Python: {reason}"
             warnings.warn_explicit(message, FallbackWarning, where.filename, where.line)
             self._warned = True
-        if version is not None:
-            self._use(version)
+        if segment is not None and not self._settings.strict:
+            segment.branch.use(segment)
+            self._latest = segment if segment.branch is self._settings.first else self._latest
 
 
-class _Itself:
-    """A version's answer when the function is to be run as it is."""
+_STEADIER = "Pass what changes as an array, and choose between results with np.where, tb.cond or tb.while_loop"
+
+
+def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+class _Nothing:
+    """Stands for the latest segment while there is none."""
+
+    def call(self, *_: Any) -> Miss:
+        return _FIRST
 
 
 class _Lock:
-    """Lets one thread trace at a time. A forked child starts afresh: the holder may have been left behind."""
+    """Lets one thread trace at a time, until it makes an outside call, which may wait for the others.
+
+    A forked child starts afresh: the holder may have been left behind.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._process = os.getpid()
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._holder: int | None = None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Callable[[], None]:
         if self._process != os.getpid():
-            self._lock, self._process = threading.RLock(), os.getpid()
-        self._lock.acquire()
+            self._lock, self._process, self._holder = threading.Lock(), os.getpid(), None
+        if self._holder != threading.get_ident():
+            self._lock.acquire()
+            self._holder = threading.get_ident()
+        return self._release
 
     def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+        self._release()
+
+    def _release(self) -> None:
+        if self._holder == threading.get_ident():
+            self._holder = None
+            self._lock.release()
 
 
 def _unpickled(function: Callable[..., Any], backend: str | Backend | Context | None, strict: bool) -> Jitted:
-    jitted = Jitted(function, backend, strict)
-    jitted._shared = shared_traces(function, backend, strict)
-    jitted._versions = list(map(jitted._own, jitted._shared.copy()))
-    return jitted
+    """A worker may be sent a function anew with every task, so its copies share their traces.
+
+    Such a trace is handed the function with each call, and checks all that it reads through it. So sharing one with a
+    function that merely looks alike costs a check, and never gives a wrong answer.
+    """
+    inner = function
+    while isinstance(inner, functools.partial) or hasattr(inner, "__wrapped__"):
+        inner = inner.func if isinstance(inner, functools.partial) else inner.__wrapped__
+    code: Any = getattr(inner, "__code__", type(inner))
+    return Jitted(function, backend, strict, _shared(code, backend, strict))
 
 
-def _falling_back(inputs: Inputs, plainly: Callable[[Any], Any]) -> Call:
-    inputs.watch.forget_contents()  # Comparing them would slow the function, and running it is always right.
-    return generate(inputs.watch, ["return plainly(itself)"], {"plainly": plainly, "itself": _Itself})
+@functools.lru_cache(maxsize=_COPIED_FUNCTIONS)
+def _shared(code: Hashable, backend: Hashable, strict: bool) -> Branch:
+    return Branch(_COPIED_TRACES)
+
+
+def _has_traced(flight: Flight) -> bool:
+    return any(map(_is_traced, nested.leaves((flight.args, flight.kwargs))))
 
 
 def _catchable(error: Exception) -> type:
     """The first class of `error` that is public, and so what a caller would name in `except`."""
     return next(kind for kind in type(error).__mro__ if not kind.__name__.startswith(("_", "UFunc")))
-
-
-def _closeness(miss: Miss) -> tuple[bool, ...]:
-    """The version that came nearest to serving a call explains best why none did."""
-    return miss is not _FIRST, miss.is_decision, miss.unsettled
-
-
-def _described(miss: Miss) -> str:
-    return miss.reason + (f"\n  at {miss.site}" if miss.site else "")
 
 
 def _definition(function: Any) -> Site | None:
@@ -282,6 +351,7 @@ def jit(
 
     It runs on `backend`, else where its arrays are, else on the current context. A new array size needs no new trace.
     Python floats and ints are run-time values until Python needs them; bools, strings and None are static.
-    What cannot be compiled runs as plain Python after one `FallbackWarning`, or with `strict` raises.
+    A call that cannot be traced is made for real between the compiled parts. What cannot be compiled at all runs as
+    plain Python after one `FallbackWarning`. `strict` raises for that, and for such a call on traced data.
     """
     return functools.partial(jit, backend=backend, strict=strict) if f is None else Jitted(f, backend, strict)

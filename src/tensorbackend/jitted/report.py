@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import TypeVar
 
-_T = TypeVar("_T")
+from tensorbackend.program.sites import user_site
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +31,7 @@ class Report:
     def __init__(self, name: str) -> None:
         self.name = name
         self._traces = self._compiles = self._fallbacks = 0
+        self._outside: dict[str, None] = {}
         self._events: deque[str] = deque(maxlen=100)
 
     def traced(self, reason: str) -> None:
@@ -41,16 +41,20 @@ class Report:
     def built(self) -> None:
         self._compiles += 1
 
-    def fell_back(self, answer: _T, reason: str | None = None) -> _T:
-        """Count a call that runs the function itself, and pass `answer` on."""
+    def calls_outside(self, name: str) -> None:
+        """Told of each outside call as it is traced."""
+        site = user_site()
+        self._outside[f"outside call: {name}" + (f"\n  at {site}" if site else "")] = None
+
+    def fell_back(self, reason: str | None = None) -> None:
+        """Count a call that runs the function itself."""
         self._fallbacks += 1
         if reason is not None and (event := f"fallback: {reason}") not in self._events:
             self._events.append(event)
-        return answer
 
     def stats(self) -> Stats:
         return Stats(self._traces, self._compiles, self._fallbacks)
 
     def explain(self) -> str:
         counts = f"{self.name}: {self._traces} traces, {self._compiles} kernels built, {self._fallbacks} fallbacks"
-        return "\n".join([counts, *self._events])
+        return "\n".join([counts, *self._events, *self._outside])

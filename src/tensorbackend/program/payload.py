@@ -40,16 +40,17 @@ def payload(op: Op) -> dict[str, Any]:
 
 def op_key(op: Op) -> Hashable:
     """Equal for two ops only if they are interchangeable. Its `repr` is the same in every process."""
-    return op.family, *[_exact(getattr(op, name)) for name in field_names(type(op))]
+    return op.family, *[exact(getattr(op, name)) for name in field_names(type(op))]
 
 
-def _exact(value: Any) -> Hashable:
+def exact(value: Any) -> Hashable:
+    """Equal for two items of a payload only if they are interchangeable."""
     # Python's own equality will not do: 0.0 == -0.0 and 1 == True, yet they give different results.
     kind = type(value)
     if kind is int or kind is str or kind is Size or kind is bytes or value is None:
         return value
     if isinstance(value, tuple | list):
-        return kind.__name__, *map(_exact, value)
+        return kind.__name__, *map(exact, value)
     if isinstance(value, np.dtype):
         return "dtype", value.str
     if isinstance(value, np.ndarray | np.generic):
@@ -59,15 +60,15 @@ def _exact(value: Any) -> Hashable:
     if isinstance(value, Op):
         return op_key(value)
     if isinstance(value, Mapping):
-        return "mapping", *[(_exact(key), _exact(item)) for key, item in value.items()]
+        return "mapping", *[(exact(key), exact(item)) for key, item in value.items()]
     if isinstance(value, set | frozenset):
-        return "set", *sorted(map(_exact, value), key=repr)
+        return "set", *sorted(map(exact, value), key=repr)
     if isinstance(value, enum.Enum):
         return kind.__qualname__, value.name
     if hasattr(kind, "fingerprint"):
         return kind.__name__, value.fingerprint
     if dataclasses.is_dataclass(kind):
-        return kind.__qualname__, *[_exact(getattr(value, field.name)) for field in dataclasses.fields(kind)]
+        return kind.__qualname__, *[exact(getattr(value, field.name)) for field in dataclasses.fields(kind)]
     return _Opaque(value)
 
 

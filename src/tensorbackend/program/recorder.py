@@ -74,15 +74,22 @@ class Recorder:
         return len(self.nodes) - 1, several
 
     def forget(self) -> None:
-        """Drop the nodes so far, for a trace that has run them and will never be frozen."""
+        """Drop the nodes so far, for a trace that has run them."""
         self.nodes.clear()
         self.optional.clear()
         self._seen.clear()
 
-    def freeze(self, outputs: Sequence[int], nesting: optree.PyTreeSpec | None = None) -> Program:
+    def retract(self, node: Node) -> None:
+        """Take back a node that nothing uses."""
+        if self.nodes and self.nodes[-1] is node:
+            self.nodes.pop()
+            self._seen = {key: seen for key, seen in self._seen.items() if seen[0] < len(self.nodes)}
+
+    def freeze(self, outputs: Sequence[int], nesting: optree.PyTreeSpec | None = None, first_guard: int = 0) -> Program:
+        guards = self.guards._guards[first_guard:]
         program = Program(
             tuple(self.nodes),
-            tuple([guard for guard in self.guards._guards if guard.symbols.isdisjoint(self.guards._of_bodies)]),
+            tuple([guard for guard in guards if guard.symbols.isdisjoint(self.guards._of_bodies)]),
             tuple(self.specs),
             tuple(self.inputs),
             tuple(outputs),

@@ -6,7 +6,7 @@ import linecache
 import sys
 from functools import lru_cache
 from types import FrameType, TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Site(NamedTuple):
@@ -18,11 +18,16 @@ class Site(NamedTuple):
         return f"{self.filename}:{self.line}" + (f": {source}" if source else "")
 
 
-def user_site() -> Site | None:
-    """The innermost line on the stack that is not ours or a library's."""
+def user_frame() -> FrameType | None:
+    """The innermost on the stack that is not ours or a library's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not _is_users(frame):
         frame = frame.f_back
+    return frame
+
+
+def user_site() -> Site | None:
+    frame = user_frame()
     return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
 
 
@@ -38,9 +43,11 @@ def site_of(error: BaseException) -> Site | None:
 
 
 def _is_users(frame: FrameType) -> bool:
-    # Globals that are no plain dict are those of a function that the tracer rebuilt, wherever it is installed.
-    scope = frame.f_globals
-    return type(scope) is not dict or not _is_library(scope.get("__name__") or "", frame.f_code.co_filename)
+    # The globals of a function that is followed say whose it is, wherever it is installed.
+    scope: Any = frame.f_globals
+    if hasattr(scope, "is_users"):
+        return bool(scope.is_users)
+    return not _is_library(scope.get("__name__") or "", frame.f_code.co_filename)
 
 
 @lru_cache(maxsize=4096)

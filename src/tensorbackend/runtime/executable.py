@@ -120,22 +120,25 @@ class Executable:
             _remember(self._runners, (layouts, fixed), runner, _PLANS_KEPT)
         return runner
 
-    def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
-        """As `prepare`, for inputs with those sizes, but on the library's own calls: nothing is planned or built."""
+    def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None] | None) -> Call:
+        """As `prepare`, for inputs with those sizes, but on the library's own calls.
+
+        Only the bodies of loops are compiled, and with no `on_build` not even those.
+        """
         call = self._interpreted.get((context, on_build))
         if call is None:
             call = _on_device(context, self._interpreter(context, on_build))
             _remember(self._interpreted, (context, on_build), call, _CONTEXTS_KEPT)
         return partial(call, sizes)
 
-    def _interpreter(self, context: Context, on_build: Callable[[], None]) -> Call:
+    def _interpreter(self, context: Context, on_build: Callable[[], None] | None) -> Call:
         xp, writes, by_value = context._xp, self.writes, self.by_value
         program, stored = self.program, frozenset[int]()
         with context._backend.on_device(context._device):
             # A library without strides need not have views to write through.
             if writes and hasattr(xp.from_host(np.empty(0, bool)), "strides"):
                 program, stored = with_stores(program, writes, Guards._knowing(program.guards))
-        faster = partial(faster_evaluate, context=context, on_build=on_build)
+        faster = partial(faster_evaluate, context=context, on_build=on_build) if on_build else lambda op: None
         interpreter = Interpreter(program, faster, [writes[position] for position in stored])
 
         @np.errstate(all="ignore")

@@ -86,6 +86,8 @@ class Array:
         self._storage, self._view, self._kind, self._writeable = storage, view, kind, writeable
         self._spec = spec or storage.value.spec
         self._cache: tuple[Value, Value] | None = None
+        if (trace := storage.value.trace) is not None:
+            trace.root.note(self)
 
     @property
     def _value(self) -> Value:
@@ -192,8 +194,11 @@ class Array:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not (hasattr(np.ndarray, name) or f"ndarray.{name}" in FUNCTIONS):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
-        found = _forward(name)
-        return found.__get__(self) if callable(getattr(np.ndarray, name, found)) else found(self)
+        found, trace = _forward(name), self._storage.value.trace
+        is_method = callable(getattr(np.ndarray, name, found))
+        if f"ndarray.{name}" not in FUNCTIONS and name not in FUNCTIONS and trace and trace.root.frontend:
+            return trace.root.frontend.method_of(self, name, is_method)
+        return found.__get__(self) if is_method else found(self)
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from tensorbackend.runtime.context import choose_context, current_context, owner
 from tensorbackend.tracing.apply import apply, eager, unshared
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.layout import arranged, failure, in_order, laid_out, memory_order
+from tensorbackend.tracing.nested import state_of
 from tensorbackend.tracing.storage import Layout, Storage, layout_of
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, trace_in
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
@@ -37,6 +39,8 @@ def as_array(obj: Any, dtype: Any = None) -> Array:
     dtype = None if dtype is None else as_dtype(dtype)
     if type(obj) is SymInt:
         return size_value(obj._extent, dtype or INT64, obj._trace)
+    if type(obj) is not Array and (state := state_of(obj)) is not None:
+        return as_array(state.as_array(obj), dtype)
     if type(obj) is not Array:
         if type(obj) in PYTHON_NUMBERS or (isinstance(obj, np.generic) and dtype is None):
             return wrap(constant(np.array(obj, dtype)), Kind.SCALAR)
@@ -185,8 +189,8 @@ def call(op: Op, *operands: Any) -> Any:
     found: list[SymInt] = []
 
     def unwrapped(item: Any) -> Any:
-        if (trace := CURRENT.get()) is not None and trace.root.capture_of_python is not None:
-            item = trace.root.capture_of_python.payload(item)
+        if (trace := CURRENT.get()) is not None and trace.root.frontend is not None:
+            item = trace.root.frontend.payload(item)
         if type(item) is Array:
             raise refuse(f"a traced array cannot be in the payload of {name_of(op)}: pass it as an operand")
         if type(item) is SymInt:
@@ -196,7 +200,9 @@ def call(op: Op, *operands: Any) -> Any:
 
     op = map_fields(op, unwrapped)
     arrays = [as_array(operand) for operand in operands]
-    values = apply(op, *(x._value for x in arrays), trace=trace_in(found))
+    frontend = (trace := CURRENT.get()) and trace.root.frontend
+    with frontend.effect_of(op) if frontend and op.effects and not is_builtin(op) else nullcontext():
+        values = apply(op, *(x._value for x in arrays), trace=trace_in(found))
     results = [wrap(value) for value in (values if isinstance(values, tuple) else [values])]
     if not is_builtin(op):
         for position, operand in op.aliases.items():

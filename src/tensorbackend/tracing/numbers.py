@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import operator
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,19 +15,22 @@ from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.reductions import Min
 from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64
+from tensorbackend.program.sites import user_frame
 from tensorbackend.program.sizes import product
 from tensorbackend.runtime.context import owner_of_array, to_host
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind, implements, wrap
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, filled
 from tensorbackend.tracing.layout import failure, reshape, trace_for
+from tensorbackend.tracing.nested import state_of
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public
-from tensorbackend.tracing.trace import CURRENT, check_alive
+from tensorbackend.tracing.trace import CURRENT, Value, check_alive
 from tensorbackend.tracing.ufuncs import reduced, store, ufunc, weak_type
 
 _DIVISIONS = ("divide", "floor_divide", "remainder", "divmod")
 _OWN_OPERATORS = {"power": "operator.power"}
 """Operators that are not quite their ufunc."""
+_NUMBER = re.compile(r"\d+\.?\d*(?:e[-+]\d+)?")
 _PERCENT = next(bytes([i.opcode, i.arg or 0]) for i in dis.get_instructions(lambda a, b: a % b) if i.argrepr == "%")
 
 
@@ -58,13 +62,22 @@ def _leaves_sequences_alone(name: str, operands: tuple[Any, ...]) -> bool:
 
 @implements("operator.in_place")
 def _operate_in_place(name: str, target: Array, other: Any) -> Any:
+    if target._kind is Kind.ARRAY and _is_foreign(other) and getattr(other.__class__, "__array_ufunc__", 0) is not None:
+        other = as_array(other)
     if target._kind is not Kind.ARRAY or not _is_operand(other):
         return operate(name, target, other)
     store(target, ufunc(_OWN_OPERATORS.get(name, name), target, other), name)
     return target
 
 
+def _is_foreign(x: Any) -> bool:
+    """Whether it is the shadow of an object that has its own way with operators."""
+    return (state := state_of(x)) is not None and state.kind is not list and state.is_foreign and state.kind is not str
+
+
 def _is_operand(x: Any) -> bool:
+    if (state := state_of(x)) is not None:
+        return state.kind is list
     if type(x) in (Array, SymInt, *PYTHON_NUMBERS) or isinstance(
         x, list | tuple | range | np.number | np.bool | float | int
     ):
@@ -252,39 +265,51 @@ def _round(x: Array, digits: int | None = None) -> Any:
 
 @implements("ndarray.__format__", "ndarray.__str__")
 def _format(x: Array, specification: str = "") -> str:
-    if not _has_text(x):
-        return repr(x)
+    text = _text(format, x, specification)
     # A rounded text is constant between its jumps, so no derivative is lost through it.
-    return format(_shown(x), specification) if specification else _remembered(format(_shown(x)), x)
+    if not specification:
+        note_text(x._value, text)
+    return text
 
 
 @implements("ndarray.__repr__")
 def _represent(x: Array) -> str:
-    if x._storage.value.trace is None:
+    if (trace := x._storage.value.trace) is None:
         return "Array" + np.array_repr(np.asarray(x)).removeprefix("array")
-    return _remembered(repr(_shown(x)), x) if x._kind is not Kind.ARRAY and _has_text(x) else f"<traced {x._spec}>"
-
-
-def _remembered(text: str, x: Array) -> str:
-    if not x.ndim and x.dtype.kind in "fc" and (trace := x._value.trace) is not None:
-        trace.texts[id(text)] = text, x._value
+    text = _text(repr, x)
+    if trace.open:
+        note_text(x._value, text)
     return text
+
+
+def _text(function: Callable[..., str], x: Array, *rest: str) -> str:
+    """A text may be put to use, so wherever there are data it is the real one."""
+    if (trace := x._storage.value.trace) is not None:
+        if not trace.open or trace.parent is not None or (trace.context is None and x._storage.value.varies):
+            return f"<traced {x._spec}>"
+        if trace.frontend is not None and (text := trace.frontend.text_of(function, x, *rest)) is not None:
+            return text
+        if x.ndim and x._storage.value.varies and not trace.is_single_use:
+            return f"<traced {x._spec}>"
+    data = look_at(x, for_text=True)
+    return function(data.item() if x._kind is Kind.NUMBER else data if x._kind is Kind.ARRAY else data[()], *rest)
+
+
+def note_text(value: Value, text: str) -> None:
+    """`value` has been spelled in full, in `text`."""
+    trace = value.trace
+    if trace is not None and trace.tape is not None and not value.has_derivative:
+        trace.other_texts[id(text)] = text
+    if value.has_derivative and not value.spec.shape and trace and trace.parent is None and trace.context is not None:
+        number = to_host(trace.example(value))[()]
+        trace.texts.update(dict.fromkeys(_NUMBER.findall(str(number)), value))
 
 
 def read_back(text: Any) -> Any:
-    """`text`, which is about to be parsed. If it spells a traced float, that counts as a look at the float."""
-    if (trace := CURRENT.get()) is not None and id(text) in trace.root.texts:
-        look_at(wrap(trace.root.texts[id(text)][1]))
+    """`text`, which may be about to be parsed. If it spells a float that has a derivative, that counts as a look."""
+    if type(text) is str and (trace := CURRENT.get()) is not None and (spelled := trace.root.texts):
+        frame = user_frame()
+        if id(text) not in trace.root.other_texts and not (frame and any(text is c for c in frame.f_code.co_consts)):
+            for digits in spelled.keys() & _NUMBER.findall(text):
+                look_at(wrap(spelled[digits]))
     return text
-
-
-def _has_text(x: Array) -> bool:
-    """The text of a number may be put to use, so it must be the real one."""
-    if (trace := x._storage.value.trace) is None:
-        return True
-    return trace.open and trace.context is not None and trace.parent is None and (not x.ndim or trace.is_single_use)
-
-
-def _shown(x: Array) -> Any:
-    data = look_at(x, for_text=True)
-    return data.item() if x._kind is Kind.NUMBER else data[()]

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import optree
 
 from tensorbackend.errors import ArgumentError
+from tensorbackend.program.dtypes import is_supported
 from tensorbackend.runtime.context import to_host
 from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, wrap
 from tensorbackend.tracing.convert import as_array, constant
 from tensorbackend.tracing.layout import copy
+from tensorbackend.tracing.nested import mapped
 from tensorbackend.tracing.numbers import look_at
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT, check_alive, refuse
@@ -64,12 +65,18 @@ def leave_to(function: Callable[..., Any], name: str, args: Any, kwargs: dict[st
         data = _lend(leaf, name)
         return data if leaf._kind is Kind.ARRAY else data.item() if leaf._kind is Kind.NUMBER else data[()]
 
+    args, kwargs = mapped(plain, (args, kwargs))
+    return as_traced(function(*args, **kwargs))
+
+
+def as_traced(answer: Any) -> Any:
+    """What a library gave, with an array of ours for each of NumPy's."""
+
     def ours(leaf: Any) -> Any:
-        is_numeric = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"
+        is_numeric = type(leaf) is np.ndarray and is_supported(leaf.dtype)
         return wrap(constant(leaf.copy())) if is_numeric else leaf
 
-    args, kwargs = optree.tree_map(plain, (args, kwargs))
-    return optree.tree_map(ours, function(*args, **kwargs))
+    return mapped(ours, answer, opens=False)
 
 
 @implements("ndarray.__array__")
@@ -87,8 +94,7 @@ def _to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarr
 
 
 def _can_lend(x: Array) -> bool:
-    value = x._value
-    return not value.varies or x._kind is Kind.NUMBER or (value.trace is not None and value.trace.is_steady(value))
+    return not x._value.varies or x._kind is Kind.NUMBER
 
 
 def _lend(x: Array, name: str) -> np.ndarray:

@@ -57,11 +57,12 @@ def _comparison(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any
 class SymInt:
     """Acts as an int. Arithmetic stays symbolic; a comparison, or a use that needs the value, adds a guard."""
 
-    __slots__ = ("_extent", "_trace")
+    __slots__ = ("__weakref__", "_extent", "_trace")
     __array_priority__ = 1000
 
     def __init__(self, extent: Size, trace: Trace) -> None:
         self._extent, self._trace = extent, trace
+        trace.root.note(self)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -76,6 +77,9 @@ class SymInt:
         return float(int(self))
 
     def __hash__(self) -> int:
+        if (root := self._trace.root).hashing in ("refused", "tried"):
+            root.hashing = "tried"
+            raise TypeError("a traced size is unhashable")
         return hash(int(self))
 
     def __bool__(self) -> bool:
@@ -174,6 +178,8 @@ def public(extent: Extent, trace: Trace | None = None) -> int:
     if not isinstance(extent, Size):
         return extent
     if len(repr(extent)) > _LONGEST and trace.guards._hint(extent) is not None:
+        return fix(extent, trace)
+    if trace.root.hashing == "fixed":
         return fix(extent, trace)
     return SymInt(extent, trace)  # type: ignore[return-value]
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 from weakref import ref
 
 import numpy as np
@@ -34,7 +34,10 @@ CURRENT: ContextVar[Trace | None] = ContextVar("tensorbackend.trace", default=No
 class Value:
     """One immutable array: a value of a trace, or, with no trace, eager data on a context."""
 
-    __slots__ = ("__weakref__", "context", "data", "number", "position", "source", "spec", "trace", "varies")
+    __slots__ = (
+        *("__weakref__", "context", "data", "has_derivative", "number"),
+        *("position", "source", "spec", "trace", "varies"),
+    )
 
     def __init__(self, spec: Spec, trace: Trace | None, number: int, varies: bool, data: Any = None) -> None:
         self.spec = spec
@@ -42,6 +45,8 @@ class Value:
         self.number = number
         self.varies = varies
         """False if it follows from constants alone, and so is the same on every call and at home on any device."""
+        self.has_derivative = False
+        """It follows from what is being differentiated."""
         self.data = data
         """A backend's array: the eager data, or the example of an input."""
         self.context: Context | None = None
@@ -84,8 +89,12 @@ class Trace:
         self.root: Trace = parent.root if parent else self
         if parent:
             self.array_type = parent.array_type
-        self.capture_of_python: Any = None
+        self.frontend: Any = None
         """On the root, while the user's function runs: the `Capture` that holds its shadows."""
+        self.callee: str | None = None
+        """On the root: the library's function that is running on traced arrays."""
+        self.hashing: Literal["allowed", "refused", "tried", "fixed"] = "allowed"
+        """On the root: what becomes of a size that is hashed, and so could end up in a library's cache."""
         self.names: set[str] = parent.names if parent else set()
         self._counter: Iterator[int] = parent._counter if parent else itertools.count()
         self.sizes: dict[Symbol, int] = parent.sizes if parent else {}
@@ -104,8 +113,10 @@ class Trace:
         self.spare: Spare = parent.spare if parent else Spare.NONE
         self.memo: dict[Any, Any] = {}
         """What is worked out again and again for the same numbers and shapes."""
-        self.texts: dict[int, tuple[str, Value]] = {}
-        """By its id, each string that spells a float in full, and the value that it was made from."""
+        self.texts: dict[str, Value] = {}
+        """The digits of each float with a derivative that has been spelled in full."""
+        self.other_texts: dict[int, str] = {}
+        """By their ids, strings that are known to come from elsewhere, whatever digits they have."""
         self._snapshots: dict[int, tuple[np.ndarray, Value]] = {}
         self._size_sources: dict[Symbol, _Source] = {}
         self._unrun_checks: list[_Source] = []
@@ -114,11 +125,10 @@ class Trace:
     @contextmanager
     def active(self) -> Iterator[Trace]:
         """Record every op in this thread, even those without a traced operand; on leaving, the trace is over."""
-        token = CURRENT.set(self)
         try:
-            yield self
+            with made_current(self):
+                yield self
         finally:
-            CURRENT.reset(token)
             self.open = False
 
     @contextmanager
@@ -192,9 +202,9 @@ class Trace:
         outer = self.parent.adopt(value)
         if outer.number not in self.closure:
             inner = Value(outer.spec, self, self.recorder.value(outer.spec), outer.varies, outer.data)
-            inner.source, inner.position = outer.source, outer.position
+            inner.source, inner.position, inner.has_derivative = outer.source, outer.position, outer.has_derivative
             self.closure[outer.number] = outer, inner
-            self.root.note_example(inner)
+            self.root.note(inner)
         return self.closure[outer.number][1]
 
     def record(self, op: Op, operands: Sequence[Value], *, merge: bool = True) -> Any:
@@ -229,9 +239,11 @@ class Trace:
             elif is_new:
                 self.recorder.optional.add(position)
         results = []
+        has_derivative = self.tape is not None and any(value.has_derivative for value in operands)
         for index, number in enumerate(node.results):
             results.append(value := Value(self.recorder.specs[number], self, number, varies))
             value.source, value.position = source, index
+            value.has_derivative = has_derivative and value.spec.dtype.kind in "fc"
         if is_new and self.tape is not None:
             self.tape.note(node, self.recorder.specs, operands, results)
         return results
@@ -251,12 +263,8 @@ class Trace:
             self._run([value.source])
         return self._known(value)
 
-    def is_steady(self, value: Value) -> bool:
-        """Whether `value` is likely to be the same on the next call, so that a look at it is worth its check."""
-        return not value.varies
-
-    def note_example(self, value: Value) -> None:
-        """Told of each value of a loop's body that shares the example of one outside it."""
+    def note(self, traced: Any) -> None:
+        """Told of each array and size that is made, and of each value of a body that shares an example."""
 
     def catch_up(self, values: Iterable[Value]) -> None:
         """A hint, between the parts of a long computation, that `values` are all that the next part needs."""
@@ -338,6 +346,15 @@ _NO_DATA = (
 )
 
 
+@contextmanager
+def made_current(trace: Trace | None) -> Iterator[None]:
+    token = CURRENT.set(trace)
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)
+
+
 def check_alive(trace: Trace | None) -> None:
     if trace is not None and not trace.open:
         raise TensorBackendError(
@@ -355,3 +372,10 @@ def refuse(what: str) -> UnsupportedError:
         trace.refusal = trace.refusal or error
         trace = trace.parent
     return error
+
+
+def withdraw(earlier: UnsupportedError | None) -> None:
+    """Take back a refusal that has been dealt with, leaving the one that came before."""
+    trace = CURRENT.get()
+    while trace is not None:
+        trace.refusal, trace = earlier, trace.parent

@@ -5,10 +5,14 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import MethodType
 from typing import Any
 
 from tensorbackend.errors import DTypeError
+
+INNER_JIT: ContextVar[Callable[..., Any] | None] = ContextVar("tensorbackend.inner_jit", default=None)
+"""While `jit` runs a function as plain Python: calls a gradient inside it, compiled by itself."""
 
 
 class Wrapper:

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import optree
 
-from tensorbackend.capture import reaching
 from tensorbackend.errors import DTypeError, ShapeError, TensorBackendError
+from tensorbackend.frontend import followed
 from tensorbackend.program.dtypes import as_dtype
 from tensorbackend.program.program import Program, frozen
 from tensorbackend.program.sizes import Size, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import choose_context, to_host
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.symint import public
@@ -70,12 +70,12 @@ def trace(f: Callable[..., Any], *specs_or_arrays: Any) -> Program:
     Python floats and ints are inputs too. Arrays that `f` reaches by itself become bindings, as they are now.
     A program is pure: `f` may write to its arguments, but only what it returns is kept.
     """
-    leaves, nesting = optree.tree_flatten(specs_or_arrays)
+    leaves, nesting = nested.flatten(specs_or_arrays)
     specs = [leaf for leaf in leaves if type(leaf) is Spec]
     tracing = Trace(None if specs else choose_context(leaves))
     tracing.names.update(symbol.name for spec in specs for symbol in symbols_of(spec.shape))
     with tracing.active():
-        outputs = reaching(f, reused=True)(*nesting.unflatten([_argument(tracing, leaf) for leaf in leaves]))
+        outputs = followed(f)(*nesting.unflatten([_argument(tracing, leaf) for leaf in leaves]))
         if tracing.refusal is not None:
             raise tracing.refusal
         return _freeze(tracing, outputs)
@@ -101,7 +101,7 @@ def _argument(tracing: Trace, leaf: Any) -> Any:
 
 
 def _freeze(tracing: Trace, outputs: Any) -> Program:
-    leaves, nesting = optree.tree_flatten(outputs)
+    leaves, nesting = nested.flatten(outputs)
     values = [tracing.adopt(as_array(leaf)._value).number for leaf in leaves]
     check_alive(tracing)
     tracing.settle_doubts()

@@ -1,0 +1,261 @@
+"""Calls of code that is not the user's: followed into, put off until the kernels have run, or made outside."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from types import CellType, FrameType, FunctionType, MethodType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorbackend.frontend import trust
+from tensorbackend.frontend.bytecode import is_guarded
+from tensorbackend.frontend.watch import Place
+from tensorbackend.program.sites import user_site
+from tensorbackend.tracing.array import Array, wrap
+from tensorbackend.tracing.nested import leaves, mapped, state_of
+from tensorbackend.tracing.symint import SymInt
+from tensorbackend.tracing.trace import refuse, withdraw
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.capture import Capture
+
+_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_PROGRESS = ("update", "refresh", "write", "set_description", "set_description_str", "set_postfix", "set_postfix_str")
+_SILENT = frozenset(
+    ["builtins.print", *(f"logging.{owner}{level}" for owner in ("", "Logger.", "LoggerAdapter.") for level in _LEVELS)]
+)
+"""They give None, and nothing that the function reads depends on them."""
+_HOLDERS = ("builtins", "collections", "queue", "_queue", "heapq", "warnings", "_warnings", "logging", "tqdm")
+"""Their calls keep or show what they are given, and give back nothing that is computed from it."""
+
+
+class Call(NamedTuple):
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    name: str
+    holds: bool = False
+    """It only keeps or shows its arguments, so any value may go to it, even under `strict` or a derivative."""
+    is_used: bool = True
+    via: Callable[..., Any] | None = None
+    """Makes the call from frames that look like the user's."""
+
+
+class Snapshot:
+    """An array as it is now, for a text that is made later."""
+
+    __slots__ = ("array", "copy", "held")
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.held, self.copy = array, array._storage.value, wrap(array._value, array._kind)
+
+
+def outside(capture: Capture, call: Call) -> Any:
+    """What a call gives that is made for real, on every call of the function, in its turn."""
+    if capture.plain is not None:
+        return capture.plain.call(call.function, *call.args, **call.kwargs)
+    package = call.name.partition(".")[0]
+    call = call._replace(holds=call.holds or package in _HOLDERS)
+    if package in ("logging", "traceback", "sys") and sys.exception() is not capture.outer_exception:
+        capture.not_repeatable(f"{call.name} may ask which exception is being handled")
+    if trust.is_changing(call.name) and not _is_seeded(call) and not capture.sees_each_call:
+        raise refuse(f"{call.name} gives something new on each call, which a program would freeze. Pass that in")
+    is_silent = call.name in _SILENT or (package == "tqdm" and not call.is_used and call.name.endswith(_PROGRESS))
+    frames = list(_user_frames())
+    call = call._replace(via=_from_frames(frames if call.holds else frames[:1]))
+    if is_silent:
+        args, kwargs = mapped(lambda leaf: _shown(capture, leaf), (call.args, call.kwargs), opens=False)
+        call = call._replace(args=args, kwargs=kwargs, is_used=False)
+        # What it might raise must reach the function's own handlers.
+        may_wait = capture.watch.is_kept and not any(map(is_guarded, frames))
+        if may_wait and (later := by_value(call)) is not None and _only_writes(capture, call):
+            return capture.deferred.append(later)
+    return capture.outside(call)
+
+
+def _only_writes(capture: Capture, call: Call) -> bool:
+    """Whether no code of the user's hears of the call, and could look at the function's state. That is demanded."""
+    watch = capture.watch
+    check: Callable[[Any], bool]
+    if call.name == "builtins.print":
+        sink, check = call.kwargs.get("file"), _is_plain_stream
+    elif call.name.startswith("logging."):
+        sink, check = call.args[0] if ".Logger" in call.name else None, _is_plain_log
+    else:
+        return True
+    place = watch.fixed(None, call.name) if sink is None else getattr(state_of(sink), "place", None)
+    if place is None or not watch.look(place, check):
+        return False
+    watch.demand(place._replace(label=f"where {call.name} writes"), f"{watch.constant(check)}({{0}})")
+    return True
+
+
+def _is_plain_stream(stream: Any) -> bool:
+    stream = sys.stdout if stream is None else stream
+    return _is_librarys(type(stream)) and not getattr(stream, "closed", False)
+
+
+def _is_plain_log(log: Any) -> bool:
+    log = sys.modules["logging"].root if log is None else getattr(log, "logger", log)
+    while log is not None:
+        for part in (log, *log.handlers):
+            if part.filters or not _is_librarys(type(part)) or not _is_librarys(type(getattr(part, "formatter", None))):
+                return False
+        log = log.parent
+    return True
+
+
+@lru_cache(maxsize=64)
+def _is_librarys(kind: Any) -> bool:
+    return trust.is_library(trust.home_of(kind), ())
+
+
+def by_value(call: Call) -> Call | None:
+    """`call` with its arguments as they are now. None if they may have changed by the time that it is made."""
+    is_method = ".Logger" in call.name or call.name.startswith("tqdm.")
+    shown = call.args[is_method:], {name: value for name, value in call.kwargs.items() if name != "file"}
+    for leaf in leaves(shown, opens=False):
+        if not (type(leaf) in (Array, SymInt) or trust.is_value(leaf) or getattr(state_of(leaf), "kind", None) is str):
+            return None
+    args, kwargs = mapped(
+        lambda leaf: Snapshot(leaf) if type(leaf) is Array else leaf, (call.args, call.kwargs), opens=False, copies=True
+    )
+    return call._replace(args=args, kwargs=kwargs)
+
+
+def _shown(capture: Capture, leaf: Any) -> Any:
+    """A program's inputs, and what changes from one turn of a loop to the next, have no value to show."""
+    if capture.can_call_with(leaf):
+        return leaf
+    if type(leaf) is Array:
+        return f"<traced {leaf._spec}>"
+    return leaf._extent if (hint := leaf._trace.guards._hint(leaf._extent)) is None else hint
+
+
+def _is_seeded(call: Call) -> bool:
+    """Whether it makes a generator from a seed, or uses an object that the function itself has made."""
+    if call.args and (place := getattr(state_of(call.args[0]), "place", None)) is not None:
+        return bool(place.is_result)
+    name = call.name.rpartition(".")[2]
+    seeds = [call.kwargs.get(key) for key in ("seed", "rng", "entropy", "key", "bit_generator")]
+    seeds += [] if call.name.startswith("scipy.") else call.args[:1]
+    makes_one = name[0].isupper() or name in ("default_rng", "date", "datetime", "timedelta")
+    return makes_one and any(seed is not None for seed in seeds)
+
+
+def _user_frames() -> Iterator[FrameType]:
+    """Those of the code that is being followed, from the innermost."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if hasattr(frame.f_globals, "is_users"):
+            yield frame
+        frame = frame.f_back
+
+
+_DIRECT = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+_THROUGH = (lambda function, args, kwargs, inner: inner(function, args, kwargs)).__code__
+
+
+def _from_frames(frames: list[FrameType]) -> Callable[..., Any]:
+    """Logging, warnings and tracebacks name their caller's file, line and module."""
+    via: Any = None if frames else FunctionType(_DIRECT, {})
+    for frame in frames:
+        code, found = frame.f_code, frame.f_globals["__builtins__"]
+        place = {"co_filename": code.co_filename, "co_name": code.co_name, "co_firstlineno": frame.f_lineno}
+        scope = found.capture.watch.value(found.real) if found.real.is_fixed else {"__name__": found.name}
+        via = FunctionType((_DIRECT if via is None else _THROUGH).replace(**place), scope, None, via and (via,))  # type: ignore[arg-type]
+    return via
+
+
+def handed(call: Call, *, opens: bool = False) -> list[Any]:
+    """The arrays and shadows that the callee gets, also inside the objects and closures that traced code made."""
+    found: dict[int, Any] = {}
+    trees = [(call.function, call.args, call.kwargs)]
+    while trees:
+        for leaf in leaves(trees.pop(), opens=opens):
+            if id(leaf) not in found:
+                found[id(leaf)] = leaf
+                trees.append(_inside(leaf))
+    return [leaf for leaf in found.values() if type(leaf) is Array or state_of(leaf) is not None]
+
+
+def _inside(obj: Any) -> Any:
+    kind = type(obj)
+    if (state := state_of(obj)) is not None:
+        return state.pending(obj) if state.place is None else ()
+    if kind is FunctionType and hasattr(obj.__globals__, "is_users"):
+        return [cell.cell_contents for cell in obj.__closure__ or () if cell != CellType()], obj.__defaults__
+    if kind is MethodType:
+        return obj.__self__, obj.__func__
+    return (obj.func, obj.args, obj.keywords) if kind is partial else vars(obj) if kind is SimpleNamespace else ()
+
+
+def varies(leaf: Any) -> bool:
+    """Whether `leaf` is an array that may differ from call to call; in a trace for one call, that has a derivative."""
+    return type(leaf) is Array and leaf._storage.value.varies and leaf._storage.value.trace is not None
+
+
+def follow(capture: Capture, call: Call, place: Place | None, home: str, run: Callable[[Any], Any]) -> Any:
+    """A call of a library's Python, which may be as good as the user's own at handling traced arrays.
+
+    `run` follows it, given the function at `place`. If that fails, tracing begins again and the call is made outside.
+    """
+
+    def followed() -> Any:
+        capture.following += 1
+        try:
+            return run(place and (capture.watch.look(place) if trust.is_trusted(home) else capture.rebuilt(place)))
+        finally:
+            capture.following -= 1
+
+    if capture.following:
+        return followed()
+    states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.kind in (list, dict)]
+    opens = bool(states) and all(state.place.is_argument and not state.is_foreign for state in states)
+    if call.name.partition(".")[0] in _HOLDERS or not any(map(varies, handed(call, opens=opens))):
+        return outside(capture, call)
+    if capture.trace.is_single_use:
+        return _as_it_is(capture, call)
+    key = call.name, user_site()
+    if (why := capture.objection(call)) is not None:
+        return _or_refuse(capture, call, followed, why)
+    if capture.is_left_outside(key):
+        return outside(capture, call)
+    cuts, capture.on_trial = capture.cuts, key
+    try:
+        return followed()
+    except Exception:
+        if capture.cuts == cuts:
+            capture.leave_outside(key)
+        raise
+    finally:
+        capture.on_trial = None
+
+
+def _as_it_is(capture: Capture, call: Call) -> Any:
+    """In a trace for one call nothing can be frozen, so a library may have its real objects and our arrays."""
+    function, args, kwargs = mapped(capture.unshadowed, (call.function, call.args, call.kwargs))
+    return _or_refuse(capture, call, lambda: function(*args, **kwargs), no_derivative(call.name))
+
+
+def _or_refuse(capture: Capture, call: Call, run: Callable[[], Any], why: str) -> Any:
+    """What `run` gives. If something inside it cannot be traced, the error names the call that the user wrote."""
+    trace = capture.trace
+    before, trace.callee = trace.callee, trace.callee or call.name
+    try:
+        return run()
+    except Exception as error:
+        if trace.refusal is None or capture.is_abandoned:
+            raise
+        withdraw(None)
+        raise refuse(why) from error
+    finally:
+        trace.callee = before
+
+
+def no_derivative(name: str) -> str:
+    return (
+        f"cannot differentiate through {name}, which cannot be traced. "
+        "Give the call a derivative with custom_vjp, or pass its arguments through stop_gradient"
+    )

@@ -1,0 +1,443 @@
+"""Gives each object that traced code reaches its shadow, and brings the real ones up to date for an outside call."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import itertools
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FrameType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorbackend.frontend import calls, choice, text, trust
+from tensorbackend.frontend.bytecode import is_calling, is_statement
+from tensorbackend.frontend.containers import Stores
+from tensorbackend.frontend.functions import builtins_of, rebuild
+from tensorbackend.frontend.leaves import Form, Leaf
+from tensorbackend.frontend.libraries import StandIn
+from tensorbackend.frontend.mirrors import Mirror, contents
+from tensorbackend.frontend.objects import Function, twin_of
+from tensorbackend.frontend.origins import Origin, in_use
+from tensorbackend.frontend.results import Results
+from tensorbackend.frontend.watch import Place, Watch
+from tensorbackend.program.op import Op, name_of
+from tensorbackend.program.sizes import Symbol
+from tensorbackend.program.source import as_tuple
+from tensorbackend.tracing import nested
+from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.nested import DICTS, state_of
+from tensorbackend.tracing.symint import SymInt
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current, refuse
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.plain import Plain
+
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
+
+
+class Capture:
+    """The shadows of one trace. A subclass says what becomes of arrays and numbers, and how a segment is run.
+
+    A segment is all that the function does between two outside calls.
+    """
+
+    serves_copies = False
+    """The watch is to pass for another unpickled copy of the function, whose code, globals and wrappers are its own."""
+    repeats = False
+    """Later calls will do again what this one does."""
+    is_pure = False
+    """The trace is to be a program, whose inputs have no values to show or to store."""
+    defers_text = False
+    has_views = True
+    is_abandoned = False
+    """The function is being left by an error of ours, and must do nothing more on its way out."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.watch = Watch(is_kept=self.repeats)
+        self.origins: dict[int, Origin] = {}
+        """By the id of the shadow."""
+        self.leaves: list[Leaf] = []
+        self.deferred: list[calls.Call] = []
+        self.texts: list[Any] = []
+        """Those that are yet to be formatted."""
+        self.members: dict[Hashable, Any] = {}
+        """What has been read from classes."""
+        self.twins: dict[type, type] = {}
+        self.scopes: list[Stores] = []
+        self.plain: Plain | None = None
+        """Once the trace is over, and its shadows only pass everything on."""
+        self.cuts = 0
+        self.depth = 0
+        """How many functions that were given to `jit`, `grad` or their like are running."""
+        self.following = 0
+        """How many calls deep we are in a library's Python."""
+        self.on_trial: Hashable | None = None
+        self.compares_identity = self.has_text = self.uses_own_functions = False
+        self.error_modes: dict[str, Any] = {}
+        """What `np.errstate` has set inside the function."""
+        self.outer_exception = sys.exception()
+        self.by_place: dict[str, Origin] = {}
+        self._places: dict[int, str] = {}
+        """By the id of the real object."""
+        self._serials = itertools.count()
+        self.trusted: dict[int, StandIn | None] = {}
+        """By its id, each trusted function or class that was met, and its stand-in if it needs one."""
+        self._exposed: set[str] = set()
+        self._own_packages: set[str] = set()
+
+    # What a subclass decides.
+
+    def number(self, place: Place, kind: type) -> Any:
+        return self.watch.look(place)
+
+    def text(self, place: Place) -> Any:
+        value = self.watch.same_value(place, self.watch.look(place), varying=place.is_result)
+        if not place.is_result:
+            self.trace.other_texts[id(value)] = value
+        return value
+
+    def array(self, given: Place, place: Place, form: Form) -> Array:
+        """`given` holds the array at `place`, or else one of our eager arrays around it."""
+        raise NotImplementedError
+
+    def cut(self, results: Results, call: calls.Call, arguments: str) -> Place | None:
+        """Run the segment, make `call` with those arguments, and say where its result is."""
+        raise NotImplementedError
+
+    def as_given(self, expression: str, kind: Kind) -> str:
+        """A backend's array as the caller has them."""
+        return expression
+
+    def at_home(self, expression: str) -> str:
+        """An output of the program where plain code would have it."""
+        return expression
+
+    def size_of(self, symbol: Symbol) -> str | None:
+        """An expression for a size, unless it comes from the program."""
+        return None
+
+    def has_data(self, value: Value) -> bool:
+        """Whether there is one real value for it in each call."""
+        return value.trace is None or value.trace is self.trace
+
+    def is_varying(self, label: str) -> bool:
+        return False
+
+    def is_left_outside(self, key: Hashable) -> bool:
+        return False
+
+    def leave_outside(self, key: Hashable) -> None:
+        """Trace again, and do not follow that call."""
+
+    # Shadows.
+
+    @cached_property
+    def builtins(self) -> Any:
+        return self.root(vars(builtins), "the builtins")
+
+    @cached_property
+    def hooks(self) -> dict[str, Callable[..., Any]]:
+        return text.hooks(self)
+
+    def root(self, obj: Any, label: str | None = None) -> Any:
+        """The shadow of something that we hold on to, rather than find again on each call."""
+        return self.shadow(self.watch.fixed(obj, label or getattr(obj, "__name__", "the function")))
+
+    def note_owner(self, package: str) -> None:
+        """The package of a function that is given to `jit`, `grad` or their like is the user's, even if installed."""
+        self._own_packages.add(package)
+
+    def is_library(self, module: str) -> bool:
+        return trust.is_library(module, self._own_packages)
+
+    def shadow(self, place: Place, route: str | None = None) -> Any:
+        """What traced code gets for the object at `place`. The watch demands whatever that choice depended on.
+
+        `route` is the dotted name by which it was fetched from a module.
+        """
+        if self.plain is not None:
+            return self.plain.wrapped(self.watch.value(place))
+        return choice.shadow_of(self, place, route)
+
+    def may_differ(self, origin: Origin) -> bool:
+        """Whether an array that is met again gets an input of its own, so that a later call may pass two."""
+        return False
+
+    def twin(self, kind: type) -> type:
+        """What traced code gets for a class of named tuples."""
+        if not self.watch.is_kept or not trust.own_methods(kind):
+            return kind
+        known = next((twin for twin, real in self.twins.items() if real is kind), None)
+        self.twins[known := known or twin_of(self, kind)] = kind
+        return known
+
+    def rebuilt(self, place: Place) -> Any:
+        """A library's function, to be followed."""
+        if place.name not in self.members:
+            self.members[place.name] = rebuild(self, place)
+        return self.members[place.name]
+
+    def place_of(self, real: Any) -> str | None:
+        """The variable that holds an object, if it has a shadow."""
+        return self._places.get(id(real))
+
+    def cell(self, place: Place) -> tuple[CellType, Mirror | None]:
+        """Ours for the closure cell at `place`, and if it is new, its mirror, which has yet to read it."""
+        if (known := self.watch.look(place, self.place_of)) is not None:
+            self.watch.demand(place, f"{{0}} is {known}")
+            return self.by_place[known].shadow, None
+        return (ours := CellType()), self.mirror(ours, place)
+
+    def mirror(self, ours: Any, place: Place) -> Mirror:
+        self.remember(ours, place, mirror := Mirror(ours, place))
+        return mirror
+
+    def remember(self, shadow: Any, place: Place, mirror: Mirror | None = None) -> Any:
+        self.origins[id(shadow)] = origin = Origin(shadow, place, next(self._serials), mirror)
+        self._note_place(origin)
+        return shadow
+
+    def _note_place(self, origin: Origin) -> None:
+        place, watch = origin.place, self.watch
+        self.by_place.setdefault(place.name, origin)
+        is_known = watch.replayed is None and (place.is_fixed or place.name in watch.values)
+        # Equal numbers may be one object by chance.
+        is_number = type(origin.shadow) is Array and origin.shadow._kind is not Kind.ARRAY
+        if is_known and (not is_number or origin.shadow._storage.value.has_derivative):
+            self._places.setdefault(id(watch.value(place)), place.name)
+
+    def for_use(self, value: Any, is_called: bool = False) -> Any:
+        """A library's class or ufunc has a stand-in only where it is called, so that `is` and `dtype=` see it."""
+        ours = self.trusted.get(id(value))
+        return value if ours is None or (isinstance(value, type | np.ufunc) and not is_called) else ours
+
+    def fetched(self, value: Any, frame: FrameType) -> Any:
+        """As `for_use`, for what `frame` is loading."""
+        if self.trusted.get(id(value)) is not None:
+            return self.for_use(value, is_calling(frame))
+        function, bound = (value.__func__, (value.__self__,)) if type(value) is MethodType else (value, ())
+        if type(state_of(function)) is Function and is_statement(frame):
+            return lambda *args, **kwargs: self._call_unused(function, (*bound, *args), kwargs)
+        return value
+
+    def _call_unused(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self.plain is not None:
+            self.plain.call(function, *args, **kwargs)
+        else:
+            state_of(function).call(function, args, kwargs, is_used=False)
+
+    def is_constant(self, obj: Any) -> bool:
+        """Whether traced code holds the real `obj`, which is the same on every call."""
+        if trust.is_value(obj) or id(obj) in self.trusted or isinstance(obj, np.ufunc):
+            return True
+        if isinstance(obj, type):
+            return not any(builtins_of(member) for member in vars(obj).values()) and obj not in self.twins
+        if type(obj) is BuiltinFunctionType:
+            return isinstance(obj.__self__, ModuleType | type | np.ufunc | None)
+        return type(obj) in _FUNCTIONS and builtins_of(obj) is None
+
+    def spelling(self, key: Any) -> str | None:
+        """An expression for a key, unless it has no real counterpart."""
+        if (origin := self.origins.get(id(key))) is not None:
+            return origin.place.name
+        if type(key) is StandIn:
+            return self.watch.constant(key.real)
+        if self.is_constant(key):
+            return self.watch.constant(key)
+        if isinstance(key, tuple) and state_of(key) is None:
+            items = list(map(self.spelling, key))
+            return None if None in items else as_tuple(items)  # type: ignore[arg-type]
+        if type(key).__eq__ is not object.__eq__:
+            raise refuse(f"cannot follow a {key.__class__.__name__} that the function made as the key of a dict")
+        return None
+
+    def payload(self, item: Any) -> Any:
+        """An item of an op's payload as the op will need it when the program runs."""
+        if type(item) is StandIn:
+            return item.real
+        if (state := state_of(item)) is not None and state.kind in (list, str, *DICTS):
+            return nested.mapped(self.payload, text.forced(item))
+        origin = self.origins.get(id(item))
+        if origin is None or (type(item) is Array and item._storage.written):
+            return item
+        if type(item) is Array or dataclasses.is_dataclass(getattr(state, "kind", None)):
+            self.watch.same_contents(origin.place)
+        return self.watch.same_object(origin.place, self.watch.look(origin.place))
+
+    def unshadowed(self, obj: Any) -> Any:
+        """The real object, for a call that is not repeated."""
+        origin = self.origins.get(id(obj))
+        if origin is None or type(obj) is Array or type(obj) is FunctionType:
+            return obj
+        return obj if (state := state_of(obj)) and state.pending(obj) else self.watch.value(origin.place)
+
+    # Outside calls.
+
+    @property
+    def is_differentiating(self) -> bool:
+        trace = CURRENT.get()
+        return self.trace.tape is not None or (trace is not None and trace.tape is not None)
+
+    @property
+    def sees_each_call(self) -> bool:
+        """Whether an outside call that is made now is made whenever this code is to run."""
+        return not self.is_pure and CURRENT.get() is self.trace
+
+    def not_repeatable(self, why: str) -> None:
+        if self.repeats:
+            raise refuse(why)
+
+    def can_call_with(self, leaf: Any) -> bool:
+        if type(leaf) is SymInt:
+            return leaf._trace is self.trace and not self.is_pure
+        return type(leaf) is not Array or self.has_data(leaf._storage.value)
+
+    def expose(self, place: Place, values: Iterable[Value]) -> None:
+        """Those values are stored in the object at `place`, where an outside call could compute with them."""
+        if any(value.has_derivative for value in values):
+            self._exposed.update((place.name, *place.within))
+
+    def objection(self, call: calls.Call) -> str | None:
+        """Why the call cannot be made outside."""
+        for leaf in calls.handed(call):
+            if not self.can_call_with(leaf):
+                return (
+                    f"{call.name} cannot be traced, and its arguments have no values here: a program is for any "
+                    "inputs, and the body of a loop for any turn. Call it outside them, or write it as an Op"
+                )
+            if not call.holds and self.is_differentiating and self._has_derivative(leaf, call.is_used):
+                return calls.no_derivative(call.name)
+        return None
+
+    def _has_derivative(self, leaf: Any, is_used: bool) -> bool:
+        if type(leaf) is Array:
+            return leaf._storage.value.has_derivative
+        if isinstance(state := state_of(leaf), text.Text):
+            return is_used and bool(state.floats)
+        if state.place is None:
+            return False
+        # It may be about to be stored in the object, or in one that was reached through it.
+        inside = [o for o in self.origins.values() if state.place.name in (o.place.name, *o.place.within)]
+        stored = [o.shadow if type(o.shadow) is Array else _pending(o) for o in inside]
+        arrays = [x for x in nested.leaves(stored, opens=False) if type(x) is Array]
+        return state.place.name in self._exposed or any(x._storage.value.has_derivative for x in arrays)
+
+    def flush(self) -> None:
+        """Make the calls that have been put off."""
+        if self.deferred:
+            self.pause("the bookkeeping so far")
+
+    def pause(self, name: str) -> None:
+        """End the segment here."""
+        calls.outside(self, calls.Call(bool, (), {}, name, is_used=False))
+
+    @contextmanager
+    def effect_of(self, op: Op) -> Iterator[None]:
+        """While an extension op with effects is recorded. Nothing that could fail may follow it in its segment."""
+        is_own_segment = self.watch.is_kept and self.sees_each_call and not self.trace.spare
+        if is_own_segment:
+            self.flush()
+        yield
+        if is_own_segment:
+            self.pause(name_of(op))
+
+    def outside(self, call: calls.Call) -> Any:
+        if (why := self.objection(call)) is not None:
+            raise refuse(why)
+        if self.error_modes:
+            call = call._replace(via=np.errstate(**self.error_modes)(call.via))  # type: ignore[type-var]
+        with made_current(self.trace):
+            results = Results(self, is_last=False)
+            results.commit()
+            place = self.cut(results, call, results.arguments(call))
+        return self.resume(call, place)
+
+    def resume(self, call: calls.Call, place: Place | None) -> Any:
+        """What traced code gets from `call`, whose result is at `place`."""
+        return None if place is None else self.for_use(self.shadow(place))
+
+    def prepare_mirrors(self) -> list[str]:
+        """Lines that note what each real container holds before the call."""
+        lines = []
+        for origin in self.origins.values():
+            if origin.mirror is not None:
+                origin.mirror.real_contents = name = self.watch.variable()
+                lines.append(f"{name} = {self.watch.constant(contents)}({origin.place.name})")
+        return lines
+
+    def begin_segment(self, values: dict[str, Any]) -> None:
+        """After an outside call, when the variables hold `values`."""
+        self.cuts += 1
+        self.watch.values = values
+        self._places.clear()
+        self.by_place.clear()
+        for origin in self.origins.values():
+            self._note_place(origin)
+
+    def pull_mirrors(self) -> None:
+        for origin in list(self.origins.values()):
+            if origin.mirror is not None:
+                origin.mirror.pull(self)
+
+    def prune(self, leaves: list[Leaf]) -> list[Leaf]:
+        """Forget the shadows that traced code has let go of, so that their objects go when plain code's would.
+
+        Gives those of `leaves` whose memory is still in use.
+        """
+        self.by_place.clear()
+        serials, positions = self.watch.ask(lambda: in_use(self.origins, leaves, self.is_differentiating))
+        self.origins = {key: origin for key, origin in self.origins.items() if origin.serial in serials}
+        return [leaves[position] for position in positions]
+
+    def variables(self, leaves: list[Leaf]) -> list[str]:
+        """Those that later segments may need."""
+        places = [origin.place for origin in self.origins.values()] + [leaf.place for leaf in leaves]
+        snapshots = [origin.mirror.real_contents for origin in self.origins.values() if origin.mirror is not None]
+        return list(dict.fromkeys([*(place.name for place in places if not place.is_fixed), *filter(None, snapshots)]))
+
+    def release(self) -> None:
+        """After the trace: shadows are full of cycles, and the caller's arrays must not wait for their collection."""
+        for leaf in self.leaves:
+            leaf.storage = leaf.committed = None
+        self.watch.values = {}
+        self.trace.frontend = self.outer_exception = None
+        for held in (self.origins, self.by_place, self._places, self.members, self.deferred, self.texts, self.scopes):
+            held.clear()
+
+    # What the tracer asks.
+
+    def text_of(self, function: Callable[..., str], x: Array, *rest: Any) -> str | None:
+        """None if the tracer is to look at the example."""
+        return str(text.made(self, function, x, *rest)) if self.watch.is_kept and self.can_call_with(x) else None
+
+    def method_of(self, x: Array, name: str, is_method: bool) -> Any:
+        """A member of NumPy's or CuPy's arrays that ours lack."""
+        call = calls.Call(getattr, (x, name), {}, f"ndarray.{name}")
+        if not is_method:
+            return calls.outside(self, call)
+        return lambda *args, **kwargs: calls.outside(
+            self, call._replace(function=_call_method, args=(x, name, *args), kwargs=kwargs)
+        )
+
+
+def _call_method(obj: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(obj, name)(*args, **kwargs)
+
+
+def _pending(origin: Origin) -> list[Any]:
+    return state.pending(origin.shadow) if (state := state_of(origin.shadow)) is not None else []

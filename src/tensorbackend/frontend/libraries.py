@@ -1,0 +1,268 @@
+"""Stand-ins for the functions of trusted libraries: ours where we have one, and theirs where that can be traced."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorbackend import array_api
+from tensorbackend.errors import UnsupportedError
+from tensorbackend.frontend import calls, python_builtins, trust
+from tensorbackend.frontend.bytecode import UFUNC_METHODS
+from tensorbackend.frontend.text import forced
+from tensorbackend.program.dtypes import DTYPES, FLOAT64
+from tensorbackend.tracing.array import FUNCTIONS, Array, result
+from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.layout import copy
+from tensorbackend.tracing.nested import DICTS, leaves, mapped, state_of
+from tensorbackend.tracing.numbers import as_number, expect, read_back
+from tensorbackend.tracing.protocols import as_traced, call_ufunc, leave_to
+from tensorbackend.tracing.symint import SymInt, trace_in
+from tensorbackend.tracing.trace import refuse, withdraw
+from tensorbackend.tracing.ufuncs import ufunc
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.capture import Capture
+
+INDEXED = {id(getattr(np, name)): f"numpy.{name}" for name in ("r_", "c_", "mgrid", "ogrid", "s_", "index_exp")}
+"""These are indexed rather than called."""
+_BY_PROTOCOL = ("floor", "ceil", "trunc", "prod", "sumprod")
+"""The functions of `math` that work on any object with the right methods."""
+_MATH_UFUNCS = {
+    **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "copysign", "fmod", "degrees", "radians")},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "pow": "power",
+    "fabs": "absolute",
+    "isnan": "isnan",
+    "isinf": "isinf",
+    "isfinite": "isfinite",
+}
+
+
+class StandIn:
+    """Does what a library's function does, and equals it, since a set or a dict may hold the real one."""
+
+    def __init__(self, capture: Capture, real: Any, name: str, run: Callable[..., Any]) -> None:
+        self.real, self._capture, self._run = real, capture, run
+        self.__name__ = self.__qualname__ = name.rpartition(".")[2]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (plain := self._capture.plain) is not None:
+            return plain.call(self.real, *args, **kwargs)
+        return self._run(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._run(key) if (plain := self._capture.plain) is None else plain.call(self.real.__getitem__, key)
+
+    def __getattr__(self, name: str) -> Any:
+        real = getattr(self.real, name)
+        twin = getattr(np, self.__name__, None)
+        if name not in UFUNC_METHODS or not isinstance(twin, np.ufunc):
+            return real
+        # NumPy's own dispatch would miss traced arrays in a list.
+        ours = lambda *args, **kwargs: call_ufunc(twin, name, args, kwargs)  # noqa: E731
+        dotted = f"numpy.{self.__name__}.{name}"
+        return StandIn(self._capture, real, dotted, partial(_call, self._capture, real, dotted, ours))
+
+    def __eq__(self, other: object) -> bool:
+        return self.real is (other.real if isinstance(other, StandIn) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.real)
+
+
+def stand_in(capture: Capture, obj: Any, name: str) -> StandIn | None:
+    """What traced code calls for a trusted function or class of that dotted name. None if the real one will do."""
+    if id(obj) in INDEXED:
+        indexed = FUNCTIONS.get(f"{name.partition('.')[2]}[]")
+        return indexed and StandIn(capture, obj, name, indexed)
+    if not name or trust.is_transparent(name):
+        ours = python_builtins.stand_in(capture, obj, name)
+        return ours and StandIn(capture, obj, name, ours)
+    return StandIn(capture, obj, name, partial(_call, capture, obj, name, _ours(capture, obj, name)))
+
+
+def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
+    if name.startswith(("math.", "cmath.")) and all(type(x) in (int, float, complex) for x in args):
+        return real(*args, **kwargs)
+    call = calls.Call(real, args, kwargs, name, holds=name.startswith("copy."))
+    if "optimize" in kwargs:
+        kwargs["optimize"] = capture.payload(kwargs["optimize"])  # A search for a path is part of tracing.
+    given = leaves((args, kwargs), opens=False)
+    if name == "numpy.datetime64" or (any(map(_is_opaque, given)) and capture.objection(call) is None):
+        return calls.outside(capture, call)
+    args, kwargs = mapped(lambda leaf: read_back(forced(leaf)), (args, kwargs))
+    given = leaves((args, kwargs))
+    call = call._replace(args=args, kwargs=kwargs)
+    if ours is None and _is_better_outside(capture, call, given):
+        return calls.outside(capture, call)
+    cuts, refusal = capture.cuts, capture.trace.refusal
+    try:
+        return ours(*args, **kwargs) if ours else _as_it_is(capture, call)
+    except Exception as error:
+        is_refused = capture.trace.refusal is not refusal
+        # A function among the arguments may have had effects already.
+        calls_back = any(callable(leaf) and not isinstance(leaf, type) for leaf in given) or capture.cuts != cuts
+        if (
+            calls_back
+            or capture.is_abandoned
+            or not (is_refused or (ours is None and capture.repeats and any(map(calls.varies, given))))
+        ):
+            raise
+        if (why := capture.objection(call)) is not None:
+            if not is_refused or (
+                ours is not None and isinstance(error, UnsupportedError) and "asks for" not in str(error)
+            ):
+                raise
+            withdraw(refusal)
+            raise refuse(why) from None
+    withdraw(refusal)
+    return calls.outside(capture, call)
+
+
+def _is_opaque(leaf: Any) -> bool:
+    """Whether it is the shadow of something that a library can only make sense of for real."""
+    state = state_of(leaf)
+    if state is None or state.kind is str or callable(leaf):
+        return False
+    return state.is_foreign or state.kind not in (list, *DICTS)
+
+
+def _is_better_outside(capture: Capture, call: calls.Call, given: list[Any]) -> bool:
+    """Whether a function that we lack would only ask for the data that it is given."""
+    package, _, rest = call.name.partition(".")
+    arrays = [x for x in given if type(x) is Array and (calls.varies(x) or capture.trace.is_single_use)]
+    if not arrays or isinstance(call.function, type | np.ufunc) or rest in _BY_PROTOCOL:
+        return False
+    if package in ("numpy", "cupy", "cupyx"):
+        return all(map(capture.can_call_with, arrays))
+    is_scalar = package in ("scipy", "math", "cmath") and not any(x.ndim for x in arrays)
+    return is_scalar and capture.repeats and capture.objection(call) is None
+
+
+def _as_it_is(capture: Capture, call: calls.Call) -> Any:
+    function, args, kwargs, name = call[:4]
+    package, _, rest = name.partition(".")
+    if package in ("numpy", "cupy") and not isinstance(function, type):
+        return leave_to(_member(np, rest) or function, name, args, kwargs)
+    if package in ("math", "cmath", "copy", "optree"):
+        return function(*args, **kwargs)
+    # A library may keep what it has worked out for a shape, which must then hold no traced size.
+    trace = capture.trace
+    before, trace.hashing = trace.hashing, "refused"
+    try:
+        try:
+            return as_traced(function(*args, **kwargs))
+        except TypeError:
+            if trace.hashing != "tried":
+                raise
+        trace.hashing = "fixed"
+        args, kwargs = mapped(lambda leaf: int(leaf) if type(leaf) is SymInt else leaf, (args, kwargs))
+        return as_traced(function(*args, **kwargs))
+    finally:
+        trace.hashing = before
+
+
+def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
+    package, _, rest = name.partition(".")
+    if package == "numpy" and isinstance(obj, np.ufunc) and getattr(np, obj.__name__, None) is not obj:
+        return None  # Another library's ufunc has no module of its own, and may have the name of one of NumPy's.
+    if package in ("math", "cmath"):
+        return _math(obj, _MATH_UFUNCS[rest], package == "cmath") if rest in _MATH_UFUNCS else None
+    if package == "array_api_compat":
+        library, _, function = rest.partition(".")
+        found = _member(array_api, function)
+        is_function = library in ("numpy", "cupy") and callable(found) and not isinstance(obj, type)
+        return found if is_function else _ours(capture, obj, rest) if library in ("numpy", "cupy") else None
+    if name.startswith("cupyx.scipy.special."):
+        return getattr(importlib.import_module("scipy.special"), name.rpartition(".")[2], None)
+    if package in ("scipy", "cupyx"):
+        return FUNCTIONS.get(name.removeprefix("cupyx."))
+    return _array_function(capture, obj, rest) if package in ("numpy", "cupy") else None
+
+
+def _array_function(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
+    """Ours for one of NumPy's or CuPy's functions. CuPy's have NumPy's names."""
+    if name == "get_array_module":
+        return lambda *arrays: capture.root(sys.modules[(capture.trace.array_type or np.ndarray).__module__])
+    if name == "errstate":
+        return partial(_ErrorState, capture)
+    twin = _member(np, name)
+    if isinstance(twin, np.ufunc):
+        return lambda *args, **kwargs: _ufunc(twin, args, kwargs)
+    if isinstance(obj, type):
+        return _scalar_type(obj) if obj in _SCALAR_TYPES else FUNCTIONS.get(name) if name == "ndenumerate" else None
+    # An alias, such as `np.concat`, is registered under its function's own name.
+    key = name if name in FUNCTIONS else f"{name.rpartition('.')[0]}.{getattr(twin, '__name__', '')}".lstrip(".")
+    return FUNCTIONS.get(key)
+
+
+def _member(module: Any, dotted: str) -> Any:
+    for part in dotted.split("."):
+        module = getattr(module, part, None)
+    return module
+
+
+class _ErrorState(np.errstate):
+    """Outside calls that are made inside it get its modes."""
+
+    def __init__(self, capture: Capture, **modes: Any) -> None:
+        super().__init__(**modes)
+        self._capture, self._modes = capture, modes
+
+    def __enter__(self) -> None:
+        capture = self._capture
+        if capture.plain is None and {"raise", "call", "print", "log"} & set(self._modes.values()):
+            raise refuse("compiled kernels raise no floating-point errors, so np.errstate cannot ask for them")
+        self._before = capture.error_modes
+        capture.error_modes = self._modes if "all" in self._modes else {**self._before, **self._modes}
+        super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._capture.error_modes = self._before
+        super().__exit__(*exception)
+
+
+def _ufunc(function: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if all(type(x) not in (Array, SymInt) and np.isscalar(x) for x in args) and not kwargs:
+        return function(*args)
+    out = args[function.nin :] or kwargs.pop("out", None)
+    if out is not None:
+        kwargs["out"] = out if isinstance(out, tuple) else (out,)
+    return call_ufunc(function, "__call__", args[: function.nin], kwargs)
+
+
+_SCALAR_TYPES = {dtype.type for dtype in DTYPES.values()}
+
+
+def _scalar_type(kind: type) -> Callable[..., Any]:
+    def convert(*args: Any) -> Any:
+        if not trace_in(*args):
+            return kind(*args)
+        x = copy(as_array(args[0], kind))
+        return x if x.ndim else result(x._value)
+
+    return convert
+
+
+def _math(function: Callable[..., Any], name: str, is_complex: bool) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        if not trace_in(*args) or any(
+            type(x) is Array and (x.ndim or (x.dtype.kind == "c") > is_complex) for x in args
+        ):
+            return function(*args)
+        if name == "log" and len(args) == 2:
+            return call(args[0]) / call(args[1])
+        if len(args) != getattr(np, name).nin:
+            return function(*args)
+        answer = ufunc(name, *(as_array(x, DTYPES["complex128"] if is_complex else FLOAT64) for x in args))
+        # Where NumPy gives a NaN or an infinity, Python may raise instead: let it.
+        return as_number(answer) if answer.dtype.kind == "b" or expect(ufunc("isfinite", answer)) else function(*args)
+
+    return call

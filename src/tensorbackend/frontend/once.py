@@ -1,0 +1,208 @@
+"""Runs users' Python for a trace that will not run again: a derivative or a loop outside `jit`, or a `Program`.
+
+Outside calls are made at once, on values that the interpreter computes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.compiler.stores import write_changes
+from tensorbackend.errors import TensorBackendError, UnsupportedError
+from tensorbackend.frontend import calls
+from tensorbackend.frontend.capture import Capture
+from tensorbackend.frontend.leaves import Form, Leaf, is_native_array, lying
+from tensorbackend.frontend.plain import Plain
+from tensorbackend.frontend.results import Results
+from tensorbackend.frontend.watch import Place, variables_in
+from tensorbackend.program.sizes import Symbol
+from tensorbackend.runtime.context import Context, choose_context, to_host
+from tensorbackend.tracing import nested
+from tensorbackend.tracing.apply import eager
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.convert import with_layout
+from tensorbackend.tracing.numbers import read_back
+from tensorbackend.tracing.once import SingleUseTrace
+from tensorbackend.tracing.symint import trace_in
+from tensorbackend.tracing.trace import CURRENT, Value, check_alive, made_current
+
+
+class Immediate(Capture):
+    def input(self, array: Any) -> Value:
+        raise NotImplementedError
+
+    def computed(self, values: list[Value], written: list[Any]) -> list[Any]:
+        """Data that share no memory. The arrays in `written` are about to change."""
+        raise NotImplementedError
+
+    def array(self, given: Place, place: Place, form: Form) -> Array:
+        with made_current(self.trace):
+            x = with_layout(self.input(lying(self.watch.value(place), form.layout)), form.layout)
+        x._kind = self.watch.value(given)._kind if given is not place else Kind.ARRAY
+        x._writeable = form.is_writeable
+        self.leaves.append(Leaf.for_storage(place, x._storage, form.layout))
+        return self.remember(x, given)
+
+    def size_of(self, symbol: Symbol) -> str | None:
+        return f"{self.trace.guards._hint(symbol.size):d}"
+
+    def cut(self, results: Results, call: calls.Call, arguments: str) -> Place | None:
+        handed = [x._storage.external for x in calls.handed(call) if type(x) is Array and not call.holds]
+        lines = results.lines()
+        values = self._run(results, [*lines, *self.prepare_mirrors(), f"call = {arguments}"], handed)
+        self.leaves = self.prune(self.leaves + results.leaves)
+        self.watch.next_segment()
+        place = Place(self.watch.variable(), f"the result of {call.name}", is_result=True)
+        kept = {name: values[name] for name in self.variables(self.leaves)}
+        try:
+            with made_current(None):
+                kept[place.name] = call.via(*values["call"])  # type: ignore[misc]
+        finally:
+            self.begin_segment(kept)
+            for leaf in self.leaves:
+                self._read_again(leaf)
+            self.pull_mirrors()
+        if not call.holds and any(isinstance(x, float | np.ndarray) for x in nested.leaves(kept[place.name])):
+            nested.mapped(read_back, (call.args, call.kwargs), opens=False)
+        return place if call.is_used else None
+
+    def _read_again(self, leaf: Leaf) -> None:
+        storage = leaf.storage
+        assert storage is not None
+        if storage.value.has_derivative and self.is_differentiating:
+            leaf.committed = storage.value
+        elif self.has_data(storage.value):
+            storage.value = leaf.committed = self.input(self._memory(leaf))
+            storage.written = False
+
+    def _memory(self, leaf: Leaf) -> Any:
+        return lying(self.watch.value(leaf.place), leaf.layout)
+
+    def _run(self, results: Results, lines: list[str], handed: list[Leaf | None]) -> dict[str, Any]:
+        """Write to the real arrays and run `lines`. Gives the variables."""
+        watch = self.watch
+        known = [leaf for leaf in self.leaves if leaf in results.writes or leaf in handed]
+        out = self.computed(results.outputs, list(map(self._memory, known)))
+        results.outputs.clear()
+        for leaf in results.writes:
+            _require_apart(self._memory(leaf), [self._memory(other) for other in self.leaves if other is not leaf])
+        for leaf, output in results.writes.items():
+            assert leaf.committed is not None
+            home = choose_context([target := self._memory(leaf)])
+            write_changes(target, home.asarray(self.trace.example(leaf.committed)), home.asarray(out[output]))
+        names = [name for name in variables_in(lines) if name in watch.values]
+        with made_current(None):
+            function = watch.function(["out", *names], lines, "locals()")
+            return watch.values | function(out, *[watch.values[name] for name in names])
+
+    def finish(self, returned: Any) -> Any:
+        """Make all changes for real, and give the real counterpart of `returned`."""
+        results = Results(self, is_last=True)
+        results.commit()
+        answer = results.build(returned)
+        values = self._run(results, [*results.lines(), f"answer = {answer}"], [])
+        return values["answer"]
+
+    @contextmanager
+    def following_python(self) -> Iterator[None]:
+        self.trace.frontend = self
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, UnsupportedError):
+                with suppress(TensorBackendError):
+                    self.finish(None)  # What was done before the function's own error stays done.
+            raise
+        finally:
+            # A pullback may hold functions of this trace.
+            self.prune([])
+            Plain(self).forget_variables()
+            self.release()
+
+
+class SingleUse(Immediate):
+    trace: SingleUseTrace
+
+    def __init__(self, trace: SingleUseTrace) -> None:
+        super().__init__(trace)
+        self.has_views = hasattr(trace.context.asarray(np.empty(0)), "strides")
+
+    def input(self, array: Any) -> Value:
+        trace = self.trace
+        return trace.capture(array) if trace.outlived else trace.given(trace.context.asarray(array))
+
+    def computed(self, values: list[Value], written: list[Any]) -> list[Any]:
+        return self.trace.handed_out(values, written)
+
+    def as_given(self, expression: str, kind: Kind) -> str:
+        if self.trace.array_type is not None or kind is Kind.NUMBER:
+            return expression
+        return f"{self.watch.constant(self._wrapped)}({expression}, {self.watch.constant(kind)})"
+
+    def _wrapped(self, data: Any, kind: Kind) -> Array:
+        return wrap(eager(self.trace.context.asarray(data), self.trace.context), kind)
+
+    def cut(self, results: Results, call: calls.Call, arguments: str) -> Place | None:
+        if not call.holds:
+            self.trace.compute_all()  # The call may write to any array that it can reach.
+        return super().cut(results, call, arguments)
+
+
+class Pure(Immediate):
+    """For a `Program`. The arrays that the function reaches by itself are constants, as they are now."""
+
+    is_pure = True
+
+    def input(self, array: Any) -> Value:
+        return self.trace.capture(array)
+
+    def array(self, given: Place, place: Place, form: Form) -> Array:
+        x = super().array(given, place, form)
+        if not place.is_result:
+            x._storage.pinned = "the traced function did not create or receive"
+        return x
+
+    def has_data(self, value: Value) -> bool:
+        return value.trace is None or not value.varies
+
+    def computed(self, values: list[Value], written: list[Any]) -> list[Any]:
+        return [np.array(to_host(self.trace.example(value))) for value in values]
+
+
+def _require_apart(target: Any, others: list[Any]) -> None:
+    same = [other for other in others if type(other) is type(target)]
+    if hasattr(target, "strides") and any(np.shares_memory(target, other) for other in same):
+        raise UnsupportedError("cannot follow a write to an array that shares memory with another. Pass a copy.")
+
+
+def traced_call(
+    function: Callable[..., Any], *args: Any, context: Context | None = None, outlived: bool = False
+) -> Any:
+    """`function(trace, *args)`, in the trace that is in progress or else in one for this call alone.
+
+    In that case the arrays among `args` are traced and their writes copied back, and the results are computed.
+    `outlived` says that `function` keeps data of that trace, which must then share no memory with the caller's.
+    """
+    found = [] if CURRENT.get() else nested.leaves(args)
+    if (trace := CURRENT.get() or trace_in(found)) is not None:
+        check_alive(trace)
+        with made_current(trace):
+            return function(trace, *args)
+    ours = [x._value.context for x in found if type(x) is Array]
+    arrays = [x for x in found if type(x) is not Array and is_native_array(x)]
+    once = SingleUseTrace(context or (ours[0] if ours else None) or choose_context(arrays), outlived=outlived)
+    once.array_type = None if ours else type(once.context.asarray(np.empty(0)))
+    capture = SingleUse(once)
+    with once.active(), capture.following_python():
+        given = [capture.root(arg, "an argument") for arg in args]
+        returned = function(once, *given)
+        if once.refusal is not None:
+            raise once.refusal
+        answer = capture.finish(returned)
+        del given, returned
+        once.release_survivors()
+    return answer

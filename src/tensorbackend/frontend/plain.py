@@ -1,0 +1,284 @@
+"""Lets a function go on as plain Python from the middle, when it cannot be run again from the start.
+
+Its frames hold shadows and traced arrays. From now on each passes everything on to the real object at once. Whatever
+could keep one of them is called with the real objects, so that none gets out.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, CellType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tensorbackend.frontend import mirrors, python_builtins, trust
+from tensorbackend.frontend.bytecode import is_calling
+from tensorbackend.frontend.containers import real_method
+from tensorbackend.frontend.functions import builtins_of, members_of, real_function
+from tensorbackend.frontend.leaves import is_native_array
+from tensorbackend.frontend.libraries import StandIn
+from tensorbackend.frontend.shadows import (
+    OPERATORS,
+    State,
+    assigned_to,
+    forwarders,
+    new_shadow,
+    replace_state,
+    special_methods,
+)
+from tensorbackend.frontend.watch import MISSING
+from tensorbackend.tracing import nested
+from tensorbackend.tracing.nested import Shadow, state_of
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.capture import Capture
+
+_AS_THEY_ARE = frozenset(
+    {
+        int,
+        float,
+        complex,
+        bool,
+        str,
+        bytes,
+        range,
+        type(None),
+        type(NotImplemented),
+        np.ndarray,
+        *np.sctypeDict.values(),
+    }
+)
+_SEE_THROUGH = (type, memoryview, bytes, bytearray)
+"""Classes that cannot be given a shadow."""
+_OF_THE_FRAME = ("locals", "vars", "dir", "eval", "exec")
+
+
+class Forwarding(State):
+    def __init__(self, plain: Plain, real: Any) -> None:
+        super().__init__(plain.capture, type(real), None)
+        self.plain, self.real = plain, real
+
+    def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
+        value = getattr(self.real, name)
+        return value if type(value) in _AS_THEY_ARE or name[:2] == "__" else self.plain.wrapped(value)
+
+    def set(self, shadow: Any, name: str, value: Any) -> None:
+        delattr(self.real, name) if value is MISSING else setattr(self.real, name, self.plain.real(value))
+
+    def operate(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "__call__":
+            return self.plain.call(self.real, *args, **kwargs)
+        if name == "__instancecheck__":
+            return isinstance(self.plain.real(args[0]), self.real)
+        if name == "__subclasscheck__":
+            return issubclass(self.plain.real(args[0]), self.real)
+        return self.plain.call(OPERATORS[name], self.real, *args, **kwargs)
+
+    def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.operate(shadow, name, *args, **kwargs)
+
+    def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self.plain.call(getattr(self.real, name), *args, **kwargs)
+
+    def opened(self, shadow: Any) -> Any:
+        return self.real if self.kind in (list, *nested.DICTS) else shadow
+
+    def as_array(self, shadow: Any) -> Any:
+        return self.real
+
+    def as_base(self) -> Any:
+        return self.real
+
+
+class Plain:
+    """The variables of `capture` must hold the real objects, and all that was put off must have been done."""
+
+    def __init__(self, capture: Capture, error: BaseException | None = None) -> None:
+        self.capture = capture
+        self.error = error
+        """To be raised by the next thing that the function does, so that its `with` and `finally` blocks are left."""
+        self._reals: dict[int, tuple[Any, Any]] = {}
+        """By the id of a function or a container of the trace: that, and the real one."""
+        self._mirrors: list[tuple[Any, Any, list[Any]]] = []
+        self._shadows: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._lasting: dict[int, Any] = {}
+        self._builtins = vars(builtins)
+        origins = [(origin, capture.watch.value(origin.place)) for origin in capture.origins.values()]
+        for origin, real in origins:
+            if state_of(origin.shadow) is not None:
+                replace_state(origin.shadow, Forwarding(self, real))
+                self._shadows[id(real)] = origin.shadow
+            elif not hasattr(type(origin.shadow), "_storage"):
+                self._reals[id(origin.shadow)] = origin.shadow, real
+        self._scopes = [(scope, state_of(scope.given["__builtins__"].entries).real) for scope in capture.scopes]
+        capture.plain, capture.watch.is_kept, capture.watch.replayed = self, False, None
+        for origin, real in origins:
+            if origin.mirror is not None:
+                self._mirrors.append((origin.shadow, real, self._pull(origin.shadow, real)))
+
+    def replace(self, traced: Any, real: Any) -> None:
+        """Turn a traced array or size into a stand-in for `real`, wherever it is held."""
+        members = forwarders(special_methods(type(real)) | (OPERATORS.keys() & vars(type(traced)).keys()))
+        members["__getattr__"] = lambda _, name: getattr(real, name)
+        members["_shadow_state"] = Forwarding(self, real)
+        if type(real) in _AS_THEY_ARE:
+            unwrapped = self.real
+            for name in members.keys() & OPERATORS.keys() - {"__array_ufunc__", "__array_function__", "__array__"}:
+                members[name] = staticmethod(_directly(OPERATORS[name], real, unwrapped))
+        if type(real) is np.ndarray:
+            members.update({name: getattr(real, name) for name in ("__getitem__", "__setitem__", "__len__")})
+        else:
+            members["__array__"] = staticmethod(lambda dtype=None, copy=None: np.array(real, dtype))
+        vars(object)["__class__"].__set__(traced, type(type(real).__name__, (type(traced), Shadow), members))
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.error is not None and function is not OPERATORS["__exit__"]:
+            error, self.error = self.error, None
+            raise error
+        real = self.real
+        function = real(function)
+        args = tuple([x if type(x) in _AS_THEY_ARE else real(x) for x in args])
+        kwargs = kwargs and {name: real(value) for name, value in kwargs.items()}
+        # Compiled code that is given only numbers and arrays cannot reach a variable.
+        if _is_compiled(function) and all(type(x) in _AS_THEY_ARE for x in args):
+            answer = function(*args, **kwargs)
+        else:
+            self.push()
+            try:
+                answer = function(*args, **kwargs)
+            finally:
+                self._pull_all()
+        return answer if type(answer) in _AS_THEY_ARE else self.wrapped(answer)
+
+    def find_global(self, scope: dict[str, Any], name: str, frame: FrameType) -> Any:
+        value = scope[name] if name in scope else self._builtins[name]
+        if type(value) in _AS_THEY_ARE:
+            return value
+        if value is super:
+            return lambda *args: self.call(super, *(args or python_builtins.super_arguments()))
+        if value is globals:
+            return lambda: self.wrapped(scope)
+        if type(value) is type and value in _SEE_THROUGH and is_calling(frame):
+            return partial(self.call, value)
+        return value if name in _OF_THE_FRAME and name not in scope else self.wrapped(value)
+
+    def wrapped(self, obj: Any) -> Any:
+        """What the function gets for a real object."""
+        kind = type(obj)
+        if kind in _AS_THEY_ARE:
+            return obj
+        if (known := self._lasting.get(id(obj))) is not None:
+            return known[0]
+        if kind is MethodType or (kind is BuiltinFunctionType and type(obj.__self__) is not ModuleType):
+            return partial(self.call, obj)
+        if nested.is_tuple(kind):
+            return tuple.__new__(kind, map(self.wrapped, obj))
+        if (shadow := self._shadows.get(id(obj))) is None:
+            if self._is_harmless(obj):
+                shadow = obj
+            else:
+                shadow = self._shadows[id(obj)] = new_shadow(Forwarding(self, obj))
+        if kind is ModuleType or (callable(obj) and kind is not partial):
+            self._lasting[id(obj)] = shadow, obj
+        return shadow
+
+    def _is_harmless(self, obj: Any) -> bool:
+        """Whether it keeps nothing that it is given, or must be the real one to be of any use."""
+        if isinstance(obj, type):
+            return issubclass(obj, BaseException) or trust.is_trusted(trust.full_name(obj))
+        is_array = is_native_array(obj)
+        return is_array or isinstance(obj, BaseException | np.ufunc) or trust.is_value(obj) or obj is MISSING
+
+    def real(self, obj: Any, seen: set[int] | None = None) -> Any:
+        """The real object for what the function holds. A container of its own is changed in place."""
+        kind = type(obj)
+        if kind in _AS_THEY_ARE:
+            return obj
+        if (state := state_of(obj)) is not None:
+            return state.real if hasattr(state, "real") else self._made(obj, state.kind)
+        if (known := self._reals.get(id(obj))) is not None:
+            return known[1]
+        if kind is StandIn:
+            return obj.real
+        if kind is partial:
+            if obj.func == self.call:
+                return obj.args[0]
+            return partial(self.real(obj.func), *self.real(obj.args), **self.real(obj.keywords))
+        if kind is MethodType:
+            owner = self.real(obj.__self__)
+            return getattr(owner, name) if (name := real_method(obj)) else MethodType(self.real(obj.__func__), owner)
+        if kind is GeneratorType and obj.gi_frame and hasattr(obj.gi_frame.f_globals, "is_users"):
+            return (self.real(item) for item in obj)
+        if kind is FunctionType:
+            return obj if (found := builtins_of(obj)) is None else self._function(obj, state_of(found.entries).real)
+        if (parts := nested.parts_of(obj)) is None or id(obj) in (seen := seen or set()):
+            return obj
+        if not issubclass(kind, tuple | slice):
+            seen.add(id(obj))
+        reals = [part if type(part) in _AS_THEY_ARE else self.real(part, seen) for part in parts]
+        if issubclass(kind, tuple):
+            return tuple.__new__(self.capture.twins.get(kind, kind), reals)
+        if kind is slice:
+            return slice(*reals)
+        return obj if nested.are_identical(parts, reals) else nested.refill(obj, reals)
+
+    def _made(self, shadow: Any, kind: type) -> Any:
+        real: Any = object.__new__(kind)
+        replace_state(shadow, Forwarding(self, real))
+        self._shadows[id(real)] = shadow
+        for name, value in assigned_to(shadow).items():
+            object.__setattr__(real, name, self.real(value))
+        return real
+
+    def _function(self, function: FunctionType, scope: dict[str, Any]) -> FunctionType:
+        """Like one that the function has defined, with real cells that mirror its own."""
+        new = [cell for cell in function.__closure__ or () if id(cell) not in self._reals]
+        self._reals.update({id(cell): (cell, CellType()) for cell in new})
+        closure = tuple([self._reals[id(cell)][1] for cell in function.__closure__ or ()])
+        real = real_function(function.__code__, scope, closure, *map(self.real, members_of(function)))
+        self._reals[id(function)] = function, real
+        for cell in new:
+            twin = self._reals[id(cell)][1]
+            if held := self.real(mirrors.contents(cell)):
+                twin.cell_contents = held[0]
+            self._mirrors.append((cell, twin, [mirrors.contents(cell), held]))
+        return real
+
+    def push(self) -> None:
+        """Make what the function has assigned to its variables and its own containers real."""
+        for scope, real in self._scopes:
+            if len(scope) > len(scope.given):
+                for name in scope.keys() - scope.given.keys():
+                    real[name] = self.real(scope.pop(name))
+        for ours, real, agreed in list(self._mirrors):
+            if not nested.are_identical(now := mirrors.contents(ours), agreed[0]):
+                agreed[:] = now, [self.real(part) for part in now]
+                mirrors.refill(real, agreed[1])
+
+    def _pull_all(self) -> None:
+        for ours, real, agreed in self._mirrors:
+            if not nested.are_identical(mirrors.contents(real), agreed[1]):
+                agreed[:] = self._pull(ours, real)
+
+    def _pull(self, ours: Any, real: Any) -> list[Any]:
+        """Gives what each of the two then holds."""
+        held = mirrors.contents(real)
+        if (parts := list(map(self.wrapped, held))) or mirrors.contents(ours):
+            mirrors.refill(ours, parts)
+        return [parts, held]
+
+    def forget_variables(self) -> None:
+        """Once the function has returned. What it has left behind may still be used, but is not kept in step."""
+        self._mirrors, self._scopes, self._lasting = [], [], {}
+
+
+def _is_compiled(function: Any) -> bool:
+    return type(function) is BuiltinFunctionType or type(function).__module__.startswith(("numpy", "_cython"))
+
+
+def _directly(function: Callable[..., Any], real: Any, unwrapped: Callable[[Any], Any]) -> Callable[..., Any]:
+    return lambda *args: function(real, *[x if type(x) in _AS_THEY_ARE else unwrapped(x) for x in args])

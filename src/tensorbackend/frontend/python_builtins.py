@@ -1,0 +1,175 @@
+"""Stand-ins for those of Python's own functions that would freeze a traced value, or see through a shadow."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from functools import partial, reduce
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from tensorbackend.frontend import calls, text
+from tensorbackend.frontend.objects import Class, Super, real_class
+from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.layout import copy
+from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.numbers import as_float, as_integer, as_number, read_back
+from tensorbackend.tracing.symint import SymInt, extent_of, larger, public, smaller, trace_in
+from tensorbackend.tracing.trace import refuse
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.capture import Capture
+
+_CONSUMERS = (
+    *("list", "tuple", "dict", "set", "frozenset", "sorted", "sum", "min", "max", "any", "all"),
+    *("int", "float", "complex", "round", "bytes", "bytearray", "memoryview"),
+)
+"""Given a library's object, each is one outside call, where it would otherwise make one for every item."""
+
+
+def stand_in(capture: Capture, obj: Any, dotted: str) -> Callable[..., Any] | None:
+    package, _, name = dotted.partition(".")
+    if dotted == "dataclasses.replace":
+        return partial(_replace, capture)
+    if package != "builtins":
+        return None
+    if name in ("str", "repr", "ascii", "format"):
+        return partial(text.made, capture, obj)
+    if name in _CONSUMERS:
+        return partial(_consume, capture, obj, _BY_VALUE.get(name, obj))
+    return partial(_WITH_CAPTURE[name], capture, obj) if name in _WITH_CAPTURE else _BY_VALUE.get(name)
+
+
+def _consume(capture: Capture, real: Any, ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    is_number = real in (float, complex) or (real is round and len(args) + len(kwargs) > 1)
+    call = calls.Call(real, args, kwargs, real.__name__, holds=not is_number)
+    is_foreign = any((state := state_of(x)) is not None and state.is_foreign for x in args)
+    # Python rounds a float in decimal, which no kernel does.
+    is_rounded = (
+        real is round and is_number and capture.repeats and calls.varies(x := args[0]) and x._kind is Kind.NUMBER
+    )
+    if (is_foreign or is_rounded) and capture.objection(call._replace(holds=False)) is None:
+        return calls.outside(capture, call)
+    return ours(*args, **kwargs)
+
+
+def _len(x: Any) -> int:
+    if (state := state_of(x)) is not None and hasattr(type(x), "__len__") and state.kind is not str:
+        return state.special(x, "__len__", (), {})
+    return x.shape[0] if type(x) is Array and x.ndim else len(x)
+
+
+def _int(*args: Any, **kwargs: Any) -> Any:
+    kind = type(args[0]) if len(args) == 1 and not kwargs else None
+    return args[0] if kind is SymInt else as_integer(args[0]) if kind is Array else int(*args, **kwargs)
+
+
+def _float(x: Any = 0.0, /) -> Any:
+    return as_float(as_array(x)) if type(x) in (Array, SymInt) else float(read_back(text.forced(x)))
+
+
+def _complex(*parts: Any) -> Any:
+    if not trace_in(*parts):
+        return complex(*map(read_back, parts))
+    number = as_array(parts[0], "complex128")
+    if len(parts) == 1:
+        return as_number(number) if not number.ndim else complex(number)
+    if any(isinstance(part, complex) for part in parts):
+        return _complex(parts[0]) + 1j * _complex(parts[1])
+    number = copy(number)
+    number.imag = parts[1]
+    return as_number(number)
+
+
+def _extreme(function: Callable[..., Any], pick: Callable[..., Any]) -> Callable[..., Any]:
+    """`min` or `max`. Of integers it takes no decision, so a kept rank can differ on every call."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        items = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+        if kwargs or not all(type(x) in (int, SymInt) for x in items) or (trace := trace_in(*items)) is None:
+            return function(*args, **kwargs)
+        return public(reduce(lambda a, b: pick(a, b, trace.guards), map(extent_of, items)), trace)
+
+    return call
+
+
+def _type(capture: Capture, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1:
+        return type(*args, **kwargs)
+    kind = capture.twins.get(type(args[0])) or getattr(state_of(args[0]), "kind", None)
+    return args[0].__class__ if kind is None else capture.root(kind)
+
+
+def _hasattr(obj: Any, name: str) -> bool:
+    # Our arrays have every attribute, but what one stands for may not.
+    if type(obj) is Array and (obj._kind is not Kind.ARRAY or hasattr(obj.__class__, name)):
+        return hasattr(obj.__class__, name)
+    return hasattr(obj, name)
+
+
+def _issubclass(kind: Any, parents: Any) -> bool:
+    return issubclass(real_class(kind), parents)
+
+
+def calling_frame() -> FrameType:
+    """The innermost frame of code that is being followed."""
+    frame: Any = sys._getframe(1)
+    while not hasattr(frame.f_globals, "is_users"):
+        frame = frame.f_back
+    return frame
+
+
+def super_arguments() -> tuple[Any, Any]:
+    frame = calling_frame()
+    return frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+
+
+def _super(capture: Capture, real: Any, /, *args: Any) -> Any:
+    kind, instance = args or super_arguments()
+    is_followed = state_of(instance) is not None or type(instance) in capture.twins
+    return Super(capture, real_class(kind), instance) if is_followed else super(real_class(kind), instance)
+
+
+def _globals(capture: Capture, real: Any, /) -> Any:
+    return calling_frame().f_globals["__builtins__"].entries
+
+
+def _evaluate(capture: Capture, real: Any, source: Any, scope: Any = None, names: Any = None, /) -> Any:
+    if capture.repeats or capture.is_pure:
+        raise refuse(f"cannot watch what {real.__name__} reads")
+    frame = calling_frame()
+    return real(source, frame.f_globals, frame.f_locals) if scope is None else real(source, scope, names)
+
+
+def _import(capture: Capture, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return capture.root(real(*args, **kwargs))
+
+
+def _replace(capture: Capture, obj: Any, /, **changes: Any) -> Any:
+    """The real one would find the real class, whose methods are not followed."""
+    if (state := state_of(obj)) is None or isinstance(state, Class):
+        return dataclasses.replace(obj, **changes)
+    fields = [field for field in dataclasses.fields(state.kind) if field.init and field.name not in changes]
+    return capture.root(state.kind)(**{field.name: getattr(obj, field.name) for field in fields}, **changes)
+
+
+_BY_VALUE: dict[str, Callable[..., Any]] = {
+    "len": _len,
+    "int": _int,
+    "float": _float,
+    "complex": _complex,
+    "min": _extreme(min, smaller),
+    "max": _extreme(max, larger),
+    "hasattr": _hasattr,
+    "issubclass": _issubclass,
+}
+_WITH_CAPTURE: dict[str, Callable[..., Any]] = {
+    "type": _type,
+    "super": _super,
+    "globals": _globals,
+    "eval": _evaluate,
+    "exec": _evaluate,
+    "__import__": _import,
+}

@@ -1,0 +1,330 @@
+"""Turns what traced code returns, stores and hands outside into outputs of the program, and code that rebuilds it."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
+from functools import partial
+from types import CellType, MethodType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorbackend.frontend import mirrors
+from tensorbackend.frontend.calls import Call, Snapshot
+from tensorbackend.frontend.containers import real_method
+from tensorbackend.frontend.functions import builtins_of, members_of, real_function
+from tensorbackend.frontend.leaves import Leaf, is_native_array
+from tensorbackend.frontend.libraries import StandIn
+from tensorbackend.frontend.objects import is_record
+from tensorbackend.frontend.shadows import assigned_to
+from tensorbackend.frontend.text import Text
+from tensorbackend.frontend.watch import MISSING, Place
+from tensorbackend.ops.views import inverse
+from tensorbackend.program.sizes import Size, Symbol, evaluate, symbols_of
+from tensorbackend.program.source import as_tuple
+from tensorbackend.tracing import nested
+from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.convert import size_value
+from tensorbackend.tracing.layout import in_order, memory_order
+from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.storage import Storage
+from tensorbackend.tracing.symint import SymInt
+from tensorbackend.tracing.trace import Value, refuse
+from tensorbackend.tracing.views import Step
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.capture import Capture
+
+
+class Results:
+    """The outputs of a segment, and the lines that follow its run, which gave `out`.
+
+    If the function goes on afterwards, whatever is built for real is from then on an object from outside.
+    """
+
+    def __init__(self, capture: Capture, *, is_last: bool) -> None:
+        self.capture, self.is_last = capture, is_last
+        self._constant = capture.watch.constant
+        self.outputs: list[Value] = []
+        self.writes: dict[Leaf, int] = {}
+        """For each leaf that was written, the output that it is to hold."""
+        self.changed: set[str] = set()
+        """The variables of the objects that are changed."""
+        self.leaves: list[Leaf] = []
+        """The memory that traced code made and that is real from now on."""
+        self._builds: list[str] = []
+        self._actions: list[str] = []
+        self._built: dict[int, tuple[Any, str]] = {}
+        self._arrays: list[tuple[int, Place, Array]] = []
+        self._memory: list[str] = []
+        self._whole: dict[Storage, str] = {}
+
+    def commit(self) -> None:
+        """Have everything done that has been put off."""
+        capture = self.capture
+        for leaf in capture.leaves:
+            if leaf.storage and (value := leaf.storage.value) is not leaf.committed and capture.has_data(value):
+                self.writes[leaf] = self.output(value)
+                capture.expose(leaf.place, [value])
+        capture.members.clear()
+        for origin in list(capture.origins.values()):
+            if origin.mirror is not None:
+                if self._can_store(origin.place, mirrors.contents(origin.shadow)):
+                    origin.mirror.push(self)
+            elif (state := state_of(origin.shadow)) and self._can_store(origin.place, state.pending(origin.shadow)):
+                state.commit(origin.shadow, self)
+        self._actions += [f"{self._constant(call.via)}{self.arguments(call)}" for call in capture.deferred]
+        capture.deferred.clear()
+
+    def _can_store(self, place: Place, values: list[Any]) -> bool:
+        if not values or all(map(self.capture.can_call_with, nested.leaves(values, opens=False))):
+            return True
+        if self.is_last and not self.capture.is_pure:
+            raise refuse(
+                f"a value from the body of a scan, while_loop or cond is stored in {place.label}, but a body is traced "
+                "once for all turns. Return the value from the body instead"
+            )
+        return False
+
+    def store(self, place: Place, function: Callable[..., Any], *args: Any, is_record: bool = False) -> None:
+        """Call `function` on the object at `place`. A record is only ever read back as it was put."""
+        self._actions.append(f"{self._constant(function)}({', '.join([place.name, *map(self.build, args)])})")
+        self.changed.add(place.name)
+        if not is_record:
+            arrays = [x for x in nested.leaves(args, opens=False) if type(x) is Array]
+            self.capture.expose(place, [x._storage.value for x in arrays])
+
+    def update(self, place: Place, before: list[Any], after: list[Any]) -> None:
+        """Change the list at `place` in as few slots as will do. Other threads may own the rest."""
+        if len(after) < len(before):
+            self.store(place, operator.delitem, slice(len(after), len(before)))
+        for index, (old, new) in enumerate(zip(before, after, strict=False)):
+            if new is not old:
+                self.store(place, operator.setitem, index, new)
+        for item in after[len(before) :]:
+            self.store(place, list.append, item, is_record=True)
+
+    def arguments(self, call: Call) -> str:
+        """An expression for what `call.via` takes."""
+        keywords = ", ".join(f"{self._constant(name)}: {self.build(value)}" for name, value in call.kwargs.items())
+        return f"({self.build(call.function)}, {as_tuple(map(self.build, call.args))}, {{{keywords}}})"
+
+    def lines(self) -> list[str]:
+        """Call once, when all has been built. Everything is built before anything is changed."""
+        sharers = Counter(x._storage for _, _, x in self._arrays)
+        for position, place, x in self._arrays:
+            expression = self._array(x, is_alone=self.is_last and sharers[x._storage] == 1)
+            if not x._writeable and x._kind is Kind.ARRAY:
+                expression = f"{self._constant(read_only)}({expression})"
+            self._builds[position] = f"{place.name} = {self.capture.as_given(expression, x._kind)}"
+        self._arrays, self._built, self._whole = [], {}, {}
+        return [*self._memory, *self._builds, *self._actions]
+
+    def output(self, value: Value) -> int:
+        self.outputs.append(self.capture.trace.adopt(value))
+        return len(self.outputs) - 1
+
+    def size(self, extent: Size | int) -> str:
+        """An expression for its value."""
+        if not isinstance(extent, Size):
+            return f"{extent:d}"
+        if type(extent.atom) is not Symbol:
+            return f"{self._constant(evaluate)}({self._constant(extent)}, {self._sizes(extent.symbols)})"
+        return self.capture.size_of(extent.atom) or f"int(out[{self.output(size_value(extent)._value)}])"
+
+    def _sizes(self, symbols: Iterable[Symbol]) -> str:
+        return f"{{{', '.join(f'{self._constant(s)}: {self.size(s.size)}' for s in sorted(symbols, key=_name))}}}"
+
+    def memory(self, storage: Storage, label: str) -> str:
+        """An expression for all of `storage`, with its axes in the order in which they lie."""
+        if storage.external is not None:
+            return str(storage.external.lying)
+        if storage not in self._whole:
+            place = Place(self.capture.watch.variable(), label)
+            self._memory.append(f"{place.name} = {self.capture.at_home(f'out[{self.output(storage.value)}]')}")
+            self._whole[storage] = place.name
+            if not self.is_last:
+                self.leaves.append(Leaf.for_storage(place, storage))
+        return self._whole[storage]
+
+    def build(self, obj: Any) -> str:
+        """A name for the real counterpart of `obj`. One object is built once."""
+        capture, kind = self.capture, type(obj)
+        if (origin := capture.origins.get(id(obj))) is not None:
+            return origin.place.name
+        if id(obj) in self._built:
+            return self._built[id(obj)][1]
+        if kind is Snapshot:
+            is_unchanged = obj.array._storage.value is obj.held and obj.array._storage.external and not self.writes
+            return self.build(obj.array) if is_unchanged else self._new_array(obj.copy, is_kept=False)
+        if kind is StandIn:
+            return self._constant(obj.real)
+        if kind is SymInt:
+            return self._let(obj, self.size(obj._extent))
+        if kind is Array:
+            return self._new_array(obj)
+        if (state := state_of(obj)) is not None:
+            return self._made(obj, state)
+        if obj is MISSING or capture.is_constant(obj):
+            return self._constant(obj)
+        if (parts := nested.parts_of(obj)) is not None or kind is CellType:
+            return self._container(obj, parts)
+        if (expression := self._callable(obj)) is not None:
+            return self._let(obj, expression)
+        if self.is_last and capture.repeats and is_native_array(obj):
+            return self._let(obj, f"{self._constant(copy.deepcopy)}({self._constant(copy.deepcopy(obj))})")
+        if is_record(kind) and (kind is SimpleNamespace or is_dataclass(kind) or self._is_plain(kind)):
+            return self._record(obj)
+        capture.not_repeatable(f"cannot return a {kind.__name__} from a traced function, store it or hand it on")
+        return self._constant(obj)
+
+    def _is_plain(self, kind: type) -> bool:
+        return (self.is_last and self.capture.repeats) or not self.capture.is_library(kind.__module__)
+
+    def _let(self, obj: Any, expression: str) -> str:
+        name = self.capture.watch.variable()
+        self._builds.append(f"{name} = {expression}")
+        self._built[id(obj)] = obj, name
+        return name
+
+    def _escaped(self, obj: Any, expression: str) -> Place:
+        return Place(self._let(obj, expression), f"a {obj.__class__.__name__} that the function made", is_result=True)
+
+    def _container(self, obj: Any, parts: list[Any] | None) -> str:
+        kind, constant = type(obj), self._constant
+        if issubclass(kind, tuple | slice):
+            items, kind = as_tuple(map(self.build, parts or ())), self.capture.twins.get(kind, kind)
+            self._require_lasting(kind)
+            make = "{1}" if kind is tuple else "slice{1}" if kind is slice else "tuple.__new__({0}, {1})"
+            return self._let(obj, make.format(constant(kind), items))
+        options = [obj.default_factory] if kind is defaultdict else [(), obj.maxlen] if kind is deque else []
+        # It is made before its contents, which may lead back to it.
+        place = self._escaped(obj, constant(kind) + as_tuple(map(self.build, options)))
+        if items := as_tuple(map(self.build, mirrors.contents(obj))).removeprefix("()"):
+            fill = f"{place.name} += {items}" if kind is list else f"{constant(mirrors.refill)}({place.name}, {items})"
+            self._builds.append(fill)
+        if not self.is_last:
+            self.capture.mirror(obj, place)
+        return place.name
+
+    def _made(self, shadow: Any, state: Any) -> str:
+        """Of an instance or a text that traced code made."""
+        if state.capture is not self.capture:
+            return self._constant(state.real)
+        if isinstance(state, Text):
+            assert state.recipe is not None
+            place = self._escaped(shadow, self._constant(_called) + self.arguments(state.recipe))
+            state.recipe = None
+        else:
+            place = self._instance(shadow, state.kind, assigned := assigned_to(shadow))
+            assigned.clear()
+            place = place._replace(is_result=False)
+        if not self.is_last:
+            state.place = place
+            self.capture.remember(shadow, place)
+        return place.name
+
+    def _record(self, obj: Any) -> str:
+        """Of an instance whose class traced code got as it is."""
+        self._require_lasting(type(obj))
+        state: Any = object.__getstate__(obj)
+        parts = state if isinstance(state, tuple) else [state]
+        place = self._instance(obj, type(obj), {name: value for part in parts for name, value in (part or {}).items()})
+        if not self.is_last:
+            self.capture.remember(obj, place)
+            if type(obj).__dictoffset__:
+                self.capture.mirror(vars(obj), Place(self._let(vars(obj), f"{place.name}.__dict__"), place.label))
+        return place.name
+
+    def _instance(self, obj: Any, kind: type, attributes: dict[str, Any]) -> Place:
+        new = SimpleNamespace.__new__ if issubclass(kind, SimpleNamespace) else object.__new__
+        place = self._escaped(obj, f"{self._constant(new)}({self._constant(kind)})")
+        for name, value in attributes.items():
+            self._builds.append(f"object.__setattr__({place.name}, {self._constant(name)}, {self.build(value)})")
+        return place
+
+    def _require_lasting(self, kind: type) -> None:
+        if any(builtins_of(member) for base in kind.__mro__ for member in vars(base).values()):
+            self.capture.not_repeatable(f"the class {kind.__name__} is defined inside the function, and outlives it")
+
+    def _callable(self, obj: Any) -> str | None:
+        kind, constant, build = type(obj), self._constant, self.build
+        if kind is MethodType:
+            if (name := real_method(obj)) is not None:
+                return f"getattr({build(obj.__self__)}, {constant(name)})"
+            return f"{constant(MethodType)}({build(obj.__func__)}, {build(obj.__self__)})"
+        if kind is partial:
+            return f"{constant(partial)}({build(obj.func)}, *{build(obj.args)}, **{build(obj.keywords)})"
+        if (found := builtins_of(obj)) is None or found.capture is not self.capture:
+            return None
+        # Its cells are made empty first, since they may hold the function.
+        cells = [cell for cell in obj.__closure__ or () if id(cell) not in self.capture.origins | self._built]
+        places = [self._escaped(cell, f"{constant(CellType)}()") for cell in cells]
+        closure = as_tuple(map(build, obj.__closure__ or ()))
+        parts = as_tuple([constant(obj.__code__), found.real.name, closure, *map(build, members_of(obj))])
+        place = self._escaped(obj, constant(real_function) + parts)
+        for cell, holder in zip(cells, places, strict=True):
+            self._builds += [f"{holder.name}.cell_contents = {build(item)}" for item in mirrors.contents(cell)]
+            if not self.is_last:
+                self.capture.mirror(cell, holder)
+        if not self.is_last:
+            self.capture.remember(obj, place)
+        return place.name
+
+    def _new_array(self, x: Array, *, is_kept: bool = True) -> str:
+        if x._storage.value.trace is None and not self.capture.repeats:
+            return self._constant(x)
+        place = self._escaped(x, "")._replace(label="an array that the function made")
+        self._arrays.append((len(self._builds) - 1, place, x))
+        # A number that comes back with its derivative must be known again.
+        if is_kept and not self.is_last and (x._kind is Kind.ARRAY or x._storage.value.has_derivative):
+            self.capture.remember(x, place)
+        return place.name
+
+    def _array(self, x: Array, *, is_alone: bool) -> str:
+        storage, capture = x._storage, self.capture
+        if x._kind is not Kind.ARRAY:
+            element = f"out[{self.output(x._value)}]"
+            if x._kind is Kind.SCALAR:
+                return f"{element if self.is_last else capture.at_home(element)}[()]"
+            return f"{'complex' if x.dtype.kind == 'c' else 'float'}({element})"
+        has_strides = hasattr(capture.trace.array_type, "strides")
+        if (storage.external is None and is_alone) or (x._view and not capture.has_views):
+            # Nobody else can see the rest of its storage, so only what the view shows is computed.
+            order = memory_order(x) if has_strides else tuple(range(x.ndim))
+            array = f"out[{self.output(in_order(x, order))}]"
+            return array if order == tuple(range(x.ndim)) else f"{array}.transpose({inverse(order)})"
+        memory = self.memory(storage, "an array that the function made")
+        if not x._view:
+            return memory
+        return f"{self._constant(viewed)}({memory}, {self._constant(x._view)}, {self._sizes(_symbols(x._view))})"
+
+
+def _name(symbol: Symbol) -> str:
+    return symbol.name
+
+
+def _called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _symbols(view: tuple[Step, ...]) -> frozenset[Symbol]:
+    fields = [value if type(value) is tuple else (value,) for step in view for value in vars(step).values()]
+    return symbols_of(item for field in fields for item in field if type(item) is Size)
+
+
+def read_only(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+def viewed(base: Any, view: tuple[Step, ...], sizes: dict[Symbol, int]) -> Any:
+    for step in view:
+        base = step.of_array(base, sizes)
+    return base

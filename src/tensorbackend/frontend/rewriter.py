@@ -1,0 +1,103 @@
+"""Rewrites the syntax that no shadow can intercept: f-strings, and `%`, `format` and `join` on a string.
+
+    f"loss {x:.3f}"    ->  __text__("concatenate", "loss ", __text__("field", x, -1, ".3f"))
+    "loss %.3f" % x    ->  __text__("percent", "loss %.3f", x)
+    template.format    ->  __text_method__(template, "format")
+
+A source is trusted only if compiling it gives the very code that is running. Without one, code is left as it is.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import linecache
+import warnings
+from functools import lru_cache, reduce
+from operator import or_
+from types import CodeType
+from weakref import WeakKeyDictionary
+
+from tensorbackend.frontend.bytecode import with_nested
+
+TEXT, TEXT_METHOD = "__text__", "__text_method__"
+_METHODS = ("format", "join")
+_FUTURE_FLAGS = reduce(or_, (getattr(__future__, name).compiler_flag for name in __future__.all_feature_names[1:]))
+_originals: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()
+
+
+def rewritten(code: CodeType) -> CodeType:
+    if not _makes_text(code):
+        return code
+    source = "".join(linecache.getlines(code.co_filename))
+    return _rewritten_file(source, code.co_filename, code.co_flags & _FUTURE_FLAGS).get(code, code)
+
+
+def original(code: CodeType) -> CodeType:
+    return _originals.get(code, code)
+
+
+@lru_cache(maxsize=1024)
+def _makes_text(code: CodeType) -> bool:
+    return any(
+        any(name in _METHODS for name in part.co_names)
+        or any(type(constant) is str and "%" in constant for constant in part.co_consts)
+        or any(dis.opname[opcode].startswith("FORMAT_") for opcode in part.co_code[::2])
+        for part in with_nested(code)
+    )
+
+
+@lru_cache(maxsize=64)
+def _rewritten_file(source: str, filename: str, flags: int) -> dict[CodeType, CodeType]:
+    """For each function of a file, its code as it is and as rewritten."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They were given when the file was imported.
+            tree = ast.parse(source)
+            before = compile(tree, filename, "exec", flags, dont_inherit=True)
+            after = compile(ast.fix_missing_locations(_Texts().visit(tree)), filename, "exec", flags, dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return {}
+    olds, news = list(with_nested(before)), list(with_nested(after))
+    if list(map(_outline, olds)) != list(map(_outline, news)):
+        return {}
+    _originals.update({new: old for old, new in zip(olds, news, strict=True) if new != old})
+    return dict(zip(olds, news, strict=True))
+
+
+def _outline(code: CodeType) -> tuple[object, ...]:
+    return code.co_qualname, code.co_firstlineno, code.co_freevars
+
+
+class _Texts(ast.NodeTransformer):
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        parts = [self.visit(part) for part in node.values]
+        return _hook(node, TEXT, ast.Constant("concatenate"), *parts)
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        specification = ast.Constant("") if node.format_spec is None else self.visit(node.format_spec)
+        return _hook(
+            node, TEXT, ast.Constant("field"), self.visit(node.value), ast.Constant(node.conversion), specification
+        )
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        # Any other `%` is far more likely to be arithmetic, which should cost no call.
+        left = node.left
+        is_text = isinstance(left, ast.JoinedStr) or (isinstance(left, ast.Constant) and type(left.value) is str)
+        self.generic_visit(node)
+        if not (is_text and isinstance(node.op, ast.Mod)):
+            return node
+        return _hook(node, TEXT, ast.Constant("percent"), node.left, node.right)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(method := node.func, ast.Attribute) and method.attr in _METHODS:
+            node.func = _hook(method, TEXT_METHOD, method.value, ast.Constant(method.attr))
+        return node
+
+    def visit_TemplateStr(self, node: ast.AST) -> ast.AST:
+        return node  # Its format specifications must stay f-strings.
+
+
+def _hook(node: ast.expr, name: str, *arguments: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Call(ast.Name(name, ast.Load()), list(arguments), []), node)
