@@ -93,22 +93,26 @@ def _only_writes(capture: Capture, call: Call) -> bool:
 
 def _is_plain_stream(stream: Any) -> bool:
     stream = sys.stdout if stream is None else stream
-    return _is_librarys(type(stream)) and not getattr(stream, "closed", False)
+    return _is_librarys(stream) and not getattr(stream, "closed", False)
 
 
 def _is_plain_log(log: Any) -> bool:
     log = sys.modules["logging"].root if log is None else getattr(log, "logger", log)
     while log is not None:
         for part in (log, *log.handlers):
-            if part.filters or not _is_librarys(type(part)) or not _is_librarys(type(getattr(part, "formatter", None))):
+            if part.filters or not _is_librarys(part) or not _is_librarys(getattr(part, "formatter", None)):
                 return False
         log = log.parent
     return True
 
 
+def _is_librarys(obj: object) -> bool:
+    return _is_library(type(obj).__module__)
+
+
 @lru_cache(maxsize=64)
-def _is_librarys(kind: Any) -> bool:
-    return trust.is_library(trust.home_of(kind), ())
+def _is_library(module: str) -> bool:
+    return trust.is_library(module, ())
 
 
 def by_value(call: Call) -> Call | None:
