@@ -69,7 +69,7 @@ CALLS = {
     "a method that we lack": lambda x: np.frombuffer((x * 2).tobytes()) + 1,
     "an object array": lambda x: np.array([x, None], object)[0] * 2,
     "math": lambda x: x * math.gamma(2 + abs(x[0])),
-    "a sparse matrix": lambda x: scipy.sparse.diags_array(x) @ (x + 1),
+    "a sparse matrix": lambda x: scipy.sparse.csr_array(np.diag(x)) @ (x + 1),
     "a size from the callee": lambda x: np.cumsum(outside(np.unique)(np.round(x * 9)))[: len(x) // 2],
     "a size from before": lambda x: (lambda y: outside(np.flip)(y) + y)(np.append(x[x > 0], [1, 2])),
     "modified by the callee": modified_by_the_callee,

@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _CACHE = dis.opmap["CACHE"]
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 
@@ -59,11 +60,16 @@ def _callees(code: CodeType) -> dict[int, bool]:
     dropped = {step.offset for step, after in _steps(code) if after.opname == "POP_TOP"}
     callees = {}
     for group in by_start.values():
-        calls = {end: step.offset in dropped for end, step in group if step.opname.startswith("CALL")}
+        # The calls that `with` or a decorator makes bear the position of its expression, and come after it.
+        firsts = {end: step for end, step in reversed(group) if step.opname in _CALLS + _ATTRIBUTES}
+        calls = {end: step.offset in dropped for end, step in firsts.items() if step.opname in _CALLS}
         following = dict(pairwise(sorted({end for end, _ in group})))
         for end, step in group:
             if step.opname in _LOADS + _ATTRIBUTES and following.get(end) in calls:
                 callees[step.offset] = calls[following[end]]
+        # From Python 3.12, one instruction calls `super` and fetches from the result.
+        if any(step.opname == "LOAD_SUPER_ATTR" for _, step in group):
+            callees.update({step.offset: False for _, step in group if step.opname in _LOADS})
     # The same goes for a ufunc whose method is fetched.
     for step, after in _steps(code):
         if after.opname in _ATTRIBUTES and after.argval in UFUNC_METHODS:

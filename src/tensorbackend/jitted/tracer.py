@@ -315,7 +315,7 @@ class Tracer(Handover):
 
     def objection(self, call: calls.Call) -> str | None:
         why = super().objection(call)
-        if why is None and self.settings.strict and not call.holds and not self.is_finishing:
+        if why is None and self.settings.strict and not call.holds and self.watch.ask(lambda: not self.is_finishing):
             given = self.trace.from_arguments
             if any(type(x) is Array and x.ndim and x._storage.value.number in given for x in calls.handed(call)):
                 return (
