@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -57,8 +58,70 @@ def test_a_rare_branch_that_cannot_compile_affects_only_its_own_calls(first, aft
     compiled, starts = tb.jit(step), [first, *[9 * (k % 10 == 0) for k in range(1, 50)]]
     with pytest.warns(tb.FallbackWarning):
         for start in starts:
-            assert_same(compiled(real(3) + start), step(real(3) + start))
+            assert_same(compiled(x := np.linspace(0, 1, 300_000) + start), step(x))
     assert (compiled.stats().traces, compiled.stats().fallbacks) == (2, starts.count(9))
+
+
+def entered_by(call):
+    entered = []
+    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return entered
+
+
+def test_a_function_rests_while_its_outside_calls_cost_more_than_kernels_save():
+    def walk(x, rng):
+        for _ in range(30):
+            x = 0.9 * x + rng.standard_normal(x.shape)
+        return x
+
+    compiled, ours, theirs = tb.jit(walk), np.random.default_rng(0), np.random.default_rng(0)
+    for _ in range(12):
+        assert_same(compiled(np.zeros(3), ours), walk(np.zeros(3), theirs))
+    assert walk.__code__ in entered_by(lambda: compiled(np.zeros(3), ours)) and "runs as it is" in compiled.explain()
+    assert walk.__code__ not in entered_by(lambda: compiled(np.zeros(100_000), ours))
+    assert (compiled.stats().traces, compiled.stats().fallbacks) == (1, 0)
+
+
+def test_calls_that_raise_alike_share_a_trace():
+    def checked(x):
+        if x[0] < 0:
+            raise ValueError(f"{x[0]} is negative")
+        return x
+
+    compiled = tb.jit(checked)
+    for start in range(1, 6):
+        with pytest.raises(ValueError, match=f"-{start}.0 is negative"):
+            compiled(-np.full(2, float(start)))
+    assert compiled(np.ones(2))[0] == 1 and (compiled.stats().traces, compiled.stats().fallbacks) == (2, 0)
+
+
+def test_a_long_loop_with_draws_runs_as_it_is_from_the_start():
+    frames = []
+
+    def walk(x, steps):
+        start, rng = time.perf_counter(), np.random.default_rng(0)
+        for step in range(steps):
+            x += rng.random()
+            if step == 3:
+                break
+        frames.append(type(sys._getframe().f_globals))
+        return time.perf_counter() >= start
+
+    with pytest.warns(tb.FallbackWarning, match="too long"):
+        assert tb.jit(walk)(x := np.zeros(1), 10**6)
+    assert frames == [dict] and x[0] == sum(np.random.default_rng(0).random(4))
+
+
+def test_a_long_list_goes_to_numpy_whole():
+    compiled = tb.jit(lambda items, x: x * np.mean(items) + sum(items))
+    for start in range(3):
+        items = [float(start + k) for k in range(5000 + start)]
+        assert_same(compiled(items, real(3)), real(3) * np.mean(items) + sum(items))
+    assert compiled.stats().traces == 1
 
 
 COUNT = 0
@@ -105,17 +168,13 @@ def test_a_gradient_inside_a_function_that_falls_back_is_compiled():
         x.view(np.int64)
         return w - 0.1 * tb.grad(loss)(w)
 
-    compiled, entered = tb.jit(train), []
+    compiled = tb.jit(train)
     with warnings.catch_warnings(action="ignore", category=tb.FallbackWarning):
         for seed in range(3):
             compiled(real(3), real(5, 3, seed=seed))
-    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_name))
-    try:
-        got = compiled(real(3), real(5, 3, seed=7))
-    finally:
-        sys.setprofile(None)
-    assert "train" in entered and "loss" not in entered
-    assert_same(got, train(real(3), real(5, 3, seed=7)))
+    entered = entered_by(lambda: compiled(real(3), real(5, 3, seed=6)))
+    assert train.__code__ in entered and "loss" not in [code.co_name for code in entered]
+    assert_same(compiled(real(3), real(5, 3, seed=7)), train(real(3), real(5, 3, seed=7)))
 
 
 def test_only_what_is_read_of_a_large_table_is_watched():

@@ -276,6 +276,8 @@ def test_floating_point_errors_that_are_asked_for_are_raised(strict):
         inverse(np.ones(2))
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         inverse(np.zeros(2))
+    with np.errstate(divide="raise"):
+        assert inverse(np.ones(2))[0] == 1
     with np.errstate(all="ignore"):
         assert inverse(np.zeros(2))[0] == np.inf
     assert inverse.stats().fallbacks == 1

@@ -95,7 +95,6 @@ SIZES = {
     "small and all different": ([300 + 37 * n % 101 for n in range(100)], None),
     "one larger among many": ([*range(400, 380, -1), 150_000, 300], None),
     "growing until it is large": (range(100_000, 400_000, 50_000), 3),
-    "many that add up": (range(200_000, 201_000), 374),
 }
 
 
@@ -107,6 +106,14 @@ def test_compiling_starts_when_it_is_likely_to_pay(case):
         jitted(np.ones(size))
         has_kernels.append(context.stats()["kernels"] > 0)
     assert (has_kernels.index(True) if any(has_kernels) else None) == expected
+
+
+def test_new_sizes_that_add_up_are_compiled_in_the_end():
+    jitted, has_kernels = tb.jit(lambda x: np.tanh(x) + x, backend=(context := tb.Context())), []
+    for size in range(240_000, 240_500):
+        jitted(np.zeros(size, np.float32))
+        has_kernels.append(context.stats()["kernels"] > 0)
+    assert not has_kernels[50] and has_kernels[-1]
 
 
 def test_a_small_first_call_loads_no_compiler_and_no_other_backend():

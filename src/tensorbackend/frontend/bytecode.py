@@ -103,6 +103,11 @@ def deletes_globals(code: CodeType) -> bool:
     return any(step.opname == "DELETE_GLOBAL" for part in with_nested(code) for step in _instructions(part))
 
 
+def is_in_loop(frame: FrameType) -> bool:
+    jumps = [step for step in _instructions(frame.f_code) if "BACKWARD" in step.opname]
+    return any(step.argval <= frame.f_lasti <= step.offset for step in jumps)
+
+
 def is_guarded(frame: FrameType) -> bool:
     """Whether `frame` is inside a `try` or a `with`."""
     return any(start <= frame.f_lasti < end for start, end in _guarded(frame.f_code))

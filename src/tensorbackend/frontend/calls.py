@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from math import prod
 from types import CellType, FrameType, FunctionType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbackend.frontend import trust
-from tensorbackend.frontend.bytecode import is_guarded
+from tensorbackend.frontend.bytecode import is_guarded, is_in_loop
 from tensorbackend.frontend.watch import Place
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _PROGRESS = ("update", "refresh", "write", "set_description", "set_description_str", "set_postfix", "set_postfix_str")
+_MANY_TURNS = 100_000
 _SILENT = frozenset(
     ["builtins.print", *(f"logging.{owner}{level}" for owner in ("", "Logger.", "LoggerAdapter.") for level in _LEVELS)]
 )
@@ -141,11 +143,30 @@ def _is_seeded(call: Call) -> bool:
     """Whether it makes a generator from a seed, or uses an object that the function itself has made."""
     if call.args and (place := getattr(state_of(call.args[0]), "place", None)) is not None:
         return bool(place.is_result)
-    name = call.name.rpartition(".")[2]
     seeds = [call.kwargs.get(key) for key in ("seed", "rng", "entropy", "key", "bit_generator")]
     seeds += [] if call.name.startswith("scipy.") else call.args[:1]
-    makes_one = name[0].isupper() or name in ("default_rng", "date", "datetime", "timedelta")
-    return makes_one and any(seed is not None for seed in seeds)
+    return _constructs(call) and any(seed is not None for seed in seeds)
+
+
+def _constructs(call: Call) -> bool:
+    name = call.name.rpartition(".")[2]
+    return name[0].isupper() or name in ("default_rng", "date", "datetime", "timedelta")
+
+
+def is_repeatable(call: Call) -> bool:
+    """Whether it only reads a clock, or makes or uses a generator of random numbers that is the function's own.
+
+    That holds if all outside calls before it were repeatable too, since its objects are then no others.
+    """
+    given = [state_of(x) for x in handed(call._replace(function=None)) if type(x) is not Array or x.ndim]
+    if not all(state is not None and state.place is not None and state.place.is_result for state in given):
+        return False
+    return trust.is_clock(call.name) or (call.name.startswith("numpy.random.") and (bool(given) or _constructs(call)))
+
+
+def is_in_long_loop(capture: Capture) -> bool:
+    """Whether one of the loops that are running may have far too many turns to unroll."""
+    return prod(sorted(capture.ranges.values())[-2:]) >= _MANY_TURNS and any(map(is_in_loop, _user_frames()))
 
 
 def _user_frames() -> Iterator[FrameType]:

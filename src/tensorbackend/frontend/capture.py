@@ -86,6 +86,8 @@ class Capture:
         """How many functions that were given to `jit`, `grad` or their like are running."""
         self.following = 0
         """How many calls deep we are in a library's Python."""
+        self.ranges: dict[Hashable, int] = {}
+        """By its line, the length of each range that was made."""
         self.on_trial: Hashable | None = None
         self.compares_identity = self.has_text = self.uses_own_functions = False
         self.error_modes: dict[str, Any] = {}

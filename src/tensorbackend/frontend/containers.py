@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
     from tensorbackend.frontend.results import Results
 
+_MOST_READ = 1000
+
 
 class Container(Object):
     place: Place
@@ -29,18 +31,18 @@ class Container(Object):
     def __init__(self, capture: Capture, kind: type, place: Place) -> None:
         super().__init__(capture, kind, place)
         self._size_label = f"the length of {place.label}"
-        self._grows: tuple[int, bool] | None = None
+        self._looks: tuple[int, bool, bool] | None = None
         self._is_appended_to = False
 
     @property
     def is_foreign(self) -> bool:
-        """A history would need a new trace on every call if it were read whole. An argument is seldom one."""
+        """Whether it is too long to be read whole, or is a history, which would take a new trace on every call."""
         capture = self.capture
-        if self.place.is_argument and not self._is_appended_to:
-            return False
-        if self._grows is None or self._grows[0] != capture.cuts:
-            self._grows = capture.cuts, capture.is_varying(self._size_label)
-        return self._grows[1]
+        if self._looks is None or self._looks[0] != capture.cuts:
+            is_long = capture.watch.is_kept and capture.watch.look(self.place, len) > _MOST_READ
+            self._looks = capture.cuts, is_long, capture.is_varying(self._size_label)
+        _, is_long, grows = self._looks
+        return is_long or (grows and (self._is_appended_to or not self.place.is_argument))
 
     def _real_length(self) -> int:
         watch = self.capture.watch

@@ -31,6 +31,8 @@ class Leaf:
     """What the real memory holds."""
     is_carried: bool = False
     """An earlier segment has left it."""
+    is_own: bool = False
+    """Traced code made it."""
     span: int | None = None
 
     @classmethod

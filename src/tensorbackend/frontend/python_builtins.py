@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls, text
 from tensorbackend.frontend.objects import Class, Super, real_class
+from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
@@ -132,6 +133,12 @@ def _super(capture: Capture, real: Any, /, *args: Any) -> Any:
     return Super(capture, real_class(kind), instance) if is_followed else super(real_class(kind), instance)
 
 
+def _range(capture: Capture, real: Any, /, *args: Any) -> range:
+    numbers = range(*args)
+    capture.ranges[user_site()] = len(numbers[: sys.maxsize])
+    return numbers
+
+
 def _globals(capture: Capture, real: Any, /) -> Any:
     return calling_frame().f_globals["__builtins__"].entries
 
@@ -168,6 +175,7 @@ _BY_VALUE: dict[str, Callable[..., Any]] = {
 _WITH_CAPTURE: dict[str, Callable[..., Any]] = {
     "type": _type,
     "super": _super,
+    "range": _range,
     "globals": _globals,
     "eval": _evaluate,
     "exec": _evaluate,

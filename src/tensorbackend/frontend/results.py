@@ -80,6 +80,10 @@ class Results:
         self._actions += [f"{self._constant(call.via)}{self.arguments(call)}" for call in capture.deferred]
         capture.deferred.clear()
 
+    @property
+    def changes_nothing_outside(self) -> bool:
+        return not self._actions and all(leaf.is_own for leaf in self.writes)
+
     def _can_store(self, place: Place, values: list[Any]) -> bool:
         if not values or all(map(self.capture.can_call_with, nested.leaves(values, opens=False))):
             return True
@@ -148,7 +152,8 @@ class Results:
             self._memory.append(f"{place.name} = {self.capture.at_home(f'out[{self.output(storage.value)}]')}")
             self._whole[storage] = place.name
             if not self.is_last:
-                self.leaves.append(Leaf.for_storage(place, storage))
+                self.leaves.append(leaf := Leaf.for_storage(place, storage))
+                leaf.is_own = True
         return self._whole[storage]
 
     def build(self, obj: Any) -> str:

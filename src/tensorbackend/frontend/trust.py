@@ -80,6 +80,10 @@ def is_transparent(name: str) -> bool:
     return _is_under(name, _TRANSPARENT)
 
 
+def is_clock(name: str) -> bool:
+    return name.removesuffix("_ns") in ("time.time", "time.perf_counter", "time.monotonic", "time.process_time")
+
+
 def is_changing(name: str) -> bool:
     """Whether it draws random numbers or reads a clock or a file, which a program or a loop's body would freeze."""
     return _is_under(name, _CHANGING) or (name.startswith("scipy.stats.") and name.endswith(".rvs"))

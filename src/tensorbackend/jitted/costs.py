@@ -19,12 +19,18 @@ from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute, symbo
 from tensorbackend.program.source import Source
 from tensorbackend.runtime.nesting import NestingOp
 
-# NumPy, for each op of a program and each element that it passes over.
-OP, ELEMENT = 0.5e-6, 1e-9
-# Tracing: an op, a read from outside, a name that is looked up, and making a segment callable.
-TRACED_OP, TRACED_READ, TRACED_NAME, SEGMENT = 100e-6, 40e-6, 5e-6, 2e-3
+# Plain code, for each op of a program, each element that one passes over, and each name that is looked up.
+OP, ELEMENT, NAME = 0.5e-6, 1e-9, 30e-9
+# Tracing: an op, a read from outside, a name, handing values over at an outside call, and making a segment callable.
+TRACED_OP, TRACED_READ, TRACED_NAME, HANDOVER, SEGMENT = 100e-6, 40e-6, 5e-6, 0.5e-3, 2e-3
 # Compiling: the first kernel, planning an op, and filling in a plan for new sizes.
 _FIRST_KERNEL, _PLANNED_OP, _NEW_SIZES = 0.15, 200e-6, 100e-6
+# On each call: an op in the interpreter, looking at new sizes, an outside call, a trace that does not hold, and
+# one that had to run to show that.
+INTERPRETED_OP, LOOKING, CUT, MISS, FAILED_RUN = 5e-6, 20e-6, 5e-6, 2e-6, 15e-6
+_CHECK = 10e-6
+# What any call may lose, and for how many calls what has just happened is expected to go on.
+_TOLERATED, _CALLS_AHEAD = 12e-6, 32
 # A pass over so many elements is no small work, and its temporaries are worth avoiding.
 _LARGE = 250_000
 _LONGEST_TRACE, _MOST_WASTE = 0.5, 0.3
@@ -69,15 +75,28 @@ class Patience:
     That is when its work is large, when the same sizes come again, or when doing without has cost as much as compiling.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, is_traced_anyway: bool) -> None:
+        """`is_traced_anyway` says that plain code would trace it on every call, as it does a gradient."""
         self._plain_time = plain_time(program)
-        self.latest = 0.0
-        """What the last call would have taken as plain code."""
+        self.ops = len(program.nodes)
+        self._tracing = self.ops * TRACED_OP * is_traced_anyway
+        self.plain = 0.0
+        """What the last call with new sizes would have taken as plain code."""
         self.decides = any(isinstance(node.op, Require) and node.op.error == "guard" for node in program.nodes)
         # A loop's sizes do not show its work.
         self._loops = any(isinstance(node.op, NestingOp) for node in program.nodes)
-        self._owed = _FIRST_KERNEL + _PLANNED_OP * len(program.nodes)
+        self._checks = sum(node.op._checks for node in program.nodes)
+        self._owed = _FIRST_KERNEL + _PLANNED_OP * self.ops
         self._seen: set[Hashable] = set()
+
+    @property
+    def has_compiled(self) -> bool:
+        return self._owed <= 0
+
+    @property
+    def saving(self) -> float:
+        """Of a compiled call. It may be negative, since each check takes a return to Python."""
+        return self.plain / 2 - self._checks * _CHECK if self.has_compiled else 0
 
     def is_familiar(self, key: Hashable) -> bool:
         if key in self._seen:
@@ -87,26 +106,37 @@ class Patience:
         self._seen.add(key)
         return False
 
-    def compiles(self, sizes: Sizes, *, is_repeated: bool) -> bool:
-        self.latest, largest = self._plain_time(sizes)
-        if is_repeated or self._loops or largest >= _LARGE:
+    def compiles(self, sizes: Sizes, *, is_repeated: bool, is_interpreted: bool) -> bool:
+        """`is_interpreted` says what happens if not. Otherwise the function itself runs."""
+        library, largest = self._plain_time(sizes)
+        self.plain = library + self._tracing
+        waiting = library + self.ops * INTERPRETED_OP * is_interpreted
+        if self._loops or largest >= _LARGE or (is_repeated and self._owed <= 2 * _FIRST_KERNEL):
             self._owed = 0
-            return True
-        if self.latest < _NEW_SIZES:
+        elif is_repeated or waiting >= _NEW_SIZES:
+            self._owed -= waiting * (_CALLS_AHEAD if is_repeated else 1)
+        else:
             return False
-        self._owed -= self.latest
-        return self._owed <= 0
+        return self.has_compiled
 
 
 class Budget:
-    """The work that a function may still waste on traces that serve no call, and on trying those."""
+    """A function's two accounts with its user.
 
-    def __init__(self) -> None:
+    Traces that serve no call are paid for from `left`. What recurs on every call is set against what kernels save, and
+    when that shows a loss the function rests: it runs as it is until the loss is a small share of its time.
+    """
+
+    def __init__(self, savings: Callable[[], float], rest: Callable[[int], None]) -> None:
+        """`savings` gives the time that kernels have saved since it was last asked. `rest` takes a number of calls."""
         self.left = _MOST_WASTE
         self.longest = _LONGEST_TRACE
         """What one trace may take. An attempt that is given up doubles it, once the calls since have paid for it."""
         self.has_given_up = False
-        self._plain = 0.0
+        self.may_rest = True
+        """Not if it runs on another backend than plain Python would, or one for which our figures do not hold."""
+        self._savings, self._rest = savings, rest
+        self._plain = self._margin = 0.0
         self._is_first = True
 
     def traced(self, cost: float, plain: float, *, is_given_up: bool) -> None:
@@ -116,21 +146,31 @@ class Budget:
         self.has_given_up |= is_given_up
         self._plain, self._is_first = plain, False
 
-    def missed(self, plain: float) -> None:
-        """A program that takes so long as plain code was run only to find that it does not hold."""
-        self.left -= plain
-
-    def can_trace(self, savings: Callable[[], float]) -> bool:
-        if self.left <= 0:
-            self.left += savings()
-        return self.left > 0
-
-    def ran_plainly(self) -> None:
-        self.left += _SHARE * self._plain
-
     def allowance(self, plain: float, taped: float) -> float:
         """For a trace whose ops so far take `plain` as library calls.
 
         `taped` is the cost of the longest function that it differentiates. Plain code would trace that too.
         """
         return self.longest + _SHARE * plain + _WITH_DERIVATIVE * taped
+
+    def can_trace(self) -> bool:
+        if self.left <= 0:
+            self._collect()
+        return self.left > 0
+
+    def ran_plainly(self, calls: int = 1) -> None:
+        self.left += _SHARE * self._plain * calls
+
+    def spend(self, overhead: float) -> None:
+        """A call has taken so much longer than its kernels, or than plain Python."""
+        tolerated = _TOLERATED + _SHARE * self._plain
+        self._margin = min(self._margin + tolerated - overhead, _MOST_WASTE)
+        if self._margin < -_CALLS_AHEAD * tolerated:
+            self._collect()
+        if self._margin < -_CALLS_AHEAD * tolerated and self.may_rest:
+            calls, self._margin = int(-self._margin / (_SHARE * tolerated)), 0
+            self._rest(calls)
+
+    def _collect(self) -> None:
+        saved = self._savings()
+        self.left, self._margin = self.left + max(saved, 0), self._margin + saved

@@ -70,7 +70,7 @@ class Flight:
     the last one from the records of those segments.
     """
 
-    __slots__ = ("args", "error", "function", "is_left", "kwargs", "path", "result", "variables")
+    __slots__ = ("args", "error", "function", "is_left", "kwargs", "overhead", "path", "result", "variables")
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
@@ -79,8 +79,14 @@ class Flight:
         self.result: Any = None
         self.error: BaseException | None = None
         """What the last outside call raised."""
+        self.overhead = 0.0
+        """The time that it is thought to have lost, apart from tracing."""
         self.is_left = False
         """The function itself has taken over."""
+
+    @property
+    def can_start_again(self) -> bool:
+        return all(segment.is_repeatable for segment in self.path)
 
     def run(self, segment: Segment) -> Any:
         try:

@@ -8,8 +8,11 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from types import MethodType
 from typing import Any, overload
+
+import numpy as np
 
 from tensorbackend.errors import (
     BackendUnavailableError,
@@ -22,11 +25,12 @@ from tensorbackend.errors import (
 from tensorbackend.frontend import followed, trust
 from tensorbackend.frontend.watch import Miss
 from tensorbackend.frontend.wrappers import INNER_JIT, name_taken_by
-from tensorbackend.jitted import error_state
+from tensorbackend.jitted import costs, error_state
 from tensorbackend.jitted.costs import Budget
 from tensorbackend.jitted.flight import UNFINISHED, Cut, Flight, Plainly, failed
 from tensorbackend.jitted.inputs import Lessons
 from tensorbackend.jitted.report import Report, Stats
+from tensorbackend.jitted.runs import NOT_YET
 from tensorbackend.jitted.segment import Branch, Segment, Settings
 from tensorbackend.jitted.tracer import go_on_plainly, trace_on
 from tensorbackend.program.sites import Site, site_of, user_site
@@ -58,7 +62,8 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         report = Report(getattr(function, "__qualname__", None) or repr(function))
-        self._settings = Settings(backend, strict, shared is not None, shared or Branch(), Budget(), report)
+        budget = Budget(self._savings, self._rest)
+        self._settings = Settings(backend, strict, shared is not None, shared or Branch(), budget, report)
         self._lessons = Lessons()
         self._latest: Any = _Nothing()
         self._warned = False
@@ -75,7 +80,7 @@ class Jitted:
             answer = failed(error, latest)
         if type(answer) not in UNFINISHED:
             return answer
-        if type(answer) is Plainly and not answer.is_fallback:
+        if answer is NOT_YET:
             return self._function(*args, **kwargs)
         flight, answers = Flight(self._function, args, kwargs), [answer]
         del answer  # It may hold arrays that the function is done with, or an error whose traceback leads here.
@@ -100,14 +105,17 @@ class Jitted:
 
     def _go_on(self, flight: Flight, answers: list[Any], tried: Any) -> Any:
         """Take a call to its end. `answers` holds the latest answer, so that it can be let go of."""
+        settings = self._settings
+        traces = settings.report.traces
         try:
             while (kind := type(answers[0])) in UNFINISHED:
                 if kind is Plainly:
                     return self._plainly(flight, *answers.pop())
                 if kind is Cut:
                     flight.call_outside(answers.pop())
-                    answers.append(Plainly() if flight.error is not None else _FIRST)
-                    tried = None
+                    flight.overhead += costs.CUT
+                    tried = next(iter(flight.path[-1].next.segments), None)
+                    answers.append(Plainly() if flight.error is not None else flight.run(tried) if tried else _FIRST)
                 else:
                     answers.append(self._search(flight, tried, answers.pop()))
             return answers[0]
@@ -115,6 +123,10 @@ class Jitted:
             if not flight.path or flight.is_left:
                 raise
             answers.append(error)
+        finally:
+            # A call that was traced does not show what recurs, unless no more will be.
+            if not settings.strict and (settings.report.traces == traces or settings.budget.has_given_up):
+                settings.budget.spend(flight.overhead)
         # Ctrl-C, say. The function may be inside a `with`, which must be left.
         flight.is_left = True
         return go_on_plainly(flight, self._settings, self._lessons, answers.pop())
@@ -123,6 +135,8 @@ class Jitted:
         """The answer of another segment, or of a new one."""
         settings, seen = self._settings, [tried]
         branch = flight.path[-1].next if flight.path else settings.first
+        self._learn(flight, miss, tried)
+        flight.overhead += costs.OP * len(branch.segments)
         while True:
             for segment in branch.segments:
                 # Trying a trace costs time too, so once that is short, only those are tried that have been of use.
@@ -131,8 +145,8 @@ class Jitted:
                     if type(answer := flight.run(segment)) is not Miss:
                         self._use(flight, segment)
                         return answer
-                    miss = max(miss, self._learn(answer, segment), key=lambda miss: (miss.is_decision, miss.progress))
-            self._learn(miss, tried)
+                    self._learn(flight, answer, segment)
+                    miss = max(miss, answer, key=_closeness)
             if (answer := self._without_tracing(flight, miss)) is not None:
                 return answer
             with self._tracing as release:
@@ -148,23 +162,24 @@ class Jitted:
         finally:
             del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
 
-    def _learn(self, miss: Miss, segment: Any) -> Miss:
+    def _learn(self, flight: Flight, miss: Miss, segment: Any) -> None:
+        flight.overhead += costs.MISS
         if miss.varying is not None:
             self._lessons.varying.add(miss.varying)
-        if miss.is_decision and type(segment) is Segment and segment.runs.patience is not None:
-            self._settings.budget.missed(segment.runs.patience.latest)
+        if miss.is_decision and (patience := segment.runs.patience) is not None:
+            if patience.has_compiled:
+                flight.overhead += costs.FAILED_RUN + patience.plain / 4
+            else:
+                self._settings.budget.left -= patience.ops * costs.INTERPRETED_OP
             if self._settings.budget.left <= 0 and not segment.runs.served and self._latest is segment:
                 self._latest = _Nothing()
-        return miss
 
     def _without_tracing(self, flight: Flight, miss: Miss) -> Any:
         """The answer for a call that is not to be traced; otherwise None."""
         settings = self._settings
-        if not flight.path and settings.budget.left > 0 and _has_traced(flight):
-            return Plainly(is_fallback=False)  # The values of a `ProgramBuilder`.
         if error_state.asks_for_errors() and not trust.is_ours(self._function):
             return error_state.ASKED
-        if settings.strict or settings.budget.can_trace(self._earned):
+        if settings.strict or settings.budget.can_trace():
             return None
         if settings.budget.has_given_up:
             return Plainly()
@@ -176,9 +191,16 @@ class Jitted:
     def _described(self, miss: Miss) -> str:
         return "no earlier trace got so far" if miss is _FIRST and self.stats().traces else str(miss)
 
-    def _earned(self) -> float:
-        """The time that compiled calls have saved since this was last asked."""
-        return sum(segment.runs.take_savings() for segment in self._settings.first.segments)
+    def _savings(self) -> float:
+        return sum(segment.runs.take_savings() for segment in self._settings.first.all_segments())
+
+    def _rest(self, calls: int) -> None:
+        settings = self._settings
+        settings.report.rests()
+        self._latest = _Resting(calls, settings, self._wake)
+
+    def _wake(self) -> None:
+        self._latest = _Nothing()
 
     def _first_run(self, flight: Flight, segment: Any) -> Any:
         answer = flight.run(segment)
@@ -191,12 +213,14 @@ class Jitted:
 
     def _use(self, flight: Flight, segment: Any) -> None:
         segment.branch.use(segment)
-        self._latest = flight.path[0] if flight.path else segment
+        if type(self._latest) is not _Resting:
+            self._latest = flight.path[0] if flight.path else segment
 
     def _plainly(self, flight: Flight, failure: Any, is_fallback: bool, segment: Any, reason: str | None) -> Any:
         """Run the rest as plain Python. That also shows whether `failure` was the function's own or our inability."""
-        if not is_fallback:
-            return self._function(*flight.args, **flight.kwargs)
+        if not is_fallback or (isinstance(failure, TensorBackendError) and not flight.path and _has_traced(flight)):
+            return self._function(*flight.args, **flight.kwargs)  # The second is for the values of a `ProgramBuilder`.
+        flight.overhead += costs.CUT
         strict, is_ours = self._settings.strict, isinstance(failure, UnsupportedError) and flight.error is None
         try:
             is_final = not isinstance(failure, Exception) or isinstance(failure, BackendUnavailableError | MemoryError)
@@ -204,7 +228,7 @@ class Jitted:
                 raise failure
             if flight.error is not None:
                 failure, reason = None, f"it catches a {type(flight.error).__name__} from an outside call"
-            is_known = (is_ours or failure is None) and not flight.path
+            is_known = is_ours and flight.can_start_again
             if is_known:
                 self._announce(flight, failure, segment, reason)
             try:
@@ -213,6 +237,8 @@ class Jitted:
                 # Ours says more, and is good wherever the function's own would be caught.
                 if isinstance(failure, TensorBackendError) and not is_ours and isinstance(failure, _catchable(own)):
                     raise failure from None
+                if segment is not None and not isinstance(failure, TensorBackendError):
+                    self._keep(segment)  # Calls that raise alike need not be traced.
                 raise
             if not is_known:
                 self._announce(flight, failure, segment, reason)
@@ -224,7 +250,7 @@ class Jitted:
         flight.is_left = True
         token = INNER_JIT.set(None if self._function is _apply else self._compiled_inside)
         try:
-            if flight.path or is_strict:
+            if is_strict or not flight.can_start_again:
                 return go_on_plainly(flight, self._settings, self._lessons)
             return self._function(*flight.args, **flight.kwargs)
         finally:
@@ -258,9 +284,12 @@ class Jitted:
             message = f"jit runs {report.name} as plain Python: {reason}"
             warnings.warn_explicit(message, FallbackWarning, where.filename, where.line)
             self._warned = True
-        if segment is not None and not self._settings.strict:
-            segment.branch.use(segment)
-            self._latest = segment if segment.branch is self._settings.first else self._latest
+        if segment is not None:
+            self._keep(segment)
+
+    def _keep(self, falling_back: Segment) -> None:
+        if not self._settings.strict:
+            falling_back.branch.use(falling_back)
 
 
 _STEADIER = "Pass what changes as an array, and choose between results with np.where, tb.cond or tb.while_loop"
@@ -275,6 +304,40 @@ class _Nothing:
 
     def call(self, *_: Any) -> Miss:
         return _FIRST
+
+
+class _Resting:
+    """Stands for it while the function runs as it is. A far larger argument ends that early."""
+
+    def __init__(self, calls: int, settings: Settings, wake: Callable[[], None]) -> None:
+        self._calls, self._wake = calls, wake
+        self._size: int | None = None
+        self._budget, self._report = settings.budget, settings.report
+        self._is_fallback = settings.budget.has_given_up
+
+    def call(self, args: tuple[Any, ...], *_: Any) -> Any:
+        self._calls -= 1
+        if self._size is None:
+            self._size = 4 * _largest(args)
+        if self._calls < 0 or _largest(args) > self._size:
+            self._wake()
+            return _FIRST
+        self._budget.ran_plainly()
+        if self._is_fallback:
+            self._report.fell_back()
+        return NOT_YET
+
+
+def _largest(args: tuple[Any, ...]) -> int:
+    largest = 0
+    for x in args:
+        if type(x) is np.ndarray and x.size > largest:
+            largest = x.size
+    return largest
+
+
+def _closeness(miss: Miss) -> tuple[bool, float]:
+    return miss.is_decision, miss.progress
 
 
 class _Lock:
@@ -323,7 +386,9 @@ def _shared(code: Hashable, backend: Hashable, strict: bool) -> Branch:
 
 
 def _has_traced(flight: Flight) -> bool:
-    return any(map(_is_traced, nested.leaves((flight.args, flight.kwargs))))
+    with suppress(RecursionError):
+        return any(map(_is_traced, nested.leaves((flight.args, flight.kwargs))))
+    return False
 
 
 def _catchable(error: Exception) -> type:

@@ -100,7 +100,7 @@ class Handover(Inputs):
         # Labels tell arrays apart.
         label = old.place.label if old.is_carried or old.place.is_argument else f"{old.place.label} ({old.place.name})"
         new = Leaf.for_storage(old.place._replace(label=label), storage, old.layout)
-        new.number, new.is_carried = value.number, True
+        new.number, new.is_carried, new.is_own = value.number, True, old.is_own
         return new
 
     def _carry(self, before: list[Leaf], outputs: list[int]) -> list[str]:

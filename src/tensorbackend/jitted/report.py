@@ -30,13 +30,13 @@ class Stats(Mapping[str, int]):
 class Report:
     def __init__(self, name: str) -> None:
         self.name = name
-        self._traces = self._compiles = self._fallbacks = 0
+        self.traces = self._compiles = self._fallbacks = 0
         self._outside: dict[str, None] = {}
         self._events: deque[str] = deque(maxlen=100)
 
     def traced(self, reason: str) -> None:
-        self._traces += 1
-        self._events.append(f"trace {self._traces}: {reason}")
+        self.traces += 1
+        self._events.append(f"trace {self.traces}: {reason}")
 
     def built(self) -> None:
         self._compiles += 1
@@ -46,6 +46,13 @@ class Report:
         site = user_site()
         self._outside[f"outside call: {name}" + (f"\n  at {site}" if site else "")] = None
 
+    def rests(self) -> None:
+        event = (
+            "runs as it is for a while: choosing among its traces, or its outside calls, cost more than kernels save"
+        )
+        if event not in self._events:
+            self._events.append(event)
+
     def fell_back(self, reason: str | None = None) -> None:
         """Count a call that runs the function itself."""
         self._fallbacks += 1
@@ -53,8 +60,8 @@ class Report:
             self._events.append(event)
 
     def stats(self) -> Stats:
-        return Stats(self._traces, self._compiles, self._fallbacks)
+        return Stats(self.traces, self._compiles, self._fallbacks)
 
     def explain(self) -> str:
-        counts = f"{self.name}: {self._traces} traces, {self._compiles} kernels built, {self._fallbacks} fallbacks"
+        counts = f"{self.name}: {self.traces} traces, {self._compiles} kernels built, {self._fallbacks} fallbacks"
         return "\n".join([counts, *self._events, *self._outside])

@@ -12,6 +12,7 @@ from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import GuardError, NativeCodeError, UnsupportedError
 from tensorbackend.frontend.leaves import Leaf
 from tensorbackend.frontend.watch import Miss
+from tensorbackend.jitted import costs
 from tensorbackend.jitted.costs import Patience
 from tensorbackend.jitted.flight import Plainly, in_own_words
 from tensorbackend.jitted.overlap import shares_memory
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from tensorbackend.jitted.segment import Settings
 
 _MOST_RUNS = 512
-_NOT_YET = Plainly(is_fallback=False)
+NOT_YET = Plainly(is_fallback=False)
 
 
 class _Placement(NamedTuple):
@@ -52,8 +53,8 @@ class Runs:
         settings: Settings,
         *,
         is_kept: bool,
-        can_run_itself: bool,
-        falls_back: bool,
+        is_whole: bool,
+        uses_own_functions: bool,
     ) -> None:
         self.program, self._leaves, self._names = program, leaves, names
         self.fed = [leaf for leaf in leaves if leaf.number >= 0]
@@ -66,8 +67,11 @@ class Runs:
         by_value = [position for position, leaf in enumerate(self.fed) if leaf.kind == "number"]
         self._executable = Executable(program, self._writes, by_value)
         self._backend, self._on_build = settings.backend, settings.report.built
-        self._is_kept, self._can_run_itself = is_kept, can_run_itself and not falls_back
-        self.patience = None if settings.strict or not is_kept else Patience(program)
+        self._is_kept, self._can_run_itself = is_kept, is_whole and not uses_own_functions
+        self._budget = settings.budget
+        self.patience = (
+            None if settings.strict or not is_kept else Patience(program, is_traced_anyway=uses_own_functions)
+        )
         self._placements: dict[Any, _Placement | Miss] = {}
         self._constants: dict[tuple[Any, Any], list[Any]] = {}
 
@@ -90,12 +94,17 @@ class Runs:
             if patience is not None:
                 # A trace that took decisions may never hold again, and only running it can show that it does.
                 is_familiar = patience.is_familiar(key)
+                is_proved = self.served > 0 or not patience.decides
+                runs_itself = self._can_run_itself and is_plain and (is_proved or not is_familiar)
                 waits = not patience.compiles(
-                    sizes, is_repeated=is_familiar and (self.served > 0 or not patience.decides)
+                    sizes, is_repeated=is_familiar and is_proved, is_interpreted=not runs_itself
                 )
-                if waits and self._can_run_itself and is_plain and not is_familiar:
+                if waits and not (is_familiar or self._is_new):
+                    slower = 0 if runs_itself else patience.ops * costs.INTERPRETED_OP - patience.plain
+                    self._budget.spend(costs.LOOKING + slower)
+                if waits and runs_itself:
                     self.served += not patience.decides
-                    return _NOT_YET
+                    return NOT_YET
             for position in self._writes:
                 if _repeats_elements(arrays[position]):
                     raise UnsupportedError(
@@ -127,7 +136,7 @@ class Runs:
 
     def take_savings(self) -> float:
         calls, self._paid = self.served - self._paid, self.served
-        return 0 if self.patience is None else calls * self.patience.latest / 2
+        return 0 if self.patience is None else calls * self.patience.saving
 
     def _place(self, kind: Any, given: tuple[Any, ...]) -> _Placement | Miss:
         if len(self._placements) >= _MOST_RUNS:
@@ -141,6 +150,7 @@ class Runs:
         fed = [(leaf, x) for leaf, x in pairs if leaf.number >= 0]
         moving = [i for i, (leaf, x) in enumerate(fed) if leaf.kind in ("array", "span") and _must_move(context, x)]
         is_plain = bool(arrays) and self._backend is None and all(_on_host(x) for _, x in arrays)
+        self._budget.may_rest &= self._backend is None and context._backend.owns(np.empty(0))
         placement = _Placement(context, moving, self._constants_on(context), is_plain)
         if arrays and not moving:  # Otherwise it follows the backend's current device, which `kind` does not show.
             self._placements[kind] = placement

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -45,6 +45,13 @@ class Branch:
         """Replaced, never changed, so that readers need no lock."""
         self._most = most
 
+    def all_segments(self) -> Iterator[Segment]:
+        """Those that may follow them too."""
+        waiting = list(self.segments)
+        while waiting:
+            yield (segment := waiting.pop())
+            waiting += segment.next.segments
+
     def use(self, segment: Segment) -> None:
         if not self.segments or self.segments[0] is not segment:
             self.segments = [segment, *(other for other in self.segments if other is not segment)][: self._most]
@@ -78,6 +85,8 @@ class Segment:
 
     record: Record
     """If an outside call follows."""
+    is_repeatable = False
+    """Neither it nor that call changes anything that outlives the function's call."""
 
     def __init__(self, inputs: Inputs, leaves: list[Leaf], ending: Ending, settings: Settings, branch: Branch) -> None:
         self.branch, self.next, self.names = branch, Branch(), inputs.names
@@ -90,7 +99,6 @@ class Segment:
         self.written |= {leaf.place.label for leaf in ending.writes if leaf.kind == "array"}
         watch = inputs.watch
         examples = [0 if leaf.kind == "int" else watch.value(leaf.place) for leaf in self.leaves]
-        is_whole = not inputs.cuts and ending.via is None and inputs.repeats
         self.runs = Runs(
             program,
             self.leaves,
@@ -99,8 +107,8 @@ class Segment:
             inputs.names,
             settings,
             is_kept=inputs.repeats,
-            can_run_itself=is_whole and (ending.falls_back or not inputs.uses_own_functions),
-            falls_back=ending.falls_back,
+            is_whole=not inputs.cuts and ending.via is None and not ending.falls_back,
+            uses_own_functions=inputs.uses_own_functions,
         )
         checks = [*watch.source.lines, *_int_checks(inputs, int_guards)]
         lines = ["try:", *[f"    {line}" for line in checks or ["pass"]], "except Exception:"]

@@ -73,7 +73,7 @@ def go_on_plainly(flight: Flight, settings: Settings, lessons: Lessons, error: B
     try:
         return tracer.finish()
     finally:
-        settings.budget.left -= tracer.cost
+        flight.overhead += tracer.cost
         tracer.release()
         del tracer, error  # As in `failed`.
 
@@ -93,7 +93,7 @@ class Tracer(Handover):
         self.is_over = self.is_too_long = False
         self._allowance = settings.budget.allowance(0, 0)
         self._taped = self._longest_taped = 0.0
-        self._nodes = self._scalar_nodes = self._checks = 0
+        self._names = self._nodes = self._scalar_nodes = self._checks = 0
         self._lesson: Callable[[], None] | None = None
         self._cut_failure: Exception | None = None
 
@@ -247,17 +247,18 @@ class Tracer(Handover):
         return super().shadow(place, route)
 
     def fetched(self, value: Any, frame: FrameType) -> Any:
+        self._names += 1
         self._spend(costs.TRACED_NAME)
         return super().fetched(value, frame)
 
     def plain_time(self) -> float:
         """What plain code takes, at least, for all that has been traced."""
-        trace = self.trace
-        overhead = self.cost * costs.OP / costs.TRACED_OP
+        trace, names = self.trace, self._names * costs.NAME + self._longest_taped + self._taped
+        earlier = sum(costs.OP + segment.runs.patience.plain for segment in self.flight.path if segment.runs.patience)
         try:
-            return overhead + costs.plain_time(trace.recorder.freeze([]))(trace.sizes)[0]
+            return names + earlier + costs.plain_time(trace.recorder.freeze([]))(trace.sizes)[0]
         except KeyError:
-            return overhead  # Some size has no example.
+            return names + earlier + self._nodes * costs.OP  # Some size has no example.
 
     # Segments.
 
@@ -334,6 +335,9 @@ class Tracer(Handover):
             raise handled  # It is not the function's own. The call is replayed, and left from there.
         if self.repeats or self.is_abandoned:
             self._require_sound()
+        is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict
+        if is_patient and self.flight.can_start_again and calls.is_in_long_loop(self):
+            self._give_up()  # It can still be run as it is, which is faster than going on from the middle.
         if self.on_trial is not None:
             raise refuse(f"{call.name} cannot be traced")
         self._keeps_values = self.is_differentiating or CURRENT.get() is not self.trace
@@ -346,9 +350,10 @@ class Tracer(Handover):
 
     def cut(self, results: Results, call: calls.Call, arguments: str) -> Place | None:
         trace, watch, flight = self.trace, self.watch, self.flight
-        self._spend(costs.SEGMENT * (trace.replayed is not None))
+        self._spend(costs.HANDOVER)
         self._is_cutting = True
         aliases = self.aliases(results.changed)
+        is_repeatable = calls.is_repeatable(call) and results.changes_nothing_outside
         ending, before, symbols = self._hand_over(results, call, arguments)
         ending = ending._replace(aliases=aliases)
         if trace.replayed is not None:
@@ -358,7 +363,7 @@ class Tracer(Handover):
             examples = {number: np.array(data) for number, data in trace.examples.items()}
             record = Record(watch.answers, examples, dict(trace.sizes), len(trace.recorder.specs))
             segment = self._segment(ending, before)
-            segment.record = record
+            segment.record, segment.is_repeatable = record, is_repeatable
             cut = self._now(segment)
             if self.repeats:
                 segment.branch.use(segment)
