@@ -5,12 +5,16 @@ Each figure comes from a new process with an empty kernel cache.
 
 from __future__ import annotations
 
+import io
+import itertools
+import logging
 import os
 import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -51,11 +55,35 @@ def in_place_stencil() -> str:
     return f"{ours * 1e3:.1f} ms; NumPy {plain * 1e3:.0f} ms"
 
 
+def training_step() -> str:
+    rng, log = np.random.default_rng(0), logging.Logger("training")
+    log.addHandler(logging.StreamHandler(io.StringIO()))
+    x, y, steps = rng.random((256, 64)), rng.random(256), itertools.count()
+
+    def loss(weights: Any) -> Any:
+        return np.mean((np.tanh(x @ weights[0]) @ weights[1] - y) ** 2)
+
+    def timed(extra: Callable[[int, Any], Any]) -> float:
+        @tb.jit
+        def step(weights: Any, number: int) -> None:
+            value, slopes = tb.value_and_grad(loss)(weights)
+            extra(number, value)
+            weights[0] -= 1e-3 * slopes[0]
+            weights[1] -= 1e-3 * slopes[1]
+
+        weights = [rng.random((64, 32)) / 64, rng.random(32)]
+        return median_time(lambda: step(weights, next(steps)), 0.5) * 1e6
+
+    extras = (lambda *_: None), (lambda *line: log.warning("step %d: loss %.3f", *line)), (lambda *_: rng.random())
+    return "; ".join(f"{timed(extra):.0f} us" for extra in extras)
+
+
 FIGURES = {
     "First call of 20 ops, loading LLVM included": partial(first_call, 20),
     "First call of 10,000 unrolled ops": partial(first_call, 10_000),
     "Peak memory of the process, `pair_energy` of 20,000 particles": peak_memory,
     "20 in-place steps of a stencil on 500x500": in_place_stencil,
+    "A small training step: alone; with a log line; with an outside call": training_step,
 }
 
 

@@ -66,6 +66,10 @@ def test_a_write_reaches_an_argument_of_any_layout(layout):
     check(function, lambda: (LAYOUTS[layout](),))
 
 
+def test_a_function_without_ops_still_depends_on_dtype_and_rank():
+    check(lambda x: (x.ndim, x.dtype), (real(3),), (real(3, 2),), (np.arange(3),), traces=3)
+
+
 def test_keywords_and_nesting():
     def function(tree, *, scale=2.0, mode="add", flag=None):
         a, (b,) = tree["a"], tree["b"]

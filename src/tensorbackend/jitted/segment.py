@@ -119,7 +119,10 @@ class Segment:
         for names in ending.aliases:
             distinct = f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}"
             lines.append(f"if not {distinct}: return {watch.constant(_ALIASED)}")
-        lines += self._run_lines(inputs, examples) if program.nodes or program.guards or program._outputs else []
+        # The run also checks the dtype and rank of each new array, which Python may have used.
+        has_new = any(leaf.kind == "array" and not leaf.is_carried for leaf in self.leaves)
+        if has_new or program.nodes or program.guards or program._outputs:
+            lines += self._run_lines(inputs, examples)
         lines += [f"{watch.constant(self.runs)}.served += 1", *["variables = {}"] * (not inputs.cuts), *ending.lines]
         if ending.via is not None:
             lines.append(
