@@ -5,20 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import threading
-import traceback
-import warnings
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from types import MethodType
 from typing import Any, overload
 
-import numpy as np
-
 from tensorbackend.errors import (
-    BackendUnavailableError,
     DTypeError,
-    FallbackWarning,
-    NativeCodeError,
     TensorBackendError,
     UnsupportedError,
 )
@@ -27,22 +19,18 @@ from tensorbackend.frontend.watch import Miss
 from tensorbackend.frontend.wrappers import INNER_JIT, name_taken_by
 from tensorbackend.jitted import costs, error_state
 from tensorbackend.jitted.costs import Budget
+from tensorbackend.jitted.fallback import Fallback
 from tensorbackend.jitted.flight import UNFINISHED, Cut, Flight, Plainly, failed
 from tensorbackend.jitted.inputs import Lessons
 from tensorbackend.jitted.report import Report, Stats
+from tensorbackend.jitted.resting import FIRST, Nothing, Resting
 from tensorbackend.jitted.runs import NOT_YET
-from tensorbackend.jitted.segment import Branch, Segment, Settings
+from tensorbackend.jitted.segment import Branch, Settings
 from tensorbackend.jitted.tracer import go_on_plainly, trace_on
-from tensorbackend.program.sites import Site, site_of, user_site
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context
-from tensorbackend.runtime.fallback import warn_of
-from tensorbackend.tracing import nested
-from tensorbackend.tracing.array import Array
-from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT
 
-_FIRST = Miss("the first call", progress=-1)
 _COPIED_FUNCTIONS, _COPIED_TRACES = 32, 8
 
 
@@ -65,8 +53,8 @@ class Jitted:
         budget = Budget(self._savings, self._rest)
         self._settings = Settings(backend, strict, shared is not None, shared or Branch(), budget, report)
         self._lessons = Lessons()
-        self._latest: Any = _Nothing()
-        self._warned = False
+        self._latest: Any = Nothing()
+        self._fallback = Fallback(self._settings, self._lessons, None if function is _apply else self._compiled_inside)
         self._tracing = _Lock()
         self._inner: Jitted | None = None
 
@@ -110,12 +98,12 @@ class Jitted:
         try:
             while (kind := type(answers[0])) in UNFINISHED:
                 if kind is Plainly:
-                    return self._plainly(flight, *answers.pop())
+                    return self._fallback.finish(flight, *answers.pop())
                 if kind is Cut:
                     flight.call_outside(answers.pop())
                     flight.overhead += costs.CUT
                     tried = next(iter(flight.path[-1].next.segments), None)
-                    answers.append(Plainly() if flight.error is not None else flight.run(tried) if tried else _FIRST)
+                    answers.append(Plainly() if flight.error is not None else flight.run(tried) if tried else FIRST)
                 else:
                     answers.append(self._search(flight, tried, answers.pop()))
             return answers[0]
@@ -172,7 +160,7 @@ class Jitted:
             else:
                 self._settings.budget.left -= patience.ops * costs.INTERPRETED_OP
             if self._settings.budget.left <= 0 and not segment.runs.served and self._latest is segment:
-                self._latest = _Nothing()
+                self._latest = Nothing()
 
     def _without_tracing(self, flight: Flight, miss: Miss) -> Any:
         """The answer for a call that is not to be traced; otherwise None."""
@@ -189,7 +177,7 @@ class Jitted:
         )
 
     def _described(self, miss: Miss) -> str:
-        return "no earlier trace got so far" if miss is _FIRST and self.stats().traces else str(miss)
+        return "no earlier trace got so far" if miss is FIRST and self.stats().traces else str(miss)
 
     def _savings(self) -> float:
         return sum(segment.runs.take_savings() for segment in self._settings.first.all_segments())
@@ -197,10 +185,10 @@ class Jitted:
     def _rest(self, calls: int) -> None:
         settings = self._settings
         settings.report.rests()
-        self._latest = _Resting(calls, settings, self._wake)
+        self._latest = Resting(calls, settings, self._wake)
 
     def _wake(self) -> None:
-        self._latest = _Nothing()
+        self._latest = Nothing()
 
     def _first_run(self, flight: Flight, segment: Any) -> Any:
         answer = flight.run(segment)
@@ -213,83 +201,19 @@ class Jitted:
 
     def _use(self, flight: Flight, segment: Any) -> None:
         segment.branch.use(segment)
-        if type(self._latest) is not _Resting:
+        if type(self._latest) is not Resting:
             self._latest = flight.path[0] if flight.path else segment
-
-    def _plainly(self, flight: Flight, failure: Any, is_fallback: bool, segment: Any, reason: str | None) -> Any:
-        """Run the rest as plain Python. That also shows whether `failure` was the function's own or our inability."""
-        if not is_fallback or (isinstance(failure, TensorBackendError) and not flight.path and _has_traced(flight)):
-            return self._function(*flight.args, **flight.kwargs)  # The second is for the values of a `ProgramBuilder`.
-        flight.overhead += costs.CUT
-        strict, is_ours = self._settings.strict, isinstance(failure, UnsupportedError) and flight.error is None
-        try:
-            is_final = not isinstance(failure, Exception) or isinstance(failure, BackendUnavailableError | MemoryError)
-            if failure is not None and (is_final or (strict and is_ours)):
-                raise failure
-            if flight.error is not None:
-                failure, reason = None, f"it catches a {type(flight.error).__name__} from an outside call"
-            is_known = is_ours and flight.can_start_again
-            if is_known:
-                self._announce(flight, failure, segment, reason)
-            try:
-                result = self._run_plainly(flight, is_strict=strict and failure is not None)
-            except Exception as own:
-                # Ours says more, and is good wherever the function's own would be caught.
-                if isinstance(failure, TensorBackendError) and not is_ours and isinstance(failure, _catchable(own)):
-                    raise failure from None
-                if segment is not None and not isinstance(failure, TensorBackendError):
-                    self._keep(segment)  # Calls that raise alike need not be traced.
-                raise
-            if not is_known:
-                self._announce(flight, failure, segment, reason)
-            return result
-        finally:
-            del failure  # As in `_search`.
-
-    def _run_plainly(self, flight: Flight, *, is_strict: bool) -> Any:
-        flight.is_left = True
-        token = INNER_JIT.set(None if self._function is _apply else self._compiled_inside)
-        try:
-            if is_strict or not flight.can_start_again:
-                return go_on_plainly(flight, self._settings, self._lessons)
-            return self._function(*flight.args, **flight.kwargs)
-        finally:
-            INNER_JIT.reset(token)
 
     def _compiled_inside(self, gradient: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """A gradient would otherwise run op by op, which is far slower than the function around it."""
         if self._inner is None:
             self._inner = Jitted(_apply, None, False)
-            self._inner._warned = True
+            self._inner._fallback.has_warned = True
         token = INNER_JIT.set(None)
         try:
             return self._inner(gradient, *args, **kwargs)
         finally:
             INNER_JIT.reset(token)
-
-    def _announce(self, flight: Flight, failure: Exception | None, segment: Any, reason: str | None) -> None:
-        report = self._settings.report
-        self._settings.budget.ran_plainly()
-        if failure is None:
-            return report.fell_back(reason)
-        site = site_of(failure) or _definition(self._function)
-        is_ours = isinstance(failure, UnsupportedError)
-        reason = str(failure) if is_ours else "".join(traceback.format_exception_only(failure)).strip()
-        reason += f"\n  at {site}" if site and "\n  at " not in reason else ""
-        report.fell_back(reason)
-        if isinstance(failure, NativeCodeError):
-            warn_of(failure)
-        elif not self._warned and not self._settings.strict:
-            where = site or user_site() or Site("<unknown>", 0)
-            message = f"jit runs {report.name} as plain Python: {reason}"
-            warnings.warn_explicit(message, FallbackWarning, where.filename, where.line)
-            self._warned = True
-        if segment is not None:
-            self._keep(segment)
-
-    def _keep(self, falling_back: Segment) -> None:
-        if not self._settings.strict:
-            falling_back.branch.use(falling_back)
 
 
 _STEADIER = "Pass what changes as an array, and choose between results with np.where, tb.cond or tb.while_loop"
@@ -297,43 +221,6 @@ _STEADIER = "Pass what changes as an array, and choose between results with np.w
 
 def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
-
-
-class _Nothing:
-    """Stands for the latest segment while there is none."""
-
-    def call(self, *_: Any) -> Miss:
-        return _FIRST
-
-
-class _Resting:
-    """Stands for it while the function runs as it is. A far larger argument ends that early."""
-
-    def __init__(self, calls: int, settings: Settings, wake: Callable[[], None]) -> None:
-        self._calls, self._wake = calls, wake
-        self._size: int | None = None
-        self._budget, self._report = settings.budget, settings.report
-        self._is_fallback = settings.budget.has_given_up
-
-    def call(self, args: tuple[Any, ...], *_: Any) -> Any:
-        self._calls -= 1
-        if self._size is None:
-            self._size = 4 * _largest(args)
-        if self._calls < 0 or _largest(args) > self._size:
-            self._wake()
-            return _FIRST
-        self._budget.ran_plainly()
-        if self._is_fallback:
-            self._report.fell_back()
-        return NOT_YET
-
-
-def _largest(args: tuple[Any, ...]) -> int:
-    largest = 0
-    for x in args:
-        if type(x) is np.ndarray and x.size > largest:
-            largest = x.size
-    return largest
 
 
 def _closeness(miss: Miss) -> tuple[bool, float]:
@@ -383,26 +270,6 @@ def _unpickled(function: Callable[..., Any], backend: str | Backend | Context | 
 @functools.lru_cache(maxsize=_COPIED_FUNCTIONS)
 def _shared(code: Hashable, backend: Hashable, strict: bool) -> Branch:
     return Branch(_COPIED_TRACES)
-
-
-def _has_traced(flight: Flight) -> bool:
-    with suppress(RecursionError):
-        return any(map(_is_traced, nested.leaves((flight.args, flight.kwargs))))
-    return False
-
-
-def _catchable(error: Exception) -> type:
-    """The first class of `error` that is public, and so what a caller would name in `except`."""
-    return next(kind for kind in type(error).__mro__ if not kind.__name__.startswith(("_", "UFunc")))
-
-
-def _definition(function: Any) -> Site | None:
-    code = getattr(function, "__code__", None)
-    return None if code is None else Site(code.co_filename, code.co_firstlineno)
-
-
-def _is_traced(leaf: Any) -> bool:
-    return type(leaf) is SymInt or (type(leaf) is Array and leaf._storage.value.trace is not None)
 
 
 @overload
