@@ -38,6 +38,12 @@ def is_loading(frame: FrameType, name: str) -> bool:
     )
 
 
+def is_for_new(frame: FrameType) -> bool:
+    """Whether `__new__` is about to be fetched from what `frame` is loading."""
+    offset, code = _offset(frame), frame.f_code
+    return "__new__" in code.co_names and any(s.offset == offset and t.argval == "__new__" for s, t in _steps(code))
+
+
 def _offset(frame: FrameType) -> int:
     """Of the instruction that is running. Once Python 3.12 has specialised one, it may point into its cache."""
     offset, instructions = frame.f_lasti, frame.f_code.co_code

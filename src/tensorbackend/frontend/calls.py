@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
@@ -11,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbackend.frontend import trust
 from tensorbackend.frontend.bytecode import is_guarded, is_in_loop
-from tensorbackend.frontend.watch import Place
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.nested import leaves, mapped, state_of
@@ -28,8 +28,15 @@ _SILENT = frozenset(
     ["builtins.print", *(f"logging.{owner}{level}" for owner in ("", "Logger.", "LoggerAdapter.") for level in _LEVELS)]
 )
 """They give None, and nothing that the function reads depends on them."""
-_HOLDERS = ("builtins", "collections", "queue", "_queue", "heapq", "warnings", "_warnings", "logging", "tqdm")
+_LOOKERS = ("heapq", "bisect", "inspect")
+"""Their functions do nothing but compare, arrange and look at what they are given, which may as well be traced."""
+_HOLDERS = (
+    *("builtins", "collections", "_collections", "queue", "_queue", "weakref", "warnings", "_warnings", "logging"),
+    *("tqdm", *_LOOKERS),
+)
 """Their calls keep or show what they are given, and give back nothing that is computed from it."""
+_SUMS = re.compile(r"collections\.Counter\.(total|update|subtract|__[ir]?(add|sub|neg)__)")
+"""Except for these."""
 
 
 class Call(NamedTuple):
@@ -58,7 +65,11 @@ def outside(capture: Capture, call: Call) -> Any:
     if capture.plain is not None:
         return capture.plain.call(call.function, *call.args, **call.kwargs)
     package = call.name.partition(".")[0]
-    call = call._replace(holds=call.holds or package in _HOLDERS)
+    call = call._replace(holds=call.holds or (package in _HOLDERS and not _SUMS.match(call.name)))
+    if package in _LOOKERS and not all(map(capture.can_call_with, given := handed(call))):
+        shadows = [state for leaf in given if (state := state_of(leaf))]
+        if shadows == [state_of(call.function)]:
+            return capture.watch.look(shadows[0].place)(*call.args, **call.kwargs)
     if package in ("logging", "traceback", "sys") and sys.exception() is not capture.outer_exception:
         capture.not_repeatable(f"{call.name} may ask which exception is being handled")
     if trust.is_changing(call.name) and not _is_seeded(call) and not capture.sees_each_call:
@@ -194,7 +205,12 @@ def _from_frames(frames: list[FrameType]) -> Callable[..., Any]:
 
 
 def handed(call: Call, *, opens: bool = False) -> list[Any]:
-    """The arrays and shadows that the callee gets, also inside the objects and closures that traced code made."""
+    """The arrays and shadows that the callee gets."""
+    return [leaf for leaf in reached(call, opens=opens) if type(leaf) is Array or state_of(leaf) is not None]
+
+
+def reached(call: Call, *, opens: bool = False) -> list[Any]:
+    """All that the callee gets, also inside the objects and closures that traced code made."""
     found: dict[int, Any] = {}
     trees = [(call.function, call.args, call.kwargs)]
     while trees:
@@ -202,7 +218,7 @@ def handed(call: Call, *, opens: bool = False) -> list[Any]:
             if id(leaf) not in found:
                 found[id(leaf)] = leaf
                 trees.append(_inside(leaf))
-    return [leaf for leaf in found.values() if type(leaf) is Array or state_of(leaf) is not None]
+    return list(found.values())
 
 
 def _inside(obj: Any) -> Any:
@@ -221,16 +237,16 @@ def varies(leaf: Any) -> bool:
     return type(leaf) is Array and leaf._storage.value.varies and leaf._storage.value.trace is not None
 
 
-def follow(capture: Capture, call: Call, place: Place | None, home: str, run: Callable[[Any], Any]) -> Any:
+def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
     """A call of a library's Python, which may be as good as the user's own at handling traced arrays.
 
-    `run` follows it, given the function at `place`. If that fails, tracing begins again and the call is made outside.
+    `run` follows it. If that fails, tracing begins again and the call is made outside.
     """
 
     def followed() -> Any:
         capture.following += 1
         try:
-            return run(place and (capture.watch.look(place) if trust.is_trusted(home) else capture.rebuilt(place)))
+            return run()
         finally:
             capture.following -= 1
 
@@ -238,9 +254,12 @@ def follow(capture: Capture, call: Call, place: Place | None, home: str, run: Ca
         return followed()
     states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.kind in (list, dict)]
     opens = bool(states) and all(state.place.is_argument and not state.is_foreign for state in states)
-    if call.name.partition(".")[0] in _HOLDERS or not any(map(varies, handed(call, opens=opens))):
+    if call.name.partition(".")[0] in _HOLDERS:
         return outside(capture, call)
-    if capture.trace.is_single_use:
+    # An object of the library's may hold a differentiated value from an earlier call.
+    if not any(map(varies, handed(call, opens=opens))) and not (capture.watch.is_kept and capture.objection(call)):
+        return outside(capture, call)
+    if capture.trace.is_single_use or capture.is_pure:
         return _as_it_is(capture, call)
     key = call.name, user_site()
     if (why := capture.objection(call)) is not None:
@@ -259,9 +278,27 @@ def follow(capture: Capture, call: Call, place: Place | None, home: str, run: Ca
 
 
 def _as_it_is(capture: Capture, call: Call) -> Any:
-    """In a trace for one call nothing can be frozen, so a library may have its real objects and our arrays."""
+    """Where no later call is to read anything again, a library may have its real objects and our arrays."""
     function, args, kwargs = mapped(capture.unshadowed, (call.function, call.args, call.kwargs))
-    return _or_refuse(capture, call, lambda: function(*args, **kwargs), no_derivative(call.name))
+    why = capture.objection(call) or no_derivative(call.name)
+    return _or_refuse(capture, call, lambda: without_hashed_sizes(capture, function, args, kwargs), why)
+
+
+def without_hashed_sizes(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A library may keep what it has worked out for a shape, which must then hold no traced size."""
+    trace = capture.trace
+    before, trace.hashing = trace.hashing, "refused"
+    try:
+        try:
+            return function(*args, **kwargs)
+        except TypeError:
+            if trace.hashing != "tried":
+                raise
+        trace.hashing = "fixed"
+        args, kwargs = mapped(lambda leaf: int(leaf) if type(leaf) is SymInt else leaf, (args, kwargs))
+        return function(*args, **kwargs)
+    finally:
+        trace.hashing = before
 
 
 def _or_refuse(capture: Capture, call: Call, run: Callable[[], Any], why: str) -> Any:

@@ -6,7 +6,7 @@ import builtins
 import dataclasses
 import itertools
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from types import (
@@ -17,6 +17,7 @@ from types import (
     MethodDescriptorType,
     MethodType,
     ModuleType,
+    SimpleNamespace,
     WrapperDescriptorType,
 )
 from typing import TYPE_CHECKING, Any
@@ -24,14 +25,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend import calls, choice, text, trust
-from tensorbackend.frontend.bytecode import is_calling, is_statement
+from tensorbackend.frontend.bytecode import is_calling, is_for_new, is_statement
 from tensorbackend.frontend.containers import Stores
 from tensorbackend.frontend.functions import builtins_of, rebuild
 from tensorbackend.frontend.leaves import Form, Leaf
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.mirrors import Mirror, contents
-from tensorbackend.frontend.objects import Function, twin_of
+from tensorbackend.frontend.objects import Function, bare_instance, twin_of
 from tensorbackend.frontend.origins import Origin, in_use
+from tensorbackend.frontend.reach import reaches_derivative
 from tensorbackend.frontend.results import Results
 from tensorbackend.frontend.watch import Place, Watch
 from tensorbackend.program.op import Op, name_of
@@ -40,6 +42,7 @@ from tensorbackend.program.source import as_tuple
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.nested import DICTS, state_of
+from tensorbackend.tracing.numbers import read_back
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current, refuse
 
@@ -99,7 +102,6 @@ class Capture:
         self._serials = itertools.count()
         self.trusted: dict[int, StandIn | None] = {}
         """By its id, each trusted function or class that was met, and its stand-in if it needs one."""
-        self._exposed: set[str] = set()
         self._own_packages: set[str] = set()
 
     # What a subclass decides.
@@ -190,9 +192,7 @@ class Capture:
 
     def rebuilt(self, place: Place) -> Any:
         """A library's function, to be followed."""
-        if place.name not in self.members:
-            self.members[place.name] = rebuild(self, place)
-        return self.members[place.name]
+        return rebuild(self, place)
 
     def place_of(self, real: Any) -> str | None:
         """The variable that holds an object, if it has a shadow."""
@@ -230,6 +230,8 @@ class Capture:
 
     def fetched(self, value: Any, frame: FrameType) -> Any:
         """As `for_use`, for what `frame` is loading."""
+        if value is object and is_for_new(frame):
+            return SimpleNamespace(__new__=bare_instance)
         if self.trusted.get(id(value)) is not None:
             return self.for_use(value, is_calling(frame))
         function, bound = (value.__func__, (value.__self__,)) if type(value) is MethodType else (value, ())
@@ -309,35 +311,22 @@ class Capture:
             return leaf._trace is self.trace and not self.is_pure
         return type(leaf) is not Array or self.has_data(leaf._storage.value)
 
-    def expose(self, place: Place, values: Iterable[Value]) -> None:
-        """Those values are stored in the object at `place`, where an outside call could compute with them."""
-        if any(value.has_derivative for value in values):
-            self._exposed.update((place.name, *place.within))
-
     def objection(self, call: calls.Call) -> str | None:
         """Why the call cannot be made outside."""
+        may_lose_derivative = not call.holds and self.is_differentiating
         for leaf in calls.handed(call):
             if not self.can_call_with(leaf):
                 return (
                     f"{call.name} cannot be traced, and its arguments have no values here: a program is for any "
                     "inputs, and the body of a loop for any turn. Call it outside them, or write it as an Op"
                 )
-            if not call.holds and self.is_differentiating and self._has_derivative(leaf, call.is_used):
+            if may_lose_derivative and _has_derivative(leaf, call.is_used):
                 return calls.no_derivative(call.name)
+        # An attribute comes back as the object that was stored, which is known again.
+        may_search = may_lose_derivative and call.function is not getattr
+        if may_search and self.watch.ask(lambda: reaches_derivative(self, call)):
+            return calls.no_derivative(call.name)
         return None
-
-    def _has_derivative(self, leaf: Any, is_used: bool) -> bool:
-        if type(leaf) is Array:
-            return leaf._storage.value.has_derivative
-        if isinstance(state := state_of(leaf), text.Text):
-            return is_used and bool(state.floats)
-        if state.place is None:
-            return False
-        # It may be about to be stored in the object, or in one that was reached through it.
-        inside = [o for o in self.origins.values() if state.place.name in (o.place.name, *o.place.within)]
-        stored = [o.shadow if type(o.shadow) is Array else _pending(o) for o in inside]
-        arrays = [x for x in nested.leaves(stored, opens=False) if type(x) is Array]
-        return state.place.name in self._exposed or any(x._storage.value.has_derivative for x in arrays)
 
     def flush(self) -> None:
         """Make the calls that have been put off."""
@@ -367,6 +356,8 @@ class Capture:
             results = Results(self, is_last=False)
             results.commit()
             place = self.cut(results, call, results.arguments(call))
+        if not call.holds and place is not None and self.trace.texts and self.watch.look(place, _has_floats):
+            nested.mapped(read_back, (call.args, call.kwargs), opens=False)
         return self.resume(call, place)
 
     def resume(self, call: calls.Call, place: Place | None) -> Any:
@@ -437,9 +428,15 @@ class Capture:
         )
 
 
+def _has_floats(result: Any) -> bool:
+    return any(isinstance(x, float | np.ndarray) for x in nested.leaves(result))
+
+
 def _call_method(obj: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(obj, name)(*args, **kwargs)
 
 
-def _pending(origin: Origin) -> list[Any]:
-    return state.pending(origin.shadow) if (state := state_of(origin.shadow)) is not None else []
+def _has_derivative(leaf: Any, is_used: bool) -> bool:
+    if type(leaf) is Array:
+        return leaf._storage.value.has_derivative
+    return is_used and isinstance(state := state_of(leaf), text.Text) and bool(state.floats)

@@ -19,8 +19,8 @@ from tensorbackend.frontend import trust
 from tensorbackend.frontend.containers import Dict, List
 from tensorbackend.frontend.functions import builtins_of, rebuild
 from tensorbackend.frontend.leaves import Form, is_native_array
-from tensorbackend.frontend.libraries import INDEXED, StandIn, stand_in
-from tensorbackend.frontend.objects import Class, Function, Module, Object
+from tensorbackend.frontend.libraries import INDEXED, StandIn, modes_of, stand_in
+from tensorbackend.frontend.objects import Class, Function, Module, Object, Quiet
 from tensorbackend.frontend.shadows import State, new_shadow
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.program.dtypes import is_supported
@@ -70,6 +70,8 @@ def _sort(capture: Capture, obj: Any, route: str | None) -> tuple[type, str | No
         return kind, None, _same, obj
     if kind is FunctionType and not capture.is_library(trust.home_of(obj)):
         return kind, None, _function, None
+    if (modes := modes_of(obj)) is not None:
+        return kind, None, _with_modes, modes
     if kind is ModuleType or issubclass(kind, type):
         return kind, None, _singular, obj
     if kind is FunctionType or (callable(obj) and not trust.is_python(kind) and hasattr(obj, "__name__")):
@@ -94,6 +96,8 @@ def _trusted_name(obj: Any, route: str | None) -> str | None:
     found = route if route and trust.is_trusted(route) and not route.startswith("builtins.") else None
     if found is None or trust.is_transparent(found):
         found = trust.public_name(obj)
+    elif trust.is_impure(trust.public_name(obj) or ""):
+        return None  # A trusted module has only imported it.
     return found if found is not None and trust.is_trusted(found) else None
 
 
@@ -170,6 +174,14 @@ def _trusted(capture: Capture, place: Place, kind: type, detail: tuple[Any, str]
 def _function(capture: Capture, place: Place, kind: type, _: None) -> Any:
     capture.watch.same_type(place, kind)
     return rebuild(capture, place)
+
+
+def _with_modes(capture: Capture, place: Place, kind: type, modes: dict[str, Any]) -> Any:
+    """A function that `np.errstate` has decorated."""
+    watch = capture.watch
+    if not place.is_fixed:
+        watch.demand(place, f"{watch.constant(modes_of)}({{0}}) == {watch.constant(modes)}")
+    return _new(capture, Quiet(capture, kind, place, modes))
 
 
 def _singular(capture: Capture, place: Place, kind: type, obj: Any) -> Any:

@@ -132,7 +132,7 @@ class List(Container):
             for index, item in self._stored.items():
                 results.store(self.place, operator.setitem, index, item)
             for item in self._appended:
-                results.store(self.place, list.append, item, is_record=True)
+                results.store(self.place, list.append, item)
         self._forget()
 
     def _size(self) -> Any:

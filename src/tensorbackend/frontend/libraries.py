@@ -6,6 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,8 @@ INDEXED = {id(getattr(np, name)): f"numpy.{name}" for name in ("r_", "c_", "mgri
 """These are indexed rather than called."""
 _BY_PROTOCOL = ("floor", "ceil", "trunc", "prod", "sumprod")
 """The functions of `math` that work on any object with the right methods."""
+_DECORATED = np.errstate()(np.geterr).__code__
+_TAKE_NAMESPACES = ("array_api_compat.", "array_api_extra.", "scipy._lib.")
 _MATH_UFUNCS = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "copysign", "fmod", "degrees", "radians")},
@@ -82,6 +85,7 @@ def stand_in(capture: Capture, obj: Any, name: str) -> StandIn | None:
     if id(obj) in INDEXED:
         indexed = FUNCTIONS.get(f"{name.partition('.')[2]}[]")
         return indexed and StandIn(capture, obj, name, indexed)
+    name = trust.unvendored(name)
     if not name or trust.is_transparent(name):
         ours = python_builtins.stand_in(capture, obj, name)
         return ours and StandIn(capture, obj, name, ours)
@@ -91,7 +95,11 @@ def stand_in(capture: Capture, obj: Any, name: str) -> StandIn | None:
 def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
     if name.startswith(("math.", "cmath.")) and all(type(x) in (int, float, complex) for x in args):
         return real(*args, **kwargs)
-    call = calls.Call(real, args, kwargs, name, holds=name.startswith("copy."))
+    call = calls.Call(real, args, kwargs, name, holds=name == "copy.copy")
+    if name == "copy.deepcopy":
+        call = call._replace(holds=not capture.is_differentiating)  # Its copies would have no derivatives.
+    if name.startswith(_TAKE_NAMESPACES):
+        args, kwargs = mapped(partial(_real_module, capture), (args, kwargs), opens=False)
     if "optimize" in kwargs:
         kwargs["optimize"] = capture.payload(kwargs["optimize"])  # A search for a path is part of tracing.
     given = leaves((args, kwargs), opens=False)
@@ -126,6 +134,11 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
     return calls.outside(capture, call)
 
 
+def _real_module(capture: Capture, leaf: Any) -> Any:
+    state = state_of(leaf)
+    return capture.watch.value(state.place) if state is not None and state.kind is ModuleType else leaf
+
+
 def _is_opaque(leaf: Any) -> bool:
     """Whether it is the shadow of something that a library can only make sense of for real."""
     state = state_of(leaf)
@@ -153,20 +166,7 @@ def _as_it_is(capture: Capture, call: calls.Call) -> Any:
         return leave_to(_member(np, rest) or function, name, args, kwargs)
     if package in ("math", "cmath", "copy", "optree"):
         return function(*args, **kwargs)
-    # A library may keep what it has worked out for a shape, which must then hold no traced size.
-    trace = capture.trace
-    before, trace.hashing = trace.hashing, "refused"
-    try:
-        try:
-            return as_traced(function(*args, **kwargs))
-        except TypeError:
-            if trace.hashing != "tried":
-                raise
-        trace.hashing = "fixed"
-        args, kwargs = mapped(lambda leaf: int(leaf) if type(leaf) is SymInt else leaf, (args, kwargs))
-        return as_traced(function(*args, **kwargs))
-    finally:
-        trace.hashing = before
+    return as_traced(calls.without_hashed_sizes(capture, function, args, kwargs))
 
 
 def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
@@ -227,6 +227,15 @@ class _ErrorState(np.errstate):
     def __exit__(self, *exception: Any) -> None:
         self._capture.error_modes = self._before
         super().__exit__(*exception)
+
+
+def modes_of(function: Any) -> dict[str, Any] | None:
+    """What `np.errstate` sets, if it has decorated `function`."""
+    if type(function) is not FunctionType or function.__code__ is not _DECORATED:
+        return None
+    state = next(cell.cell_contents for cell in function.__closure__ or () if type(cell.cell_contents) is np.errstate)
+    first, second = (np.errstate(all=mode)(state(np.geterr))() for mode in ("ignore", "warn"))
+    return dict(first.items() & second.items())
 
 
 def _ufunc(function: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import enum
 import inspect
 import operator
-from collections.abc import Callable
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from types import (
     FrameType,
     FunctionType,
@@ -45,6 +45,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "__complex__": complex,
 }
 """Python accepts no stand-in from these."""
+_MEMOISED = type(cache(len))
 _GENERIC = (object, dict, list, tuple, int, float, str, bytes, set, SimpleNamespace, BaseException, np.ndarray)
 """Classes whose `__getattribute__` and `__setattr__` are the ordinary ones."""
 
@@ -157,7 +158,9 @@ class Object(State):
             if owner in _GENERIC and descriptor is not None and value is not MISSING and not _is_foreign(descriptor):
                 descriptor.__set__(shadow, value)
             else:
-                self._outside(delattr if value is MISSING else setattr, shadow, *arguments, holds=True)
+                # A library's own `__setattr__` may copy the data, and so drop a derivative.
+                holds = setter is not Member.FUNCTION or not capture.is_differentiating
+                self._outside(delattr if value is MISSING else setattr, shadow, *arguments, holds=holds)
         elif not self.kind.__dictoffset__ and member is not Member.DATA:
             raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
         elif value is MISSING:
@@ -189,7 +192,10 @@ class Object(State):
         return answer
 
     def as_array(self, shadow: Any) -> Any:
-        converted = calls.outside(self.capture, calls.Call(np.asanyarray, (shadow,), {}, "numpy.asarray", holds=True))
+        call = calls.Call(np.asanyarray, (shadow,), {}, "numpy.asarray", holds=not self.capture.is_differentiating)
+        if issubclass(self.kind, Sequence) and self.capture.objection(call) is not None:
+            return list(shadow)  # Its items keep their derivatives.
+        converted = calls.outside(self.capture, call)
         if state_of(converted) is not None:
             raise refuse(f"{self.label} is a {self.kind.__name__}, which cannot be traced as an array")
         return converted
@@ -332,6 +338,7 @@ class Function(Object):
         watch = capture.watch
         self.name, self.home = watch.look(place, lambda f: (_name_of_function(f, route), trust.home_of(f)))
         self._is_foreign, self.is_python = True, kind is FunctionType
+        self._wraps_users = watch.look(place, lambda f: trust.wraps_users(f, capture.is_library))
         # Another function may serve as well, but whether it is followed, or only keeps the books, goes by its name.
         watch.same_type(place, kind)
         if not place.is_fixed:
@@ -352,10 +359,38 @@ class Function(Object):
     ) -> Any:
         """`otherwise` is the outside call to make if the function is not followed."""
         call = otherwise or calls.Call(shadow, args, kwargs, self.name, is_used=is_used)
-        if not self.is_python or trust.is_standard(self.home):
-            return calls.outside(self.capture, call)
+        capture = self.capture
         assert self.place is not None
-        return calls.follow(self.capture, call, self.place, self.home, lambda f: f(*args, **kwargs))
+        if self.kind is _MEMOISED and capture.following and capture.is_library(self.home):
+            given = calls.reached(call._replace(function=None))
+            if all(map(capture.is_constant, given)):
+                # A library that memoises a function has said that it is pure.
+                return capture.root(capture.watch.look(self.place, lambda f: f(*args, **kwargs)), self.name)
+        if self._wraps_users and any(map(calls.varies, calls.handed(call, opens=True))):
+            return self._followed(*args, **kwargs)
+        if not self.is_python or trust.is_standard(self.home):
+            return calls.outside(capture, call)
+        return calls.follow(capture, call, lambda: self._followed(*args, **kwargs))
+
+    @cached_property
+    def _followed(self) -> Any:
+        assert self.place is not None
+        is_trusted = trust.is_trusted(self.home) and not self._wraps_users
+        return self.capture.watch.look(self.place) if is_trusted else self.capture.rebuilt(self.place)
+
+
+class Quiet(Object):
+    """A function that `np.errstate` has decorated."""
+
+    def __init__(self, capture: Capture, kind: type, place: Place, modes: dict[str, Any]) -> None:
+        super().__init__(capture, kind, place)
+        self._modes = modes
+
+    def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name != "__call__":
+            return super().special(shadow, name, args, kwargs)
+        with self.capture.for_use(self.capture.root(np.errstate), True)(**self._modes):
+            return self.capture.for_use(self.attribute(shadow, "__wrapped__"), True)(*args, **kwargs)
 
 
 def _name_of_function(function: Any, route: str | None) -> str:
@@ -379,7 +414,7 @@ class Class(Object):
         assert self.place is not None
         if name not in self._read:
             if name == "__new__" and self.real.__new__ is object.__new__:
-                return lambda kind: new_shadow(Object(self.capture, state_of(kind).real, None))
+                return bare_instance
             self._read[name] = self.capture.shadow(self.capture.watch.attribute(self.place, name))
         return self._read[name]
 
@@ -403,7 +438,7 @@ class Class(Object):
             return calls.outside(self.capture, call)
         if not self.is_foreign:
             return self._construct(args, kwargs)
-        return calls.follow(self.capture, call, None, self.real.__module__, lambda _: self._construct(args, kwargs))
+        return calls.follow(self.capture, call, lambda: self._construct(args, kwargs))
 
     def as_base(self) -> type:
         if self.capture.watch.is_kept:
@@ -424,6 +459,15 @@ class Class(Object):
         else:
             bound(self.capture, self.real, "__init__", member, shadow)(*args, **kwargs)
         return shadow
+
+
+def bare_instance(kind: Any) -> Any:
+    """`object.__new__`, which would make an instance of a class's shadow itself."""
+    if (state := state_of(kind)) is None:
+        return object.__new__(kind)
+    if state.capture.plain is None and is_record(state.real) and not hasattr(state.real, "__del__"):
+        return new_shadow(Object(state.capture, state.real, None))
+    return calls.outside(state.capture, calls.Call(object.__new__, (kind,), {}, "object.__new__"))
 
 
 def real_class(kind: Any) -> Any:

@@ -25,7 +25,6 @@ from tensorbackend.tracing import nested
 from tensorbackend.tracing.apply import eager
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import with_layout
-from tensorbackend.tracing.numbers import read_back
 from tensorbackend.tracing.once import SingleUseTrace
 from tensorbackend.tracing.symint import trace_in
 from tensorbackend.tracing.trace import CURRENT, Value, check_alive, made_current
@@ -66,8 +65,6 @@ class Immediate(Capture):
             for leaf in self.leaves:
                 self._read_again(leaf)
             self.pull_mirrors()
-        if not call.holds and any(isinstance(x, float | np.ndarray) for x in nested.leaves(kept[place.name])):
-            nested.mapped(read_back, (call.args, call.kwargs), opens=False)
         return place if call.is_used else None
 
     def _read_again(self, leaf: Leaf) -> None:
@@ -107,6 +104,14 @@ class Immediate(Capture):
         values = self._run(results, [*results.lines(), f"answer = {answer}"], [])
         return values["answer"]
 
+    def _finish_with(self, error: BaseException) -> None:
+        """What was done before the function's own error stays done, and the error holds real values."""
+        held = calls.handed(calls.Call(None, error.args, vars(error), ""))
+        if not held or not all(map(self.can_call_with, held)):
+            self.finish(None)
+        else:
+            error.args, error.__dict__ = self.finish((error.args, dict(vars(error))))
+
     @contextmanager
     def following_python(self) -> Iterator[None]:
         self.trace.frontend = self
@@ -115,7 +120,7 @@ class Immediate(Capture):
         except BaseException as error:
             if not isinstance(error, UnsupportedError):
                 with suppress(TensorBackendError):
-                    self.finish(None)  # What was done before the function's own error stays done.
+                    self._finish_with(error)
             raise
         finally:
             # A pullback may hold functions of this trace.

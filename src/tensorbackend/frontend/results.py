@@ -69,7 +69,6 @@ class Results:
         for leaf in capture.leaves:
             if leaf.storage and (value := leaf.storage.value) is not leaf.committed and capture.has_data(value):
                 self.writes[leaf] = self.output(value)
-                capture.expose(leaf.place, [value])
         capture.members.clear()
         for origin in list(capture.origins.values()):
             if origin.mirror is not None:
@@ -94,13 +93,10 @@ class Results:
             )
         return False
 
-    def store(self, place: Place, function: Callable[..., Any], *args: Any, is_record: bool = False) -> None:
-        """Call `function` on the object at `place`. A record is only ever read back as it was put."""
+    def store(self, place: Place, function: Callable[..., Any], *args: Any) -> None:
+        """Call `function` on the object at `place`."""
         self._actions.append(f"{self._constant(function)}({', '.join([place.name, *map(self.build, args)])})")
         self.changed.add(place.name)
-        if not is_record:
-            arrays = [x for x in nested.leaves(args, opens=False) if type(x) is Array]
-            self.capture.expose(place, [x._storage.value for x in arrays])
 
     def update(self, place: Place, before: list[Any], after: list[Any]) -> None:
         """Change the list at `place` in as few slots as will do. Other threads may own the rest."""
@@ -110,7 +106,7 @@ class Results:
             if new is not old:
                 self.store(place, operator.setitem, index, new)
         for item in after[len(before) :]:
-            self.store(place, list.append, item, is_record=True)
+            self.store(place, list.append, item)
 
     def arguments(self, call: Call) -> str:
         """An expression for what `call.via` takes."""

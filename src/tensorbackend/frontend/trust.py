@@ -9,7 +9,7 @@ import enum
 import operator
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from fractions import Fraction
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -17,16 +17,19 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.array_api.devices import Device
 from tensorbackend.program.dtypes import is_supported
 
 # These only call what they are given, or make containers, so they may be handed shadows as they are.
 _TRANSPARENT = (
     *("builtins", "abc", "collections", "dataclasses", "enum", "fractions", "functools", "itertools", "numbers"),
     *("operator", "types", "typing", "contextlib.nullcontext", "contextlib.suppress", "tensorbackend"),
+    "contextlib._GeneratorContextManager",
 )
 _PURE = (
     *("numpy", "math", "cmath", "copy", "einops", "opt_einsum", "optree", "array_api_compat", "array_api_extra"),
-    *("scipy.special", "scipy.linalg", "scipy.fft", "scipy._lib._array_api", "scipy._lib.array_api_compat"),
+    *("scipy.special", "scipy.linalg", "scipy.fft", "scipy.constants"),
+    *("scipy._lib._array_api", "scipy._lib._array_api_override"),
     *("cupy.get_array_module", "cupyx.scipy.special", "cupyx.scipy.linalg", "cupyx.scipy.fft"),
 )
 # Their answers differ from one call to the next even in a program that is otherwise left alone.
@@ -34,7 +37,7 @@ _CHANGING = (
     *("random", "_random", "secrets", "uuid", "time", "datetime", "numpy.random", "cupy.random", "scipy.stats._qmc"),
     *("scipy.stats.qmc", "posix.urandom", "nt.urandom", "os.urandom", "os.getenv", "io.open", "_io.open"),
     *("builtins.open", "builtins.input", "numpy.load", "numpy.loadtxt", "numpy.genfromtxt", "numpy.fromfile"),
-    "numpy.fromregex",
+    *("numpy.fromregex", "scipy.linalg.clarkson_woodruff_transform"),
 )
 # What in the packages above has effects, reads a setting, or calls back when it is used later.
 _IMPURE = (
@@ -50,23 +53,32 @@ _IMPURE = (
     *(f"scipy.special.{name}" for name in ("errstate", "seterr", "geterr")),
     *(f"scipy.fft.{name}" for name in ("set_workers", "get_workers", "set_backend", "set_global_backend")),
     *("scipy.fft.register_backend", "scipy.fft.skip_backend", "opt_einsum.shared_intermediates"),
+    *("numpy.ma.mrecords", "numpy.distutils", "cupyx.scipy.fft.get_fft_plan", "einops.layers"),
+    *("opt_einsum.testing", "opt_einsum.helpers", "array_api_extra.testing", "optree.dict_insertion_ordered"),
+    *(f"numpy.fft.{name}" for name in ("config", "_config", "_cache", "_callback")),  # CuPy has those.
     *(f"tensorbackend.{name}" for name in ("save", "load", "interpret", "available_backends")),
 )
 _NEVER_THE_USERS = frozenset(
     {"tensorbackend", "numpy", "scipy", "cupy", "cupyx", "array_api_compat", "array_api_extra", "opt_einsum", "einops"}
 )
-_VALUES = (str, bytes, int, float, complex, bool, range, Fraction, re.Pattern, type(...), type(None), object)
+_VALUES = (str, bytes, int, float, complex, bool, range, Fraction, re.Pattern, type(...), type(None), object, Device)
 _GETTERS = (operator.itemgetter, operator.attrgetter)
 
 
+@lru_cache(maxsize=4096)
 def _is_under(name: str, prefixes: tuple[str, ...]) -> bool:
     return any(name == prefix or name.startswith(prefix + ".") for prefix in prefixes)
+
+
+def unvendored(name: str) -> str:
+    """SciPy and scikit-learn have their own copies of the array API's helpers."""
+    return name[max(name.find(".array_api_compat."), name.find(".array_api_extra.")) + 1 :]
 
 
 @lru_cache(maxsize=4096)
 def is_trusted(name: str) -> bool:
     """Whether the function or class of this dotted name may run once, while tracing, in the place of every call."""
-    package, _, rest = name.partition(".")
+    package, _, rest = (name := unvendored(name)).partition(".")
     if package == "array_api_compat" and rest.startswith(("numpy.", "cupy.")) and _is_under(rest, _IMPURE):
         return False
     if package == "cotengra":
@@ -74,6 +86,10 @@ def is_trusted(name: str) -> bool:
     if package == "cupy" and hasattr(np, rest.partition(".")[0]):
         return is_trusted(f"numpy.{rest}")
     return _is_under(name, _TRANSPARENT + _PURE) and not _is_under(name, _IMPURE)
+
+
+def is_impure(name: str) -> bool:
+    return _is_under(name, _IMPURE)
 
 
 def is_transparent(name: str) -> bool:
@@ -153,6 +169,13 @@ def package_of(f: Any) -> str:
         f = f.func if isinstance(f, partial) else f.__func__ if isinstance(f, MethodType) else f.__wrapped__
     package = home_of(f).partition(".")[0]
     return "__main__" if package in sys.stdlib_module_names else package
+
+
+def wraps_users(f: Any, is_library: Callable[[str], bool]) -> bool:
+    """Whether it is a function that a decorator of NumPy's or of the standard library has made of one of the user's."""
+    home = home_of(f)
+    is_known = type(f) is FunctionType and "__wrapped__" in vars(f) and (is_standard(home) or is_trusted(home))
+    return is_known and not is_library(package_of(f))
 
 
 def is_ours(obj: Any) -> bool:

@@ -36,8 +36,6 @@ class Place(NamedTuple):
     """An outside call gave it."""
     is_fixed: bool = False
     """We hold the object itself, so there is no need to look for it again."""
-    within: tuple[str, ...] = ()
-    """The variables of the objects through which it was reached."""
 
 
 class Miss(NamedTuple):
@@ -107,7 +105,7 @@ class Watch:
         place = Place(self.variable(), label)
         if whole is not None:
             expression = expression.format(whole.name)
-            place = Place(place.name, label, whole.is_argument, whole.is_result, False, (*whole.within, whole.name))
+            place = Place(place.name, label, whole.is_argument, whole.is_result)
         if self.replayed is None:
             self.values[place.name] = eval(_compiled(expression), self.source.scope, self.values)
         self.source.lines.append(f"{place.name} = {expression}")

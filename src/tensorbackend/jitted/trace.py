@@ -124,8 +124,10 @@ class JitTrace(Trace):
         for value in self.values():
             value.data = value.source = None
         self._unrun_checks, self._backlog.unrun = [], []
-        for held in (self._size_sources, self.memo, self.doubts, self.texts):
+        for held in (self._size_sources, self.memo, self.doubts):
             held.clear()
+        if self.tape is None:
+            self.texts.clear()  # Until then one may be parsed, and its derivative lost.
 
     def begin_segment(self, symbols: Iterable[Symbol]) -> None:
         """`symbols` are those that the last one gave values to."""

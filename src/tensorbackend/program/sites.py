@@ -45,7 +45,7 @@ def site_of(error: BaseException) -> Site | None:
 def _is_users(frame: FrameType) -> bool:
     # The globals of a function that is followed say whose it is, wherever it is installed.
     scope: Any = frame.f_globals
-    if hasattr(scope, "is_users"):
+    if type(scope) is not dict and hasattr(scope, "is_users"):
         return bool(scope.is_users)
     return not _is_library(scope.get("__name__") or "", frame.f_code.co_filename)
 

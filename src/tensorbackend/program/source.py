@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from tensorbackend.program.sizes import ON_INTEGERS, Atom, Extent, Size, Symbol, inner_first
@@ -48,7 +50,7 @@ class Source:
         # By this name, a search of the stack for the user's line knows the frame for ours.
         self.scope.setdefault("__name__", __name__)
         defined: dict[str, Any] = {}
-        exec(compile(text, "<tensorbackend>", "exec"), self.scope, defined)
+        exec(_compiled(text) if len(text) < 1000 else _compiled.__wrapped__(text), self.scope, defined)
         return defined["function"]
 
     def _atom(self, atom: Atom) -> str:
@@ -62,6 +64,12 @@ class Source:
     def _let(self, size: Size | Atom, expression: str) -> None:
         self._sizes[size] = f"s{len(self._sizes)}"
         self.lines.append(f"{self._sizes[size]} = {expression}")
+
+
+@lru_cache(maxsize=256)
+def _compiled(text: str) -> CodeType:
+    """A derivative without `jit` writes the same few lines on every call."""
+    return compile(text, "<tensorbackend>", "exec")
 
 
 def as_tuple(expressions: Iterable[str]) -> str:

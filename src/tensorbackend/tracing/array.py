@@ -192,9 +192,12 @@ class Array:
         return self.dtype.type if self._kind is Kind.SCALAR and trace.array_type is np.ndarray else trace.array_type
 
     def __getattr__(self, name: str) -> Any:
+        trace = None if name.startswith("_") else self._storage.value.trace
         if name.startswith("_") or not (hasattr(np.ndarray, name) or f"ndarray.{name}" in FUNCTIONS):
+            if trace and trace.root.frontend and self._kind is Kind.ARRAY and hasattr(self.__class__, name):
+                return trace.root.frontend.method_of(self, name, callable(getattr(self.__class__, name)))  # CuPy's.
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
-        found, trace = _forward(name), self._storage.value.trace
+        found = _forward(name)
         is_method = callable(getattr(np.ndarray, name, found))
         if f"ndarray.{name}" not in FUNCTIONS and name not in FUNCTIONS and trace and trace.root.frontend:
             return trace.root.frontend.method_of(self, name, is_method)
