@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import tensorbackend as tb
 from agreement import assert_same
 
 X = np.array([0.312, 0.7, 1.1])
-LATEST, HISTORY, TOTALS, BUFFER, POLYNOMIAL = deque(maxlen=1), [], Counter(), np.zeros(3), np.poly1d([1.0, 2, 3])
+LATEST, HISTORY, TOTALS, BUFFER, MATRIX = deque(maxlen=1), [], Counter(), np.zeros(3), csr_array(np.eye(3))
 RNG = np.random.default_rng(0)
 
 
@@ -60,7 +61,7 @@ REFUSED = {
     "read_buffer": lambda y: uncached(),
     "submit": lambda y: in_a_thread(read_buffer),
     "Counter.update": lambda y: TOTALS.update(a=float(y[0])) or TOTALS["a"],
-    "poly1d": lambda y: POLYNOMIAL.coeffs.__setitem__(..., y) or POLYNOMIAL(2.0),
+    "toarray": lambda y: MATRIX.data.__setitem__(..., y) or MATRIX.toarray(),
     "custom_vjp": lambda y: json.loads(f"{y[0]}"),
 }
 
