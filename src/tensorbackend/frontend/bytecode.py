@@ -31,11 +31,19 @@ def is_statement(frame: FrameType) -> bool:
 
 def is_loading(frame: FrameType, name: str) -> bool:
     """Whether `frame` itself asks for that attribute, as opposed to a builtin that it has called."""
-    offset = _offset(frame)
-    return type(frame.f_globals) is not dict and any(
-        step.offset == offset and step.opname in _ATTRIBUTES and step.argval == name
-        for step in _instructions(frame.f_code)
-    )
+    return type(frame.f_globals) is not dict and _attributes(frame.f_code)[0].get(_offset(frame)) == name
+
+
+def is_before_dot(frame: FrameType) -> bool:
+    """Whether what `frame` is loading only serves to have an attribute fetched."""
+    return _offset(frame) in _attributes(frame.f_code)[1]
+
+
+@lru_cache(maxsize=1024)
+def _attributes(code: CodeType) -> tuple[dict[int, str], frozenset[int]]:
+    """The names of attributes by the offsets of their loads, and the offsets of the instructions before those."""
+    steps = [(before, load) for before, load in _steps(code) if load.opname in _ATTRIBUTES]
+    return {load.offset: load.argval for _, load in steps}, frozenset(before.offset for before, _ in steps)
 
 
 def is_for_new(frame: FrameType) -> bool:

@@ -204,6 +204,10 @@ def _from_frames(frames: list[FrameType]) -> Callable[..., Any]:
     return via
 
 
+def as_the_user(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _from_frames(list(_user_frames()))(function, args, kwargs)
+
+
 def handed(call: Call, *, opens: bool = False) -> list[Any]:
     """The arrays and shadows that the callee gets."""
     return [leaf for leaf in reached(call, opens=opens) if type(leaf) is Array or state_of(leaf) is not None]

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import calls, choice, text, trust
+from tensorbackend.frontend import calls, choice, rewriter, text, trust
 from tensorbackend.frontend.bytecode import is_calling, is_for_new, is_statement
 from tensorbackend.frontend.containers import Stores
 from tensorbackend.frontend.functions import builtins_of, rebuild
@@ -156,7 +156,7 @@ class Capture:
 
     @cached_property
     def hooks(self) -> dict[str, Callable[..., Any]]:
-        return text.hooks(self)
+        return {**text.hooks(self), rewriter.IDENTITY: lambda obj: self.plain.behind(obj) if self.plain else obj}
 
     def root(self, obj: Any, label: str | None = None) -> Any:
         """The shadow of something that we hold on to, rather than find again on each call."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import operator
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import ItemsView, Iterator, KeysView, MutableMapping, ValuesView
 from functools import partial
 from types import FrameType, MethodType
@@ -222,12 +223,35 @@ class Stores(dict[Any, Any]):
     """As globals, the entries that Python looks for in it directly."""
 
 
+class _View:
+    """Of the shadow of a dict."""
+
+    def __reversed__(self: Any) -> Iterator[Any]:
+        return reversed(list(self))
+
+    def __repr__(self: Any) -> str:
+        return f"{type(self).__name__}({list(self)!r})"
+
+
 _MAPPING_METHODS: dict[str, Any] = {
-    **{name: getattr(MutableMapping, name) for name in ("update", "clear")},
-    "keys": KeysView,
-    "values": ValuesView,
-    "items": ItemsView,
+    "update": MutableMapping.update,
+    **{
+        name: type(f"dict_{name}", (_View, base), {})
+        for name, base in {"keys": KeysView, "values": ValuesView, "items": ItemsView}.items()
+    },
 }
+_VIEWS = {
+    kind: name
+    for name in ("keys", "values", "items")
+    for kind in (_MAPPING_METHODS[name], type(getattr({}, name)()), type(getattr(OrderedDict(), name)()))
+}
+
+
+def view_of(obj: Any) -> tuple[Any, str] | None:
+    """If `obj` is a view of a dict or of its shadow: that, and the name of the method that gave it."""
+    if (name := _VIEWS.get(type(obj))) is None:
+        return None
+    return obj._mapping if isinstance(obj, _View) else gc.get_referents(obj)[0], name
 
 
 class Dict(Container):
@@ -237,9 +261,10 @@ class Dict(Container):
         self._deleted: dict[Any, None] = {}
         self._items: dict[Any, Any] = {}
         self._keys: list[Any] | None = None
+        self._edits = 0
 
     def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
-        is_known = name in _MAPPING_METHODS or name in ("get", "setdefault", "pop", "copy")
+        is_known = name in _MAPPING_METHODS or name in ("get", "setdefault", "pop", "copy", "clear")
         return _method(shadow, name) if is_known else super().get(shadow, name, frame)
 
     def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -273,17 +298,21 @@ class Dict(Container):
                 return self._for_real(shadow, name, key) if item is MISSING else item
             case "__setitem__", key, item if not self._varies(key):
                 self.stored[_key(key)] = item
+                self._edits += 1
             case "__delitem__", key:
                 if self.item(key := _key(key)) is MISSING:
                     raise KeyError(key)
                 self.stored.pop(key, None)
+                self._edits += 1
                 if self._real_item(key) is not MISSING:
                     self._deleted[key] = None
             case "__ior__", other:
                 shadow.update(other)
                 return shadow
-            case "__iter__" | "__len__" | "__reversed__", *_:
-                return OPERATORS[name](self._all_keys())
+            case "__len__", *_:
+                return len(self._all_keys())
+            case "__iter__" | "__reversed__", *_:
+                return self._iterate(shadow, list(OPERATORS[name](self._all_keys())))
             case "__setitem__" | "__str__" | "__repr__" | "__format__", *_:
                 return self._for_real(shadow, name, *args)
             case _:
@@ -318,6 +347,13 @@ class Dict(Container):
         self.stored.update(self.stored.given)
         self._deleted, self._items, self._keys = {}, {}, None
         self._read.clear()
+
+    def _iterate(self, shadow: Any, keys: list[Any]) -> Iterator[Any]:
+        for key in keys:
+            edits = self._edits
+            yield key
+            if (self._edits != edits or self.capture.plain) and len(shadow) != len(keys):
+                raise RuntimeError("dictionary changed size during iteration")
 
     def _changes(self) -> dict[Any, Any]:
         return {key: item for key, item in self.stored.items() if self.stored.given.get(key, MISSING) is not item}

@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from types import (
+    ClassMethodDescriptorType,
     FrameType,
     FunctionType,
     MemberDescriptorType,
@@ -48,6 +49,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
 _MEMOISED = type(cache(len))
 _GENERIC = (object, dict, list, tuple, int, float, str, bytes, set, SimpleNamespace, BaseException, np.ndarray)
 """Classes whose `__getattribute__` and `__setattr__` are the ordinary ones."""
+_RUN_NO_CODE = (MemberDescriptorType, ClassMethodDescriptorType, staticmethod, classmethod)
 
 
 class Member(enum.Enum):
@@ -72,7 +74,7 @@ def _member(bases: tuple[type, ...], name: str) -> tuple[Member, type | None]:
     kind = type(found)
     if owner is None:
         return Member.ABSENT, None
-    if kind in (MemberDescriptorType, staticmethod, classmethod) or not hasattr(kind, "__get__"):
+    if kind in _RUN_NO_CODE or not hasattr(kind, "__get__"):
         return Member.DATA, owner
     known = {FunctionType: Member.FUNCTION, property: Member.PROPERTY, cached_property: Member.CACHED}
     is_compiled = kind in (MethodDescriptorType, WrapperDescriptorType) or (callable(found) and not is_python(kind))
@@ -115,7 +117,7 @@ class Object(State):
     def attribute(self, shadow: Any, name: str) -> Any:
         capture, assigned = self.capture, assigned_to(shadow)
         if name == "__dict__" and self.kind.__dictoffset__:
-            return assigned if self.place is None else self._open_dict(assigned)
+            return self._open_dict(shadow)
         if lookup(self.kind.__mro__, "__getattribute__")[0] not in _GENERIC:
             return self._outside(getattr, shadow, name, MISSING)
         member, owner = self.member(name)
@@ -146,21 +148,32 @@ class Object(State):
     def set(self, shadow: Any, name: str, value: Any) -> None:
         capture, hook = self.capture, "__delattr__" if value is MISSING else "__setattr__"
         arguments = (name,) if value is MISSING else (name, value)
-        (member, _), (setter, owner) = self.member(name), self.member(hook)
+        setter, owner = self.member(hook)
         if setter is Member.FUNCTION and not capture.is_library(trust.home_of(vars(owner)[hook])):
             bound(capture, self.kind, hook, setter, shadow)(*arguments)
-        elif member is Member.PROPERTY and value is not MISSING and owner in _GENERIC:
+        elif owner not in _GENERIC:
+            # A library's own `__setattr__` may copy the data, and so drop a derivative.
+            holds = setter is not Member.FUNCTION or not capture.is_differentiating
+            self._outside(delattr if value is MISSING else setattr, shadow, *arguments, holds=holds)
+        else:
+            self.set_past_hooks(shadow, name, value)
+
+    def set_past_hooks(self, shadow: Any, name: str, value: Any = MISSING) -> None:
+        """As `object.__setattr__` or `object.__delattr__` does."""
+        capture, (member, _) = self.capture, self.member(name)
+        if name == "__class__":
+            raise refuse(f"cannot follow {self.label} when its class is changed")
+        if member is Member.PROPERTY and value is not MISSING:
             if (function := of_class(capture, self.kind, name, ".fset")) is None:
                 raise AttributeError(f"property {name!r} of {self.kind.__name__!r} object has no setter")
             function(shadow, value)
-        elif owner not in _GENERIC or member is Member.PROPERTY or self._intercepts(member, name):
+        elif member is Member.PROPERTY or self._intercepts(member, name) or name == "__dict__":
             descriptor = of_class(capture, self.kind, name) if member is Member.DESCRIPTOR else None
-            if owner in _GENERIC and descriptor is not None and value is not MISSING and not _is_foreign(descriptor):
+            if descriptor is not None and value is not MISSING and name != "__dict__" and not _is_foreign(descriptor):
                 descriptor.__set__(shadow, value)
             else:
-                # A library's own `__setattr__` may copy the data, and so drop a derivative.
-                holds = setter is not Member.FUNCTION or not capture.is_differentiating
-                self._outside(delattr if value is MISSING else setattr, shadow, *arguments, holds=holds)
+                self._outside(_store_attribute, shadow, name, value, holds=True)
+                self._dict = None if name == "__dict__" else self._dict
         elif not self.kind.__dictoffset__ and member is not Member.DATA:
             raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
         elif value is MISSING:
@@ -209,7 +222,7 @@ class Object(State):
         for name, value in assigned.items():
             results.store(self.place, _store_attribute, name, value)
         assigned.clear()
-        self._read, self._dict = {}, None
+        self._read = {}
 
     def member(self, name: str) -> tuple[Member, Any]:
         return self.capture.watch.ask(lambda: _member(self.kind.__mro__, name))
@@ -233,17 +246,22 @@ class Object(State):
 
     def _delete(self, shadow: Any, name: str) -> None:
         if self.place is not None:
-            self._outside(delattr, shadow, name)
-        elif assigned_to(shadow).pop(name, MISSING) is MISSING:
+            self._outside(_store_attribute, shadow, name, MISSING, holds=True)
+        elif (assigned_to(shadow) if self._dict is None else self._dict).pop(name, MISSING) is MISSING:
             raise AttributeError(name)
 
-    def _open_dict(self, assigned: dict[str, Any]) -> Any:
-        assert self.place is not None
+    def _open_dict(self, shadow: Any) -> Any:
         if self._dict is None:
-            self._dict = self.capture.shadow(self.capture.watch.part(self.place, ".__dict__", self.label))
+            assigned = assigned_to(shadow)
+            place = self.place and self.capture.watch.part(self.place, ".__dict__", self.label)
+            self._dict = {} if place is None else self.capture.shadow(place)
             self._dict.update(assigned)
             assigned.clear()
             self._read.clear()
+            if place is None:
+                assigned["__dict__"] = self._dict  # The real object will be given that very dict.
+            elif (state := state_of(self._dict)) is not None:
+                state.owner = shadow  # A new shadow for the object would not know of the dict.
         return self._dict
 
     def _outside(self, function: Callable[..., Any], shadow: Any, name: str, *rest: Any, holds: bool = False) -> Any:
@@ -255,8 +273,9 @@ class Object(State):
 
 
 def _store_attribute(obj: Any, name: str, value: Any) -> None:
-    # The class's own `__setattr__` has been followed already.
-    next(base for base in type(obj).__mro__ if not is_python(base)).__setattr__(obj, name, value)  # type: ignore[call-arg]
+    """MISSING deletes. The class's own `__setattr__` has been followed already."""
+    base: Any = next(base for base in type(obj).__mro__ if not is_python(base))
+    base.__delattr__(obj, name) if value is MISSING else base.__setattr__(obj, name, value)
 
 
 def _is_foreign(obj: Any) -> bool:
@@ -320,13 +339,18 @@ class Super:
     def __getattribute__(self, name: str) -> Any:
         capture, after, instance = object.__getattribute__(self, "_state")
         state = state_of(instance)
-        kind = state.real if isinstance(state, Class) else capture.twins.get(type(instance)) or state.kind
+        if capture.plain is not None:
+            return getattr(capture.plain.call(super, after, instance), name)
+        own = capture.twins.get(type(instance), type(instance))
+        kind = own if state is None else state.real if isinstance(state, Class) else state.kind
         bases = kind.__mro__[kind.__mro__.index(after) + 1 :]
         member, owner = capture.watch.ask(lambda: _member(bases, name))
         if member is Member.ABSENT:
             raise AttributeError(f"'super' object has no attribute {name!r}")
-        if owner is object and not isinstance(state, Class):
-            return vars(object)[name].__get__(instance)
+        if owner is object and name in ("__setattr__", "__delattr__") and type(state) is Object:
+            return partial(state.set_past_hooks, instance)
+        if (owner is object and not isinstance(state, Class)) or (state is None and not is_python(owner)):
+            return vars(owner)[name].__get__(instance)
         return bound(capture, kind, name, member, instance, after)
 
 

@@ -7,20 +7,36 @@ could keep one of them is called with the real objects, so that none gets out.
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
+import gc
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from functools import partial
-from types import BuiltinFunctionType, CellType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
+from operator import attrgetter, methodcaller
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tensorbackend.frontend import mirrors, python_builtins, trust
-from tensorbackend.frontend.bytecode import is_calling
-from tensorbackend.frontend.containers import real_method
+from tensorbackend.frontend import calls, mirrors, python_builtins, trust
+from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_loading
+from tensorbackend.frontend.containers import real_method, view_of
 from tensorbackend.frontend.functions import builtins_of, members_of, real_function
 from tensorbackend.frontend.leaves import is_native_array
 from tensorbackend.frontend.libraries import StandIn
+from tensorbackend.frontend.objects import is_record
+from tensorbackend.frontend.origins import is_shared
 from tensorbackend.frontend.shadows import (
     OPERATORS,
     State,
@@ -54,6 +70,8 @@ _AS_THEY_ARE = frozenset(
 )
 _SEE_THROUGH = (type, memoryview, bytes, bytearray)
 """Classes that cannot be given a shadow."""
+_NAME_THEIR_CALLER = ("logging", "warnings", "_warnings")
+_OF_AN_ERROR = ("args", "value", "code", "filename", "exceptions", "__cause__", "__context__")
 _OF_THE_FRAME = ("locals", "vars", "dir", "eval", "exec")
 
 
@@ -63,11 +81,13 @@ class Forwarding(State):
         self.plain, self.real = plain, real
 
     def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
-        value = getattr(self.real, name)
-        return value if type(value) in _AS_THEY_ARE or name[:2] == "__" else self.plain.wrapped(value)
+        value = self.plain.in_step(getattr, self.real, name)
+        # `isinstance`, `match` and NumPy ask for special attributes too, and must get the real ones.
+        is_special = name[:2] == "__" and name != "__dict__" and not is_loading(frame, name)
+        return value if is_special else self.plain.wrapped(value)
 
     def set(self, shadow: Any, name: str, value: Any) -> None:
-        delattr(self.real, name) if value is MISSING else setattr(self.real, name, self.plain.real(value))
+        self.plain.call(*((delattr, self.real, name) if value is MISSING else (setattr, self.real, name, value)))
 
     def operate(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "__call__":
@@ -106,6 +126,9 @@ class Plain:
         self._mirrors: list[tuple[Any, Any, list[Any]]] = []
         self._shadows: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._lasting: dict[int, Any] = {}
+        self._lent: list[Any] = []
+        """The function's own objects that others may have kept. It may yet put a shadow in one."""
+        self._lent_limit = 16
         self._builtins = vars(builtins)
         origins = [(origin, capture.watch.value(origin.place)) for origin in capture.origins.values()]
         for origin, real in origins:
@@ -144,15 +167,23 @@ class Plain:
         args = tuple([x if type(x) in _AS_THEY_ARE else real(x) for x in args])
         kwargs = kwargs and {name: real(value) for name, value in kwargs.items()}
         # Compiled code that is given only numbers and arrays cannot reach a variable.
-        if _is_compiled(function) and all(type(x) in _AS_THEY_ARE for x in args):
+        if _is_compiled(function) and function is not warnings.warn and all(type(x) in _AS_THEY_ARE for x in args):
             answer = function(*args, **kwargs)
+        elif trust.home_of(function.__func__ if type(function) is MethodType else function) in _NAME_THEIR_CALLER:
+            answer = self.in_step(calls.as_the_user, function, args, kwargs)
         else:
-            self.push()
-            try:
-                answer = function(*args, **kwargs)
-            finally:
-                self._pull_all()
+            answer = self.in_step(function, *args, **kwargs)
+        if type(answer) is np.ndarray and answer.dtype.hasobject:
+            self._lend(answer)
         return answer if type(answer) in _AS_THEY_ARE else self.wrapped(answer)
+
+    def in_step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """For code that may read or assign the function's variables."""
+        self.push()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._pull_all()
 
     def find_global(self, scope: dict[str, Any], name: str, frame: FrameType) -> Any:
         value = scope[name] if name in scope else self._builtins[name]
@@ -164,6 +195,8 @@ class Plain:
             return lambda: self.wrapped(scope)
         if type(value) is type and value in _SEE_THROUGH and is_calling(frame):
             return partial(self.call, value)
+        if type(value) is type and is_before_dot(frame) and self._is_harmless(value):
+            return new_shadow(Forwarding(self, value))  # `object.__setattr__` must reach the real object.
         return value if name in _OF_THE_FRAME and name not in scope else self.wrapped(value)
 
     def wrapped(self, obj: Any) -> Any:
@@ -174,7 +207,7 @@ class Plain:
         if (known := self._lasting.get(id(obj))) is not None:
             return known[0]
         if kind is MethodType or (kind is BuiltinFunctionType and type(obj.__self__) is not ModuleType):
-            return partial(self.call, obj)
+            return new_shadow(Forwarding(self, obj))  # It is made anew each time, so there is no need to know it again.
         if nested.is_tuple(kind):
             return tuple.__new__(kind, map(self.wrapped, obj))
         if (shadow := self._shadows.get(id(obj))) is None:
@@ -193,38 +226,107 @@ class Plain:
         is_array = is_native_array(obj)
         return is_array or isinstance(obj, BaseException | np.ufunc) or trust.is_value(obj) or obj is MISSING
 
+    def behind(self, obj: Any) -> Any:
+        """The real object that `obj` stands for, if there is one yet."""
+        if (state := state_of(obj)) is not None:
+            return getattr(state, "real", obj)
+        return obj.real if type(obj) is StandIn else self._reals.get(id(obj), (obj, obj))[1]
+
     def real(self, obj: Any, seen: set[int] | None = None) -> Any:
         """The real object for what the function holds. A container of its own is changed in place."""
         kind = type(obj)
-        if kind in _AS_THEY_ARE:
+        if kind in _AS_THEY_ARE and not (kind is np.ndarray and obj.dtype.hasobject):
             return obj
+        if (found := self.behind(obj)) is not obj:
+            return found
         if (state := state_of(obj)) is not None:
-            return state.real if hasattr(state, "real") else self._made(obj, state.kind)
-        if (known := self._reals.get(id(obj))) is not None:
-            return known[1]
-        if kind is StandIn:
-            return obj.real
-        if kind is partial:
-            if obj.func == self.call:
-                return obj.args[0]
-            return partial(self.real(obj.func), *self.real(obj.args), **self.real(obj.keywords))
-        if kind is MethodType:
-            owner = self.real(obj.__self__)
-            return getattr(owner, name) if (name := real_method(obj)) else MethodType(self.real(obj.__func__), owner)
-        if kind is GeneratorType and obj.gi_frame and hasattr(obj.gi_frame.f_globals, "is_users"):
-            return (self.real(item) for item in obj)
+            return self._made(obj, state.kind)
+        if kind is MethodType and (name := real_method(obj)):
+            return getattr(self.real(obj.__self__), name)
+        if kind is GeneratorType:
+            return self._generator(obj) if obj.gi_frame and _is_followed(obj.gi_frame) else obj
+        if _is_iterator(obj):
+            return map(self.real, obj) if _leads_to_shadow(obj, set()) else obj
         if kind is FunctionType:
             return obj if (found := builtins_of(obj)) is None else self._function(obj, state_of(found.entries).real)
-        if (parts := nested.parts_of(obj)) is None or id(obj) in (seen := seen or set()):
-            return obj
-        if not issubclass(kind, tuple | slice):
-            seen.add(id(obj))
-        reals = [part if type(part) in _AS_THEY_ARE else self.real(part, seen) for part in parts]
-        if issubclass(kind, tuple):
-            return tuple.__new__(self.capture.twins.get(kind, kind), reals)
+        seen = set() if seen is None else seen
+        if (whole := self._taken_apart(obj)) is not None:
+            make, parts = whole
+            reals = [self.real(part, seen) for part in parts]
+            return obj if nested.are_identical(parts, reals) and kind not in self.capture.twins else make(*reals)
+        if id(obj) not in seen and self._fill(obj, seen):
+            self._lend(obj)
+        return obj
+
+    def _taken_apart(self, obj: Any) -> tuple[Callable[..., Any], list[Any]] | None:
+        """For what cannot be changed in place: a function that makes one like it, and its parts."""
+        kind = type(obj)
+        if nested.is_tuple(kind):
+            return lambda *items: tuple.__new__(self.capture.twins.get(kind, kind), items), list(obj)
+        if kind is frozenset:
+            return lambda *items: frozenset(items), list(obj)
         if kind is slice:
-            return slice(*reals)
-        return obj if nested.are_identical(parts, reals) else nested.refill(obj, reals)
+            return slice, [obj.start, obj.stop, obj.step]
+        if kind is MethodType:
+            return MethodType, [obj.__func__, obj.__self__]
+        if kind is partial:
+            return lambda f, args, keywords: partial(f, *args, **keywords), [obj.func, obj.args, obj.keywords]
+        if kind is BuiltinFunctionType and type(obj.__self__) is not ModuleType:
+            return attrgetter(obj.__name__), [obj.__self__]
+        return None if (view := view_of(obj)) is None else (methodcaller(view[1]), [view[0]])
+
+    def _fill(self, obj: Any, seen: set[int]) -> bool:
+        """Put real objects in the place of the shadows that `obj` holds. Gives whether it could hold any."""
+        seen.add(id(obj))
+        if (parts := nested.parts_of(obj)) is not None:
+            if not nested.are_identical(parts, reals := [self.real(part, seen) for part in parts]):
+                nested.refill(obj, reals)
+        elif type(obj) is np.ndarray:
+            for index, part in np.ndenumerate(obj) if obj.dtype == object else ():
+                if (real := self.real(part, seen)) is not part:
+                    obj[index] = real
+        elif isinstance(obj, BaseException):
+            for name in _OF_AN_ERROR:
+                if (part := getattr(obj, name, None)) is not None and (real := self.real(part, seen)) is not part:
+                    with suppress(AttributeError):  # A group's cannot be replaced, but have been changed in place.
+                        object.__setattr__(obj, name, real)
+            self._fill(vars(obj), seen)
+        elif _has_no_shadow(type(obj)):
+            self._fill(vars(obj), seen)
+        else:
+            return False
+        return True
+
+    def _lend(self, obj: Any) -> None:
+        self._lent.append(obj)
+        if len(self._lent) > self._lent_limit:
+            lent = self._lent = list({id(item): item for item in self._lent}.values())
+            self._lent = [lent[position] for position in range(len(lent)) if is_shared(lent, position)]
+            self._lent_limit = 2 * len(self._lent) + 16
+
+    def _generator(self, inner: Any) -> Any:
+        """Runs one that the function has made, and gives and takes real objects."""
+
+        def relay() -> Generator[Any, Any, Any]:
+            resume, given = inner.send, (yield) if inner.gi_suspended else None
+            while True:
+                try:
+                    item = self.real(resume(given))
+                except StopIteration as stop:
+                    return self.real(stop.value)
+                finally:
+                    self.push()
+                try:
+                    resume, given = inner.send, self.wrapped((yield item))
+                except BaseException as error:
+                    resume, given = inner.throw, error
+                self._pull_all()
+
+        outer: Any = relay()
+        outer.__name__, outer.__qualname__ = inner.__name__, inner.__qualname__
+        if inner.gi_suspended:
+            next(outer)
+        return outer
 
     def _made(self, shadow: Any, kind: type) -> Any:
         real: Any = object.__new__(kind)
@@ -271,9 +373,41 @@ class Plain:
             mirrors.refill(ours, parts)
         return [parts, held]
 
-    def forget_variables(self) -> None:
+    def close(self) -> None:
         """Once the function has returned. What it has left behind may still be used, but is not kept in step."""
-        self._mirrors, self._scopes, self._lasting = [], [], {}
+        self.push()
+        seen: set[int] = set()
+        for obj in list(self._lent):
+            self._fill(obj, seen)
+        self._mirrors, self._scopes, self._lasting, self._lent, self.error = [], [], {}, [], None
+
+
+def _has_no_shadow(kind: type) -> bool:
+    """Whether the function may have got this class as it is, and so have made a real instance with attributes."""
+    is_real = kind is SimpleNamespace or kind.__module__ == "collections" or "<locals>" in kind.__qualname__
+    return is_real and is_record(kind) and bool(kind.__dictoffset__) and not trust.is_ours(kind)
+
+
+def _is_iterator(obj: Any) -> bool:
+    return type(obj).__module__ in ("builtins", "itertools", "collections") and issubclass(type(obj), Iterator)
+
+
+def _leads_to_shadow(obj: Any, seen: set[int]) -> bool:
+    """Whether an iterator may give one. Python's own show what they hold only to the collector."""
+    if state_of(obj) is not None or builtins_of(obj) is not None or type(obj) is StandIn:
+        return True
+    if type(obj) is GeneratorType:
+        return obj.gi_frame is not None and _is_followed(obj.gi_frame)
+    if id(obj) in seen or not (_is_iterator(obj) or isinstance(obj, list | tuple | dict | set | deque)):
+        return False
+    seen.add(id(obj))
+    return any(_leads_to_shadow(part, seen) for part in gc.get_referents(obj))
+
+
+def _is_followed(frame: FrameType) -> bool:
+    """Whether it runs the function's code, or goes through a shadow for it."""
+    is_ours = frame.f_globals.get("__name__") in (view_of.__module__, "collections.abc", "_collections_abc")
+    return is_ours or hasattr(frame.f_globals, "is_users")
 
 
 def _is_compiled(function: Any) -> bool:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tensorbackend.frontend import calls, text
-from tensorbackend.frontend.objects import Class, Super, real_class
+from tensorbackend.frontend import calls, text, trust
+from tensorbackend.frontend.objects import Class, Member, Super, bound, real_class
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array
@@ -34,6 +35,12 @@ def stand_in(capture: Capture, obj: Any, dotted: str) -> Callable[..., Any] | No
     package, _, name = dotted.partition(".")
     if dotted == "dataclasses.replace":
         return partial(_replace, capture)
+    if dotted == "dataclasses.is_dataclass":
+        return lambda x: obj(x if (state := state_of(x)) is None or isinstance(state, Class) else state.kind)
+    if dotted in ("dataclasses.asdict", "dataclasses.astuple"):
+        return partial(_for_real, capture, obj, dotted)
+    if isinstance(obj, type) and issubclass(obj, BaseException) and capture.watch.is_kept:
+        return partial(_exception, capture, obj) if "__init__" in trust.own_methods(obj) else None
     if package != "builtins":
         return None
     if name in ("str", "repr", "ascii", "format"):
@@ -54,6 +61,20 @@ def _consume(capture: Capture, real: Any, ours: Callable[..., Any], /, *args: An
     if (is_foreign or is_rounded) and capture.objection(call._replace(holds=False)) is None:
         return calls.outside(capture, call)
     return ours(*args, **kwargs)
+
+
+def _for_real(capture: Capture, real: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """For a function that would look past a shadow at its type."""
+    if not any(map(state_of, args)):
+        return real(*args, **kwargs)
+    return calls.outside(capture, calls.Call(real, args, kwargs, name))
+
+
+def _exception(capture: Capture, kind: Any, /, *args: Any, **kwargs: Any) -> BaseException:
+    """Python raises no shadow, so it is a true instance, whose `__init__` is followed."""
+    error = kind.__new__(kind, *args, **kwargs)
+    bound(capture, kind, "__init__", Member.FUNCTION, error)(*args, **kwargs)
+    return error
 
 
 def _len(x: Any) -> int:
@@ -99,8 +120,11 @@ def _extreme(function: Callable[..., Any], pick: Callable[..., Any]) -> Callable
 def _type(capture: Capture, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         return type(*args, **kwargs)
-    kind = capture.twins.get(type(args[0])) or getattr(state_of(args[0]), "kind", None)
-    return args[0].__class__ if kind is None else capture.root(kind)
+    obj = args[0]
+    kind = capture.twins.get(type(obj)) or getattr(state_of(obj), "kind", None)
+    if kind is None and isinstance(obj, enum.Enum):
+        kind = type(obj)
+    return obj.__class__ if kind is None else capture.root(kind)
 
 
 def _hasattr(obj: Any, name: str) -> bool:
@@ -129,7 +153,8 @@ def super_arguments() -> tuple[Any, Any]:
 
 def _super(capture: Capture, real: Any, /, *args: Any) -> Any:
     kind, instance = args or super_arguments()
-    is_followed = state_of(instance) is not None or type(instance) in capture.twins
+    is_error = isinstance(instance, BaseException) and capture.watch.is_kept
+    is_followed = state_of(instance) is not None or type(instance) in capture.twins or is_error
     return Super(capture, real_class(kind), instance) if is_followed else super(real_class(kind), instance)
 
 

@@ -8,14 +8,14 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import is_dataclass
 from functools import partial
-from types import CellType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, CellType, CoroutineType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import mirrors
+from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.calls import Call, Snapshot
-from tensorbackend.frontend.containers import real_method
+from tensorbackend.frontend.containers import real_method, view_of
 from tensorbackend.frontend.functions import builtins_of, members_of, real_function
 from tensorbackend.frontend.leaves import Leaf, is_native_array
 from tensorbackend.frontend.libraries import StandIn
@@ -174,9 +174,15 @@ class Results:
             return self._constant(obj)
         if (parts := nested.parts_of(obj)) is not None or kind is CellType:
             return self._container(obj, parts)
+        if kind is frozenset:
+            return self._let(obj, f"frozenset({self.build(tuple(obj))})")
+        if (view := view_of(obj)) is not None:
+            return self._let(obj, f"{self.build(view[0])}.{view[1]}()")
+        if kind is CoroutineType and capture.repeats:
+            obj.close()  # It will be made again, and this one would warn that it was never awaited.
         if (expression := self._callable(obj)) is not None:
             return self._let(obj, expression)
-        if self.is_last and capture.repeats and is_native_array(obj):
+        if self.is_last and capture.repeats and is_native_array(obj) and _holds_only_values(obj):
             return self._let(obj, f"{self._constant(copy.deepcopy)}({self._constant(copy.deepcopy(obj))})")
         if is_record(kind) and (kind is SimpleNamespace or is_dataclass(kind) or self._is_plain(kind)):
             return self._record(obj)
@@ -258,6 +264,8 @@ class Results:
             if (name := real_method(obj)) is not None:
                 return f"getattr({build(obj.__self__)}, {constant(name)})"
             return f"{constant(MethodType)}({build(obj.__func__)}, {build(obj.__self__)})"
+        if kind is BuiltinMethodType:
+            return f"getattr({build(obj.__self__)}, {constant(obj.__name__)})"
         if kind is partial:
             return f"{constant(partial)}({build(obj.func)}, *{build(obj.args)}, **{build(obj.keywords)})"
         if (found := builtins_of(obj)) is None or found.capture is not self.capture:
@@ -303,6 +311,10 @@ class Results:
         if not x._view:
             return memory
         return f"{self._constant(viewed)}({memory}, {self._constant(x._view)}, {self._sizes(_symbols(x._view))})"
+
+
+def _holds_only_values(array: Any) -> bool:
+    return not getattr(array.dtype, "hasobject", False) or trust.is_value(tuple(array.ravel().tolist()))
 
 
 def _name(symbol: Symbol) -> str:

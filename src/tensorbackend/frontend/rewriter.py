@@ -1,8 +1,10 @@
-"""Rewrites the syntax that no shadow can intercept: f-strings, and `%`, `format` and `join` on a string.
+"""Rewrites the syntax that no shadow can intercept: what makes a string or needs a true one, and `is`.
 
     f"loss {x:.3f}"    ->  __text__("concatenate", "loss ", __text__("field", x, -1, ".3f"))
     "loss %.3f" % x    ->  __text__("percent", "loss %.3f", x)
     template.format    ->  __text_method__(template, "format")
+    name in line       ->  __text_value__(name) in line
+    old is new         ->  __identity__(old) is __identity__(new)
 
 A source is trusted only if compiling it gives the very code that is running. Without one, code is left as it is.
 """
@@ -19,16 +21,22 @@ from operator import or_
 from types import CodeType
 from weakref import WeakKeyDictionary
 
-from tensorbackend.frontend.bytecode import with_nested
+from tensorbackend.frontend.bytecode import compares_identity, with_nested
 
-TEXT, TEXT_METHOD = "__text__", "__text_method__"
+TEXT, TEXT_METHOD, TEXT_VALUE, IDENTITY = "__text__", "__text_method__", "__text_value__", "__identity__"
+_BY_NAME = ("getattr", "setattr", "hasattr", "delattr")
+_SEARCHES = (
+    *("count", "endswith", "find", "index", "lstrip", "partition", "removeprefix", "removesuffix", "replace"),
+    *("rfind", "rindex", "rpartition", "rsplit", "rstrip", "split", "startswith", "strip"),
+)
+"""Methods of a string that take only true strings."""
 _METHODS = ("format", "join")
 _FUTURE_FLAGS = reduce(or_, (getattr(__future__, name).compiler_flag for name in __future__.all_feature_names[1:]))
 _originals: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()
 
 
 def rewritten(code: CodeType) -> CodeType:
-    if not _makes_text(code):
+    if not _makes_text(code) and not compares_identity(code):
         return code
     source = "".join(linecache.getlines(code.co_filename))
     return _rewritten_file(source, code.co_filename, code.co_flags & _FUTURE_FLAGS).get(code, code)
@@ -55,7 +63,7 @@ def _rewritten_file(source: str, filename: str, flags: int) -> dict[CodeType, Co
         with warnings.catch_warnings(action="ignore"):  # They were given when the file was imported.
             tree = ast.parse(source)
             before = compile(tree, filename, "exec", flags, dont_inherit=True)
-            after = compile(ast.fix_missing_locations(_Texts().visit(tree)), filename, "exec", flags, dont_inherit=True)
+            after = compile(ast.fix_missing_locations(_Hooks().visit(tree)), filename, "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError):
         return {}
     olds, news = list(with_nested(before)), list(with_nested(after))
@@ -69,7 +77,7 @@ def _outline(code: CodeType) -> tuple[object, ...]:
     return code.co_qualname, code.co_firstlineno, code.co_freevars
 
 
-class _Texts(ast.NodeTransformer):
+class _Hooks(ast.NodeTransformer):
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         parts = [self.visit(part) for part in node.values]
         return _hook(node, TEXT, ast.Constant("concatenate"), *parts)
@@ -93,10 +101,38 @@ class _Texts(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(method := node.func, ast.Attribute) and method.attr in _METHODS:
             node.func = _hook(method, TEXT_METHOD, method.value, ast.Constant(method.attr))
+        elif isinstance(method, ast.Attribute) and method.attr in _SEARCHES:
+            node.args = list(map(_by_value, node.args))
+        elif isinstance(node.func, ast.Name) and node.func.id in _BY_NAME:
+            node.args[1:2] = map(_by_value, node.args[1:2])
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ops[0], ast.In | ast.NotIn):
+            node.left = _by_value(node.left)
+        sides = [node.left, *node.comparators]
+        is_identity = all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops)
+        if is_identity and not any(isinstance(side, ast.Constant) for side in sides):
+            node.left, *node.comparators = (_hook(side, IDENTITY, side) for side in sides)
+        return node
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        self.generic_visit(node)
+        node.keys = [key and _by_value(key) for key in node.keys]
+        return node
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
+        self.generic_visit(node)
+        node.key = _by_value(node.key)
         return node
 
     def visit_TemplateStr(self, node: ast.AST) -> ast.AST:
         return node  # Its format specifications must stay f-strings.
+
+
+def _by_value(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, ast.Constant | ast.Starred) else _hook(node, TEXT_VALUE, node)
 
 
 def _hook(node: ast.expr, name: str, *arguments: ast.expr) -> ast.expr:

@@ -12,6 +12,7 @@ from functools import lru_cache
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from tensorbackend.frontend.trust import is_python
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.tracing.nested import Shadow, state_of
 
@@ -50,7 +51,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"__{name}__": getattr(operator, name) for name in ("lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "invert")},
     **{f"__{name}__": getattr(operator, name) for name in ("getitem", "setitem", "delitem", "contains", "index")},
     **{f"__{f.__name__}__": f for f in (abs, bool, int, float, complex, str, repr, format, bytes, hash, round, pow)},
-    **{f"__{f.__name__}__": f for f in (len, iter, next, reversed, divmod, math.floor, math.ceil, math.trunc)},
+    **{f"__{f.__name__}__": f for f in (len, dir, iter, next, reversed, divmod, math.floor, math.ceil, math.trunc)},
     **{name: _method(name) for name in ("__enter__", "__exit__", "__array__")},
     **_REFLECTED,
     "__rdivmod__": _reflected(divmod),
@@ -115,6 +116,10 @@ def forwarders(names: frozenset[str]) -> dict[str, Any]:
 
 
 def special_methods(kind: type) -> frozenset[str]:
+    return _special_methods(kind) if is_python(kind) else _of_compiled(kind)
+
+
+def _special_methods(kind: type) -> frozenset[str]:
     found = {name: member for base in kind.__mro__[-2::-1] for name, member in vars(base).items() if name in OPERATORS}
     names = {name for name, member in found.items() if member is not None}
     if "__eq__" not in names:
@@ -122,7 +127,10 @@ def special_methods(kind: type) -> frozenset[str]:
     if issubclass(kind, type):
         return frozenset(names - {"__or__", "__ror__"} | {"__getitem__", "__instancecheck__", "__subclasscheck__"})
     # An array on the left may know what to do with the object.
-    return frozenset(names.union(_REFLECTED, ["__str__", "__repr__", "__format__"]))
+    return frozenset(names.union(_REFLECTED, ["__str__", "__repr__", "__format__", "__dir__"]))
+
+
+_of_compiled = lru_cache(maxsize=256)(_special_methods)
 
 
 class _OfObject(Shadow):
@@ -151,7 +159,9 @@ def new_shadow(state: State) -> Any:
     kind = state.kind
     if issubclass(kind, type):
         return _shadow_class(_OfClass, "type", special_methods(kind), None)("class", (), {"_shadow_state": state})
-    pattern = Sequence if issubclass(kind, list) else Mapping if issubclass(kind, dict) else None
+    # `match` asks the type itself whether it is a sequence or a mapping.
+    is_sequence = issubclass(kind, Sequence) and not issubclass(kind, str | bytes | bytearray)
+    pattern = Sequence if is_sequence else Mapping if issubclass(kind, Mapping) else None
     shadow = _shadow_class(_OfObject, kind.__name__, special_methods(kind), pattern)()
     replace_state(shadow, state)
     return shadow

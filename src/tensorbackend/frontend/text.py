@@ -69,7 +69,9 @@ class Text(Object):
 
 
 def forced(leaf: Any) -> Any:
-    return state.value(leaf) if isinstance(state := state_of(leaf), Text) else leaf
+    if (state := state_of(leaf)) is None or state.kind is not str:
+        return leaf
+    return state.value(leaf) if isinstance(state, Text) else state.real
 
 
 def made(capture: Capture, function: Callable[..., str], /, *args: Any, **kwargs: Any) -> Any:
@@ -121,4 +123,8 @@ def hooks(capture: Capture) -> dict[str, Callable[..., Any]]:
             return lambda parts: made(capture, str.join, receiver, list(parts))
         return partial(made, capture, str.format, receiver)
 
-    return {rewriter.TEXT: lambda form, *args: made(capture, _FORMS[form], *args), rewriter.TEXT_METHOD: method}
+    return {
+        rewriter.TEXT: lambda form, *args: made(capture, _FORMS[form], *args),
+        rewriter.TEXT_METHOD: method,
+        rewriter.TEXT_VALUE: forced,
+    }

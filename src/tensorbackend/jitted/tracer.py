@@ -184,8 +184,10 @@ class Tracer(Handover):
             with self.trace.active():
                 try:
                     returned = self._run()
-                except BaseException:
-                    if self.plain is None and self.trace.replayed is None:
+                except BaseException as error:
+                    if self.plain is not None:
+                        self.plain.real(error)
+                    elif self.trace.replayed is None:
                         with suppress(TensorBackendError):
                             self._run_last(None)  # What was done before an error stays done.
                     raise
@@ -196,9 +198,7 @@ class Tracer(Handover):
                 return self.plain.real(returned)
         finally:
             if self.plain is not None:
-                self.plain.push()
-                self.plain.error = None
-                self.plain.forget_variables()
+                self.plain.close()
 
     def _run_last(self, returned: Any) -> Any:
         if returned is None:

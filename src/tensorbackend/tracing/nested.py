@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -33,7 +33,7 @@ def parts_of(obj: Any) -> list[Any] | None:
     kind = type(obj)
     if kind in (list, deque, set) or is_tuple(kind):
         return list(obj)
-    if kind in DICTS:
+    if kind in DICTS or kind is Counter:
         return [part for pair in obj.items() for part in pair]
     return [obj.start, obj.stop, obj.step] if kind is slice else None
 
@@ -43,7 +43,7 @@ def refill(container: Any, parts: Iterable[Any]) -> Any:
     parts = list(parts)
     container.clear()
     if isinstance(container, dict):
-        container.update(zip(parts[::2], parts[1::2], strict=True))
+        container.update(dict(zip(parts[::2], parts[1::2], strict=True)))
     else:
         (container.update if isinstance(container, set) else container.extend)(parts)
     return container
@@ -63,7 +63,7 @@ def mapped(change: Callable[[Any], Any], tree: Any, *, opens: bool = True, copie
     if (parts := parts_of(tree)) is None:
         return change(tree)
     kind, new = type(tree), list(parts)
-    for position in range(1, len(parts), 2) if kind in DICTS else range(len(parts)):
+    for position in range(1, len(parts), 2) if issubclass(kind, dict) else range(len(parts)):
         new[position] = mapped(change, parts[position], opens=opens, copies=copies)
     if not copies and are_identical(new, parts):
         return tree
