@@ -8,7 +8,10 @@ import collections
 import contextlib
 import dataclasses
 import enum
+import functools
+import io
 import logging
+import sys
 import types
 import warnings
 
@@ -73,6 +76,16 @@ class Frozen:
         midway()
         object.__setattr__(self, "y", y)
         return self
+
+
+class Lazy:
+    @functools.cached_property
+    def value(self):
+        return MIDWAY.pop()()
+
+
+LAZY, MIDWAY, TAGGED = Lazy(), [], functools.partial(nothing, 1)
+TAGGED.gain = 2.0
 
 
 class Phase(enum.Enum):
@@ -201,6 +214,37 @@ def changed_class(x, world, midway):
     return world.thing.method()
 
 
+def undone_change(x, world, midway):
+    first, second = world.lists
+    first.append(1)
+    length = len(second)
+    first.pop()
+    midway()
+    return length
+
+
+def tagged_partial(x, world, midway):
+    tagged = TAGGED
+    midway()
+    return x * tagged.gain, outside(lambda f: f is TAGGED)(tagged)
+
+
+def cached(x, world, midway):
+    LAZY.__dict__.pop("value", None)
+    MIDWAY[:] = [midway]
+    return LAZY.value, "value" in vars(LAZY)
+
+
+def swapped_stream(x, world, midway):
+    stream, before = io.StringIO(), sys.stdout
+    midway()
+    print("before")
+    sys.stdout = stream
+    print("during")
+    sys.stdout = before
+    return stream.getvalue()
+
+
 def who_speaks(x, world, midway):
     midway()
     warnings.warn("careful", UserWarning, stacklevel=1)
@@ -208,7 +252,7 @@ def who_speaks(x, world, midway):
 
 
 COMPILED = [descriptors, held_dicts, views, containers, kept_and_then_filled, records, patterns, identities]
-COMPILED += [true_strings, own_error, who_speaks]
+COMPILED += [true_strings, own_error, undone_change, tagged_partial, cached, swapped_stream, who_speaks]
 OTHERS = [raised, changed_while_iterated, iterators, array_of_objects, unbound_methods, changed_class]
 
 
@@ -245,6 +289,7 @@ def test_a_program_does_what_it_does_undecorated(program, way, caplog):
             warnings.simplefilter("ignore", tb.FallbackWarning)
             for turn in range(4):
                 world.gain, world.table = turn / 2, {"a": 1}
+                world.lists = [[], []] if turn < 3 else [[]] * 2
                 try:
                     result = step(np.arange(4.0) + turn, world, turn)
                 except (Diverged, RuntimeError) as error:

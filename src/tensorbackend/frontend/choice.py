@@ -148,7 +148,10 @@ def _bound(capture: Capture, place: Place, kind: type, _: None) -> Any:
     if kind is MethodType:
         return MethodType(part("__func__"), part("__self__"))
     keywords = capture.shadow(capture.watch.part(place, ".keywords"))
-    return partial(part("func"), *capture.shadow(capture.watch.part(place, ".args")), **nested.opened(keywords))
+    ours = partial(part("func"), *capture.shadow(capture.watch.part(place, ".args")), **nested.opened(keywords))
+    capture.remember(ours, place)
+    capture.mirror(vars(ours), capture.watch.part(place, ".__dict__", place.label)).pull(capture)
+    return ours
 
 
 def _op(capture: Capture, place: Place, kind: type, op: Op) -> Op:

@@ -34,6 +34,8 @@ class Container(Object):
         self._size_label = f"the length of {place.label}"
         self._looks: tuple[int, bool, bool] | None = None
         self._is_appended_to = False
+        self._edits = 0
+        """Even those that were undone would have been seen through another name for the object."""
 
     @property
     def is_foreign(self) -> bool:
@@ -44,6 +46,10 @@ class Container(Object):
             self._looks = capture.cuts, is_long, capture.is_varying(self._size_label)
         _, is_long, grows = self._looks
         return is_long or (grows and (self._is_appended_to or not self.place.is_argument))
+
+    def commit(self, shadow: Any, results: Results) -> None:
+        if self._edits:
+            results.changed.add(self.place.name)
 
     def _real_length(self) -> int:
         watch = self.capture.watch
@@ -84,6 +90,7 @@ class List(Container):
         return _method(shadow, name)
 
     def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        self._edits += name not in ("copy", "count", "index")
         if name == "extend" and len(args) == 1:
             args = (list(args[0]),)
         if name in ("append", "extend"):
@@ -95,6 +102,7 @@ class List(Container):
         return getattr(self._open(), name)(*args, **kwargs)
 
     def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._edits += name in ("__setitem__", "__delitem__", "__imul__")
         if name == "__iter__":
             return _items_of(shadow)
         if name == "__iadd__":
@@ -127,6 +135,7 @@ class List(Container):
         return [item for index, item in enumerate(self._whole) if self._items.get(index, MISSING) is not item]
 
     def commit(self, shadow: Any, results: Results) -> None:
+        super().commit(shadow, results)
         if self._whole is not None:
             results.update(self.place, [self._items[i] for i in range(self._count())], self._whole)
         else:
@@ -226,6 +235,8 @@ class Stores(dict[Any, Any]):
 class _View:
     """Of the shadow of a dict."""
 
+    _mapping: Any
+
     def __reversed__(self: Any) -> Iterator[Any]:
         return reversed(list(self))
 
@@ -261,7 +272,6 @@ class Dict(Container):
         self._deleted: dict[Any, None] = {}
         self._items: dict[Any, Any] = {}
         self._keys: list[Any] | None = None
-        self._edits = 0
 
     def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
         is_known = name in _MAPPING_METHODS or name in ("get", "setdefault", "pop", "copy", "clear")
@@ -339,6 +349,7 @@ class Dict(Container):
         return list(self._changes().values())
 
     def commit(self, shadow: Any, results: Results) -> None:
+        super().commit(shadow, results)
         for key in self._deleted:
             results.store(self.place, operator.delitem, key)
         for key, item in self._changes().items():

@@ -149,6 +149,8 @@ class Object(State):
         capture, hook = self.capture, "__delattr__" if value is MISSING else "__setattr__"
         arguments = (name,) if value is MISSING else (name, value)
         setter, owner = self.member(hook)
+        if self.is_foreign and self.place is not None:
+            capture.flush()  # It may be a logger's level, say.
         if setter is Member.FUNCTION and not capture.is_library(trust.home_of(vars(owner)[hook])):
             bound(capture, self.kind, hook, setter, shadow)(*arguments)
         elif owner not in _GENERIC:
@@ -316,7 +318,8 @@ def bound(capture: Capture, kind: type, name: str, member: Member, shadow: Any, 
     if member is Member.PROPERTY:
         return part(".fget")(shadow)
     if member is Member.CACHED and not _is_foreign(shadow):
-        assigned_to(shadow)[name] = value = part(".func")(shadow)
+        value = part(".func")(shadow)
+        (assigned_to(shadow) if capture.plain is None else vars(shadow))[name] = value
         return value
     if member is Member.DATA:
         bases = kind.__mro__[0 if after is None else kind.__mro__.index(after) + 1 :]
@@ -533,6 +536,8 @@ class Module(Object):
         if value is MISSING:
             self._outside(delattr, shadow, name)
         else:
+            if self.capture.is_library(self.name):
+                self.capture.flush()  # It may be `sys.stdout`.
             self._globals[name] = value
 
     def _name_of(self, member: str) -> str:

@@ -125,7 +125,7 @@ class Immediate(Capture):
         finally:
             # A pullback may hold functions of this trace.
             self.prune([])
-            Plain(self).forget_variables()
+            Plain(self).close()
             self.release()
 
 

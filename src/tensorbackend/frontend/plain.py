@@ -375,7 +375,6 @@ class Plain:
 
     def close(self) -> None:
         """Once the function has returned. What it has left behind may still be used, but is not kept in step."""
-        self.push()
         seen: set[int] = set()
         for obj in list(self._lent):
             self._fill(obj, seen)

@@ -198,6 +198,7 @@ class Tracer(Handover):
                 return self.plain.real(returned)
         finally:
             if self.plain is not None:
+                self.plain.push()
                 self.plain.close()
 
     def _run_last(self, returned: Any) -> Any:
