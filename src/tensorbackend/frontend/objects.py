@@ -131,6 +131,7 @@ class Object(State):
             if self.is_foreign and member in (Member.ABSENT, Member.DATA):
                 capture.flush()  # A progress bar has yet to be told.
             is_own = self.place is not None and name not in assigned and self._holds(name, member, owner)
+            is_own &= self._dict is None  # Otherwise it has been deleted from that.
             if is_own or (member is Member.DATA and self.place is not None and name not in assigned):
                 assert self.place is not None
                 self._read[name] = capture.shadow(capture.watch.attribute(self.place, name))
@@ -181,7 +182,7 @@ class Object(State):
         elif value is MISSING:
             self._delete(shadow, name)
         else:
-            (assigned_to(shadow) if self._dict is None else self._dict)[name] = value
+            self.attributes(shadow)[name] = value
 
     def operate(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         answer = self.special(shadow, name, args, kwargs)
@@ -226,6 +227,10 @@ class Object(State):
         assigned.clear()
         self._read = {}
 
+    def attributes(self, shadow: Any) -> Any:
+        """Where an assignment goes."""
+        return assigned_to(shadow) if self._dict is None else self._dict
+
     def member(self, name: str) -> tuple[Member, Any]:
         return self.capture.watch.ask(lambda: _member(self.kind.__mro__, name))
 
@@ -249,7 +254,7 @@ class Object(State):
     def _delete(self, shadow: Any, name: str) -> None:
         if self.place is not None:
             self._outside(_store_attribute, shadow, name, MISSING, holds=True)
-        elif (assigned_to(shadow) if self._dict is None else self._dict).pop(name, MISSING) is MISSING:
+        elif self.attributes(shadow).pop(name, MISSING) is MISSING:
             raise AttributeError(name)
 
     def _open_dict(self, shadow: Any) -> Any:
@@ -319,7 +324,10 @@ def bound(capture: Capture, kind: type, name: str, member: Member, shadow: Any, 
         return part(".fget")(shadow)
     if member is Member.CACHED and not _is_foreign(shadow):
         value = part(".func")(shadow)
-        (assigned_to(shadow) if capture.plain is None else vars(shadow))[name] = value
+        if capture.plain is None:
+            state_of(shadow).attributes(shadow)[name] = value
+        else:
+            vars(shadow)[name] = value
         return value
     if member is Member.DATA:
         bases = kind.__mro__[0 if after is None else kind.__mro__.index(after) + 1 :]
