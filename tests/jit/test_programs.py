@@ -89,7 +89,7 @@ TAGGED.gain = 2.0
 
 
 class Phase(enum.Enum):
-    HOT = 1
+    HOT, COLD = 1, 2
 
 
 class Diverged(Exception):
@@ -97,6 +97,13 @@ class Diverged(Exception):
         world.errors += 1
         super().__init__("diverged", x)
         self.gain = world.gain
+
+
+class Counted(Exception):
+    made = 0
+
+    def __init__(self):
+        type(self).made += 1
 
 
 def descriptors(x, world, midway):
@@ -171,6 +178,15 @@ def own_error(x, world, midway):
         raise Diverged(world, x)
     except Diverged as error:
         return x * error.gain
+
+
+def attributes_of_constants(x, world, midway):
+    Counted.made = 0
+    midway()
+    try:
+        raise Counted
+    except Counted:
+        return x * Counted.made * Phase.COLD.gain
 
 
 def raised(x, world, midway):
@@ -252,7 +268,16 @@ def who_speaks(x, world, midway):
 
 
 COMPILED = [descriptors, held_dicts, views, containers, kept_and_then_filled, records, patterns, identities]
-COMPILED += [true_strings, own_error, undone_change, tagged_partial, cached, swapped_stream, who_speaks]
+COMPILED += [
+    attributes_of_constants,
+    true_strings,
+    own_error,
+    undone_change,
+    tagged_partial,
+    cached,
+    swapped_stream,
+    who_speaks,
+]
 OTHERS = [raised, changed_while_iterated, iterators, array_of_objects, unbound_methods, changed_class]
 
 
@@ -289,6 +314,7 @@ def test_a_program_does_what_it_does_undecorated(program, way, caplog):
             warnings.simplefilter("ignore", tb.FallbackWarning)
             for turn in range(4):
                 world.gain, world.table = turn / 2, {"a": 1}
+                Phase.COLD.gain = turn
                 world.lists = [[], []] if turn < 3 else [[]] * 2
                 try:
                     result = step(np.arange(4.0) + turn, world, turn)

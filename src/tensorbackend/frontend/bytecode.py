@@ -31,19 +31,30 @@ def is_statement(frame: FrameType) -> bool:
 
 def is_loading(frame: FrameType, name: str) -> bool:
     """Whether `frame` itself asks for that attribute, as opposed to a builtin that it has called."""
-    return type(frame.f_globals) is not dict and _attributes(frame.f_code)[0].get(_offset(frame)) == name
+    return type(frame.f_globals) is not dict and _attributes(frame.f_code).get(_offset(frame)) == name
 
 
 def is_before_dot(frame: FrameType) -> bool:
-    """Whether what `frame` is loading only serves to have an attribute fetched."""
-    return _offset(frame) in _attributes(frame.f_code)[1]
+    """Whether what `frame` is loading only serves to have an attribute fetched or assigned."""
+    return _consumers(frame.f_code).get(_offset(frame)) in (*_ATTRIBUTES, "STORE_ATTR", "DELETE_ATTR")
+
+
+def is_raising(frame: FrameType) -> bool:
+    """Whether it is about to be raised."""
+    return _consumers(frame.f_code).get(_offset(frame)) == "RAISE_VARARGS"
 
 
 @lru_cache(maxsize=1024)
-def _attributes(code: CodeType) -> tuple[dict[int, str], frozenset[int]]:
-    """The names of attributes by the offsets of their loads, and the offsets of the instructions before those."""
-    steps = [(before, load) for before, load in _steps(code) if load.opname in _ATTRIBUTES]
-    return {load.offset: load.argval for _, load in steps}, frozenset(before.offset for before, _ in steps)
+def _attributes(code: CodeType) -> dict[int, str]:
+    """Their names, by the offsets of their loads."""
+    return {step.offset: step.argval for step in _instructions(code) if step.opname in _ATTRIBUTES}
+
+
+@lru_cache(maxsize=1024)
+def _consumers(code: CodeType) -> dict[int, str]:
+    """By the offset of each instruction, the next. `a.b += 1` copies `a` first."""
+    steps = (step for step in _instructions(code) if step.opname not in ("EXTENDED_ARG", "COPY"))
+    return {step.offset: after.opname for step, after in pairwise(steps)}
 
 
 def is_for_new(frame: FrameType) -> bool:

@@ -24,8 +24,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import calls, choice, rewriter, text, trust
-from tensorbackend.frontend.bytecode import is_calling, is_for_new, is_statement
+from tensorbackend.frontend import calls, choice, errors, rewriter, text, trust
+from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_new, is_raising, is_statement
 from tensorbackend.frontend.containers import Stores
 from tensorbackend.frontend.functions import builtins_of, rebuild
 from tensorbackend.frontend.leaves import Form, Leaf
@@ -232,6 +232,11 @@ class Capture:
         """As `for_use`, for what `frame` is loading."""
         if value is object and is_for_new(frame):
             return SimpleNamespace(__new__=bare_instance)
+        if errors.is_watched(self, value):
+            if is_before_dot(frame):
+                return errors.Attributes(self, value)
+            if is_raising(frame) and value is not self.for_use(value, True):
+                return self.for_use(value, True)()
         if self.trusted.get(id(value)) is not None:
             return self.for_use(value, is_calling(frame))
         function, bound = (value.__func__, (value.__self__,)) if type(value) is MethodType else (value, ())

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import trust
+from tensorbackend.frontend import errors, trust
 from tensorbackend.frontend.containers import Dict, List
 from tensorbackend.frontend.functions import builtins_of, rebuild
 from tensorbackend.frontend.leaves import Form, is_native_array
@@ -169,6 +169,8 @@ def _trusted(capture: Capture, place: Place, kind: type, detail: tuple[Any, str]
     if kind is BuiltinFunctionType and not name:
         return capture.watch.same_value(place, obj)  # A ufunc's method is made anew each time.
     capture.watch.same_object(place, obj)
+    if errors.is_watched(capture, obj):
+        errors.watch_data(capture, obj)
     if id(obj) not in capture.trusted:
         capture.trusted[id(obj)] = stand_in(capture, obj, name)
     return capture.for_use(obj)

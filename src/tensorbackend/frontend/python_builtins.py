@@ -10,8 +10,9 @@ from functools import partial, reduce
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tensorbackend.frontend import calls, text, trust
-from tensorbackend.frontend.objects import Class, Member, Super, bound, real_class
+from tensorbackend.frontend import calls, errors, text
+from tensorbackend.frontend.bytecode import is_before_dot
+from tensorbackend.frontend.objects import Class, Super, real_class
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array
@@ -39,8 +40,8 @@ def stand_in(capture: Capture, obj: Any, dotted: str) -> Callable[..., Any] | No
         return lambda x: obj(x if (state := state_of(x)) is None or isinstance(state, Class) else state.kind)
     if dotted in ("dataclasses.asdict", "dataclasses.astuple"):
         return partial(_for_real, capture, obj, dotted)
-    if isinstance(obj, type) and issubclass(obj, BaseException) and capture.watch.is_kept:
-        return partial(_exception, capture, obj) if "__init__" in trust.own_methods(obj) else None
+    if errors.is_watched(capture, obj):
+        return errors.constructor(capture, obj)
     if package != "builtins":
         return None
     if name in ("str", "repr", "ascii", "format"):
@@ -68,13 +69,6 @@ def _for_real(capture: Capture, real: Any, name: str, /, *args: Any, **kwargs: A
     if not any(map(state_of, args)):
         return real(*args, **kwargs)
     return calls.outside(capture, calls.Call(real, args, kwargs, name))
-
-
-def _exception(capture: Capture, kind: Any, /, *args: Any, **kwargs: Any) -> BaseException:
-    """Python raises no shadow, so it is a true instance, whose `__init__` is followed."""
-    error = kind.__new__(kind, *args, **kwargs)
-    bound(capture, kind, "__init__", Member.FUNCTION, error)(*args, **kwargs)
-    return error
 
 
 def _len(x: Any) -> int:
@@ -121,6 +115,8 @@ def _type(capture: Capture, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         return type(*args, **kwargs)
     obj = args[0]
+    if errors.is_watched(capture, type(obj)) and is_before_dot(calling_frame()):
+        return errors.Attributes(capture, type(obj))
     kind = capture.twins.get(type(obj)) or getattr(state_of(obj), "kind", None)
     if kind is None and isinstance(obj, enum.Enum):
         kind = type(obj)

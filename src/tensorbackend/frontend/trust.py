@@ -203,6 +203,6 @@ def is_value(obj: Any) -> bool:
     if isinstance(obj, np.generic):
         return kind.__module__ == "numpy" and (is_supported(obj.dtype) or obj.dtype.kind != "V")
     if isinstance(obj, enum.Enum):
-        return is_value(obj._value_) and not own_methods(kind)
+        return is_value(obj._value_) and not own_methods(kind) and all(name[0] == "_" for name in vars(obj))
     is_type = kind.__module__ in ("typing", "types") and hasattr(obj, "__args__")
     return kind in _VALUES or kind in _GETTERS or is_type or isinstance(obj, np.dtype) or obj is NotImplemented
