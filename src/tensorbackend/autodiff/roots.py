@@ -66,7 +66,7 @@ def limit(sweep: Reverse, link: Link, bend: Callable[[Reverse, int, list[int]], 
 
     `bend` gives the slope of the root's cotangent, and those of the values that follow the root.
     """
-    (fact,) = link.results
+    fact = link.results[0]  # Every op is asked, and a factorisation has several.
     if not fact.has_limit or sweep.values[fact.number].spec.dtype.kind != "f":
         return None
     near = _near(fact, 1)
