@@ -6,6 +6,7 @@ import heapq
 import inspect
 import subprocess
 import sys
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pytest
@@ -49,6 +50,15 @@ def entered(x):
         return y
 
 
+@runtime_checkable
+class Shaped(Protocol):
+    shape: tuple
+
+
+def checked(x):
+    return x * GAIN[0] if isinstance(x, Shaped) else x
+
+
 def smallest(x):
     heap = []
     heapq.heappush(heap, (2, x))
@@ -60,7 +70,9 @@ def looked_at(x):
     return x if inspect.isfunction(x) else x * GAIN[0]
 
 
-@pytest.mark.parametrize("function", [quiet, made_bare, Layer().apply, dispatched, entered, smallest, looked_at])
+@pytest.mark.parametrize(
+    "function", [quiet, checked, made_bare, Layer().apply, dispatched, entered, smallest, looked_at]
+)
 def test_it_is_followed_and_what_it_reads_is_watched(function):
     def loss(x):
         return np.sum(function(function(x)))

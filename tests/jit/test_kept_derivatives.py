@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import io
 import json
 import pickle
 import statistics
@@ -62,6 +63,7 @@ REFUSED = {
     "submit": lambda y: in_a_thread(read_buffer),
     "Counter.update": lambda y: TOTALS.update(a=float(y[0])) or TOTALS["a"],
     "toarray": lambda y: MATRIX.data.__setitem__(..., y) or MATRIX.toarray(),
+    "getvalue": lambda y: print(y[0], file=(text := io.StringIO())) or float(text.getvalue()),
     "custom_vjp": lambda y: json.loads(f"{y[0]}"),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from tensorbackend.frontend.bytecode import is_guarded, is_in_loop
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.nested import leaves, mapped, state_of
+from tensorbackend.tracing.numbers import note_text
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import refuse, withdraw
 
@@ -77,6 +79,9 @@ def outside(capture: Capture, call: Call) -> Any:
     is_silent = call.name in _SILENT or (package == "tqdm" and not call.is_used and call.name.endswith(_PROGRESS))
     frames = list(_user_frames())
     call = call._replace(via=_from_frames(frames if call.holds else frames[:1]))
+    if call.name == "builtins.print" and getattr(state_of(call.kwargs.get("file")), "kind", None) is io.StringIO:
+        for x in (x for x in call.args if type(x) is Array and x._storage.value.has_derivative):
+            note_text(x._value, "")  # The function may read it back.
     if is_silent:
         args, kwargs = mapped(lambda leaf: _shown(capture, leaf), (call.args, call.kwargs), opens=False)
         call = call._replace(args=args, kwargs=kwargs, is_used=False)

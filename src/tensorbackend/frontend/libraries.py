@@ -35,6 +35,7 @@ INDEXED = {id(getattr(np, name)): f"numpy.{name}" for name in ("r_", "c_", "mgri
 _BY_PROTOCOL = ("floor", "ceil", "trunc", "prod", "sumprod")
 """The functions of `math` that work on any object with the right methods."""
 _DECORATED = np.errstate()(np.geterr).__code__
+_SIMPLE = frozenset({Array, SymInt, bool, int, float, complex, type(None)})
 _TAKE_NAMESPACES = ("array_api_compat.", "array_api_extra.", "scipy._lib.")
 _MATH_UFUNCS = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot")},
@@ -102,12 +103,15 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         args, kwargs = mapped(partial(_real_module, capture), (args, kwargs), opens=False)
     if "optimize" in kwargs:
         kwargs["optimize"] = capture.payload(kwargs["optimize"])  # A search for a path is part of tracing.
-    given = leaves((args, kwargs), opens=False)
-    if name == "numpy.datetime64" or (any(map(_is_opaque, given)) and capture.objection(call) is None):
+    if name == "numpy.datetime64":
         return calls.outside(capture, call)
-    args, kwargs = mapped(lambda leaf: read_back(forced(leaf)), (args, kwargs))
-    given = leaves((args, kwargs))
-    call = call._replace(args=args, kwargs=kwargs)
+    given = [*args, *kwargs.values()]
+    if not _SIMPLE.issuperset(map(type, given)):
+        if any(map(_is_opaque, leaves(given, opens=False))) and capture.objection(call) is None:
+            return calls.outside(capture, call)
+        args, kwargs = mapped(lambda leaf: read_back(forced(leaf)), (args, kwargs))
+        given = leaves((args, kwargs))
+        call = call._replace(args=args, kwargs=kwargs)
     if ours is None and _is_better_outside(capture, call, given):
         return calls.outside(capture, call)
     cuts, refusal = capture.cuts, capture.trace.refusal

@@ -22,7 +22,7 @@ from types import (
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -152,7 +152,9 @@ class Object(State):
         setter, owner = self.member(hook)
         if self.is_foreign and self.place is not None:
             capture.flush()  # It may be a logger's level, say.
-        if setter is Member.FUNCTION and not capture.is_library(trust.home_of(vars(owner)[hook])):
+        if setter is Member.FUNCTION and (
+            capture.following or not capture.is_library(trust.home_of(vars(owner)[hook]))
+        ):
             bound(capture, self.kind, hook, setter, shadow)(*arguments)
         elif owner not in _GENERIC:
             # A library's own `__setattr__` may copy the data, and so drop a derivative.
@@ -458,6 +460,8 @@ class Class(Object):
         self._outside(*((delattr, shadow, name) if value is MISSING else (setattr, shadow, name, value)), holds=True)
 
     def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name == "__instancecheck__" and Protocol in self.real.__bases__:
+            return isinstance(args[0], self.real)  # It may go by the attributes of the instance.
         if name == "__instancecheck__":
             return issubclass(args[0].__class__ if state_of(args[0]) is None else state_of(args[0]).kind, self.real)
         if name == "__subclasscheck__":

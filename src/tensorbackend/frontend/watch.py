@@ -85,6 +85,8 @@ class Watch:
 
     def look(self, place: Place, question: Callable[[Any], Any] = lambda obj: obj) -> Any:
         """`ask`, about the object at `place`."""
+        if not self.is_kept and self.replayed is None:
+            return question(self.value(place))
         return self.ask(lambda: question(self.value(place)))
 
     def value(self, place: Place) -> Any:
@@ -103,11 +105,17 @@ class Watch:
     def read(self, expression: str, label: str, whole: Place | None = None) -> Place:
         """`expression` has no effects. It may refer to the object at `whole` as `{0}`."""
         place = Place(self.variable(), label)
+        if self.replayed is None:
+            # Without the name of `whole`, which may differ from call to call, the text is compiled only once.
+            self.values["whole"] = whole and self.value(whole)
+            try:
+                code = _compiled(expression if whole is None else expression.format("whole"))
+                self.values[place.name] = eval(code, self.source.scope, self.values)
+            finally:
+                del self.values["whole"]
         if whole is not None:
             expression = expression.format(whole.name)
             place = Place(place.name, label, whole.is_argument, whole.is_result)
-        if self.replayed is None:
-            self.values[place.name] = eval(_compiled(expression), self.source.scope, self.values)
         self.source.lines.append(f"{place.name} = {expression}")
         return place
 

@@ -8,6 +8,9 @@ from functools import lru_cache
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
+_OURS: dict[int, dict[str, Any]] = {}
+"""By their ids, the globals of our modules that have been seen on the stack. Every op asks about a dozen."""
+
 
 class Site(NamedTuple):
     filename: str
@@ -21,7 +24,7 @@ class Site(NamedTuple):
 def user_frame() -> FrameType | None:
     """The innermost on the stack that is not ours or a library's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not _is_users(frame):
+    while frame is not None and (id(frame.f_globals) in _OURS or not _is_users(frame)):
         frame = frame.f_back
     return frame
 
@@ -47,7 +50,10 @@ def _is_users(frame: FrameType) -> bool:
     scope: Any = frame.f_globals
     if type(scope) is not dict and hasattr(scope, "is_users"):
         return bool(scope.is_users)
-    return not _is_library(scope.get("__name__") or "", frame.f_code.co_filename)
+    module = scope.get("__name__") or ""
+    if module.startswith("tensorbackend.") and module in sys.modules and vars(sys.modules[module]) is scope:
+        _OURS[id(scope)] = scope
+    return not _is_library(module, frame.f_code.co_filename)
 
 
 @lru_cache(maxsize=4096)
