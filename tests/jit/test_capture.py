@@ -280,6 +280,27 @@ def test_a_program_may_draw_from_a_seed():
     assert_same(tb.interpret(tb.trace(UNDISPATCHED["seeded"], real(2)), real(3)), UNDISPATCHED["seeded"](real(3)))
 
 
+@dataclasses.dataclass(frozen=True)
+class Surrogate(tb.Op):
+    family = "tests.surrogate.v1"
+
+    def infer(self, guards, x):
+        return x
+
+    def evaluate(self, xp, x):
+        return xp.sign(x)
+
+    def vjp(self, xp, cotangent, result, x):
+        return (cotangent * SCALE,)
+
+
+def test_what_an_ops_rule_reads_is_watched(rebind):
+    slope = tb.jit(tb.grad(lambda x: np.sum(Surrogate()(x))), strict=True)
+    for scale in (2.0, 3.0, 4.0):
+        rebind("SCALE", scale)
+        assert slope(real(2)).tolist() == [scale] * 2
+
+
 Pair = collections.namedtuple("Pair", "q p")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from tensorbackend import array_api as xp
 from tensorbackend.autodiff.cotangents import zeros
 from tensorbackend.errors import DTypeError, ShapeError, UnsupportedError
+from tensorbackend.frontend import followed
 from tensorbackend.ops.linalg import Cholesky, Expm, Inverse, Lu, Qr, Solve, SolveTriangular
 from tensorbackend.ops.products import MatMul
 from tensorbackend.program.guards import Guards
@@ -55,7 +56,7 @@ def apply_rule(
         # Each right-hand side is a problem of its own.
         axis = -1 if isinstance(op, SolveTriangular) and op.from_right else -2
         result = xp.where(xp.isfinite(result) | xp.any(cotangent != 0, axis=axis, keepdims=True), result, 0)
-    terms = op.vjp(xp, cotangent, result, *arrays)
+    terms = (type(op).vjp if is_builtin(op) else followed(type(op).vjp))(op, xp, cotangent, result, *arrays)
     if gaps and isinstance(op, _MATRIX_FUNCTIONS):
         terms = _without_dropped_matrices(terms, [wrap(value) for value in cotangents if value is not None])
     rule = f"the vjp of {name_of(op)}"
