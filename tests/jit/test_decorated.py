@@ -1,6 +1,7 @@
 """What libraries make of the user's functions, and what they make of traced arrays, stays traced."""
 
 import contextlib
+import dataclasses
 import functools
 import heapq
 import inspect
@@ -59,6 +60,16 @@ def checked(x):
     return x * GAIN[0] if isinstance(x, Shaped) else x
 
 
+@dataclasses.dataclass
+class Pair:
+    first: object
+    rest: object
+
+
+def unpacked(x):
+    return dataclasses.asdict(Pair(1, [Pair(x, 2)]))["rest"][0]["first"] * GAIN[0]
+
+
 def smallest(x):
     heap = []
     heapq.heappush(heap, (2, x))
@@ -71,7 +82,7 @@ def looked_at(x):
 
 
 @pytest.mark.parametrize(
-    "function", [quiet, checked, made_bare, Layer().apply, dispatched, entered, smallest, looked_at]
+    "function", [quiet, unpacked, checked, made_bare, Layer().apply, dispatched, entered, smallest, looked_at]
 )
 def test_it_is_followed_and_what_it_reads_is_watched(function):
     def loss(x):

@@ -17,7 +17,7 @@ from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
-from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.nested import mapped, state_of
 from tensorbackend.tracing.numbers import as_float, as_integer, as_number, read_back
 from tensorbackend.tracing.symint import SymInt, extent_of, larger, public, smaller, trace_in
 from tensorbackend.tracing.trace import refuse
@@ -39,7 +39,7 @@ def stand_in(capture: Capture, obj: Any, dotted: str) -> Callable[..., Any] | No
     if dotted == "dataclasses.is_dataclass":
         return lambda x: obj(x if (state := state_of(x)) is None or isinstance(state, Class) else state.kind)
     if dotted in ("dataclasses.asdict", "dataclasses.astuple"):
-        return partial(_for_real, capture, obj, dotted)
+        return partial(_unpack, capture, obj, dotted)
     if errors.is_watched(capture, obj):
         return errors.constructor(capture, obj)
     if package != "builtins":
@@ -173,6 +173,22 @@ def _evaluate(capture: Capture, real: Any, source: Any, scope: Any = None, names
 
 def _import(capture: Capture, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     return capture.root(real(*args, **kwargs))
+
+
+def _unpack(capture: Capture, real: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """`asdict` or `astuple`, which go by the type of an object, and copy all that is no dataclass or container."""
+
+    def unshadowed(leaf: Any) -> Any:
+        if (state := state_of(leaf)) is None or not dataclasses.is_dataclass(state.kind):
+            return leaf
+        made = object.__new__(state.kind)  # type: ignore[arg-type]
+        for field in dataclasses.fields(made):
+            object.__setattr__(made, field.name, mapped(unshadowed, getattr(leaf, field.name)))
+        return made
+
+    if capture.objection(calls.Call(real, args, kwargs, name)) is None:
+        return _for_real(capture, real, name, *args, **kwargs)
+    return real(*mapped(unshadowed, args), **kwargs)
 
 
 def _replace(capture: Capture, obj: Any, /, **changes: Any) -> Any:
