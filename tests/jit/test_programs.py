@@ -106,6 +106,23 @@ class Counted(Exception):
         type(self).made += 1
 
 
+LEVEL, LEVELS = 0, {}
+
+
+class Worded(Exception):
+    def __str__(self):
+        return f"at {LEVEL}"
+
+
+class Tabled(Exception):
+    def __str__(self):
+        return f"at {LEVELS['now']}"
+
+
+def scaled(x, gain=1.0, *, shift=0.0):
+    return x * gain + shift
+
+
 def descriptors(x, world, midway):
     thing = Thing()
     thing.value = thing.twice = x
@@ -180,6 +197,26 @@ def own_error(x, world, midway):
         return x * error.gain
 
 
+def worded_error(x, world, midway, kind=Worded):
+    midway()
+    try:
+        raise kind
+    except kind as error:
+        return str(error)
+
+
+def tabled_error(x, world, midway):
+    return worded_error(x, world, midway, Tabled)
+
+
+def changed_function(x, world, midway):
+    before = scaled(x)
+    scaled.__defaults__, scaled.__doc__ = (world.gain,), "Changed."
+    midway()
+    scaled.__kwdefaults__["shift"] = 2 * world.gain
+    return before, scaled(x), outside(lambda: scaled.__doc__)()
+
+
 def attributes_of_constants(x, world, midway):
     Counted.made = 0
     midway()
@@ -202,10 +239,10 @@ def changed_while_iterated(x, world, midway):
 
 
 def iterators(x, world, midway):
-    def scaled(y):
+    def product(y):
         yield y * (yield y)
 
-    started, pairs = scaled(x * 2), enumerate([x + 1])
+    started, pairs = product(x * 2), enumerate([x + 1])
     next(started)
     midway()
     return outside(lambda: (started.send(3), list(pairs)))()
@@ -272,13 +309,15 @@ COMPILED += [
     attributes_of_constants,
     true_strings,
     own_error,
+    changed_function,
     undone_change,
     tagged_partial,
     cached,
     swapped_stream,
     who_speaks,
 ]
-OTHERS = [raised, changed_while_iterated, iterators, array_of_objects, unbound_methods, changed_class]
+OTHERS = [worded_error, tabled_error]
+OTHERS += [raised, changed_while_iterated, iterators, array_of_objects, unbound_methods, changed_class]
 
 
 def spelled(obj):
@@ -308,13 +347,14 @@ def test_a_program_does_what_it_does_undecorated(program, way, caplog):
     def story(step):
         world, seen = types.SimpleNamespace(thing=Thing(), errors=0, history=[]), []
         world.queue, world.counts = collections.deque([2, 3]), collections.Counter("aa")
+        scaled.__defaults__, scaled.__kwdefaults__, scaled.__doc__ = (1.0,), {"shift": 0.0}, None
         caplog.clear()
         with warnings.catch_warnings(record=True) as said:
             warnings.simplefilter("always")
             warnings.simplefilter("ignore", tb.FallbackWarning)
             for turn in range(4):
                 world.gain, world.table = turn / 2, {"a": 1}
-                Phase.COLD.gain = turn
+                Phase.COLD.gain = globals()["LEVEL"] = LEVELS["now"] = turn
                 world.lists = [[], []] if turn < 3 else [[]] * 2
                 try:
                     result = step(np.arange(4.0) + turn, world, turn)

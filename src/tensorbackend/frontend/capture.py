@@ -27,7 +27,7 @@ import numpy as np
 from tensorbackend.frontend import calls, choice, errors, rewriter, text, trust
 from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_new, is_raising, is_statement
 from tensorbackend.frontend.containers import Stores
-from tensorbackend.frontend.functions import builtins_of, rebuild
+from tensorbackend.frontend.functions import builtins_of, rebuild, settings_of
 from tensorbackend.frontend.leaves import Form, Leaf
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.mirrors import Mirror, contents
@@ -210,7 +210,8 @@ class Capture:
         return mirror
 
     def remember(self, shadow: Any, place: Place, mirror: Mirror | None = None) -> Any:
-        self.origins[id(shadow)] = origin = Origin(shadow, place, next(self._serials), mirror)
+        settings = settings_of(shadow) if type(shadow) is FunctionType else None
+        self.origins[id(shadow)] = origin = Origin(shadow, place, next(self._serials), mirror, settings)
         self._note_place(origin)
         return shadow
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls, trust
@@ -19,14 +21,32 @@ def is_watched(capture: Capture, obj: Any) -> bool:
 
 
 def constructor(capture: Capture, kind: Any) -> Callable[..., BaseException] | None:
-    """One that follows the class's own `__init__`, if it has one."""
+    """One that follows the class's own `__init__`. Its other methods may read only what `watch_data` watches."""
 
     def make(*args: Any, **kwargs: Any) -> BaseException:
+        if unseen := [name for name, value in _named(kind) if not _is_lasting(value)]:
+            capture.not_repeatable(f"cannot follow the methods of the exception {kind.__name__}, which use {unseen[0]}")
+        if "__init__" not in methods:
+            return kind(*args, **kwargs)
         error = kind.__new__(kind, *args, **kwargs)
         bound(capture, kind, "__init__", Member.FUNCTION, error)(*args, **kwargs)
         return error
 
-    return make if "__init__" in trust.own_methods(kind) else None
+    return make if (methods := trust.own_methods(kind)) else None
+
+
+def _named(kind: type) -> Iterator[tuple[str, Any]]:
+    """The globals and closure variables of the methods that are not followed."""
+    for name, member in trust.own_methods(kind).items():
+        if name != "__init__":
+            found = inspect.getclosurevars(trust.function_of(member))
+            yield from {**found.globals, **found.nonlocals}.items()
+
+
+def _is_lasting(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return trust.is_trusted(value.__name__)
+    return trust.is_value(value) or (isinstance(value, type) and issubclass(value, BaseException))
 
 
 def watch_data(capture: Capture, kind: type) -> None:
@@ -39,7 +59,7 @@ def watch_data(capture: Capture, kind: type) -> None:
 
 def _data(kind: type) -> list[tuple[str, Any]]:
     members = [item for base in kind.__mro__ if trust.is_python(base) for item in vars(base).items()]
-    return [(name, value) for name, value in members if name[:2] != "__" and trust.is_value(value)]
+    return [(name, value) for name, value in (*members, *_named(kind)) if name[:2] != "__" and trust.is_value(value)]
 
 
 class Attributes:

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorbackend.frontend import rewriter
 from tensorbackend.frontend.bytecode import compares_identity, deletes_globals
 from tensorbackend.frontend.containers import Stores
+from tensorbackend.frontend.mirrors import contents
 from tensorbackend.frontend.watch import MISSING, Place
-from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.nested import are_identical, state_of
 from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
+    from tensorbackend.frontend.results import Results
 
 
 class Builtins(dict[str, Any]):
@@ -84,7 +86,7 @@ def rebuild(capture: Capture, place: Place) -> FunctionType:
     rebuilt = FunctionType(followed, _scope(capture, entries, parts.module), None, None, tuple(c for c, _ in cells))
     for name, value in parts.names.items():
         setattr(rebuilt, name, value)
-    capture.remember(rebuilt, place)
+    settings = capture.origins[id(capture.remember(rebuilt, place))].settings or {}
     for _, mirror in cells:
         if mirror is not None:
             mirror.pull(capture)
@@ -93,6 +95,7 @@ def rebuild(capture: Capture, place: Place) -> FunctionType:
         found = watch.part(place, f".{name}", f"the defaults of {qualified}")._replace(is_argument=False)
         defaults = capture.shadow(found)
         setattr(rebuilt, name, defaults if type(defaults) is tuple else dict(defaults))
+    settings.update(settings_of(rebuilt))
     return rebuilt
 
 
@@ -134,3 +137,18 @@ _MEMBERS = ("__name__", "__qualname__", "__doc__", "__module__", "__defaults__",
 
 def members_of(function: FunctionType) -> list[Any]:
     return [getattr(function, name) for name in _MEMBERS]
+
+
+def settings_of(function: FunctionType) -> dict[str, Any]:
+    """Its members other than its dict, which has a mirror."""
+    settings = {name: getattr(function, name) for name in _MEMBERS[:-1]}
+    return {name: dict(value) if type(value) is dict else value for name, value in settings.items()}
+
+
+def push_settings(function: FunctionType, agreed: dict[str, Any], place: Place, results: Results) -> None:
+    """Have the real function, which is at `place`, changed as ours was."""
+    for name, value in settings_of(function).items():
+        old = agreed[name]
+        if value is not old and not (type(value) is type(old) is dict and are_identical(*map(contents, (value, old)))):
+            results.store(place, setattr, name, value)
+            agreed[name] = value

@@ -18,6 +18,8 @@ class Origin(NamedTuple):
     place: Place
     serial: int
     mirror: Mirror | None = None
+    settings: dict[str, Any] | None = None
+    """Of a function: its name, defaults and the like, when it and the real one were last alike."""
 
 
 def in_use(

@@ -16,7 +16,7 @@ import numpy as np
 from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.calls import Call, Snapshot
 from tensorbackend.frontend.containers import real_method, view_of
-from tensorbackend.frontend.functions import builtins_of, members_of, real_function
+from tensorbackend.frontend.functions import builtins_of, members_of, push_settings, real_function
 from tensorbackend.frontend.leaves import Leaf, is_native_array
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.objects import is_record
@@ -74,6 +74,8 @@ class Results:
             if origin.mirror is not None:
                 if self._can_store(origin.place, mirrors.contents(origin.shadow)):
                     origin.mirror.push(self)
+            elif origin.settings is not None:
+                push_settings(origin.shadow, origin.settings, origin.place, self)
             elif (state := state_of(origin.shadow)) and self._can_store(origin.place, state.pending(origin.shadow)):
                 state.commit(origin.shadow, self)
         self._actions += [f"{self._constant(call.via)}{self.arguments(call)}" for call in capture.deferred]

@@ -187,10 +187,14 @@ def own_methods(kind: type) -> dict[str, Any]:
     found = {}
     for base in reversed(kind.__mro__):
         for name, member in vars(base).items():
-            function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+            function = function_of(member)
             if type(function) is FunctionType and not is_library(home_of(function), ()):
                 found[name] = member
     return found
+
+
+def function_of(member: Any) -> Any:
+    return getattr(member, "fget", None) or getattr(member, "__func__", member)
 
 
 def is_value(obj: Any) -> bool:
