@@ -3,6 +3,8 @@
 import collections
 import io
 import logging
+import os
+import runpy
 import sys
 import types
 import warnings
@@ -65,6 +67,14 @@ NEEDED = {
 @pytest.mark.parametrize("case", NEEDED)
 def test_text_that_python_needs_is_the_real_one(tell, case):
     tell(lambda jit: list(map(jit(NEEDED[case]), XS, range(8))), traces=2, strict=True)
+
+
+def test_a_source_is_found_after_a_change_of_folder(tell, tmp_path, monkeypatch):
+    (script := tmp_path / "script.py").write_text("def show(x):\n    print(f'{x[0]:.2f}')\n")
+    show = runpy.run_path(os.path.relpath(script))["show"]
+    (elsewhere := tmp_path / "a" / "b" / "c" / "d" / "e" / "f" / "g" / "h").mkdir(parents=True)
+    monkeypatch.chdir(elsewhere)
+    tell(lambda jit: list(map(jit(show), XS)))
 
 
 def test_text_is_right_without_a_source(tell):

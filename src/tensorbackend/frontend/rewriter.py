@@ -15,7 +15,9 @@ import __future__
 import ast
 import dis
 import linecache
+import os
 import warnings
+from contextlib import suppress
 from functools import lru_cache, reduce
 from operator import or_
 from types import CodeType
@@ -32,13 +34,18 @@ _SEARCHES = (
 """Methods of a string that take only true strings."""
 _METHODS = ("format", "join")
 _FUTURE_FLAGS = reduce(or_, (getattr(__future__, name).compiler_flag for name in __future__.all_feature_names[1:]))
+_FIRST_FOLDER = ""
+"""A file's name may be relative to it, and the program may have moved since."""
+with suppress(OSError):
+    _FIRST_FOLDER = os.getcwd()
 _originals: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()
 
 
 def rewritten(code: CodeType) -> CodeType:
     if not _makes_text(code) and not compares_identity(code):
         return code
-    source = "".join(linecache.getlines(code.co_filename))
+    lines = linecache.getlines(code.co_filename) or linecache.getlines(os.path.join(_FIRST_FOLDER, code.co_filename))
+    source = "".join(lines)
     return _rewritten_file(source, code.co_filename, code.co_flags & _FUTURE_FLAGS).get(code, code)
 
 
