@@ -58,7 +58,8 @@ FUNCTIONS = [
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-def test_library_calls_give_what_numpy_gives_in_arrays_of_their_own(function):
+def test_library_calls_give_what_numpy_gives_in_arrays_of_their_own(function, monkeypatch):
+    monkeypatch.setattr("tensorbackend.jitted.costs._LARGE", 10**9)
     jitted, kept = tb.jit(function, backend=tb.Context()), []
     for shape in (5, 4), (3, 6), (9, 2), (150, 120), (140, 125):
         ours, theirs = real(*shape), real(*shape)
@@ -101,15 +102,21 @@ SIZES = {
 @pytest.mark.parametrize("case", SIZES)
 def test_compiling_starts_when_it_is_likely_to_pay(case):
     sizes, expected = SIZES[case]
-    jitted, has_kernels = tb.jit(lambda x: np.tanh(x) + x, backend=(context := tb.Context())), []
+    jitted, has_kernels = tb.jit(lambda x: x * x + x, backend=(context := tb.Context())), []
     for size in sizes:
         jitted(np.ones(size))
         has_kernels.append(context.stats()["kernels"] > 0)
     assert (has_kernels.index(True) if any(has_kernels) else None) == expected
 
 
+@pytest.mark.parametrize(("function", "compiles"), [(np.negative, False), (np.tanh, True)])
+def test_a_costly_function_is_compiled_for_fewer_elements(function, compiles):
+    tb.jit(lambda x: function(x) + x, backend=(context := tb.Context()))(np.ones(50_000))
+    assert (context.stats()["kernels"] > 0) == compiles
+
+
 def test_new_sizes_that_add_up_are_compiled_in_the_end():
-    jitted, has_kernels = tb.jit(lambda x: np.tanh(x) + x, backend=(context := tb.Context())), []
+    jitted, has_kernels = tb.jit(lambda x: x * x + x, backend=(context := tb.Context())), []
     for size in range(240_000, 240_500):
         jitted(np.zeros(size, np.float32))
         has_kernels.append(context.stats()["kernels"] > 0)

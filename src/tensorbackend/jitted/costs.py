@@ -19,7 +19,7 @@ from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute, symbo
 from tensorbackend.program.source import Source
 from tensorbackend.runtime.nesting import NestingOp
 
-# Plain code, for each op of a program, each element that one passes over, and each name that is looked up.
+# Plain code, for each op of a program, each addition in a pass over an array, and each name that is looked up.
 OP, ELEMENT, NAME = 0.5e-6, 1e-9, 30e-9
 # Tracing: an op, a read from outside, a name, handing values over at an outside call, and making a segment callable.
 TRACED_OP, TRACED_READ, TRACED_NAME, HANDOVER, SEGMENT = 100e-6, 40e-6, 5e-6, 0.5e-3, 2e-3
@@ -31,7 +31,7 @@ INTERPRETED_OP, LOOKING, CUT, MISS, FAILED_RUN = 5e-6, 20e-6, 5e-6, 2e-6, 15e-6
 _CHECK = 10e-6
 # What any call may lose, and for how many calls what has just happened is expected to go on.
 _TOLERATED, _CALLS_AHEAD = 12e-6, 32
-# A pass over so many elements is no small work, and its temporaries are worth avoiding.
+# A pass that costs so many additions is no small work, and its temporaries are worth avoiding.
 _LARGE = 250_000
 _LONGEST_TRACE, _MOST_WASTE = 0.5, 0.3
 # Of the time that plain calls take, this share may go to further attempts.
@@ -44,10 +44,10 @@ Sizes = Mapping[Symbol, int]
 
 
 def plain_time(program: Program) -> Callable[[Sizes], tuple[float, int]]:
-    """Gives the time that library calls take for what kernels could fuse, and the elements of the largest pass."""
-    passes = Counter(shape for node in program.nodes if (shape := _pass_of(program, node)) is not None)
+    """Gives the time that library calls take for what kernels could fuse, and the work of the largest pass."""
+    passes = Counter(found for node in program.nodes if (found := _pass_of(program, node)) is not None)
     source = Source()
-    elements = ["*".join(["1", *[source.size(_at_most(extent)) for extent in shape]]) for shape in passes]
+    elements = ["*".join([str(cost), *[source.size(_at_most(n)) for n in shape]]) for cost, shape in passes]
     source.lines += ["total = largest = 0"]
     for count, text in zip(passes.values(), elements, strict=True):
         source.lines += [f"n = {text}", f"total += {count} * n", "if n > largest: largest = n"]
@@ -55,11 +55,14 @@ def plain_time(program: Program) -> Callable[[Sizes], tuple[float, int]]:
     return source.function(["sizes"], f"{len(program.nodes) * OP} + min(total, 10**18) * {ELEMENT}, largest")
 
 
-def _pass_of(program: Program, node: Node) -> Shape | None:
-    op = node.op
-    if isinstance(op, Elementwise | Reduce | Update | Scatter):
-        return program._specs[node.operands[isinstance(op, Update | Scatter)]].shape
-    return program._specs[node.results[0]].shape if isinstance(op, Concatenate | Copy | Gather) else None
+def _pass_of(program: Program, node: Node) -> tuple[int, Shape] | None:
+    """What an element costs, counted in additions, and the shape that is passed over."""
+    op, specs = node.op, program._specs
+    if isinstance(op, Elementwise):
+        return max(1, op.cost(*[specs[x].dtype for x in node.operands])), specs[node.operands[0]].shape
+    if isinstance(op, Reduce | Update | Scatter):
+        return 1, specs[node.operands[isinstance(op, Update | Scatter)]].shape
+    return (1, specs[node.results[0]].shape) if isinstance(op, Concatenate | Copy | Gather) else None
 
 
 @lru_cache(maxsize=1024)
