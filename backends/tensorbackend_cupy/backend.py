@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.errors import ArgumentError
-from tensorbackend.loops.form import Kernel
+from tensorbackend.kernels.form import Kernel
 from tensorbackend.runtime.backend import Backend, Engine
 from tensorbackend_cupy.library import Library
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.loops.form import Kernel
-from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.kernels.form import Kernel
+from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.program.op import Op
 from tensorbackend_cupy.kernels.scatter import SortedSchedule
 from tensorbackend_cupy.kernels.sizes import BLOCK, Schedule
@@ -17,7 +17,7 @@ from tensorbackend_cupy.library import Library
 from tensorbackend_cupy.modules import Module, load
 from tensorbackend_cupy.products import prepare_product
 
-Step = Callable[[Sequence[Any]], None]
+Enqueue = Callable[[Sequence[Any]], None]
 
 _BLOCK = (BLOCK,)
 
@@ -82,14 +82,14 @@ class CudaEngine:
             on_build()
         return module
 
-    def _prepare(self, launch: Launch, on_build: Callable[[], None]) -> Step:
+    def _prepare(self, launch: Launch, on_build: Callable[[], None]) -> Enqueue:
         module = self._module(launch.kernel, on_build)
         schedule = module.strategy.schedule(launch)
         if isinstance(schedule, SortedSchedule):
             return self._sorted_scatter(module, schedule, _memory_of(launch))
         return self._calls(module, schedule, _memory_of(launch))
 
-    def _calls(self, module: Module, schedule: Schedule, memory_of: Callable[[Sequence[Any]], list[Any]]) -> Step:
+    def _calls(self, module: Module, schedule: Schedule, memory_of: Callable[[Sequence[Any]], list[Any]]) -> Enqueue:
         calls = [(module.entries[call.entry], call.grid, list(call.structures)) for call in schedule.calls]
         scratch_bytes, allocate = schedule.scratch_bytes, self._cupy.cuda.alloc
 
@@ -104,7 +104,7 @@ class CudaEngine:
 
     def _sorted_scatter(
         self, module: Module, schedule: SortedSchedule, memory_of: Callable[[Sequence[Any]], list[Any]]
-    ) -> Step:
+    ) -> Enqueue:
         cupy, allocate = self._cupy, self._cupy.cuda.alloc
         note, arrange, apply = (module.entries[name] for name in ("note", "arrange", "apply"))
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorbackend.loops.form import Kernel
+from tensorbackend.kernels.form import Kernel
 from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.kernels import Strategy, source, strategy_for
 from tensorbackend_cupy.library import Library

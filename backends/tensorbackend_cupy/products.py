@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorbackend.errors import UnsupportedError
-from tensorbackend.loops.launch import Product, Window
+from tensorbackend.kernels.launch import Product, Window
 from tensorbackend_cupy.library import Library
 
 _PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}

@@ -7,9 +7,9 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from tensorbackend.loops.form import Access, Combine, Kernel, Let, Load, Statement, Store
-from tensorbackend.loops.launch import Launch, Window
-from tensorbackend.loops.scalars import Complex, Element, Scalar, storage
+from tensorbackend.kernels.form import Access, Combine, Kernel, Let, Load, Statement, Store
+from tensorbackend.kernels.launch import Launch, Window
+from tensorbackend.kernels.scalars import Complex, Element, Scalar, storage
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.program.dtypes import INT64, DType
 from tensorbackend_cupy.engine import CudaEngine

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import ArgumentError
-from tensorbackend.loops.form import Kernel
+from tensorbackend.kernels.form import Kernel
 from tensorbackend.program.dtypes import NAMES
 from tensorbackend.runtime.backend import Backend, Engine
 

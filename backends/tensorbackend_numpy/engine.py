@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.program.op import Op
 from tensorbackend_numpy.buffers import BufferPool
 from tensorbackend_numpy.cores import default_threads

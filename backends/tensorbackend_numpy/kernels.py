@@ -12,15 +12,15 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from tensorbackend.loops.form import Kernel, Loop, walk
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import Kernel, Loop, walk
+from tensorbackend.kernels.launch import Launch
 from tensorbackend_numpy.codegen.choice import MOST_ROWS, best_walks, instruction_count, scatter_of
 from tensorbackend_numpy.codegen.emit import kernel_module
 from tensorbackend_numpy.codegen.nests import Schedule, rows_of
 from tensorbackend_numpy.codegen.stash import stash
 from tensorbackend_numpy.codegen.unroll import Unrolled, unroll
 from tensorbackend_numpy.native.machine import LOCK, Code, Processor, host
-from tensorbackend_numpy.native.table import Step
+from tensorbackend_numpy.native.table import Grid
 from tensorbackend_numpy.tiling import Tiler
 from tensorbackend_numpy.transposing import Tiled, can_tile, dense_accesses, transposes
 
@@ -52,7 +52,7 @@ class Nested:
         count = instruction_count(self._rows, self.schedule.walks, launch.extents, self._processor)
         return count * self._penalty
 
-    def bind(self, function: int) -> Callable[[Launch], list[Step]]:
+    def bind(self, function: int) -> Callable[[Launch], list[Grid]]:
         steps, unrolled = Tiler(self.schedule, function, self._processor).steps, self._unrolled
         return steps if unrolled is None else lambda launch: steps(unrolled.launch(launch))
 
@@ -106,7 +106,7 @@ def _tiny_extents(kernel: Kernel, extents: Sequence[int]) -> dict[int, int]:
 class _Built(NamedTuple):
     variant: Variant
     code: Code
-    steps: Callable[[Launch], list[Step]]
+    steps: Callable[[Launch], list[Grid]]
 
 
 class CompiledKernel:
@@ -115,13 +115,13 @@ class CompiledKernel:
         self._built: list[_Built] = []
         self._best: dict[Schedule, _Built] = {}
 
-    def steps(self, launch: Launch, on_build: Callable[[], None]) -> list[Step]:
+    def steps(self, launch: Launch, on_build: Callable[[], None]) -> list[Grid]:
         """Valid as long as this object lives."""
         built = self._built or self._build_first(launch, on_build)
         best = built[0] if len(built) == 1 else min(built, key=lambda each: each.variant.cost(launch))
         return best.steps(launch)
 
-    def steps_of_best(self, launch: Launch, on_build: Callable[[], None]) -> list[Step]:
+    def steps_of_best(self, launch: Launch, on_build: Callable[[], None]) -> list[Grid]:
         """As `steps`, but by the best variant for this launch, whatever others have been built."""
         best = _variants_for(self._kernel, launch, self._processor)[-1]
         with LOCK:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tensorbackend.errors import NativeCodeError
-from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.runtime.backend import REPEATABLE
 from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
 from tensorbackend_numpy.native.driver import driver
 from tensorbackend_numpy.native.machine import Processor, host
-from tensorbackend_numpy.native.table import Header, Step, address_of, encode
+from tensorbackend_numpy.native.table import Grid, Header, address_of, encode
 from tensorbackend_numpy.native.workers import Workers
 
 # A run may get kernels that suit its sizes better once it has had so many calls and taken so long.
@@ -51,7 +51,7 @@ class _Run:
         self.table = self._encode()
 
     def _encode(self) -> array[int]:
-        steps: list[Step] = []
+        steps: list[Grid] = []
         for item in self._work:
             if isinstance(item, Product):
                 # Imported late, because the first call of a function waits for every module that it loads.

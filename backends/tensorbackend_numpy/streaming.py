@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from tensorbackend.loops.form import Kernel, Load, Store, walk
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import Kernel, Load, Store, walk
+from tensorbackend.kernels.launch import Launch
 
 # Smaller results are likely to be in the last-level cache still when they are read. Scattered writes gain much more.
 _LEAST_BYTES, _LEAST_SCATTERED_BYTES = 24 << 20, 6 << 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.launch import Launch
 from tensorbackend_numpy.codegen.choice import scatter_of
 from tensorbackend_numpy.codegen.emit import Phase
 from tensorbackend_numpy.codegen.nests import Nest, Schedule, rows_of
@@ -20,7 +20,7 @@ from tensorbackend_numpy.native.table import (
     POLL_NS,
     SCRATCH,
     Cut,
-    Step,
+    Grid,
     chunk_nanoseconds,
     chunk_tiles,
     tile_count,
@@ -72,7 +72,7 @@ class Tiler:
         }
         """For each loop, the accesses that have lanes side by side."""
 
-    def steps(self, launch: Launch) -> list[Step]:
+    def steps(self, launch: Launch) -> list[Grid]:
         extents = launch.extents
         nanoseconds = self.rows.work(extents) * self.instruction_ns
         blocks = list(extents)
@@ -145,9 +145,9 @@ class Tiler:
         cuts: list[Cut],
         per_chunk: int,
         scratch_bytes: int = 0,
-    ) -> Step:
+    ) -> Grid:
         axes, threads = self.kernel.axis_count, 1 if self.ordered else ANY_THREADS
-        return Step(self.function, pointers, axes, numbers, nanoseconds, cuts, per_chunk, threads, 0, scratch_bytes)
+        return Grid(self.function, pointers, axes, numbers, nanoseconds, cuts, per_chunk, threads, 0, scratch_bytes)
 
     def streams(self, launch: Launch, blocks: list[int], nanoseconds: float) -> bool:
         """Only long runs, because a cache line that is shared with ordinary stores is slow."""
@@ -157,7 +157,7 @@ class Tiler:
         axes = {self.kernel.accesses[index].contiguous for index in stores}
         return all(axis is not None and axis in innermost and blocks[axis] >= 512 for axis in axes)
 
-    def _split_steps(self, launch: Launch) -> list[Step]:
+    def _split_steps(self, launch: Launch) -> list[Grid]:
         """Each top loop in steps of its own, and then the rest of the rows."""
         split = _Split(self, launch)
         for loop in self.loops:
@@ -179,7 +179,7 @@ class _Split:
 
     def __init__(self, tiler: Tiler, launch: Launch) -> None:
         self.tiler, self.launch = tiler, launch
-        self.steps: list[Step] = []
+        self.steps: list[Grid] = []
         self.phases = [_SKIPPED] * len(tiler.loops)
         self.pointers, self.operands = _pointers(launch), _operand_numbers(launch)
         self.saved = [(SCRATCH, 0)] * len(tiler.loops)

@@ -13,15 +13,15 @@ from functools import partial
 from math import gcd, inf, prod
 from typing import NamedTuple
 
-from tensorbackend.loops.form import Kernel, Let, Loop, Store
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import Kernel, Let, Loop, Store
+from tensorbackend.kernels.launch import Launch
 from tensorbackend_numpy.codegen.choice import scatter_of
 from tensorbackend_numpy.codegen.memory import CACHE_LINE
 from tensorbackend_numpy.codegen.nests import Schedule, Walk, rows_of
 from tensorbackend_numpy.codegen.widths import register_lanes, vector_widths
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.machine import Processor
-from tensorbackend_numpy.native.table import INSTRUCTION_NS, Cut, Step, address_of, chunk_tiles
+from tensorbackend_numpy.native.table import INSTRUCTION_NS, Cut, Grid, address_of, chunk_tiles
 from tensorbackend_numpy.streaming import streamable
 
 _DOWN, _ACROSS = 0, 1
@@ -143,10 +143,10 @@ class Tiled:
         across = min(prod(_contiguous_rows(launch, self._dense).values()), _ACROSS_POINTS)
         return prod(launch.extents) * self._point_cost * (1 + self._lanes / across)
 
-    def bind(self, function: int) -> Callable[[Launch], list[Step]]:
+    def bind(self, function: int) -> Callable[[Launch], list[Grid]]:
         return partial(self._steps, function)
 
-    def _steps(self, function: int, launch: Launch) -> list[Step]:
+    def _steps(self, function: int, launch: Launch) -> list[Grid]:
         kernel, extents = self._kernel, launch.extents
         strides = [_strides(launch, index) for index in range(len(kernel.accesses))]
         guide = max((strides[index] for index in self._gathered), key=len, default={})
@@ -174,7 +174,7 @@ class Tiled:
         cuts = [_cut(axis, extents[axis], sides, strides) for axis in order if blocks.get(axis, 1) < extents[axis]]
         nanoseconds = points * self._point_cost * INSTRUCTION_NS
         pointers = [window[:2] for window in launch.windows]
-        return [Step(function, pointers, 2, numbers, nanoseconds, cuts, chunk_tiles(cuts, nanoseconds), keep=tables)]
+        return [Grid(function, pointers, 2, numbers, nanoseconds, cuts, chunk_tiles(cuts, nanoseconds), keep=tables)]
 
     def _streams(self, launch: Launch, strides: list[dict[int, int]], across: _Side) -> bool:
         """A tile writes a cache line here and one there, so each vector must fill its lines."""

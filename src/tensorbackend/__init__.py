@@ -4,7 +4,6 @@ What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is pu
 """
 
 from tensorbackend import array_api, linalg, numpy_api  # noqa: F401  (numpy_api registers NumPy's functions)
-from tensorbackend.autodiff import checkpoint, custom_vjp, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
 from tensorbackend.contraction.einsum import einsum
 from tensorbackend.control import cond, scan, while_loop
 from tensorbackend.errors import (
@@ -20,7 +19,7 @@ from tensorbackend.errors import (
     UnsupportedError,
 )
 from tensorbackend.frontend.builder import ProgramBuilder, trace
-from tensorbackend.jitted.function import jit
+from tensorbackend.jit.function import jit
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Program
@@ -32,6 +31,7 @@ from tensorbackend.runtime.interpreter import interpret
 from tensorbackend.runtime.registry import available_backends
 from tensorbackend.transfer.files import load, save
 from tensorbackend.transfer.logical import LogicalTensor
+from tensorbackend.transforms import checkpoint, custom_vjp, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
 
 __version__ = "0.1.0"
 

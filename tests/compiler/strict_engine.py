@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tensorbackend.loops.form import Let, Load, Loop, Store, walk
-from tensorbackend.loops.launch import Product
+from tensorbackend.kernels.form import Let, Load, Loop, Store, walk
+from tensorbackend.kernels.launch import Product
 from tensorbackend_numpy import NumpyBackend
 from tensorbackend_numpy.engine import NumpyEngine
 

@@ -8,8 +8,8 @@ import pytest
 import tensorbackend as tb
 from compiler.strict_engine import StrictBackend
 from tensorbackend.compiler.planner import make_plan
-from tensorbackend.loops.form import walk
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import walk
+from tensorbackend.kernels.launch import Launch
 from tensorbackend.ops.indexing import Gather
 
 

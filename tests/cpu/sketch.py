@@ -2,9 +2,9 @@
 
 from contextlib import contextmanager
 
-from tensorbackend.loops.form import Access, Kernel, Let, Load, Loop, Reduction, Store
-from tensorbackend.loops.launch import Launch, Window
-from tensorbackend.loops.scalars import Complex, Scalar, constant, storage
+from tensorbackend.kernels.form import Access, Kernel, Let, Load, Loop, Reduction, Store
+from tensorbackend.kernels.launch import Launch, Window
+from tensorbackend.kernels.scalars import Complex, Scalar, constant, storage
 
 
 class Sketch:

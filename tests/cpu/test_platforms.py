@@ -11,7 +11,7 @@ from llvmlite import binding
 import tensorbackend as tb
 from cpu.sketch import Sketch
 from cpu.symbols import undefined_symbols
-from tensorbackend.loops.form import ARITHMETIC, FLOATS, FUNCTIONS, INTEGERS, SCALAR_TYPES
+from tensorbackend.kernels.form import ARITHMETIC, FLOATS, FUNCTIONS, INTEGERS, SCALAR_TYPES
 from tensorbackend_numpy.codegen.emit import kernel_module
 from tensorbackend_numpy.kernels import general_variant
 from tensorbackend_numpy.native.c_runtime import C_FUNCTIONS, named_imports

@@ -11,7 +11,7 @@ import pytest
 import threadpoolctl
 
 from cpu.arrays import fenced, random
-from tensorbackend.loops.launch import Product, Window
+from tensorbackend.kernels.launch import Product, Window
 from tensorbackend_numpy.engine import NumpyEngine
 from tensorbackend_numpy.native.c_runtime import function_address
 from tensorbackend_numpy.native.driver import driver

@@ -7,7 +7,7 @@ import pytest
 
 from cpu.arrays import fenced, random
 from cpu.sketch import Sketch
-from tensorbackend.loops.form import FLOATS, SCALAR_TYPES
+from tensorbackend.kernels.form import FLOATS, SCALAR_TYPES
 from tensorbackend_numpy.engine import NumpyEngine
 
 

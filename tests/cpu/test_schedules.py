@@ -7,7 +7,7 @@ import pytest
 
 from cpu.arrays import DTYPES, fenced, random
 from cpu.sketch import Sketch
-from tensorbackend.loops.form import Let, walk
+from tensorbackend.kernels.form import Let, walk
 from tensorbackend_numpy.codegen.stash import stash
 
 # Each takes two extents, and gives a sketch, its output and what that should hold. All the arithmetic is exact.

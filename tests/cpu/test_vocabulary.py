@@ -5,7 +5,7 @@ import pytest
 
 from cpu.arrays import fenced
 from cpu.sketch import Sketch
-from tensorbackend.loops.form import ARITHMETIC, FLOATS, INTEGERS, SCALAR_TYPES
+from tensorbackend.kernels.form import ARITHMETIC, FLOATS, INTEGERS, SCALAR_TYPES
 
 
 def c_division(a, b):

@@ -22,7 +22,7 @@ WITHOUT_CUPY = """
 import sys
 sys.modules["cupy"] = None
 import tensorbackend as tb
-from tensorbackend.loops.form import Access, Kernel, Load, Store
+from tensorbackend.kernels.form import Access, Kernel, Load, Store
 from tensorbackend.ops.linalg import eigen, exponential, least_squares, qr, solving, triangular
 from tensorbackend_cupy import CupyBackend
 

@@ -7,7 +7,7 @@ import pytest
 
 from cupy_stand_in.hand_built import Draft
 from cupy_stand_in.mirror import wrap
-from tensorbackend.loops.launch import Product, Window
+from tensorbackend.kernels.launch import Product, Window
 from tensorbackend_cupy.kernels import sizes, strategy_for
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tensorbackend.loops.form import Access, Kernel, Let, Load, Loop, Reduction, Store
-from tensorbackend.loops.launch import Launch, Window
-from tensorbackend.loops.scalars import Scalar, storage
+from tensorbackend.kernels.form import Access, Kernel, Let, Load, Loop, Reduction, Store
+from tensorbackend.kernels.launch import Launch, Window
+from tensorbackend.kernels.scalars import Scalar, storage
 
 
 class Draft:

@@ -59,7 +59,7 @@ FUNCTIONS = [
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_library_calls_give_what_numpy_gives_in_arrays_of_their_own(function, monkeypatch):
-    monkeypatch.setattr("tensorbackend.jitted.costs._LARGE", 10**9)
+    monkeypatch.setattr("tensorbackend.jit.costs._LARGE", 10**9)
     jitted, kept = tb.jit(function, backend=tb.Context()), []
     for shape in (5, 4), (3, 6), (9, 2), (150, 120), (140, 125):
         ours, theirs = real(*shape), real(*shape)

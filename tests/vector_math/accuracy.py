@@ -12,7 +12,7 @@ import mpmath
 import numpy as np
 import scipy.special
 
-from tensorbackend.loops.form import FLOATS, FUNCTIONS
+from tensorbackend.kernels.form import FLOATS, FUNCTIONS
 from tensorbackend_numpy.vector_math import math_function
 
 llvm.initialize_all_targets()

@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from tensorbackend.loops.form import FLOATS
+from tensorbackend.kernels.form import FLOATS
 from tensorbackend_numpy.vector_math import math_function
 from vector_math.accuracy import (
     ARITY,

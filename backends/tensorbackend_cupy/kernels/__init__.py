@@ -5,7 +5,7 @@ Each of the four strategies writes its entry points and schedules them, so the t
 
 from __future__ import annotations
 
-from tensorbackend.loops.form import Kernel, Loop
+from tensorbackend.kernels.form import Kernel, Loop
 from tensorbackend_cupy.kernels.flat import Flat
 from tensorbackend_cupy.kernels.scatter import Scatter, scattering_store
 from tensorbackend_cupy.kernels.teams import Teams

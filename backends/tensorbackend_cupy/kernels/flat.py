@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorbackend.loops.form import Kernel, Loop
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import Kernel, Loop
+from tensorbackend.kernels.launch import Launch
 from tensorbackend_cupy.kernels import sizes
-from tensorbackend_cupy.kernels.sizes import BLOCK, Call, Schedule
+from tensorbackend_cupy.kernels.sizes import BLOCK, Configuration, Schedule
 from tensorbackend_cupy.kernels.writer import Writer, index_widths, lanes_for
 
 
@@ -39,4 +39,6 @@ class Flat:
         wide = 32 not in self._widths or sizes.is_wide(launch, [self.kernel.rows])
         rows = sizes.nest_words(launch, self.kernel.rows, self._lanes, wide)
         words = sizes.structure([*sizes.launch_words(launch), *rows])
-        return Schedule((Call("flat64" if wide else "flat32", (sizes.ceil_divide(rows[0], BLOCK),), (words,)),))
+        return Schedule(
+            (Configuration("flat64" if wide else "flat32", (sizes.ceil_divide(rows[0], BLOCK),), (words,)),)
+        )

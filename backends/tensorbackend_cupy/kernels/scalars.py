@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorbackend.loops.form import FLOATS, FUNCTIONS, Access, Let, Reduction
+from tensorbackend.kernels.form import FLOATS, FUNCTIONS, Access, Let, Reduction
 
 TYPES = {
     "bool": "bool", "float32": "float", "float64": "double",

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tensorbackend.loops.form import Kernel, Store
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import Kernel, Store
+from tensorbackend.kernels.launch import Launch
 from tensorbackend_cupy.kernels import sizes
 from tensorbackend_cupy.kernels.scalars import TYPES, element_type
-from tensorbackend_cupy.kernels.sizes import BLOCK, Call, Schedule, ceil_divide
+from tensorbackend_cupy.kernels.sizes import BLOCK, Configuration, Schedule, ceil_divide
 from tensorbackend_cupy.kernels.writer import Writer
 
 _ATOMICS = {"sum": "atomicAdd", "max": "atomicMax", "min": "atomicMin"}
@@ -28,7 +28,7 @@ class SortedSchedule(NamedTuple):
     target: int
     """The access that is stored to."""
     value_bytes: int
-    batches: tuple[tuple[int, Call], ...]
+    batches: tuple[tuple[int, Configuration], ...]
     """The number of points in each, and its call of `note`."""
 
 
@@ -110,7 +110,7 @@ class Scatter:
         for start in range(0, rows[0], _BATCH):
             count = min(_BATCH, rows[0] - start)
             batches.append(
-                (count, Call(entry, (ceil_divide(count, BLOCK),), (sizes.structure([*words, start, count]),)))
+                (count, Configuration(entry, (ceil_divide(count, BLOCK),), (sizes.structure([*words, start, count]),)))
             )
         if self._is_atomic:
             return Schedule(tuple(call for _, call in batches))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorbackend.loops.form import Kernel
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import Kernel
+from tensorbackend.kernels.launch import Launch
 
 BLOCK = 256
 WARP = 32
@@ -21,7 +21,7 @@ WARP = 32
 _NARROW_LIMIT = (1 << 31) - (1 << 24)
 
 
-class Call(NamedTuple):
+class Configuration(NamedTuple):
     """One launch of an entry point, in blocks of `BLOCK` threads."""
 
     entry: str
@@ -31,7 +31,7 @@ class Call(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    calls: tuple[Call, ...]
+    calls: tuple[Configuration, ...]
     scratch_bytes: int | None = None
     """The memory that the calls share, passed after the accesses. None if they have no such argument."""
 

@@ -16,11 +16,11 @@ from functools import partial
 from math import prod
 from typing import NamedTuple
 
-from tensorbackend.loops.form import Kernel, Load, Loop, Reduction, Store, walk
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import Kernel, Load, Loop, Reduction, Store, walk
+from tensorbackend.kernels.launch import Launch
 from tensorbackend_cupy.kernels import sizes
 from tensorbackend_cupy.kernels.scalars import TYPES, accumulator
-from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Call, Schedule, ceil_divide
+from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Configuration, Schedule, ceil_divide
 from tensorbackend_cupy.kernels.writer import Writer, cost, index_widths, is_packed, lanes_for
 
 # Enough to fill a large device about twice.
@@ -169,8 +169,8 @@ class Teams:
         words = [*sizes.launch_words(launch), *rows, *(word for loop in loops for word in loop), *shape]
         blocks = ceil_divide(rows[0], shape.rows_per_block)
 
-        def call(phase: int, parts: int) -> Call:
-            return Call("teams64" if wide else "teams32", (blocks, parts), (sizes.structure([*words, phase]),))
+        def call(phase: int, parts: int) -> Configuration:
+            return Configuration("teams64" if wide else "teams32", (blocks, parts), (sizes.structure([*words, phase]),))
 
         # All that a thread can hold is computed, so most of it must be of use.
         is_short = shape.parts == 1 and shape.members > 1 and chunks <= self._held * shape.members < 2 * chunks

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 
-from tensorbackend.loops.form import Kernel, Let, Load
-from tensorbackend.loops.launch import Launch
+from tensorbackend.kernels.form import Kernel, Let, Load
+from tensorbackend.kernels.launch import Launch
 from tensorbackend_cupy.kernels import sizes
 from tensorbackend_cupy.kernels.flat import Flat
 from tensorbackend_cupy.kernels.scalars import element_type, memory_type
-from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Call, Schedule, ceil_divide
+from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Configuration, Schedule, ceil_divide
 from tensorbackend_cupy.kernels.writer import Writer, cost, is_plain
 
 _TILE = 4 * BLOCK
@@ -156,7 +156,7 @@ class Tiles(Flat):
         blocks = max(min(count, _MIN_BLOCKS), ceil_divide(count, min(_TURNS_PER_AXIS * len(tile), _MOST_TURNS)))
         [call] = flat.calls
         entry = call.entry.replace("flat", "tiles")
-        return Schedule((Call(entry, (blocks,), (*call.structures, sizes.structure(words))),))
+        return Schedule((Configuration(entry, (blocks,), (*call.structures, sizes.structure(words))),))
 
     def _walk_words(self, axes: Iterable[tuple[int, list[int]]], capacity: int) -> list[int]:
         """A `Walk`, from each axis's extent and steps. No device holds 2**31 tiles, so it divides in 32 bits."""

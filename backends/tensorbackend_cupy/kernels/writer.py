@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import resources
 
-from tensorbackend.loops.form import FUNCTIONS, Kernel, Let, Load, Loop, Statement, Store, walk
+from tensorbackend.kernels.form import FUNCTIONS, Kernel, Let, Load, Loop, Statement, Store, walk
 from tensorbackend_cupy.kernels.scalars import (
     TYPES,
     accumulator,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 
-from tensorbackend.loops.form import FLOATS, FUNCTIONS, Combine, Let, Statement
+from tensorbackend.kernels.form import FLOATS, FUNCTIONS, Combine, Let, Statement
 from tensorbackend_numpy.native.ir import BITS, Function, Value
 from tensorbackend_numpy.native.machine import Processor
 

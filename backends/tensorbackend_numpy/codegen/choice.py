@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from tensorbackend.loops.form import Kernel, Load, Store
+from tensorbackend.kernels.form import Kernel, Load, Store
 from tensorbackend_numpy.codegen.nests import Nest, Walk, rows_of
 from tensorbackend_numpy.codegen.widths import is_scattered, register_lanes
 from tensorbackend_numpy.native.machine import Processor

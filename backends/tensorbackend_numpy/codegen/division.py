@@ -6,7 +6,7 @@ gives the integer quotient.
 
 from __future__ import annotations
 
-from tensorbackend.loops.form import BYTES
+from tensorbackend.kernels.form import BYTES
 from tensorbackend_numpy.codegen.arithmetic import apply, cast, constant
 from tensorbackend_numpy.native.ir import Value, Variable
 

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
-from tensorbackend.loops.form import FLOATS, Let, Load, Loop, Statement, Store
+from tensorbackend.kernels.form import FLOATS, Let, Load, Loop, Statement, Store
 from tensorbackend_numpy.codegen import arithmetic, memory
 from tensorbackend_numpy.codegen.division import divide
 from tensorbackend_numpy.codegen.memory import Lanes, Place

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tensorbackend.loops.form import BYTES, Access
+from tensorbackend.kernels.form import BYTES, Access
 from tensorbackend_numpy.codegen.arithmetic import TYPES
 from tensorbackend_numpy.native.ir import BITS, Function, Value, Variable
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tensorbackend.loops.form import BYTES, FLOATS, Kernel, Let, Load, Loop, Reduction, Statement, Store, walk
+from tensorbackend.kernels.form import BYTES, FLOATS, Kernel, Let, Load, Loop, Reduction, Statement, Store, walk
 from tensorbackend_numpy.codegen.arithmetic import is_call
 
 

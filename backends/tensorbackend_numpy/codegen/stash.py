@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from tensorbackend.loops.form import Kernel, Let, Load, Loop, Statement, Store
+from tensorbackend.kernels.form import Kernel, Let, Load, Loop, Statement, Store
 from tensorbackend_numpy.codegen.arithmetic import is_call
 from tensorbackend_numpy.codegen.nests import inputs_of, results_of
 

@@ -7,7 +7,7 @@ with the rounding errors beside it.
 
 from __future__ import annotations
 
-from tensorbackend.loops.form import BYTES, FLOATS, Reduction
+from tensorbackend.kernels.form import BYTES, FLOATS, Reduction
 from tensorbackend_numpy.codegen.arithmetic import cast, combine, identity
 from tensorbackend_numpy.native.ir import Function, Value, Variable
 

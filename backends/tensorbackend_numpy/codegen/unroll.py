@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tensorbackend.loops.form import FLOATS, Access, Kernel, Let, Load, Loop, Reduction, Statement, Store
-from tensorbackend.loops.launch import Launch, Window
+from tensorbackend.kernels.form import FLOATS, Access, Kernel, Let, Load, Loop, Reduction, Statement, Store
+from tensorbackend.kernels.launch import Launch, Window
 from tensorbackend_numpy.codegen.nests import results_of
 
 _Point = dict[int, int]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorbackend.loops.form import Load, Store, walk
+from tensorbackend.kernels.form import Load, Store, walk
 from tensorbackend_numpy.codegen.nests import Nest
 from tensorbackend_numpy.native.machine import Processor
 

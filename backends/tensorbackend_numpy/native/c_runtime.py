@@ -6,7 +6,7 @@ import ctypes
 import os
 from functools import cache
 
-from tensorbackend.loops.form import FUNCTIONS
+from tensorbackend.kernels.form import FUNCTIONS
 
 # Vector math calls the first by name. LLVM calls the others where the processor has no instruction for them.
 _MATH = (*FUNCTIONS, "fmod", "fma", "floor", "ceil", "trunc", "rint")

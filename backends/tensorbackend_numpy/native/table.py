@@ -40,7 +40,7 @@ class Cut(NamedTuple):
     """How far each tile moves each pointer, in bytes."""
 
 
-class Step(NamedTuple):
+class Grid(NamedTuple):
     function: int
     pointers: Sequence[tuple[int, int]]
     """A buffer and a byte offset each."""
@@ -108,7 +108,7 @@ def chunk_tiles(cuts: Sequence[Cut], nanoseconds: float) -> int:
     return max(int(chunk_nanoseconds(nanoseconds) / nanoseconds * tile_count(cuts)), 1) if cuts else 1
 
 
-def encode(steps: Sequence[Step], patience: int, workers: int) -> array[int]:
+def encode(steps: Sequence[Grid], patience: int, workers: int) -> array[int]:
     slots = {SCRATCH: 0, ADDRESS: 1}
     records: list[int] = []
     any_parallel, blas, total_ns, most_scratch = False, 0, 0.0, 0

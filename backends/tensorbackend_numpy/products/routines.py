@@ -9,7 +9,7 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from tensorbackend.loops.form import BYTES
+from tensorbackend.kernels.form import BYTES
 from tensorbackend_numpy.codegen.arithmetic import TYPES
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
 from tensorbackend_numpy.native.machine import Code, Processor

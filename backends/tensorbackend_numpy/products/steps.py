@@ -13,14 +13,14 @@ from math import prod
 import numpy as np
 
 from tensorbackend.errors import UnsupportedError
-from tensorbackend.loops.launch import Product, Window
+from tensorbackend.kernels.launch import Product, Window
 from tensorbackend_numpy.native.machine import Processor
 from tensorbackend_numpy.native.table import (
     ADDRESS,
     PARALLEL_NS,
     SCRATCH,
     Cut,
-    Step,
+    Grid,
     address_of,
     chunk_nanoseconds,
     chunk_tiles,
@@ -46,7 +46,7 @@ _DEEP_PART = 256
 _BAND_BYTES, _LEFT_BYTES = 16 << 10, 128 << 10
 
 
-def product_steps(product: Product, processor: Processor) -> list[Step]:
+def product_steps(product: Product, processor: Processor) -> list[Grid]:
     """The routines of a dtype are built on its first product, whichever that needs, so that no new size waits."""
     _, real, size = _DTYPES[product.dtype]
     callers = blas_callers(processor).addresses
@@ -134,13 +134,13 @@ def _cuts(product: Product, size: int, blocks: list[int], part_bytes: int) -> li
     return [cut for cut in cuts if cut.tiles > 1]
 
 
-def _step(product: Product, function: int, blocks: list[int], rest: list[int], ns: float, cuts: list[Cut]) -> Step:
+def _step(product: Product, function: int, blocks: list[int], rest: list[int], ns: float, cuts: list[Cut]) -> Grid:
     pointers = [product.left[:2], product.right[:2], product.out[:2]]
     numbers = [product.m, product.n, product.k, product.batch[-1] if product.batch else 1, *blocks, *rest]
-    return Step(function, pointers, len(Axis), numbers, ns, cuts, chunk_tiles(cuts, ns))
+    return Grid(function, pointers, len(Axis), numbers, ns, cuts, chunk_tiles(cuts, ns))
 
 
-def _direct_step(product: Product, part_bytes: int, processor: Processor, depth: int) -> Step:
+def _direct_step(product: Product, part_bytes: int, processor: Processor, depth: int) -> Grid:
     """`depth` is the length of each part of the sum."""
     size = _DTYPES[product.dtype][2]
     nanoseconds = _nanoseconds(product, size, 15)
@@ -222,7 +222,7 @@ def _layout(window: Window, rows: int, columns: int, size: int) -> tuple[int, in
     return ord("N"), columns if rows == 1 else down // size
 
 
-def _blas_step(product: Product, part_bytes: int, blocks: list[int], function: int) -> Step:
+def _blas_step(product: Product, part_bytes: int, blocks: list[int], function: int) -> Grid:
     library, (letter, _, size) = blas(), _DTYPES[product.dtype]
     left = _layout(product.left, product.m, product.k, size)
     right = _layout(product.right, product.k, product.n, size)

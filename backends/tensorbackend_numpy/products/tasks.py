@@ -14,7 +14,7 @@ from tensorbackend_numpy.native.c_runtime import function_address
 from tensorbackend_numpy.native.driver import driver
 from tensorbackend_numpy.native.ir import WORD, Module
 from tensorbackend_numpy.native.machine import Code, Processor
-from tensorbackend_numpy.native.table import ADDRESS, Cut, Step, address_of, encode
+from tensorbackend_numpy.native.table import ADDRESS, Cut, Grid, address_of, encode
 from tensorbackend_numpy.native.workers import Workers
 from tensorbackend_numpy.products.blas import BLAS_THREADS, blas
 
@@ -47,13 +47,13 @@ def share(tasks: Sequence[lapack.Task], work: int, workers: Workers, processor: 
     length, words = len(tasks[0]), _encoded([call for task in tasks for call in task])
     cuts = [Cut(len(tasks), 0, 1, [length * _CALL_WORDS * WORD])]
     function, nanoseconds = _caller(processor).addresses["task"], work * _MULTIPLICATION_NS
-    step = Step(function, [(ADDRESS, address_of(words))], 1, [length], nanoseconds, cuts)
+    step = Grid(function, [(ADDRESS, address_of(words))], 1, [length], nanoseconds, cuts)
     step = step._replace(most_threads=BLAS_THREADS, blas_threads=address_of(threads))
     table = encode([step], _NEVER, workers.address)
     driver().builtin(address_of(table), workers.start)()
 
 
-def _encoded(calls: Sequence[lapack.Call]) -> array[int]:
+def _encoded(calls: Sequence[lapack.Arguments]) -> array[int]:
     words = array("q", bytes(len(calls) * _CALL_WORDS * WORD))
     for start, (name, dtype, *arguments) in zip(range(0, len(words), _CALL_WORDS), calls, strict=True):
         assert len(arguments) <= _ARGUMENTS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
-from tensorbackend.loops.form import ARITHMETIC, FUNCTIONS
+from tensorbackend.kernels.form import ARITHMETIC, FUNCTIONS
 from tensorbackend_numpy.vector_math import (
     c_library,
     exponential,

@@ -19,11 +19,11 @@ from tensorbackend.tracing.layout import failure, in_order, laid_out, memory_ord
 from tensorbackend.tracing.symint import extent_of, holds, smaller, trace_in
 from tensorbackend.tracing.trace import Trace, Value
 
-Step = tuple[int, Any]
+AxisTransform = tuple[int, Any]
 """An axis and the number of points along it; None for the default."""
 
 
-def complex_transform(x: Array, steps: Sequence[Step], norm: str | None, *, inverse: bool) -> Array:
+def complex_transform(x: Array, steps: Sequence[AxisTransform], norm: str | None, *, inverse: bool) -> Array:
     """The last step comes first. With none, `x` itself."""
     if not steps:
         return x
@@ -57,7 +57,7 @@ def to_real(x: Array, axis: int, n: Any, norm: str | None) -> Array:
     return cast(real, x.dtype) if x.dtype == np.float16 else real
 
 
-def steps_of(x: Array, s: Any, axes: Any) -> list[Step]:
+def steps_of(x: Array, s: Any, axes: Any) -> list[AxisTransform]:
     """From the arguments of a transform along several axes. A length of -1 is that of the input."""
     if axes is None:
         axes = range(-(x.ndim if s is None else len(s)), 0)

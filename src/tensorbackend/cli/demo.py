@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.jitted.function import jit
+from tensorbackend.jit.function import jit
 
 _SIZES = (100, 300, 1000, 2000)
 

@@ -45,7 +45,7 @@ def with_stores(
     return _Rewriter(program, sweep, histories, places).rewritten(writes), frozenset(histories)
 
 
-class _Step(NamedTuple):
+class _Hop(NamedTuple):
     before: Shape
     op: tuple[Any, ...]
     after: Shape
@@ -55,7 +55,7 @@ class _View(NamedTuple):
     """Part of an input. Axes of length 1 count for nothing, and steps that undo each other are left out."""
 
     position: int
-    steps: tuple[_Step, ...] = ()
+    steps: tuple[_Hop, ...] = ()
 
     def then(self, before: Shape, op: tuple[Any, ...], after: Shape) -> _View:
         kind, steps = op[0], self.steps
@@ -77,7 +77,7 @@ class _View(NamedTuple):
             before, after, is_needed = _squeezed(before), _squeezed(after), True
         else:
             is_needed = kind is not Slice or before != after or any(step != 1 for step in op[2])
-        return _View(self.position, (*steps, _Step(before, op, after)) if is_needed else steps)
+        return _View(self.position, (*steps, _Hop(before, op, after)) if is_needed else steps)
 
     def parent(self, *kinds: type[Op]) -> _View | None:
         """The view before its last step, if that is of one of those kinds."""

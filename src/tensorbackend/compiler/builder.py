@@ -13,8 +13,8 @@ import numpy as np
 from tensorbackend.compiler.indices import Affine, Axis, Scope
 from tensorbackend.compiler.places import Buffer
 from tensorbackend.compiler.plan import KernelStep, Operand
-from tensorbackend.loops.form import Access, Combine, Kernel, Let, Load, Loop, Reduction, Statement, Store
-from tensorbackend.loops.scalars import Scalar, constant, storage
+from tensorbackend.kernels.form import Access, Combine, Kernel, Let, Load, Loop, Reduction, Statement, Store
+from tensorbackend.kernels.scalars import Scalar, constant, storage
 from tensorbackend.program.sizes import Extent, magnitude
 
 _storage = cache(storage)

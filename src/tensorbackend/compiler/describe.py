@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tensorbackend.compiler.places import Buffer
 from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductStep
-from tensorbackend.loops.form import Loop, Store, walk
+from tensorbackend.kernels.form import Loop, Store, walk
 from tensorbackend.program.op import name_of
 from tensorbackend.program.spec import Spec
 

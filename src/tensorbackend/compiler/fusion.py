@@ -32,7 +32,7 @@ _PIECES_PER_KERNEL = 16
 class Fused(NamedTuple):
     steps: list[Group | Node]
     """In order. A node is a product or a library call."""
-    wishes: frozenset[Symbol]
+    specialisable: frozenset[Symbol]
     """Sizes that, if they were short constants, would spare storing an array larger than its sources."""
 
 
@@ -42,7 +42,7 @@ def fuse(program: Program, facts: Facts, known: Guards) -> Fused:
         fuser.visit(position, program.nodes[position])
     for value in program._inputs + program._constants:
         fuser.load(fuser.take(value))
-    return Fused(fuser.steps[::-1], frozenset(fuser.wishes))
+    return Fused(fuser.steps[::-1], frozenset(fuser.specialisable))
 
 
 def piece_starts(node: Node, facts: Facts) -> list[Shape]:
@@ -70,7 +70,7 @@ class _Fuser:
         self.dense = {value for value in program._outputs if not facts.places[value].is_whole} - facts.zeros
         """Views that are better stored than left to be copied."""
         self.latest: dict[Shape, Group] = {}
-        self.wishes: set[Symbol] = set()
+        self.specialisable: set[Symbol] = set()
         self.input_count = len(program._inputs + program._constants)
         makers = [bool(n.results) and facts.kinds[n.results[0]] in (Kind.PRODUCT, Kind.LIBRARY) for n in program.nodes]
         self.calls_before = [0, *itertools.accumulate(makers)]
@@ -231,7 +231,7 @@ class _Fuser:
     def fits_inline(self, node: Node, terms: list[Term]) -> bool:
         facts, (value,) = self.facts, node.results
         if not all(map(self.has_room, terms)) or self.keeps_memory(node, terms):
-            self.wish(value, [node] if facts.kinds[value] is Kind.REDUCE else [])
+            self.suggest_specialising(value, [node] if facts.kinds[value] is Kind.REDUCE else [])
             return False
         if costs.times_computed(terms) <= 1 and len({term.group for term in terms}) == 1:
             is_far = len(self.steps) - terms[0].group.rank > _FAR
@@ -245,14 +245,14 @@ class _Fuser:
                 return True
         if facts.kinds[value] is not Kind.REDUCE and costs.recomputing_pays(terms, cone, facts.outgrows(value)):
             return True
-        self.wish(value, cone.reductions)
+        self.suggest_specialising(value, cone.reductions)
         return False
 
-    def wish(self, value: int, reductions: list[Node]) -> None:
+    def suggest_specialising(self, value: int, reductions: list[Node]) -> None:
         for node in reductions if self.facts.outgrows(value) else ():
             for extent in self.loop_key(node.results[0])[0]:
                 if isinstance(extent, Size) and isinstance(extent.atom, Symbol) and not extent.atom.from_data:
-                    self.wishes.add(extent.atom)
+                    self.specialisable.add(extent.atom)
 
     def view(self, node: Node, terms: list[Term]) -> None:
         facts, (value,), (operand,) = self.facts, node.results, node.operands

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tensorbackend.compiler.indices import Affine, Index, Scope, axes_of, innermost
-from tensorbackend.loops.form import Combine
+from tensorbackend.kernels.form import Combine
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Shape
 

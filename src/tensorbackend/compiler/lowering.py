@@ -15,8 +15,8 @@ from tensorbackend.compiler.groups import Group, Term, Write
 from tensorbackend.compiler.indices import ZERO, Affine, Index, Scope, axes_of, combine, innermost, limits, resolve
 from tensorbackend.compiler.places import Buffer, Place
 from tensorbackend.compiler.plan import KernelStep, Operand
-from tensorbackend.loops.form import Combine
-from tensorbackend.loops.scalars import Complex, Scalar, constant, storage
+from tensorbackend.kernels.form import Combine
+from tensorbackend.kernels.scalars import Complex, Scalar, constant, storage
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.elementwise.arithmetic import Add, Subtract

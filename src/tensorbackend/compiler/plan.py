@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorbackend.compiler.places import Buffer, Place
-from tensorbackend.loops.form import Kernel
+from tensorbackend.kernels.form import Kernel
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Extent, Shape, Symbol
@@ -86,7 +86,7 @@ class Plan:
     """A number for each buffer, the inputs first."""
     guards: tuple[Guard, ...]
     specs: tuple[Spec, ...]
-    wishes: frozenset[Symbol]
+    specialisable: frozenset[Symbol]
     """Sizes for which a better plan exists if they are short."""
 
     def kernels(self) -> list[Kernel]:

@@ -44,7 +44,9 @@ def make_plan(
     schedule = _schedule(share_kernels(staged.steps), staged.outputs, staged.storer.undo)
     buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in _buffers(step)]
     slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(buffers))}
-    return Plan(tuple(inputs.values()), *schedule, staged.outputs, slots, program.guards, program._specs, fused.wishes)
+    return Plan(
+        tuple(inputs.values()), *schedule, staged.outputs, slots, program.guards, program._specs, fused.specialisable
+    )
 
 
 def _buffers(step: Step) -> list[Buffer]:

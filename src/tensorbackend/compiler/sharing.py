@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from tensorbackend.compiler.plan import KernelStep, Step
-from tensorbackend.loops.form import Kernel, Let, Loop, Statement, walk
+from tensorbackend.kernels.form import Kernel, Let, Loop, Statement, walk
 
 _MOST_VARIANTS = 2
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorbackend.compiler.places import Place
-from tensorbackend.loops.form import Combine
+from tensorbackend.kernels.form import Combine
 from tensorbackend.ops.elementwise import Cast, Imag, Real
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.views import Reshape, Slice, copy_of

@@ -20,7 +20,7 @@ from tensorbackend.contraction.lowering import Operands, contract
 from tensorbackend.contraction.paths import strategy_of
 from tensorbackend.contraction.slicing import contract_in_slices
 from tensorbackend.errors import ShapeError
-from tensorbackend.jitted.function import jit
+from tensorbackend.jit.function import jit
 from tensorbackend.numpy_api.arguments import (
     array_of,
     check_cast,

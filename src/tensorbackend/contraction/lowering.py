@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tensorbackend.contraction.equation import Equation, Label, Term, spelled
 from tensorbackend.contraction.paths import choose_pairs, guard_path, strategy_of
 from tensorbackend.errors import ShapeError
-from tensorbackend.jitted.inputs import JitTrace
+from tensorbackend.jit.inputs import JitTrace
 from tensorbackend.networks.lowering import contract_pairs, likely_size, tensor_of
 from tensorbackend.numpy_api.views import diagonal_view
 from tensorbackend.ops.reductions import Max, Sum

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tensorbackend.autodiff.sweeps import Entry, Values, replay
-from tensorbackend.autodiff.tape import Tape, tape_of
 from tensorbackend.errors import ShapeError
 from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.program import Program, ancestors
@@ -16,6 +14,8 @@ from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.transforms.sweeps import Entry, Values, replay
+from tensorbackend.transforms.tape import Tape, tape_of
 
 Function = Callable[[Trace, list[Value]], Sequence[Value]]
 """Takes the trace of a body and its inputs, and gives its outputs."""
@@ -30,7 +30,7 @@ class Body:
         with trace.active():
             self.inputs = [Value(spec, trace, trace.recorder.value(spec), True) for spec in specs]
             self.outputs = [trace.adopt(value) for value in function(trace, list(self.inputs))]
-        trace.settle_doubts()
+        trace.guard_view_guesses()
         self.bound = {symbol for node in trace.recorder.nodes for symbol, _, _ in node.binds}
         trace.guards._of_bodies |= self.bound
         if self.bound & symbols_of(extent for value in self.outputs for extent in value.spec.shape):

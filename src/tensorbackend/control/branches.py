@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tensorbackend.autodiff.rules import require_like
-from tensorbackend.autodiff.sweeps import Forward, Reverse
 from tensorbackend.control.bodies import Body, close
 from tensorbackend.control.compound import Compound, positions_in, pushed, slots
 from tensorbackend.control.ops import Cond
@@ -23,6 +21,8 @@ from tensorbackend.tracing.convert import as_kept, cast, is_numeric
 from tensorbackend.tracing.layout import failure
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.ufuncs import weak_type
+from tensorbackend.transforms.rules import require_like
+from tensorbackend.transforms.sweeps import Forward, Reverse
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
@@ -98,10 +98,10 @@ def _both(trace: Trace, choice: Value, functions: Sequence[Callable[..., Any]], 
 
 def _record(trace: Trace, choice: Value, if_true: Body, if_false: Body) -> tuple[Value, ...]:
     closed = close(if_true, if_false)
-    return _CondStep.record(trace, Cond(closed.programs, closed.sizes), [choice], closed)
+    return _IfEntry.record(trace, Cond(closed.programs, closed.sizes), [choice], closed)
 
 
-class _CondStep(Compound):
+class _IfEntry(Compound):
     def pull(self, sweep: Reverse) -> None:
         operands = [sweep.values[number] for number in self.operands]
         moving = [self.moving_inside(recipe, sweep.active, sweep.cotangents) for recipe in self.recipes]
@@ -109,18 +109,18 @@ class _CondStep(Compound):
         wanted = slots(sorted(read), self.operands, sweep.survey.reverse_channels)
         ends = slots(positions_in(self.results, sweep.cotangents), self.results, sweep.survey.reverse_channels)
         arrived = [sweep.total(self.results[position], channel) for position, channel in ends]
-        gaps = sweep.take(self.results)[1]
+        has_zeros = sweep.take(self.results)[1]
 
         def branch(index: int, inner: Trace, _: list[Value]) -> list[Value]:
             recipe = self.recipes[index]
             back = Reverse(inner, recipe.replayed(inner, operands), moving[index], sweep.survey.body(self, index))
             for (position, channel), term in zip(ends, arrived, strict=True):
-                back.give(recipe.outputs[position], channel, term, gaps=gaps)
+                back.give(recipe.outputs[position], channel, term, has_zeros=has_zeros)
             back.run(recipe.entries)
             return [back.total(recipe.inputs[position], channel) for position, channel in wanted]
 
         for (position, channel), term in zip(wanted, _choose(sweep.trace, operands[0], branch), strict=True):
-            sweep.give(self.operands[position], channel, term, gaps=True)
+            sweep.give(self.operands[position], channel, term, has_zeros=True)
 
     def push(self, sweep: Forward) -> None:
         operands = [sweep.values[number] for number in self.operands]

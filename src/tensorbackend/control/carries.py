@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import optree
 
-from tensorbackend.autodiff.linearize import leaves_like
-from tensorbackend.autodiff.rules import require_like
 from tensorbackend.control.bodies import Body
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_kept
 from tensorbackend.tracing.nested import opened
 from tensorbackend.tracing.trace import Value
 from tensorbackend.tracing.ufuncs import weak_type
+from tensorbackend.transforms.linearize import leaves_like
+from tensorbackend.transforms.rules import require_like
 
 
 class Carry:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorbackend.autodiff.survey import Channel, Survey
-from tensorbackend.autodiff.sweeps import Forward, demanded, reached
-from tensorbackend.autodiff.tape import Step, change_last
 from tensorbackend.control.bodies import Closed, Recipe
 from tensorbackend.control.ops import Control
 from tensorbackend.program.op import Op
 from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.transforms.survey import Channel, Survey
+from tensorbackend.transforms.sweeps import Forward, demanded, reached
+from tensorbackend.transforms.tape import OpEntry, change_last
 
 Slot = tuple[int, Channel]
 """A position among the operands or the results of an op, and one of the things that a sweep carries for that value."""
 
 
 @dataclass(frozen=True, eq=False)
-class Compound(Step):
+class Compound(OpEntry):
     """The entry of an op with bodies."""
 
     recipes: tuple[Recipe, ...]
@@ -27,7 +27,7 @@ class Compound(Step):
     def record(cls, trace: Trace, op: Control, operands: Sequence[Value], closed: Closed) -> tuple[Value, ...]:
         """Apply `op`, with this class as its rule."""
         # Equal programs have equal derivatives, unless a tape says more of one than its program does.
-        is_plain = all(type(entry) is Step for recipe in closed.recipes for entry in recipe.entries)
+        is_plain = all(type(entry) is OpEntry for recipe in closed.recipes for entry in recipe.entries)
         operands = [trace.adopt(value) for value in operands]
         count = len(trace.recorder.nodes)
         results = trace.record(op, [*operands, *closed.closure], merge=is_plain)

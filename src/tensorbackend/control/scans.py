@@ -7,10 +7,6 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from tensorbackend.autodiff.checkpoints import Checkpoint
-from tensorbackend.autodiff.cotangents import zeros
-from tensorbackend.autodiff.survey import Channel
-from tensorbackend.autodiff.sweeps import Forward, Reverse
 from tensorbackend.control.bodies import Body, Recipe, close
 from tensorbackend.control.carries import Carry
 from tensorbackend.control.compound import Compound, positions_in, pushed, slots
@@ -29,6 +25,10 @@ from tensorbackend.tracing.layout import failure
 from tensorbackend.tracing.symint import extent_of, holds
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.views import reshaped
+from tensorbackend.transforms.checkpoints import Checkpoint
+from tensorbackend.transforms.cotangents import zeros
+from tensorbackend.transforms.survey import Channel
+from tensorbackend.transforms.sweeps import Forward, Reverse
 
 Turn = Callable[[Trace, list[Value], list[Value]], tuple[list[Value], list[Value]]]
 """Takes a body's trace, the carries and a row of each stack. Gives the next carries and the rows to stack."""
@@ -109,7 +109,7 @@ def _record(
     body.inputs[count:] = [row for _, row in read]
     closed = close(body)
     op = Scan(closed.programs, closed.sizes, count, len(read), length, reverse)
-    results = _ScanStep.record(trace, op, [*carries, *[stack for stack, _ in read]], closed)
+    results = _LoopEntry.record(trace, op, [*carries, *[stack for stack, _ in read]], closed)
     return list(results[:count]), list(results[count:])
 
 
@@ -176,7 +176,7 @@ class _Stretch(NamedTuple):
         return self.part(0, (self.length // size, size))._replace(advance=advance, retreat=retreat, is_chunked=True)
 
 
-class _ScanStep(Compound):
+class _LoopEntry(Compound):
     def pull(self, sweep: Reverse) -> None:
         op, trace = self.node.op, sweep.trace
         assert isinstance(op, Scan)
@@ -201,7 +201,7 @@ class _ScanStep(Compound):
             else _nothing(sweep.values[self.operands[p]], channel)
             for p, channel in carried
         ]
-        gaps = sweep.take(self.results)[1] | self.leaves_gaps
+        has_zeros = sweep.take(self.results)[1] | self.leaves_zeros
 
         def advance(inner: Trace, carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
             values = recipe.replayed(inner, carries + rows + rest)
@@ -211,7 +211,7 @@ class _ScanStep(Compound):
             count = op.carries + op.sliced
             back = Reverse(inner, recipe.replayed(inner, rows[:count] + rest), moving, survey)
             for (number, channel), term in zip(ends, sums + rows[count:], strict=True):
-                back.give(number, channel, term, gaps=gaps)
+                back.give(number, channel, term, has_zeros=has_zeros)
             back.run(recipe.entries)
             totals = [back.total(recipe.inputs[p], channel) for p, channel in carried + sliced]
             return totals[: len(carried)], totals[len(carried) :]
@@ -219,7 +219,7 @@ class _ScanStep(Compound):
         whole = _Stretch(advance, retreat, op.length, stacks, arrived)
         terms = _reverse(trace, _chunked(trace, whole, op.reverse) if is_checkpointed else [whole], carries, sums, op)
         for (position, channel), term in zip(carried + sliced, terms, strict=True):
-            sweep.give(self.operands[position], channel, term, gaps=gaps)
+            sweep.give(self.operands[position], channel, term, has_zeros=has_zeros)
 
     def push(self, sweep: Forward) -> None:
         op, (recipe, _) = self.node.op, _opened(self.recipes[0])

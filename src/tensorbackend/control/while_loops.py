@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorbackend.autodiff.sweeps import Forward, Reverse
 from tensorbackend.control.bodies import Body, Recipe, close
 from tensorbackend.control.branches import truth_of
 from tensorbackend.control.carries import Carry
@@ -15,6 +14,7 @@ from tensorbackend.errors import UnsupportedError
 from tensorbackend.frontend import followed, traced_call
 from tensorbackend.frontend.wrappers import require_callable
 from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.transforms.sweeps import Forward, Reverse
 
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:

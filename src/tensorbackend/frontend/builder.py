@@ -104,5 +104,5 @@ def _freeze(tracing: Trace, outputs: Any) -> Program:
     leaves, nesting = nested.flatten(outputs)
     values = [tracing.adopt(as_array(leaf)._value).number for leaf in leaves]
     check_alive(tracing)
-    tracing.settle_doubts()
+    tracing.guard_view_guesses()
     return tracing.recorder.freeze(values, nesting)

@@ -346,7 +346,7 @@ class Capture:
     @contextmanager
     def effect_of(self, op: Op) -> Iterator[None]:
         """While an extension op with effects is recorded. Nothing that could fail may follow it in its segment."""
-        is_own_segment = self.watch.is_kept and self.sees_each_call and not self.trace.spare
+        is_own_segment = self.watch.is_kept and self.sees_each_call and not self.trace.prunable
         if is_own_segment:
             self.flush()
         yield

@@ -168,7 +168,7 @@ class Pure(Immediate):
     def array(self, given: Place, place: Place, form: Form) -> Array:
         x = super().array(given, place, form)
         if not place.is_result:
-            x._storage.pinned = "the traced function did not create or receive"
+            x._storage.unwritable = "the traced function did not create or receive"
         return x
 
     def has_data(self, value: Value) -> bool:

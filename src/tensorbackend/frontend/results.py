@@ -34,7 +34,7 @@ from tensorbackend.tracing.nested import state_of
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Value, refuse
-from tensorbackend.tracing.views import Step
+from tensorbackend.tracing.views import ViewStep
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -327,7 +327,7 @@ def _called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     return function(*args, **kwargs)
 
 
-def _symbols(view: tuple[Step, ...]) -> frozenset[Symbol]:
+def _symbols(view: tuple[ViewStep, ...]) -> frozenset[Symbol]:
     fields = [value if type(value) is tuple else (value,) for step in view for value in vars(step).values()]
     return symbols_of(item for field in fields for item in field if type(item) is Size)
 
@@ -339,7 +339,7 @@ def read_only(array: Any) -> Any:
     return array
 
 
-def viewed(base: Any, view: tuple[Step, ...], sizes: dict[Symbol, int]) -> Any:
+def viewed(base: Any, view: tuple[ViewStep, ...], sizes: dict[Symbol, int]) -> Any:
     for step in view:
         base = step.of_array(base, sizes)
     return base

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from tensorbackend.networks.costs import Costs
 from tensorbackend.networks.memory import Room
-from tensorbackend.networks.network import Matrices, Multiply, Network, Order, Product, Step, label_sets, runs
+from tensorbackend.networks.network import Contraction, Matrices, Multiply, Network, Order, Product, label_sets, runs
 
 # How many orders are kept of a tensor: more for those that make up at least this share of all the elements.
 _FEW_ORDERS, _MANY_ORDERS, _LARGE_SHARE = 2, 6, 0.002
@@ -33,7 +33,7 @@ class _Option(NamedTuple):
     cost: float
     """Of all the steps that lead to it."""
     order: Order
-    step: Step | None = None
+    step: Contraction | None = None
     operands: tuple[_Option, ...] = ()
 
 
@@ -49,10 +49,10 @@ class _Side(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def plan_steps(network: Network, keeps_order: bool) -> tuple[Step, ...]:
+def plan_steps(network: Network, keeps_order: bool) -> tuple[Contraction, ...]:
     """A step for each pair. With `keeps_order`, a result that lies otherwise than the output is charged a copy."""
     search = _Search(network, keeps_order)
-    steps: dict[int, Step] = {}
+    steps: dict[int, Contraction] = {}
     waiting = [(len(search.options) - 1, search.options[-1][0])]
     while waiting:
         tensor, option = waiting.pop()

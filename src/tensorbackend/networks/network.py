@@ -53,7 +53,7 @@ class Multiply(NamedTuple):
     inner: Order
 
 
-Step = Product | Multiply
+Contraction = Product | Multiply
 
 
 def label_sets(terms: Sequence[Order], output: Order, pairs: Sequence[Pair]) -> list[frozenset[int]]:

@@ -51,7 +51,7 @@ def resize(x: Array, /, *args: Any, **options: Any) -> None:
 def set_shape(x: Array, shape: Any) -> None:
     if x._kind is not Kind.ARRAY:
         raise AttributeError("the shape of a scalar cannot be set")
-    if x._storage.external is not None or x._storage.pinned:
+    if x._storage.external is not None or x._storage.unwritable:
         raise refuse("cannot follow a change to the shape of an array that the traced function did not create")
     new = reshape(x, shape_of(shape))
     if new._storage is not x._storage:

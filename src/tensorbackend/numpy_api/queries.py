@@ -95,7 +95,7 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
         return False
     if x._storage is y._storage and (_shows_all(x) or _shows_all(y)):
         return x.size != 0 and y.size != 0
-    is_own = [s.value.trace is not None and s.external is None and not s.pinned for s in (x._storage, y._storage)]
+    is_own = [s.value.trace is not None and s.external is None and not s.unwritable for s in (x._storage, y._storage)]
     if x._storage is y._storage or not any(is_own):
         raise refuse("whether these two arrays overlap in memory cannot be traced")
     return False

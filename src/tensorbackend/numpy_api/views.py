@@ -22,11 +22,11 @@ from tensorbackend.tracing.convert import as_array, iota
 from tensorbackend.tracing.layout import arranged, failure, normal_axis, trace_for
 from tensorbackend.tracing.symint import holds, shape_of, smaller
 from tensorbackend.tracing.trace import Value, refuse
-from tensorbackend.tracing.views import Step, reshaped, transposed
+from tensorbackend.tracing.views import ViewStep, reshaped, transposed
 
 
 @dataclass(frozen=True)
-class Diagonal(Step):
+class Diagonal(ViewStep):
     """The diagonal of the first two axes, which becomes the last axis."""
 
     length: Extent
@@ -47,7 +47,7 @@ class Diagonal(Step):
 
 
 @dataclass(frozen=True)
-class Sliding(Step):
+class Sliding(ViewStep):
     """Each run of `width` elements along the first axis, as a new last axis. It is read-only."""
 
     width: Extent
@@ -64,7 +64,7 @@ class Sliding(Step):
 
 
 @dataclass(frozen=True)
-class Reinterpreted(Step):
+class Reinterpreted(ViewStep):
     """Integers with the other signedness, or complex numbers as pairs of reals along the last axis, or the reverse."""
 
     source: DType
@@ -141,7 +141,7 @@ def view(x: Array, /, dtype: Any = None, type: Any = None) -> Array:
     if x.dtype.kind in "biu" and target.kind in "iu" and x.itemsize == target.itemsize:
         new = x._viewed(step, Spec(target, shape))
         if x.dtype == BOOL:
-            new._storage.pinned = "is seen both as bools and as integers"
+            new._storage.unwritable = "is seen both as bools and as integers"
         return kind_kept(new, x)
     if real_of(x.dtype) != real_of(target):
         raise refuse(f"a view of {x.dtype} as {target} is not supported")

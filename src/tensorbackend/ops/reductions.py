@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorbackend.loops.form import Combine
+from tensorbackend.kernels.form import Combine
 from tensorbackend.ops.base import require_axes, require_kind
 from tensorbackend.ops.cumulative import CumulativeProd, delayed
 from tensorbackend.ops.elementwise.chain import ChainMultiply, chain

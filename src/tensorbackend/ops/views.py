@@ -11,7 +11,7 @@ from tensorbackend.errors import ArgumentError, ShapeError
 from tensorbackend.ops.base import require_axes, require_lengths, require_same_dtype, require_shape
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
-from tensorbackend.program.sizes import Call, Extent, Shape, Size, minimum, product
+from tensorbackend.program.sizes import Extent, Nonpolynomial, Shape, Size, minimum, product
 from tensorbackend.program.spec import Spec
 
 
@@ -218,8 +218,10 @@ def python_slices(starts: Any, steps: tuple[int, ...], shape: Any) -> tuple[Any,
 def _if_not_empty(length: Extent) -> Extent:
     """A simpler spelling of `length` that is right whenever it is not 0."""
     atom = length.atom if isinstance(length, Size) else None
-    is_clipped = isinstance(atom, Call) and atom.function == "max" and len(atom.arguments) == 2 and 0 in atom.arguments
-    return sum(atom.arguments) if isinstance(atom, Call) and is_clipped else length
+    is_clipped = (
+        isinstance(atom, Nonpolynomial) and atom.function == "max" and len(atom.arguments) == 2 and 0 in atom.arguments
+    )
+    return sum(atom.arguments) if isinstance(atom, Nonpolynomial) and is_clipped else length
 
 
 def _require_inside(guards: Guards, x: Spec, starts: Shape, steps: tuple[int, ...], shape: Shape) -> None:

@@ -10,8 +10,8 @@ from typing import Literal
 from tensorbackend.errors import DTypeError, GuardError, IndexGuardError, ShapeError
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import (
-    Call,
     Extent,
+    Nonpolynomial,
     Ranges,
     Relation,
     Size,
@@ -221,7 +221,7 @@ class Guards:
         if (low, high) != range_of(symbol, self._ranges):
             self._ranges[symbol] = low, high
             self._verdicts.clear()
-            for call in [atom for atom in self._ranges if isinstance(atom, Call)]:
+            for call in [atom for atom in self._ranges if isinstance(atom, Nonpolynomial)]:
                 del self._ranges[call]
 
 

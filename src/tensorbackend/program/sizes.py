@@ -42,7 +42,7 @@ class Symbol(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Call:
+class Nonpolynomial:
     """What a polynomial cannot say; it stands in one as a symbol does."""
 
     function: Literal["min", "max", "floordiv"]
@@ -55,7 +55,7 @@ class Call:
             object.__setattr__(self, "text", f"{self.function}#{hashlib.sha256(self.text.encode()).hexdigest()[:16]}")
 
 
-Atom = Symbol | Call
+Atom = Symbol | Nonpolynomial
 Monomial = tuple[Atom, ...]
 Terms = tuple[tuple[Monomial, int], ...]
 
@@ -275,7 +275,7 @@ def inner_first(size: Size, is_done: Callable[[Size], bool]) -> Iterator[Size]:
 
 
 def _parts(size: Size) -> list[Size]:
-    calls = [atom for monomial, _ in size.terms for atom in monomial if isinstance(atom, Call)]
+    calls = [atom for monomial, _ in size.terms for atom in monomial if isinstance(atom, Nonpolynomial)]
     return [argument for call in calls for argument in call.arguments if isinstance(argument, Size)]
 
 
@@ -352,10 +352,10 @@ def never_negative(extent: Extent, ranges: Ranges, depth: int = 3) -> bool:
             if low < 0 < high:
                 continue
             rest = extent - factor * _as_size(atom)
-            if isinstance(atom, Call) and atom.function != "floordiv":
+            if isinstance(atom, Nonpolynomial) and atom.function != "floordiv":
                 quantifier = all if (atom.function == "min") == (low >= 0) else any
                 return quantifier(never_negative(rest + factor * a, ranges, depth - 1) for a in atom.arguments)
-            if isinstance(atom, Call) and isinstance(divisor := atom.arguments[1], int) and divisor > 0:
+            if isinstance(atom, Nonpolynomial) and isinstance(divisor := atom.arguments[1], int) and divisor > 0:
                 # divisor * (a // divisor) lies between a - divisor + 1 and a.
                 nearest = atom.arguments[0] - (divisor - 1 if low >= 0 else 0)
                 if never_negative(rest * divisor + factor * nearest + divisor - 1, ranges, depth - 1):
@@ -410,7 +410,7 @@ def _atom_interval(atom: Atom, ranges: Ranges, depth: int) -> Range:
     return known
 
 
-def _call_interval(atom: Call, ranges: Ranges, depth: int) -> Range:
+def _call_interval(atom: Nonpolynomial, ranges: Ranges, depth: int) -> Range:
     lows, highs = zip(*(_interval(argument, ranges, depth) for argument in atom.arguments), strict=True)
     if atom.function != "floordiv":
         pick = ON_INTEGERS[atom.function]
@@ -460,7 +460,7 @@ def _floordiv(dividend: Extent, divisor: Extent) -> Extent:
         if isinstance(dividend, int):
             return whole + dividend // divisor
     sides = [str(e) if isinstance(e, int) or e.atom else f"({e})" for e in (dividend, divisor)]
-    return whole + _as_size(Call("floordiv", (dividend, divisor), f"({sides[0]} // {sides[1]})"))
+    return whole + _as_size(Nonpolynomial("floordiv", (dividend, divisor), f"({sides[0]} // {sides[1]})"))
 
 
 def extreme(function: Literal["min", "max"], extents: Shape, ranges: Ranges) -> Extent:
@@ -473,7 +473,7 @@ def extreme(function: Literal["min", "max"], extents: Shape, ranges: Ranges) -> 
     if len(kept) == 1:
         return kept[0]
     kept.sort(key=str)
-    return _as_size(Call(function, tuple(kept), f"{function}({', '.join(map(str, kept))})"))
+    return _as_size(Nonpolynomial(function, tuple(kept), f"{function}({', '.join(map(str, kept))})"))
 
 
 @lru_cache(maxsize=8192)
@@ -484,7 +484,7 @@ def _extreme(function: Literal["min", "max"], extents: Shape) -> Extent:
 def _candidates(function: str, extent: Extent) -> Shape:
     """Among minima, 2*min(a, b) + 1 counts as 2*a + 1 and 2*b + 1, so that a loop's sizes do not nest ever deeper."""
     match terms_of(extent):
-        case [((Call() as call,), scale), *rest] if call.function == function and scale > 0:
+        case [((Nonpolynomial() as call,), scale), *rest] if call.function == function and scale > 0:
             if not any(monomial for monomial, _ in rest):
                 return tuple([scale * argument + sum(c for _, c in rest) for argument in call.arguments])
     return (extent,)

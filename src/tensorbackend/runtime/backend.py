@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorbackend.errors import UnsupportedError
-from tensorbackend.loops.form import Kernel
-from tensorbackend.loops.launch import Launch, Product
+from tensorbackend.kernels.form import Kernel
+from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.program.op import Op
 
 REPEATABLE = ContextVar("tensorbackend.repeatable", default=False)

@@ -25,7 +25,7 @@ from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import Interpreter
 from tensorbackend.runtime.nesting import NestingOp
-from tensorbackend.runtime.runner import Call, Runner
+from tensorbackend.runtime.runner import Prepared, Runner
 from tensorbackend.runtime.stages import faster_evaluate
 
 _CALLS_KEPT = 64
@@ -49,8 +49,8 @@ class Executable:
         self.writes = dict(writes)
         self.by_value = frozenset(by_value)
         self._runners: dict[Hashable, Runner] = {}
-        self._calls: dict[Hashable, Call] = {}
-        self._interpreted: dict[Hashable, Call] = {}
+        self._calls: dict[Hashable, Prepared] = {}
+        self._interpreted: dict[Hashable, Prepared] = {}
         self._unbuildable: dict[Hashable, str] = {}
         self._binder: Callable[[Sequence[Any]], dict[Symbol, int]] | None = None
 
@@ -70,7 +70,7 @@ class Executable:
         bodies = dict.fromkeys(body for op in ops if isinstance(op, NestingOp) for body in op._executables())
         return [self.plan(), *(plan for body in bodies for plan in body.plans())]
 
-    def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Call:
+    def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Prepared:
         """A function from inputs to outputs, for any inputs with the shapes, strides and ints of these.
 
         Raises `GuardError` if the program does not hold for them. Both this and the function may raise
@@ -83,7 +83,7 @@ class Executable:
         if layouts is None:
             return self.interpreted(context, sizes, on_build)
         runner = self._runner(layouts)
-        if short := frozenset((s, sizes[s]) for s in runner.plan.wishes if 1 <= sizes[s] <= SHORT):
+        if short := frozenset((s, sizes[s]) for s in runner.plan.specialisable if 1 <= sizes[s] <= SHORT):
             runner = self._runner(layouts, short)
         try:
             with context._backend.on_device(context._device):
@@ -120,7 +120,7 @@ class Executable:
             _remember(self._runners, (layouts, fixed), runner, _PLANS_KEPT)
         return runner
 
-    def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None] | None) -> Call:
+    def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None] | None) -> Prepared:
         """As `prepare`, for inputs with those sizes, but on the library's own calls.
 
         Only the bodies of loops are compiled, and with no `on_build` not even those.
@@ -131,7 +131,7 @@ class Executable:
             _remember(self._interpreted, (context, on_build), call, _CONTEXTS_KEPT)
         return partial(call, sizes)
 
-    def _interpreter(self, context: Context, on_build: Callable[[], None] | None) -> Call:
+    def _interpreter(self, context: Context, on_build: Callable[[], None] | None) -> Prepared:
         xp, writes, by_value = context._xp, self.writes, self.by_value
         program, stored = self.program, frozenset[int]()
         with context._backend.on_device(context._device):
@@ -173,7 +173,7 @@ def _layouts(inputs: Sequence[Any], sizes: dict[Symbol, int]) -> tuple[Layout, .
     return tuple(layouts)
 
 
-def _on_device(context: Context, call: Call) -> Call:
+def _on_device(context: Context, call: Prepared) -> Prepared:
     enter, device = context._backend.on_device, context._device
     if isinstance(enter(device), nullcontext):
         return call

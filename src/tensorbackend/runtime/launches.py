@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from tensorbackend.compiler.places import LAZY_ZERO_BYTES
 from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep, Run
-from tensorbackend.loops.launch import Launch, Product, Window
+from tensorbackend.kernels.launch import Launch, Product, Window
 from tensorbackend.program.dtypes import DTYPES, DType
 from tensorbackend.program.sizes import Extent, Shape, Size, Symbol
 from tensorbackend.program.source import Source, as_tuple
@@ -108,10 +108,10 @@ class _Writer:
         else:
             dtype, needed = repr(step.operands[0].buffer.dtype.name), list(step.shape)
             work = self._new(Product, dtype, source.sizes(needed[:-3]), *map(source.size, needed[-3:]), *windows)
-        doubts = dict.fromkeys(source.size(extent) for extent in needed if isinstance(extent, Size) or extent == 0)
-        if not doubts:
+        may_be_zero = dict.fromkeys(source.size(extent) for extent in needed if isinstance(extent, Size) or extent == 0)
+        if not may_be_zero:
             return work
-        return f"({work} if {' and '.join(doubts)} else {isinstance(step, ProductStep) and self._step(step.if_empty)})"
+        return f"({work} if {' and '.join(may_be_zero)} else {isinstance(step, ProductStep) and self._step(step.if_empty)})"
 
 
 def _homes(given: int, scratch: list[Block], made: list[Block], allocations: list[Allocation]) -> list[tuple[int, int]]:

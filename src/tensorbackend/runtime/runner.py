@@ -19,7 +19,7 @@ from tensorbackend.runtime.journal import Journal
 from tensorbackend.runtime.launches import launcher, shape_checker
 from tensorbackend.runtime.stages import Action, Binder, Slots
 
-Call = Callable[..., tuple[Any, ...]]
+Prepared = Callable[..., tuple[Any, ...]]
 T = TypeVar("T")
 
 _DATA_SIZES_KEPT = 32
@@ -41,17 +41,17 @@ class Runner:
         self._undo = [_Undo.by_input(plan, steps) for steps in plan.undo]
         self._numbering = _numbering(plan)
 
-    def prepare(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Call:
+    def prepare(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Prepared:
         self._check_shapes(sizes)
         binder = Binder(self.plan, self._launchers, context, sizes, on_build)
         return self._staged(binder) if self._numbering is None else self._direct(binder, self._numbering)
 
-    def _direct(self, binder: Binder, numbering: _Numbering) -> Call:
+    def _direct(self, binder: Binder, numbering: _Numbering) -> Prepared:
         enter, allocations = binder.ready_run(numbering.run)
         make = _straight_line(len(self.plan.inputs), numbering.given, numbering.outputs, len(allocations))
         return make(enter, *[item for allocation in allocations for item in allocation])
 
-    def _staged(self, binder: Binder) -> Call:
+    def _staged(self, binder: Binder) -> Prepared:
         plan, known = self.plan, binder.sizes
         stages, has_acted = [], False
         for stage, late, check, released, undo in zip(
@@ -137,7 +137,7 @@ def _numbering(plan: Plan) -> _Numbering | None:
 @lru_cache(maxsize=512)
 def _straight_line(
     inputs: int, given: tuple[int, ...], outputs: tuple[int, ...], allocations: int
-) -> Callable[..., Call]:
+) -> Callable[..., Prepared]:
     """Makes calls that allocate, enter the engine and return, with no loop. Arrays are numbered, the inputs first."""
 
     def listed(numbers: Iterable[int], template: str = "a{0}") -> str:

@@ -17,7 +17,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import unshared
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.trace import Value, check_alive, refuse
-from tensorbackend.tracing.views import Step, extended
+from tensorbackend.tracing.views import ViewStep, extended
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -78,7 +78,7 @@ class Array:
     def __init__(
         self,
         storage: Storage,
-        view: tuple[Step, ...] = (),
+        view: tuple[ViewStep, ...] = (),
         spec: Spec | None = None,
         kind: Kind = Kind.ARRAY,
         writeable: bool = True,
@@ -112,7 +112,7 @@ class Array:
         if new.trace is not None and new.trace is self._storage.value.trace:
             self._cache = self._storage.value, new
 
-    def _viewed(self, step: Step, spec: Spec, *, writeable: bool = True) -> Array:
+    def _viewed(self, step: ViewStep, spec: Spec, *, writeable: bool = True) -> Array:
         # A scalar never changes, so what is made from it has memory of its own.
         storage = self._storage if self._kind is Kind.ARRAY else Storage(unshared(self._storage.value))
         return Array(storage, extended(self._view, step), spec, Kind.ARRAY, self._writeable and writeable)

@@ -208,7 +208,7 @@ def call(op: Op, *operands: Any) -> Any:
         for position, operand in op.aliases.items():
             if results[position]._value.trace is not None:
                 reason = f"may share memory through {name_of(op)}"
-                results[position]._storage.pinned = arrays[operand]._storage.pinned = reason
+                results[position]._storage.unwritable = arrays[operand]._storage.unwritable = reason
     is_plain = CURRENT.get() is None and not found and not any(type(x) in (Array, SymInt) for x in operands)
     given = [x._concrete() for x in results] if is_plain else results
     return tuple(given) if isinstance(values, tuple) else given[0]
@@ -225,7 +225,7 @@ def _from_native(array: Any) -> Array:
     lying = array if layout is None else array.transpose(layout.order)
     if (trace := CURRENT.get()) is not None:
         x = with_layout(trace.capture(lying), layout)
-        x._storage.pinned = "the traced function did not create or receive"
+        x._storage.unwritable = "the traced function did not create or receive"
         return x
     context = choose_context([array])
     x = with_layout(eager(context.asarray(lying), context), layout)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorbackend.errors import DTypeError, IndexingError, ShapeError
-from tensorbackend.loops.form import Combine
+from tensorbackend.kernels.form import Combine
 from tensorbackend.ops.checks import CheckIndex
 from tensorbackend.ops.indexing import Gather, Nonzero, Scatter
 from tensorbackend.ops.reductions import Max, Min

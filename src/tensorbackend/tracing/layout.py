@@ -133,7 +133,7 @@ def reshape(x: Array, shape: Shape, *, copy: bool | None = None) -> Array:
     else:
         new = wrap(reshaped(unshared(x._value), shape))
     if assumed and trace is not None:
-        trace.doubts.append((assumed, (x._storage, new._storage), user_site()))
+        trace.view_guesses.append((assumed, (x._storage, new._storage), user_site()))
     return new
 
 

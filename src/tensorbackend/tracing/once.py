@@ -109,7 +109,7 @@ class SingleUseTrace(Trace):
         varies = any(value.varies for value in operands)
         for value in results:
             value.varies = varies and value.spec.dtype.kind in "fc"
-        if not self.spare:
+        if not self.prunable:
             self._users.update(results)
         return results
 

@@ -102,7 +102,7 @@ def _lend(x: Array, name: str) -> np.ndarray:
     data = look_at(x).view()
     data.flags.writeable = False
     if x._kind is Kind.ARRAY:
-        x._storage.pinned = f"was handed to {name}"
+        x._storage.unwritable = f"was handed to {name}"
     return data
 
 

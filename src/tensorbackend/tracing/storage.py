@@ -9,7 +9,7 @@ from tensorbackend.ops.views import Update
 from tensorbackend.program.sizes import Extent, Shape
 from tensorbackend.tracing.apply import trace_of
 from tensorbackend.tracing.trace import CURRENT, Value, check_alive, refuse
-from tensorbackend.tracing.views import Step, Window
+from tensorbackend.tracing.views import ViewStep, Window
 
 
 class Layout(NamedTuple):
@@ -39,7 +39,7 @@ def layout_of(array: Any) -> Layout | None:
 class Storage:
     """A block of memory. `value` is what it holds now, with its axes in the order in which they lie."""
 
-    __slots__ = ("external", "packed", "pinned", "value", "written")
+    __slots__ = ("external", "packed", "unwritable", "value", "written")
 
     def __init__(self, value: Value, packed: tuple[bool, ...] | None = None) -> None:
         self.value = value
@@ -47,7 +47,7 @@ class Storage:
         self.written = False
         self.external: Any = None
         """Set by `jit` when the memory is the caller's, to say whose."""
-        self.pinned: str | None = None
+        self.unwritable: str | None = None
         """Why it may not be written, when something that we do not model shares it."""
 
     def strides(self) -> Shape:
@@ -59,17 +59,17 @@ class Storage:
             span = strides[-1] * self.value.spec.shape[axis]
         return tuple(strides[::-1])
 
-    def read(self, view: tuple[Step, ...]) -> Value:
+    def read(self, view: tuple[ViewStep, ...]) -> Value:
         value = self.value
         for step in view:
             value = step.read(value)
         return value
 
-    def write(self, view: tuple[Step, ...], new: Value) -> None:
+    def write(self, view: tuple[ViewStep, ...], new: Value) -> None:
         """Put `new`, which has the view's spec, where the view looks."""
         check_alive(self.value.trace)
-        if self.pinned:
-            raise refuse(f"cannot follow a write to an array that {self.pinned}")
+        if self.unwritable:
+            raise refuse(f"cannot follow a write to an array that {self.unwritable}")
         if CURRENT.get() not in (None, self.value.trace):
             raise refuse("cannot follow a write to an array from outside the function being traced")
         trace = trace_of([self.value, new])
@@ -82,7 +82,7 @@ class Storage:
             rank = self.value.spec.ndim
             self._write_now(Update((0,) * rank, (1,) * rank), self._with(view, new))
 
-    def _with(self, view: tuple[Step, ...], new: Value) -> Value:
+    def _with(self, view: tuple[ViewStep, ...], new: Value) -> Value:
         bases = [self.value]
         for step in view[:-1]:
             bases.append(step.read(bases[-1]))

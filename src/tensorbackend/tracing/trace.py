@@ -66,7 +66,7 @@ class Watcher(Protocol):
         """Python took a float as a plain number, which no derivative can follow."""
 
 
-class Spare(enum.IntEnum):
+class Prunable(enum.IntEnum):
     """Which checks and effects are dropped if nothing uses their results. A user's never are; a derivative's may be."""
 
     NONE = 0
@@ -107,10 +107,10 @@ class Trace:
         """Kept because the user's own `except` may swallow it."""
         self.closure: dict[int, tuple[Value, Value]] = {}
         """By its number, each value of the parent that this trace uses, and the value here that stands for it."""
-        self.doubts: list[tuple[list[Relation | bool], Sequence[Any], Site | None]] = []
-        """Relations that decided between a view and a copy, and the storages concerned. See `settle_doubts`."""
+        self.view_guesses: list[tuple[list[Relation | bool], Sequence[Any], Site | None]] = []
+        """Relations that decided between a view and a copy, and the storages concerned. See `guard_view_guesses`."""
         self.tape: Watcher | None = None
-        self.spare: Spare = parent.spare if parent else Spare.NONE
+        self.prunable: Prunable = parent.prunable if parent else Prunable.NONE
         self.memo: dict[Any, Any] = {}
         """What is worked out again and again for the same numbers and shapes."""
         self.texts: dict[str, Value] = {}
@@ -132,12 +132,12 @@ class Trace:
             self.open = False
 
     @contextmanager
-    def sparing(self, spare: Spare) -> Iterator[None]:
-        before, self.spare = self.spare, max(self.spare, spare)
+    def pruning(self, prunable: Prunable) -> Iterator[None]:
+        before, self.prunable = self.prunable, max(self.prunable, prunable)
         try:
             yield
         finally:
-            self.spare = before
+            self.prunable = before
 
     def fresh_name(self, prefix: str) -> str:
         while (name := f"{prefix}{next(self._counter)}") in self.names:
@@ -233,7 +233,7 @@ class Trace:
         for symbol, _, _ in node.binds:
             self._size_sources.setdefault(symbol, source)
         if op._checks or op.effects:
-            if self.spare < (Spare.CHECKS_WITH_RESULTS if node.results and not op.effects else Spare.ALL):
+            if self.prunable < (Prunable.CHECKS_WITH_RESULTS if node.results and not op.effects else Prunable.ALL):
                 self.recorder.optional.discard(position)
                 self._must_run(source)
             elif is_new:
@@ -279,13 +279,13 @@ class Trace:
             self._run(self._backlog.holders(self.sizes))
             self._backlog.settle()
 
-    def settle_doubts(self) -> None:
+    def guard_view_guesses(self) -> None:
         """Guard a choice between a view and a copy only where a write, or the caller, could tell the two apart."""
-        for relations, storages, site in self.doubts:
+        for relations, storages, site in self.view_guesses:
             if any(storage.written or storage.external is not None for storage in storages):
                 for relation in relations:
                     self.guards._decide(relation, f"whether the reshape at {site} is a view")
-        self.doubts.clear()
+        self.view_guesses.clear()
 
     def _run(self, goals: Iterable[_Source]) -> None:
         """Compute `goals` and all that they need, in the order of recording, keeping nothing that is done with."""

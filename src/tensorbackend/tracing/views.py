@@ -14,7 +14,7 @@ from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.trace import Value, refuse
 
 
-class Step:
+class ViewStep:
     """One step of a view. Subclasses are frozen dataclasses."""
 
     def read(self, base: Value) -> Value:
@@ -34,7 +34,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Window(Step):
+class Window(ViewStep):
     """Any run of slices, integer indices, new axes and transposes. As one step, a write through it costs the slice."""
 
     starts: Shape
@@ -106,7 +106,7 @@ class Window(Step):
 
 
 @dataclass(frozen=True)
-class Reshaped(Step):
+class Reshaped(ViewStep):
     shape: Shape
     strides: Shape
 
@@ -124,7 +124,7 @@ class Reshaped(Step):
 
 
 @dataclass(frozen=True)
-class Stretched(Step):
+class Stretched(ViewStep):
     """A broadcast of the same rank, which is read-only."""
 
     shape: Shape
@@ -153,7 +153,7 @@ class Overlapping(Stretched):
 
 
 @dataclass(frozen=True)
-class Part(Step):
+class Part(ViewStep):
     """The real or the imaginary parts of complex elements."""
 
     imaginary: bool
@@ -172,7 +172,7 @@ class Part(Step):
         return base.imag if self.imaginary else base.real
 
 
-def extended(view: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
+def extended(view: tuple[ViewStep, ...], step: ViewStep) -> tuple[ViewStep, ...]:
     """`view` and then `step`, in as few steps as can say it."""
     last = view[-1] if view else None
     if isinstance(step, Window) and isinstance(last, Window) and (joined := last.then(step)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorbackend.loops.scalars import Complex, Scalar
+from tensorbackend.kernels.scalars import Complex, Scalar
 from tensorbackend.ops.elementwise import complex_math
 from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
 from tensorbackend.ops.elementwise.chain import chain

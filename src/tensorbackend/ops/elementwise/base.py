@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorbackend.errors import DTypeError
-from tensorbackend.loops.scalars import Element, Scalar
+from tensorbackend.kernels.scalars import Element, Scalar
 from tensorbackend.ops.base import require_kind, require_shape
 from tensorbackend.ops.elementwise.half import from_half, to_half
 from tensorbackend.program.dtypes import BOOL, DType

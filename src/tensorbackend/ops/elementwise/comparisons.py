@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorbackend.loops.scalars import Complex, Element, Scalar
+from tensorbackend.kernels.scalars import Complex, Element, Scalar
 from tensorbackend.ops.elementwise.base import Predicate, Ufunc, widened
 from tensorbackend.ops.elementwise.scalar_math import choose, is_nan, is_signed
 from tensorbackend.program.dtypes import DType

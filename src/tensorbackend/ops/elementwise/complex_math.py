@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from tensorbackend.loops.scalars import Complex, Scalar
+from tensorbackend.kernels.scalars import Complex, Scalar
 from tensorbackend.ops.elementwise.scalar_math import (
     choose,
     copysign,

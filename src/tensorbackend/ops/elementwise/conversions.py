@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.loops.scalars import Complex, Element, Scalar, storage
+from tensorbackend.kernels.scalars import Complex, Element, Scalar, storage
 from tensorbackend.ops.elementwise.base import Elementwise, widened
 from tensorbackend.ops.elementwise.half import to_half
 from tensorbackend.ops.elementwise.scalar_math import choose, truth

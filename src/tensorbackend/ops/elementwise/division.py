@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorbackend.loops.scalars import Scalar
+from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.ops.elementwise.base import Stepwise, Ufunc
 from tensorbackend.ops.elementwise.chain import chain
 from tensorbackend.ops.elementwise.scalar_math import copysign, is_signed

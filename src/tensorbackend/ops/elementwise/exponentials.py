@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from tensorbackend.loops.scalars import Complex, Scalar
+from tensorbackend.kernels.scalars import Complex, Scalar
 from tensorbackend.ops.elementwise import complex_math
 from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
 from tensorbackend.ops.elementwise.chain import Smooth, chain

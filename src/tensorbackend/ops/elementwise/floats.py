@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorbackend.loops.scalars import Complex, Scalar
+from tensorbackend.kernels.scalars import Complex, Scalar
 from tensorbackend.ops.elementwise.base import Elementwise, Predicate, Stepwise, Ufunc
 from tensorbackend.ops.elementwise.scalar_math import clamp, copysign, is_finite, is_infinite, is_nan, sign_bit
 from tensorbackend.program.dtypes import DTYPES, INT64, DType

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorbackend.loops.scalars import Scalar
+from tensorbackend.kernels.scalars import Scalar
 
 _INFINITY = 0x7C00
 

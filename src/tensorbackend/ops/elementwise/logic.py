@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from tensorbackend.loops.scalars import Element, Scalar
+from tensorbackend.kernels.scalars import Element, Scalar
 from tensorbackend.ops.elementwise.base import Predicate, Ufunc
 from tensorbackend.ops.elementwise.scalar_math import is_signed, truth, width
 from tensorbackend.program.dtypes import DTYPES, DType

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorbackend.loops.scalars import Complex, Scalar
+from tensorbackend.kernels.scalars import Complex, Scalar
 from tensorbackend.ops import installed
 from tensorbackend.ops.elementwise import complex_math
 from tensorbackend.ops.elementwise.base import Elementwise, Ufunc

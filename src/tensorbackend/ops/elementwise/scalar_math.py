@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tensorbackend.loops.scalars import Complex, Element, Scalar
+from tensorbackend.kernels.scalars import Complex, Element, Scalar
 
 
 def width(x: Scalar) -> int:

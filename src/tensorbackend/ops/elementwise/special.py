@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError, UnsupportedError
-from tensorbackend.loops.scalars import Element, Scalar
+from tensorbackend.kernels.scalars import Element, Scalar
 from tensorbackend.ops.base import require_shape
 from tensorbackend.ops.elementwise.base import Elementwise
 from tensorbackend.ops.elementwise.chain import ChainMultiply, chain

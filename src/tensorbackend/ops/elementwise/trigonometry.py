@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tensorbackend.loops.scalars import Scalar
+from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.ops.elementwise import complex_math
 from tensorbackend.ops.elementwise.base import Ufunc
 from tensorbackend.ops.elementwise.chain import Smooth, chain

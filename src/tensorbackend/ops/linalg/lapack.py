@@ -19,9 +19,9 @@ import numpy as np
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], np.ndarray]
 """As `np.empty`. An engine passes its pool, because the page faults of fresh memory can cost a third of a call."""
 
-Call = tuple[Any, ...]
+Arguments = tuple[Any, ...]
 """The arguments of `call`."""
-Task = Sequence[Call]
+Task = Sequence[Arguments]
 Share = Callable[[Sequence[Task], int], None]
 """Runs independent tasks of one length, with about so many multiplications in all. An engine uses its threads."""
 

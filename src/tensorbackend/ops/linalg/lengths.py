@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorbackend.loops.scalars import Scalar
+from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.ops.elementwise import ChainMultiply, Elementwise
 
 

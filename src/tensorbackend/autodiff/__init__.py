@@ -1,7 +1,0 @@
-"""Derivatives. Each appends ops to the trace in progress, so it compiles and differentiates like any other code."""
-
-from tensorbackend.autodiff.checkpoints import checkpoint
-from tensorbackend.autodiff.custom import custom_vjp, stop_gradient
-from tensorbackend.autodiff.transforms import grad, hvp, jvp, value_and_grad, vjp
-
-__all__ = ["checkpoint", "custom_vjp", "grad", "hvp", "jvp", "stop_gradient", "value_and_grad", "vjp"]

@@ -1,0 +1,289 @@
+"""The function that `jit` returns: it picks the segments for each call, traces new ones, or falls back."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Hashable
+from types import MethodType
+from typing import Any, overload
+
+from tensorbackend.errors import (
+    DTypeError,
+    TensorBackendError,
+    UnsupportedError,
+)
+from tensorbackend.frontend import followed, trust
+from tensorbackend.frontend.watch import Miss
+from tensorbackend.frontend.wrappers import INNER_JIT, name_taken_by
+from tensorbackend.jit import costs, error_state
+from tensorbackend.jit.costs import Budget
+from tensorbackend.jit.fallback import Fallback
+from tensorbackend.jit.flight import UNFINISHED, Cut, Flight, Plainly, failed
+from tensorbackend.jit.inputs import Lessons
+from tensorbackend.jit.report import Report, Stats
+from tensorbackend.jit.resting import FIRST, Nothing, Resting
+from tensorbackend.jit.runs import NOT_YET
+from tensorbackend.jit.segment import Branch, Settings
+from tensorbackend.jit.tracer import go_on_plainly, trace_on
+from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.context import Context
+from tensorbackend.tracing.trace import CURRENT
+
+_COPIED_FUNCTIONS, _COPIED_TRACES = 32, 8
+
+
+class Jitted:
+    """A function that runs as compiled kernels. See `jit`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        backend: str | Backend | Context | None,
+        strict: bool,
+        shared: Branch | None = None,
+    ) -> None:
+        """If it was unpickled, it has the traces in `shared` in common with other copies."""
+        if not callable(function):
+            raise DTypeError(f"jit takes a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        report = Report(getattr(function, "__qualname__", None) or repr(function))
+        budget = Budget(self._savings, self._rest)
+        self._settings = Settings(backend, strict, shared is not None, shared or Branch(), budget, report)
+        self._lessons = Lessons()
+        self._latest: Any = Nothing()
+        self._fallback = Fallback(self._settings, self._lessons, None if function is _apply else self._compiled_inside)
+        self._tracing = _Lock()
+        self._inner: Jitted | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if CURRENT.get() is not None:
+            return followed(self._function)(*args, **kwargs)
+        latest = self._latest
+        try:
+            answer = latest.call(args, kwargs, self._function)
+        except TensorBackendError as error:
+            answer = failed(error, latest)
+        if type(answer) not in UNFINISHED:
+            return answer
+        if answer is NOT_YET:
+            return self._function(*args, **kwargs)
+        flight, answers = Flight(self._function, args, kwargs), [answer]
+        del answer  # It may hold arrays that the function is done with, or an error whose traceback leads here.
+        return self._go_on(flight, answers, latest)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return name_taken_by(self) or (_unpickled, (self._function, self._settings.backend, self._settings.strict))
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._settings.report.name}>"
+
+    def stats(self) -> Stats:
+        """Counts of `traces`, `compiles` (kernels built) and `fallbacks` (calls that ran as plain Python)."""
+        return self._settings.report.stats()
+
+    def explain(self) -> str:
+        """Why each trace and each fallback happened, and which calls are made outside, with the line behind each."""
+        return self._settings.report.explain()
+
+    def _go_on(self, flight: Flight, answers: list[Any], tried: Any) -> Any:
+        """Take a call to its end. `answers` holds the latest answer, so that it can be let go of."""
+        settings = self._settings
+        traces = settings.report.traces
+        try:
+            while (kind := type(answers[0])) in UNFINISHED:
+                if kind is Plainly:
+                    return self._fallback.finish(flight, *answers.pop())
+                if kind is Cut:
+                    flight.call_outside(answers.pop())
+                    flight.overhead += costs.CUT
+                    tried = next(iter(flight.path[-1].next.segments), None)
+                    answers.append(Plainly() if flight.error is not None else flight.run(tried) if tried else FIRST)
+                else:
+                    answers.append(self._search(flight, tried, answers.pop()))
+            return answers[0]
+        except BaseException as error:
+            if not flight.path or flight.is_left:
+                raise
+            answers.append(error)
+        finally:
+            # A call that was traced does not show what recurs, unless no more will be.
+            if not settings.strict and (settings.report.traces == traces or settings.budget.has_given_up):
+                settings.budget.spend(flight.overhead)
+        # Ctrl-C, say. The function may be inside a `with`, which must be left.
+        flight.is_left = True
+        return go_on_plainly(flight, self._settings, self._lessons, answers.pop())
+
+    def _search(self, flight: Flight, tried: Any, miss: Miss) -> Any:
+        """The answer of another segment, or of a new one."""
+        settings, seen = self._settings, [tried]
+        branch = flight.path[-1].next if flight.path else settings.first
+        self._learn(flight, miss, tried)
+        flight.overhead += costs.OP * len(branch.segments)
+        while True:
+            for segment in branch.segments:
+                # Trying a trace costs time too, so once that is short, only those are tried that have been of use.
+                if segment not in seen and (settings.strict or settings.budget.left > 0 or segment.runs.served):
+                    seen.append(segment)
+                    if type(answer := flight.run(segment)) is not Miss:
+                        self._use(flight, segment)
+                        return answer
+                    self._learn(flight, answer, segment)
+                    miss = max(miss, answer, key=_closeness)
+            if (answer := self._without_tracing(flight, miss)) is not None:
+                return answer
+            with self._tracing as release:
+                # Another thread may have traced this very call while we waited.
+                if all(segment in seen for segment in branch.segments):
+                    settings.report.traced(self._described(miss))
+                    new, failure = trace_on(flight, settings, self._lessons, release)
+                    if failure is None:
+                        self._use(flight, new)
+                    break
+        try:
+            return self._first_run(flight, new) if failure is None else Plainly(failure, segment=new)
+        finally:
+            del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
+
+    def _learn(self, flight: Flight, miss: Miss, segment: Any) -> None:
+        flight.overhead += costs.MISS
+        if miss.varying is not None:
+            self._lessons.varying.add(miss.varying)
+        if miss.is_decision and (patience := segment.runs.patience) is not None:
+            if patience.has_compiled:
+                flight.overhead += costs.FAILED_RUN + patience.plain / 4
+            else:
+                self._settings.budget.left -= patience.ops * costs.INTERPRETED_OP
+            if self._settings.budget.left <= 0 and not segment.runs.served and self._latest is segment:
+                self._latest = Nothing()
+
+    def _without_tracing(self, flight: Flight, miss: Miss) -> Any:
+        """The answer for a call that is not to be traced; otherwise None."""
+        settings = self._settings
+        if error_state.asks_for_errors() and not trust.is_ours(self._function):
+            return error_state.ASKED
+        if settings.strict or settings.budget.can_trace():
+            return None
+        if settings.budget.has_given_up:
+            return Plainly()
+        settings.budget.has_given_up = True
+        return Plainly(
+            UnsupportedError(f"it needs a new trace for nearly every call: {self._described(miss)}\n{_STEADIER}")
+        )
+
+    def _described(self, miss: Miss) -> str:
+        return "no earlier trace got so far" if miss is FIRST and self.stats().traces else str(miss)
+
+    def _savings(self) -> float:
+        return sum(segment.runs.take_savings() for segment in self._settings.first.all_segments())
+
+    def _rest(self, calls: int) -> None:
+        settings = self._settings
+        settings.report.rests()
+        self._latest = Resting(calls, settings, self._wake)
+
+    def _wake(self) -> None:
+        self._latest = Nothing()
+
+    def _first_run(self, flight: Flight, segment: Any) -> Any:
+        answer = flight.run(segment)
+        for new in (*flight.path, segment):
+            new.runs.settle_in()
+        if type(answer) is not Miss:
+            return answer
+        # Rounding can tip a decision, and another thread may have changed what was read.
+        return Plainly(UnsupportedError(f"its new trace does not hold for the call that it was made from: {answer}"))
+
+    def _use(self, flight: Flight, segment: Any) -> None:
+        segment.branch.use(segment)
+        if type(self._latest) is not Resting:
+            self._latest = flight.path[0] if flight.path else segment
+
+    def _compiled_inside(self, gradient: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A gradient would otherwise run op by op, which is far slower than the function around it."""
+        if self._inner is None:
+            self._inner = Jitted(_apply, None, False)
+            self._inner._fallback.has_warned = True
+        token = INNER_JIT.set(None)
+        try:
+            return self._inner(gradient, *args, **kwargs)
+        finally:
+            INNER_JIT.reset(token)
+
+
+_STEADIER = "Pass what changes as an array, and choose between results with np.where, tb.cond or tb.while_loop"
+
+
+def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _closeness(miss: Miss) -> tuple[bool, float]:
+    return miss.is_decision, miss.progress
+
+
+class _Lock:
+    """Lets one thread trace at a time, until it makes an outside call, which may wait for the others.
+
+    A forked child starts afresh: the holder may have been left behind.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._holder: int | None = None
+
+    def __enter__(self) -> Callable[[], None]:
+        if self._process != os.getpid():
+            self._lock, self._process, self._holder = threading.Lock(), os.getpid(), None
+        if self._holder != threading.get_ident():
+            self._lock.acquire()
+            self._holder = threading.get_ident()
+        return self._release
+
+    def __exit__(self, *exception: object) -> None:
+        self._release()
+
+    def _release(self) -> None:
+        if self._holder == threading.get_ident():
+            self._holder = None
+            self._lock.release()
+
+
+def _unpickled(function: Callable[..., Any], backend: str | Backend | Context | None, strict: bool) -> Jitted:
+    """A worker may be sent a function anew with every task, so its copies share their traces.
+
+    Such a trace is handed the function with each call, and checks all that it reads through it. So sharing one with a
+    function that merely looks alike costs a check, and never gives a wrong answer.
+    """
+    inner = function
+    while isinstance(inner, functools.partial) or hasattr(inner, "__wrapped__"):
+        inner = inner.func if isinstance(inner, functools.partial) else inner.__wrapped__
+    code: Any = getattr(inner, "__code__", type(inner))
+    return Jitted(function, backend, strict, _shared(code, backend, strict))
+
+
+@functools.lru_cache(maxsize=_COPIED_FUNCTIONS)
+def _shared(code: Hashable, backend: Hashable, strict: bool) -> Branch:
+    return Branch(_COPIED_TRACES)
+
+
+@overload
+def jit(f: Callable[..., Any], *, backend: str | Backend | Context | None = None, strict: bool = False) -> Jitted: ...
+@overload
+def jit(*, backend: str | Backend | Context | None = None, strict: bool = False) -> Callable[..., Jitted]: ...
+def jit(
+    f: Callable[..., Any] | None = None, *, backend: str | Backend | Context | None = None, strict: bool = False
+) -> Any:
+    """`f`, traced once and run as fused kernels, with the results, writes and errors that `f` itself has.
+
+    It runs on `backend`, else where its arrays are, else on the current context. A new array size needs no new trace.
+    Python floats and ints are run-time values until Python needs them; bools, strings and None are static.
+    A call that cannot be traced is made for real between the compiled parts. What cannot be compiled at all runs as
+    plain Python after one `FallbackWarning`. `strict` raises for that, and for such a call on traced data.
+    """
+    return functools.partial(jit, backend=backend, strict=strict) if f is None else Jitted(f, backend, strict)

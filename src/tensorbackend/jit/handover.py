@@ -1,0 +1,168 @@
+"""What becomes of traced values at an outside call: inputs of the next segment, or real objects for plain Python."""
+
+from __future__ import annotations
+
+import sys
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.frontend import calls
+from tensorbackend.frontend.leaves import Leaf
+from tensorbackend.frontend.origins import is_shared
+from tensorbackend.frontend.plain import Plain
+from tensorbackend.frontend.results import Results, read_only, viewed
+from tensorbackend.frontend.watch import Place
+from tensorbackend.jit.inputs import Inputs, Lessons
+from tensorbackend.jit.overlap import Overlap
+from tensorbackend.jit.segment import Ending
+from tensorbackend.jit.trace import JitTrace
+from tensorbackend.program.sizes import evaluate
+from tensorbackend.runtime.context import choose_context
+from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.storage import Storage
+from tensorbackend.tracing.trace import CURRENT
+
+
+class Handover(Inputs):
+    def __init__(self, trace: JitTrace, backend: Any, lessons: Lessons, overlap: Overlap | None) -> None:
+        super().__init__(trace, backend, lessons, overlap)
+        self._carried: dict[int, Leaf] = {}
+        """By their numbers, the values that were handed to this segment apart from any memory."""
+        self._is_cutting = False
+        self._keeps_values = False
+        """A derivative or a loop is being traced, which knows values by their numbers."""
+
+    def at_home(self, expression: str) -> str:
+        if not self._is_cutting or not self._is_away():
+            return expression
+        return f"{self.watch.constant(self._home().asarray)}({expression})"
+
+    def _home(self) -> Any:
+        return self.home or choose_context([np.empty(0)])
+
+    def _is_away(self) -> bool:
+        """Whether the program runs on another backend than plain code would."""
+        context = self.trace.context
+        return context is not None and context._backend is not self._home()._backend
+
+    def _hand_over(self, results: Results, call: calls.Call, arguments: str) -> tuple[Ending, list[Leaf], list[Any]]:
+        """End a segment. Whatever Python still holds becomes real, and an input of the next.
+
+        Gives how it ends, its inputs, and the sizes that it has given values to.
+        """
+        trace, watch = self.trace, self.watch
+        for position in watch.ask(lambda: [i for i in range(len(self.texts)) if is_shared(self.texts, i)]):
+            results.build(self.texts[position])
+        self.texts = []
+        alive = watch.ask(lambda: list(trace.arrays()))
+        if not self._keeps_values:
+            self._make_real(results, alive)
+        trace.keep_arrays(alive)
+        symbols = [*self.sizes, *(symbol for node in trace.recorder.nodes for symbol, _, _ in node.binds)]
+        sizes = [f"variables[{symbol.name!r}] = {results.size(symbol.size)}" for symbol in symbols]
+        lines = [*results.lines(), *self.prepare_mirrors(), f"call = {arguments}"]
+        trace.guard_view_guesses()
+        outputs = [value.number for value in results.outputs]
+        results.outputs.clear()
+        self.spans.clear()
+
+        before = self.leaves
+        memories = [leaf for leaf in before + results.leaves if leaf.storage is not None]
+        self.leaves = list(map(self._read_again, self.prune(memories)))
+        for leaf in memories:
+            leaf.storage = leaf.committed = None
+        trace.drop_examples()
+        lines = [*self._carry(before, outputs), *lines]
+
+        kept, old = self.variables(self.leaves), self.given
+        lines += [f"del variables[{name!r}]" for name in old if name not in kept]
+        lines += [*sizes, *(f"variables[{name!r}] = {name}" for name in kept if name not in old)]
+        return Ending(outputs, results.writes, lines, via=call.via), before, symbols
+
+    def _make_real(self, results: Results, positions: list[int]) -> None:
+        """Later segments can then write to those arrays in place."""
+        for x in map(self.trace.arrays().__getitem__, positions):
+            if x._kind is Kind.ARRAY and x._storage.value.varies and x._storage.value.trace is self.trace:
+                results.memory(x._storage, "an array that the function made")
+
+    def _read_again(self, old: Leaf) -> Leaf:
+        """The outside call may change any memory, but must leave alone what has a derivative."""
+        trace, storage = self.trace, old.storage
+        assert storage is not None
+        value = trace.input(storage.value.spec)
+        if storage.value.number in trace.from_arguments:
+            trace.from_arguments.add(value.number)
+        if not (storage.value.has_derivative and self._keeps_values):
+            storage.value, storage.written = value, False
+        # Labels tell arrays apart.
+        label = old.place.label if old.is_carried or old.place.is_argument else f"{old.place.label} ({old.place.name})"
+        new = Leaf.for_storage(old.place._replace(label=label), storage, old.layout)
+        new.number, new.is_carried, new.is_own = value.number, True, old.is_own
+        return new
+
+    def _carry(self, before: list[Leaf], outputs: list[int]) -> list[str]:
+        """Make inputs of the values that are held apart from any memory: numbers, and what a derivative will need."""
+        trace, lines = self.trace, []
+        own = {leaf.number for leaf in self.leaves}
+        numbers = self.watch.ask(lambda: sorted({v.number for v in trace.values() if v.trace is trace} - own))
+        known = {leaf.number: leaf for leaf in before if leaf.kind == "number" or leaf.number in self._carried}
+        self._carried = {}
+        for number in numbers:
+            if (leaf := known.get(number)) is None:
+                place = Place(name := self.watch.variable(), f"a value that the function made ({name})")
+                lines.append(f"{name} = out[{len(outputs)}]")
+                outputs.append(number)
+                leaf = Leaf(place, "array", number)
+            leaf.is_carried = True
+            self._carried[number] = leaf
+            self.leaves.append(leaf)
+        needed = own.union(numbers)
+        trace.keep_values([value for value in trace.values() if value.number in needed or value.trace is not trace])
+        return lines
+
+    def _can_go_on_plainly(self, start: CodeType) -> bool:
+        """Whether nothing of ours is at work on traced arrays, on the stack since `start`."""
+        frame: Any = sys._getframe()
+        while frame.f_code is not start:
+            module = frame.f_globals.get("__name__", "")
+            is_ours = module.startswith("tensorbackend.") and not hasattr(frame.f_globals, "is_users")
+            is_passing = module.startswith(("tensorbackend.frontend", "tensorbackend.jit"))
+            if is_ours and (not is_passing or frame.f_code.co_name in ("_as_it_is", "as_array")):
+                return False
+            frame = frame.f_back
+        return not self.is_differentiating
+
+    def _go_on_plainly(self, error: BaseException | None) -> None:
+        trace = self.trace
+        memories: dict[Storage, Any] = {}
+        reals: list[tuple[Any, Any]]
+        reals = [(x, self._real_array(x, memories)) for x in trace.arrays().values() if x._storage.value.trace is trace]
+        sizes = [size for size in trace.symbolic_ints() if size._extent.symbols <= trace.sizes.keys()]
+        reals += [(size, evaluate(size._extent, trace.sizes)) for size in sizes]
+        plain = Plain(self, error)
+        CURRENT.set(None)
+        trace.open = False
+        trace.keep_arrays([])
+        for traced, real in reals:
+            plain.replace(
+                traced,
+                as_array(real) if self.wraps_results and hasattr(real, "shape") and type(real) is not Array else real,
+            )
+        self.leaves = []
+
+    def _real_array(self, x: Array, memories: dict[Storage, Any]) -> Any:
+        if (origin := self.origins.get(id(x))) is not None:
+            return self.watch.value(origin.place)
+        storage = x._storage
+        if storage not in memories:
+            data = storage.value.data
+            memories[storage] = data if storage.external or data is None else self._home().asarray(data).copy()
+        if memories[storage] is None:
+            return None  # Nothing but a cycle holds it.
+        real = viewed(memories[storage], x._view, self.trace.sizes)
+        if x._kind is Kind.ARRAY:
+            return real if x._writeable else read_only(real)
+        return real[()] if x._kind is Kind.SCALAR else real.item()

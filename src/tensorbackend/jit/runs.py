@@ -1,0 +1,220 @@
+"""A segment's program, with a prepared run for each set of sizes seen lately."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tensorbackend.compiler.stores import write_changes
+from tensorbackend.errors import GuardError, NativeCodeError, UnsupportedError
+from tensorbackend.frontend.leaves import Leaf
+from tensorbackend.frontend.watch import Miss
+from tensorbackend.jit import costs
+from tensorbackend.jit.costs import Patience
+from tensorbackend.jit.flight import Plainly, in_own_words
+from tensorbackend.jit.overlap import shares_memory
+from tensorbackend.ops.views import copy_of
+from tensorbackend.program.program import Program
+from tensorbackend.program.sizes import Symbol
+from tensorbackend.runtime.context import Context, choose_context
+from tensorbackend.runtime.executable import Executable
+from tensorbackend.runtime.fallback import warn_of
+from tensorbackend.tracing.storage import layout_of
+
+if TYPE_CHECKING:
+    from tensorbackend.jit.segment import Settings
+
+_MOST_RUNS = 512
+NOT_YET = Plainly(is_fallback=False)
+
+
+class _Placement(NamedTuple):
+    """Where calls run whose arrays differ only in their sizes."""
+
+    context: Context
+    moving: list[int]
+    """The positions of the inputs that must be copied there."""
+    constants: list[Any]
+    is_plain: bool
+    """Plain Python would run there too."""
+
+
+class Runs:
+    def __init__(
+        self,
+        program: Program,
+        leaves: list[Leaf],
+        examples: list[Any],
+        writes: dict[Leaf, int],
+        names: dict[str, str],
+        settings: Settings,
+        *,
+        is_kept: bool,
+        is_whole: bool,
+        uses_own_functions: bool,
+    ) -> None:
+        self.program, self._leaves, self._names = program, leaves, names
+        self.fed = [leaf for leaf in leaves if leaf.number >= 0]
+        self.prepared: dict[Any, Any] = {}
+        self.served = self._paid = 0
+        self._is_new = True
+        self._types = {i: (x.dtype, x.ndim) for i, x in enumerate(examples) if leaves[i].kind == "array"}
+        self._written = set(writes)
+        self._writes = {self.fed.index(leaf): output for leaf, output in writes.items()}
+        by_value = [position for position, leaf in enumerate(self.fed) if leaf.kind == "number"]
+        self._executable = Executable(program, self._writes, by_value)
+        self._backend, self._on_build = settings.backend, settings.report.built
+        self._is_kept, self._can_run_itself = is_kept, is_whole and not uses_own_functions
+        self._budget = settings.budget
+        self.patience = (
+            None if settings.strict or not is_kept else Patience(program, is_traced_anyway=uses_own_functions)
+        )
+        self._placements: dict[Any, _Placement | Miss] = {}
+        self._constants: dict[tuple[Any, Any], list[Any]] = {}
+
+    def prepare(self, key: tuple[Any, ...], kinds: int, given: tuple[Any, ...], fed: Callable[[], Any]) -> Any:
+        """A function of what is fed, or an answer for the segment. `key[:kinds]` is the same for all sizes."""
+        kind = key[:kinds], *[(given[position].ndim, layout_of(given[position])) for position in self._types]
+        placement = self._placements.get(kind) or self._place(kind, given)
+        if type(placement) is Miss:
+            return placement
+        assert isinstance(placement, _Placement)
+        context, moving, constants, is_plain = placement
+        arrays = fed()
+        inputs = [*(_moved(context, arrays, moving) if moving else arrays), *constants]
+        executable, patience = self._executable, self.patience
+        run: Any
+        try:
+            waits = not self._is_kept
+            if waits or patience is not None:
+                sizes = executable.bind_sizes(inputs)
+            if patience is not None:
+                # A trace that took decisions may never hold again, and only running it can show that it does.
+                is_familiar = patience.is_familiar(key)
+                is_proved = self.served > 0 or not patience.decides
+                runs_itself = self._can_run_itself and is_plain and (is_proved or not is_familiar)
+                waits = not patience.compiles(
+                    sizes, is_repeated=is_familiar and is_proved, is_interpreted=not runs_itself
+                )
+                if waits and not (is_familiar or self._is_new):
+                    slower = 0 if runs_itself else patience.ops * costs.INTERPRETED_OP - patience.plain
+                    self._budget.spend(costs.LOOKING + slower)
+                if waits and runs_itself:
+                    self.served += not patience.decides
+                    return NOT_YET
+            for position in self._writes:
+                if _repeats_elements(arrays[position]):
+                    raise UnsupportedError(
+                        f"{self.fed[position].place.label} is written and overlaps itself", phase="run"
+                    )
+            if waits:
+                return self._placed(partial(self._interpret, context, sizes), placement)
+            run = self._placed(executable.prepare(context, inputs, self._on_build), placement)
+        except GuardError as error:
+            run = Miss(in_own_words(str(error), self._names))
+        if len(self.prepared) >= _MOST_RUNS:
+            self.prepared.clear()
+        self.prepared[key] = run
+        return run
+
+    def _interpret(self, context: Context, sizes: dict[Symbol, int], *inputs: Any) -> tuple[Any, ...]:
+        try:
+            return self._executable.interpreted(context, sizes, self._on_build)(*inputs)
+        except NativeCodeError as error:
+            if self._is_kept or any(node.op.effects for node in self.program.nodes):
+                raise
+            warn_of(error)  # There is no plain function left to fall back on.
+        return self._executable.interpreted(context, sizes, None)(*inputs)
+
+    def settle_in(self) -> None:
+        """The call that it was traced from shows nothing about its use."""
+        if self._is_new:
+            self.served, self._is_new = 0, False
+
+    def take_savings(self) -> float:
+        calls, self._paid = self.served - self._paid, self.served
+        return 0 if self.patience is None else calls * self.patience.saving
+
+    def _place(self, kind: Any, given: tuple[Any, ...]) -> _Placement | Miss:
+        if len(self._placements) >= _MOST_RUNS:
+            self._placements.clear()
+        if miss := self._mismatch(given):
+            return self._placements.setdefault(kind, miss)
+        pairs = list(zip(self._leaves, given, strict=True))
+        arrays = [(leaf, x) for leaf, x in pairs if leaf.kind == "array"]
+        deciding = [x for leaf, x in arrays if leaf.place.is_argument] or [x for _, x in arrays if not _on_host(x)]
+        context = choose_context(deciding or [x for _, x in arrays], self._backend)
+        fed = [(leaf, x) for leaf, x in pairs if leaf.number >= 0]
+        moving = [i for i, (leaf, x) in enumerate(fed) if leaf.kind in ("array", "span") and _must_move(context, x)]
+        is_plain = bool(arrays) and self._backend is None and all(_on_host(x) for _, x in arrays)
+        self._budget.may_rest &= self._backend is None and context._backend.owns(np.empty(0))
+        placement = _Placement(context, moving, self._constants_on(context), is_plain)
+        if arrays and not moving:  # Otherwise it follows the backend's current device, which `kind` does not show.
+            self._placements[kind] = placement
+        return placement
+
+    def _mismatch(self, given: tuple[Any, ...]) -> Miss | None:
+        for position, (dtype, ndim) in self._types.items():
+            leaf, x = self._leaves[position], given[position]
+            label = leaf.place.label
+            if x.dtype != dtype or x.ndim != ndim:
+                return Miss(f"{label} is {x.dtype} of rank {x.ndim}, and was {dtype} of rank {ndim}")
+            if layout_of(x) != leaf.layout:
+                return Miss(f"{label} is laid out in memory in another way")
+            if leaf in self._written and _on_host(x) and not x.flags.writeable:
+                return Miss(f"{label} is read-only")
+        return None
+
+    def _placed(self, run: Callable[..., tuple[Any, ...]], placement: _Placement) -> Callable[..., tuple[Any, ...]]:
+        """`run`, taking the inputs where they lie and without the constants."""
+        context, moving, constants, _ = placement
+        if not moving:
+            return (lambda *fed: run(*fed, *constants)) if constants else run
+        writes = self._writes
+
+        def run_moved(*fed: Any) -> tuple[Any, ...]:
+            moved = _moved(context, fed, moving)
+            copied = [
+                position for position in writes.keys() & moving if not shares_memory(fed[position], moved[position])
+            ]
+            with context._backend.on_device(context._device):
+                before = [copy_of(context._xp, moved[position]) for position in copied]
+            outputs = run(*moved, *constants)
+            for position, old in zip(copied, before, strict=True):
+                home = choose_context([fed[position]])
+                write_changes(fed[position], home.asarray(old), home.asarray(moved[position]))
+            return outputs
+
+        return run_moved
+
+    def _constants_on(self, context: Context) -> list[Any]:
+        if (key := (context._backend, context._device)) not in self._constants:
+            self._constants[key] = [context.asarray(self.program._bindings[value]) for value in self.program._constants]
+        return self._constants[key]
+
+
+def _on_host(x: Any) -> bool:
+    return isinstance(x, np.ndarray)
+
+
+def _must_move(context: Context, x: Any) -> bool:
+    if not context._backend.owns(x) or context._backend.device_of(x) != context._device:
+        return True
+    return _on_host(x) and not (x.flags.aligned and x.dtype.isnative and type(x) is np.ndarray)
+
+
+def _moved(context: Context, fed: Sequence[Any], moving: list[int]) -> list[Any]:
+    return [context.asarray(x) if position in moving else x for position, x in enumerate(fed)]
+
+
+def _repeats_elements(x: Any) -> bool:
+    """Whether two positions of `x`, whose axes are in memory order, may be one element."""
+    span = getattr(x, "itemsize", 0)
+    for length, stride in reversed(list(zip(x.shape, getattr(x, "strides", ()), strict=False))):
+        if length > 1 and abs(stride) < span and x.size:
+            return True
+        span += abs(stride) * (length - 1)
+    return False

@@ -1,0 +1,447 @@
+"""Traces a jitted call from where it stands. At each outside call, the segment so far is run and the call is made."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorbackend.errors import TensorBackendError, UnsupportedError
+from tensorbackend.frontend import calls, trust
+from tensorbackend.frontend.leaves import Leaf, lying
+from tensorbackend.frontend.results import Results
+from tensorbackend.frontend.watch import Miss, Place
+from tensorbackend.jit import costs
+from tensorbackend.jit.flight import Flight, Plainly
+from tensorbackend.jit.handover import Handover
+from tensorbackend.jit.inputs import Lessons
+from tensorbackend.jit.overlap import Overlap, find_overlap
+from tensorbackend.jit.segment import Branch, Ending, Segment, Settings
+from tensorbackend.jit.trace import JitTrace, Record
+from tensorbackend.ops.checks import Check
+from tensorbackend.ops.creation import Constant
+from tensorbackend.program.op import Op
+from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.trace import CURRENT, Value, made_current, refuse
+
+_ARGUMENTS, _KEYWORDS = Place("args", "the number of arguments"), Place("kwargs", "the set of keywords")
+_FUNCTION = Place("function", "the function")
+# Even `strict` unrolls no more than this.
+_MOST_NODES, _MOST_SCALAR_NODES, _MOST_CHECKS = 150_000, 15_000, 2_000
+_TOO_LONG = "this loop is too long to unroll. Write it with whole arrays, or with scan"
+
+
+class Traced(NamedTuple):
+    segment: Segment | None
+    """The call's last, which has yet to run. After a failure, one that falls back for calls like this."""
+    failure: BaseException | None = None
+
+
+class _Again(Exception):
+    """The segment is to be traced anew, with what has been learned."""
+
+
+def trace_on(flight: Flight, settings: Settings, lessons: Lessons, on_cut: Callable[[], None]) -> Traced:
+    """Trace the rest of a call. `on_cut` is called before each outside call is made."""
+    overlap: Overlap | None = None
+    cost, defers_text = 0.0, lessons.defers_text
+    while True:
+        tracer = Tracer(flight, settings, lessons, overlap, on_cut)
+        try:
+            traced = tracer.trace_to_the_end()
+            if traced is not None:
+                lessons.defers_text |= defers_text and traced.failure is not None  # It was not the cause.
+                return traced
+            overlap = tracer.overlap
+        finally:
+            traced = None  # As in `failed`.
+            cost += tracer.cost
+            if tracer.is_over:
+                settings.budget.traced(cost, tracer.plain_time(), is_given_up=tracer.is_too_long)
+            tracer.release()
+
+
+def go_on_plainly(flight: Flight, settings: Settings, lessons: Lessons, error: BaseException | None = None) -> Any:
+    """Finish a call without compiling the rest. `error` is raised from within it, as soon as it does anything more."""
+    tracer = Tracer(flight, settings, lessons, None, lambda: None)
+    tracer.is_finishing, tracer.late_error = True, error
+    try:
+        return tracer.finish()
+    finally:
+        flight.overhead += tracer.cost
+        tracer.release()
+        del tracer, error  # As in `failed`.
+
+
+class Tracer(Handover):
+    is_finishing = False
+    """Nothing more is kept. The function goes on as plain Python if it can, and otherwise op by op."""
+    late_error: BaseException | None = None
+
+    def __init__(
+        self, flight: Flight, settings: Settings, lessons: Lessons, overlap: Overlap | None, on_cut: Callable[[], None]
+    ) -> None:
+        super().__init__(JitTrace(self._count), settings.backend, lessons, overlap)
+        self.serves_copies = settings.is_copy
+        self.flight, self.settings, self._on_cut = flight, settings, on_cut
+        self.cost = 0.0
+        self.is_over = self.is_too_long = False
+        self._allowance = settings.budget.allowance(0, 0)
+        self._taped = self._longest_taped = 0.0
+        self._names = self._nodes = self._scalar_nodes = self._checks = 0
+        self._lesson: Callable[[], None] | None = None
+        self._cut_failure: Exception | None = None
+
+    # Running the function.
+
+    def _run(self) -> Any:
+        flight, watch = self.flight, self.watch
+        self.trace.frontend = self
+        watch.values = {"args": flight.args, "kwargs": flight.kwargs, "function": flight.function}
+        self._begin()
+        args, kwargs = watch.ask(lambda: (len(flight.args), list(flight.kwargs)))
+        watch.demand(_ARGUMENTS, f"len(args) == {args}", of_type=True)
+        watch.demand(_KEYWORDS, f"list(kwargs) == {watch.constant(kwargs)}" if kwargs else "not kwargs", of_type=True)
+        self.note_owner(trust.package_of(flight.function))
+        self.is_our_own_function = trust.is_ours(flight.function)
+
+        def argument(expression: str, name: str) -> Any:
+            return self.for_use(self.shadow(watch.read(expression, f"the argument {name}")._replace(is_argument=True)))
+
+        names = _parameters(flight.function, args)
+        given = [argument(f"args[{position}]", name) for position, name in enumerate(names)]
+        keywords = {name: argument(f"kwargs[{watch.constant(name)}]", name) for name in kwargs}
+        function = self.shadow(_FUNCTION) if self.serves_copies else self.root(flight.function)
+        self.settle_context()
+        self.depth = 1
+        return self.for_use(function, True)(*given, **keywords)
+
+    def _begin(self) -> None:
+        """Replay the segment that begins here if the call has run it already."""
+        path, trace, watch = self.flight.path, self.trace, self.watch
+        trace.replayed = record = path[self.cuts].record if self.cuts < len(path) else None
+        watch.replayed = None if record is None else iter(record.answers)
+        if record is not None:
+            trace.sizes.update(record.sizes)
+        elif self.is_finishing:
+            self.repeats = watch.is_kept = False
+            trace.checks_at_once = True
+        lessons = self.lessons
+        self.defers_text, self.by_identity = watch.ask(
+            lambda: (lessons.defers_text and self.repeats, lessons.by_identity)
+        )
+
+    def trace_to_the_end(self) -> Traced | None:
+        """None if that has to begin again."""
+        try:
+            with self.trace.active():
+                segment = self._last_segment(self._run())
+            self.is_over = True
+            return Traced(segment)
+        except BaseException as error:
+            # NumPy may have put its own error in the place of our refusal, and the function may have caught that.
+            failure = error if not isinstance(error, Exception) else self._cut_failure or self.trace.refusal or error
+            if self.flight.error is None and isinstance(failure, Exception) and self._learns_from(failure):
+                return None
+            self.is_over = True
+            try:
+                return Traced(self._falling_back(failure), failure)
+            finally:
+                del failure
+
+    def _learns_from(self, failure: Exception) -> bool:
+        if (
+            self._lesson is None
+            and self.has_text
+            and self.defers_text
+            and isinstance(failure, TypeError | UnsupportedError)
+            and not self.is_too_long
+        ):
+            self.lessons.defers_text = False  # Compiled code may have wanted a true string.
+            return self.trace.replayed is None and self.watch.replayed is None
+        if self._lesson is not None:
+            self._lesson()
+        return self._lesson is not None
+
+    def _again(self, lesson: Callable[[], None]) -> _Again:
+        self._lesson, self.is_abandoned = lesson, True
+        return _Again()
+
+    def is_left_outside(self, key: Hashable) -> bool:
+        return self.watch.ask(lambda: key in self.lessons.left_outside or self.is_finishing)
+
+    def leave_outside(self, key: Hashable) -> None:
+        if self.flight.error is None:
+            self._again(lambda: self.lessons.left_outside.add(key))
+
+    def finish(self) -> Any:
+        try:
+            with self.trace.active():
+                try:
+                    returned = self._run()
+                except BaseException as error:
+                    if self.plain is not None:
+                        self.plain.real(error)
+                    elif self.trace.replayed is None:
+                        with suppress(TensorBackendError):
+                            self._run_last(None)  # What was done before an error stays done.
+                    raise
+                if self.plain is None:
+                    return self._run_last(returned)
+                if self.plain.error is not None:
+                    raise self.plain.error
+                return self.plain.real(returned)
+        finally:
+            if self.plain is not None:
+                self.plain.push()
+                self.plain.close()
+
+    def _run_last(self, returned: Any) -> Any:
+        if returned is None:
+            self.trace.refusal = None
+        return self._now(self._last_segment(returned))
+
+    def _now(self, segment: Segment) -> Any:
+        with made_current(None):
+            answer = self.flight.run(segment)
+        if type(answer) is Plainly and answer.failure is not None:
+            raise answer.failure
+        if type(answer) in (Miss, Plainly):
+            # Rounding can tip a decision, and another thread may have changed what was read.
+            raise refuse(f"its new trace does not hold for the call that it was made from: {answer}")
+        return answer
+
+    # The limits.
+
+    def _spend(self, cost: float) -> None:
+        self.cost += cost
+        if self.trace.tape is not None:
+            self._taped += cost
+        elif self._taped:
+            self._longest_taped, self._taped = max(self._longest_taped, self._taped), 0
+        elif self.cost > self._allowance and self.repeats and not self.settings.strict and self.trace.replayed is None:
+            self._allowance = self.settings.budget.allowance(self.plain_time(), self._longest_taped)
+            if self.cost > self._allowance * 0.9:
+                self._give_up()
+
+    def _give_up(self) -> None:
+        self.is_too_long = self.is_abandoned = True
+        self.trace.refusal = None
+        raise refuse(_TOO_LONG)
+
+    def _count(self, op: Op, results: list[Value]) -> None:
+        self._nodes += 1
+        self._scalar_nodes += len(results) == 1 and not results[0].spec.shape and type(op) is not Constant
+        self._checks += isinstance(op, Check)
+        is_over = self._nodes > _MOST_NODES or self._scalar_nodes > _MOST_SCALAR_NODES or self._checks > _MOST_CHECKS
+        if is_over and self.repeats:
+            self._give_up()
+        self._spend(costs.TRACED_OP)
+
+    def shadow(self, place: Place, route: str | None = None) -> Any:
+        self._spend(costs.TRACED_READ)
+        return super().shadow(place, route)
+
+    def fetched(self, value: Any, frame: FrameType) -> Any:
+        self._names += 1
+        self._spend(costs.TRACED_NAME)
+        return super().fetched(value, frame)
+
+    def plain_time(self) -> float:
+        """What plain code takes, at least, for all that has been traced."""
+        trace, names = self.trace, self._names * costs.NAME + self._longest_taped + self._taped
+        earlier = sum(costs.OP + segment.runs.patience.plain for segment in self.flight.path if segment.runs.patience)
+        try:
+            return names + earlier + costs.plain_time(trace.recorder.freeze([]))(trace.sizes)[0]
+        except KeyError:
+            return names + earlier + self._nodes * costs.OP  # Some size has no example.
+
+    # Segments.
+
+    def _require_sound(self) -> None:
+        trace = self.trace
+        if self.is_abandoned:
+            raise self._cut_failure or trace.refusal or _Again()
+        if trace.refusal is not None:
+            raise trace.refusal
+        if trace.failure is not None:
+            raise refuse(f"it catches an error that depends on data: {trace.failure}")
+        is_first = self.repeats and trace.replayed is None and not self.cuts
+        if is_first and self.compares_identity and not self.by_identity and self.has_twins():
+            raise self._again(lambda: setattr(self.lessons, "by_identity", True))
+
+    def _last_segment(self, returned: Any) -> Segment:
+        self._require_sound()
+        if self.trace.replayed is not None:
+            raise refuse("the function took another way when it was run again on the same values")
+        results = Results(self, is_last=True)
+        results.commit()
+        answer = results.build(returned)
+        lines = [*results.lines(), f"return {answer}"]
+        outputs = [value.number for value in results.outputs]
+        return self._segment(Ending(outputs, results.writes, lines, self.aliases(results.changed)), self.leaves)
+
+    def _segment(self, ending: Ending, leaves: list[Leaf]) -> Segment:
+        self.cost += costs.SEGMENT
+        segment = Segment(self, leaves, ending, self.settings, self._branch())
+        # Only now do we know which arrays are written, and so whether their overlap matters.
+        arrays = {leaf.place.label: self.watch.value(leaf.place) for leaf in segment.leaves if leaf.kind == "array"}
+        found, overlap = find_overlap(arrays, segment.written), self.overlap
+        if (found and found.windows) == (overlap and overlap.windows):
+            return segment
+        if overlap is not None or self.cuts or not self.repeats:
+            assert found or overlap
+            raise refuse(f"{' and '.join((found or overlap).windows)} overlap in a way that cannot be followed")  # type: ignore[union-attr]
+        raise self._again(lambda: setattr(self, "overlap", found))
+
+    def _branch(self) -> Branch:
+        return self.flight.path[-1].next if self.flight.path else self.settings.first
+
+    def _falling_back(self, failure: BaseException) -> Segment | None:
+        """A segment that takes the decisions that led here, and then has the call run as plain Python."""
+        is_lasting = isinstance(failure, Exception) and not isinstance(failure, MemoryError) and not self.is_too_long
+        if not is_lasting or self.flight.error is not None or self.trace.replayed is not None or self._is_cutting:
+            return None
+        if any(node.op.effects for node in self.trace.recorder.nodes):
+            return None
+        self.trace.view_guesses.clear()
+        ending = Ending([], {}, [f"return {self.watch.constant(Plainly())}"], falls_back=True)
+        with suppress(TensorBackendError, KeyError):
+            return Segment(self, self.leaves, ending, self.settings, self._branch())
+        return None
+
+    def objection(self, call: calls.Call) -> str | None:
+        why = super().objection(call)
+        if why is None and self.settings.strict and not call.holds and self.watch.ask(lambda: not self.is_finishing):
+            given = self.trace.from_arguments
+            if any(type(x) is Array and x.ndim and x._storage.value.number in given for x in calls.handed(call)):
+                return (
+                    f"{call.name} cannot be traced, and strict=True allows no outside call on traced data. "
+                    "Without strict it runs between the compiled parts; or write it as an Op"
+                )
+        return why
+
+    def outside(self, call: calls.Call) -> Any:
+        handled = sys.exception()
+        if (
+            self.repeats
+            and isinstance(handled, KeyboardInterrupt | MemoryError)
+            and handled is not self.outer_exception
+        ):
+            raise handled  # It is not the function's own. The call is replayed, and left from there.
+        if self.repeats or self.is_abandoned:
+            self._require_sound()
+        is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict
+        if is_patient and self.flight.can_start_again and calls.is_in_long_loop(self):
+            self._give_up()  # It can still be run as it is, which is faster than going on from the middle.
+        if self.on_trial is not None:
+            raise refuse(f"{call.name} cannot be traced")
+        self._keeps_values = self.is_differentiating or CURRENT.get() is not self.trace
+        try:
+            return super().outside(call)
+        except Exception as error:
+            if self._is_cutting and not self.is_abandoned:
+                self.is_abandoned, self._cut_failure = True, error  # The function may catch it, but cannot go on.
+            raise
+
+    def cut(self, results: Results, call: calls.Call, arguments: str) -> Place | None:
+        trace, watch, flight = self.trace, self.watch, self.flight
+        self._spend(costs.HANDOVER)
+        self._is_cutting = True
+        aliases = self.aliases(results.changed)
+        is_repeatable = calls.is_repeatable(call) and results.changes_nothing_outside
+        ending, before, symbols = self._hand_over(results, call, arguments)
+        ending = ending._replace(aliases=aliases)
+        if trace.replayed is not None:
+            if trace.replayed.values != len(trace.recorder.specs):
+                raise refuse("the function took another way when it was run again on the same values")
+        else:
+            examples = {number: np.array(data) for number, data in trace.examples.items()}
+            record = Record(watch.answers, examples, dict(trace.sizes), len(trace.recorder.specs))
+            segment = self._segment(ending, before)
+            segment.record, segment.is_repeatable = record, is_repeatable
+            cut = self._now(segment)
+            if self.repeats:
+                segment.branch.use(segment)
+                self.settings.report.calls_outside(call.name)
+            self._on_cut()
+            watch.values = {}
+            with made_current(None):
+                flight.call_outside(cut)
+            del cut
+        self._is_cutting, self.overlap, self.spans = False, None, {}
+        return self._next_segment(call, symbols)
+
+    def _next_segment(self, call: calls.Call, symbols: list[Any]) -> Place | None:
+        trace, watch, flight = self.trace, self.watch, self.flight
+        watch.next_segment()
+        trace.begin_segment(symbols)
+        self.sizes, self.given = {}, self.variables(self.leaves)
+        place = Place(watch.variable(), f"the result of {call.name}", is_result=True)
+        is_live = self.cuts + 1 == len(flight.path)
+        if is_live:
+            trace.replayed = watch.replayed = None
+        self.begin_segment({**flight.variables, place.name: flight.result} if is_live else {})
+        self._begin()
+        if is_live:
+            trace.take_sizes(flight.variables)
+            memories = {leaf.number: leaf for leaf in self.leaves}
+            for value in trace.values():
+                if value.trace is trace and (leaf := memories.get(value.number)) is not None:
+                    real = lying(watch.value(leaf.place), leaf.layout)
+                    value.data = np.array(real) if leaf.kind == "number" else real
+        watch.source.lines += [f"{place.name} = result"] * call.is_used
+        return place
+
+    def resume(self, call: calls.Call, place: Place | None) -> Any:
+        flight, trace = self.flight, self.trace
+        if trace.replayed is None:
+            trace.held = []
+            if self.is_finishing and self._can_go_on_plainly(Tracer._run.__code__):
+                self._go_on_plainly(self.late_error)
+            error, is_late = flight.error or self.late_error, flight.error is None
+            if error is not None and not self.is_finishing:
+                self.is_abandoned = True
+                raise refuse(f"{call.name} raised {type(error).__name__}")
+            if error is not None and not (is_late and self.plain is not None):
+                flight.error = self.late_error = None
+                if self.plain is None:
+                    self.pull_mirrors()
+                try:
+                    raise error
+                finally:
+                    del error
+            _share_examples(CURRENT.get())
+        if self.plain is None:
+            self.pull_mirrors()
+        return super().resume(call, place if call.is_used else None)
+
+    def release(self) -> None:
+        super().release()
+        self.trace.release()
+        self.overlap = self.late_error = self._lesson = self._cut_failure = None
+        self.spans, self._carried, self.leaves = {}, {}, []
+        self.flight, self.is_abandoned, self.repeats = None, True, True  # type: ignore[assignment]
+
+
+def _share_examples(trace: Any) -> None:
+    """With the bodies of the loops that are being traced."""
+    if trace is not None and trace.parent is not None:
+        _share_examples(trace.parent)
+        for outer, inner in trace.closure.values():
+            inner.data = outer.data
+
+
+def _parameters(function: Callable[..., Any], count: int) -> list[str]:
+    """What the function calls its first `count` arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
+    return names + [f"at position {position}" for position in range(len(names), count)]

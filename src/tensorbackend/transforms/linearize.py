@@ -1,0 +1,241 @@
+"""Runs a function on a tape, with marked arguments that otherwise behave as the caller's own."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optree
+
+from tensorbackend import array_api as xp
+from tensorbackend.errors import DTypeError, UnsupportedError
+from tensorbackend.ops.elementwise import ChainMultiply
+from tensorbackend.ops.views import inverse
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing import nested
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.convert import as_array, as_kept, constant, filled, is_numeric
+from tensorbackend.tracing.layout import in_order, laid_out, memory_order
+from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
+from tensorbackend.tracing.views import transposed
+from tensorbackend.transforms import masks
+from tensorbackend.transforms.indeterminate import unknown
+from tensorbackend.transforms.roots import plan_limits
+from tensorbackend.transforms.rules import fitted
+from tensorbackend.transforms.singularities import power_of, singularity
+from tensorbackend.transforms.survey import Channel, Survey
+from tensorbackend.transforms.sweeps import Entry, Forward, Reverse, Values, demanded, reached
+from tensorbackend.transforms.tape import Tape, detach, mark, tape_of, taping
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a taped function: a value that holds an array's axes in `order`."""
+
+    spec: Spec
+    kind: Kind
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, trace: Trace, x: Array) -> tuple[Port, Value]:
+        """The port for `x`, and its value with the axes in the order of its memory."""
+        order = memory_order(x)
+        value = trace.adopt(in_order(x, order))
+        return cls(value.spec, x._kind, order), value
+
+    def array(self, value: Value) -> Array:
+        """An array like this one, from a value like this one's."""
+        x = laid_out(value, self.order)
+        x._kind = self.kind
+        return x
+
+    def value(self, array: Any, what: str) -> Value:
+        """The reverse, for a tangent or a cotangent from the user."""
+        spec = Spec(self.spec.dtype, [self.spec.shape[axis] for axis in inverse(self.order)])
+        return transposed(fitted(array, spec, what), self.order)
+
+
+@dataclass(frozen=True)
+class Linearized:
+    """A call that has been taped. Its derivatives can be taken any number of times."""
+
+    entries: Sequence[Entry]
+    values: Values
+    active: set[int]
+    inputs: list[tuple[Port, int]]
+    """Each with its number on the tape."""
+    input_nesting: optree.PyTreeSpec
+    outputs: list[tuple[Port, int]]
+    output_nesting: optree.PyTreeSpec
+
+    def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
+        sweep = Reverse(trace, self.values, self.active, self._survey(trace))
+        plan_limits(sweep.survey)
+        for (port, number), leaf in zip(
+            self.outputs, leaves_like(self.output_nesting, cotangents, "cotangent"), strict=True
+        ):
+            if leaf is not None and port.spec.dtype.kind in "fc":
+                sweep.add(number, port.value(leaf, "the cotangent"))
+        sweep.run(self.entries)
+        return self.input_nesting.unflatten([port.array(sweep.total(n)) for port, n in self.inputs])
+
+    def push(self, trace: Trace, tangents: Any) -> Any:
+        leaves = leaves_like(self.input_nesting, tangents, "tangents")
+        given = {n: port.value(leaf, "a tangent") for (port, n), leaf in zip(self.inputs, leaves, strict=True)}
+        needed = demanded(self.entries, self.active, [number for _, number in self.outputs])
+        sweep = Forward(trace, self.values, given, needed, self._survey(trace, is_forward=True))
+        sweep.run(self.entries)
+        self._warn_as_in_reverse(trace)
+        return self.output_nesting.unflatten([port.array(self._vouched(sweep, n)) for port, n in self.outputs])
+
+    def _survey(self, trace: Trace, *, is_forward: bool = False) -> Survey:
+        outer = tape_of(trace)
+        survey = Survey(1 if outer is None else outer.depth + 1, is_forward=is_forward)
+        if any(singularity(op, power_of(op)) for entry in self.entries for op in entry.ops()):
+            survey.constant_of = lambda n: wrap(self.values[n])._repeated_number() if n in self.values else None
+            for _, number in self.inputs:
+                survey[number].is_active = True
+            for entry in self.entries:
+                entry.outline(survey)
+            survey.finish([number for _, number in self.outputs])
+        return survey
+
+    def _vouched(self, sweep: Forward, number: int) -> Value:
+        """The tangent of an output, with NaN for what a singularity may have hidden."""
+        tangent = wrap(sweep.total(number))
+        if (lost := sweep.mask(number, Channel.LOST)) is not None:
+            tangent = xp.where(lost & xp.isfinite(tangent), math.nan, tangent)
+        if (lost := sweep.mask(number, Channel.LOST_HIGHER)) is not None:
+            nan = xp.astype(xp.where(lost, math.nan, 0), tangent.dtype)
+            moved = xp.broadcast_to(xp.astype(self._displacement(sweep.trace), tangent.dtype), tangent.shape)
+            tangent = tangent + ChainMultiply()(nan, moved)
+        return tangent._value
+
+    def _displacement(self, trace: Trace) -> Array:
+        """Zero, with derivatives of NaN along all that the function reads."""
+        made = {number for entry in self.entries for number in entry.results}
+        total = xp.asarray(0.0)
+        for number in sorted({number for entry in self.entries for number in entry.operands} - made):
+            if (x := wrap(self.values[number])).dtype.kind in "fc":
+                step = xp.where(xp.isfinite(x), x - wrap(detach(trace, x._value)), 0)
+                total = total + xp.real(xp.sum(unknown(masks.full(x), step, 2, keeps_value=True)))
+        return total
+
+    def _warn_as_in_reverse(self, trace: Trace) -> None:
+        """Some rules warn if certain results are used, which only cotangents can tell. Only that is ever run."""
+        warns = [any(getattr(op, "_vjp_warns", False) for op in entry.ops()) for entry in self.entries]
+        if True not in warns:
+            return
+        sweep = Reverse(trace, self.values, self.active)
+        for port, number in self.outputs:
+            sweep.add(number, filled(port.spec.shape, constant(np.ones((), port.spec.dtype)))._value)
+        with suppress(UnsupportedError):
+            sweep.run(self.entries[warns.index(True) :], Prunable.NONE)
+
+
+def leaves_like(nesting: optree.PyTreeSpec, tree: Any, what: str) -> list[Any]:
+    try:
+        return nesting.flatten_up_to(tree := nested.opened(tree))
+    except ValueError:
+        raise DTypeError(f"the {what} must be nested as {nesting}, not as {optree.tree_structure(tree)}") from None
+
+
+def linearize(
+    trace: Trace,
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    positions: Sequence[int],
+    *,
+    has_aux: bool,
+    check: Callable[[Any], None] = lambda output: None,
+) -> tuple[Any, Any, Linearized]:
+    """The output of `f(*args)`, its auxiliary one, and the call as a function of the arguments at `positions`."""
+    for position in positions:
+        _require_differentiable(nested.opened(args[position]), position)
+    # Marks belong on an enclosing tape, which must see through them, and not on ours.
+    marked = _MarkedArguments(trace, tuple([args[position] for position in positions]))
+    given = dict(zip(positions, marked.tree, strict=True))
+    with taping(trace) as tape:
+        output, aux = f(*[given.get(position, argument) for position, argument in enumerate(args)]), None
+        if has_aux:
+            output, aux = _split_aux(output)
+        check(output)
+        leaves, output_nesting = nested.flatten(output)
+        outputs = [Port.of(trace, as_kept(leaf)) for leaf in leaves]
+    if trace.refusal is not None:
+        raise trace.refusal
+    marked.write_back(tape)
+    values = {value.number: value for _, value in marked.ports + outputs} | tape.values
+    active = reached(tape.entries, [value.number for _, value in marked.ports])
+    ins, outs = ([(port, value.number) for port, value in ports] for ports in (marked.ports, outputs))
+    return output, aux, Linearized(tape.entries, values, active, ins, marked.nesting, outs, output_nesting)
+
+
+def _split_aux(output: Any) -> tuple[Any, Any]:
+    if not isinstance(output, tuple | list) or len(output) != 2:
+        raise DTypeError("with has_aux=True, the function must return a pair: the output and the auxiliary data")
+    return output[0], output[1]
+
+
+def _require_differentiable(argument: Any, position: int) -> None:
+    for accessor, leaf in zip(*optree.tree_flatten_with_accessor(argument)[:2], strict=True):
+        if not is_numeric(leaf):
+            kind, advice = type(leaf).__name__, "Pass arrays and floats, in tuples, lists and dicts."
+        elif (dtype := as_array(leaf).dtype if type(leaf) is not int else np.dtype(int)).kind not in "fc":
+            kind, advice = f"{dtype.name} ({'a bool' if dtype.kind == 'b' else 'an integer'})", "Convert it to floats."
+        else:
+            continue
+        name = accessor.codify(f"argument {position}")
+        raise DTypeError(f"cannot differentiate with respect to {name}, which is {kind}. {advice}")
+
+
+class _MarkedArguments:
+    def __init__(self, trace: Trace, args: tuple[Any, ...]) -> None:
+        self._trace = trace
+        self.ports: list[tuple[Port, Value]] = []
+        self._originals: list[tuple[Array, Value]] = []
+        self._leaves, self.nesting = nested.flatten(args)
+        self._marks = list(map(self._marked, self._leaves))
+        self.tree = self.nesting.unflatten(self._marks)
+        self._containers = [(given, own, nested.parts_of(own)) for given, own in _containers(args, self.tree)]
+
+    def _marked(self, leaf: Any) -> Array:
+        x = as_kept(leaf)
+        port, value = Port.of(self._trace, x)
+        self.ports.append((port, value := mark(self._trace, value)))
+        self._originals.append((x, x._storage.value))
+        marked = port.array(value)
+        marked._writeable = x._writeable
+        return marked
+
+    def write_back(self, tape: Tape) -> None:
+        """Do to the caller's arrays and containers what was done to their stand-ins."""
+        for x, before in self._originals:
+            if x._storage.written and x._storage.value is not before:
+                raise refuse("cannot follow a write to a differentiated argument through another name for its memory")
+        for (x, before), marked in zip(self._originals, self._marks, strict=True):
+            if not marked._storage.written:
+                continue
+            sharers = sum(other._storage is x._storage for other, _ in self._originals)
+            if sharers > 1 or (before.trace is self._trace and before.number in tape.values):
+                raise refuse("cannot follow a write to a differentiated argument whose memory has another name too")
+            x._write(marked._value)
+        pairs = [*zip(self._leaves, self._marks, strict=True), *[pair[:2] for pair in self._containers]]
+        originals = {id(own): given for given, own in pairs}
+        for given, own, parts in self._containers:
+            if not nested.are_identical(now := nested.parts_of(own) or [], parts or []):
+                nested.refill(given, [originals.get(id(part), part) for part in now])
+
+
+def _containers(given: Any, own: Any) -> Iterator[tuple[Any, Any]]:
+    """Each list or dict of the caller's, with the copy that the function gets."""
+    if isinstance(own, list | dict | deque):
+        yield given, own
+    if isinstance(own, list | dict | deque | tuple):
+        for key in own if isinstance(own, dict) else range(len(own)):
+            yield from _containers(given[key], own[key])

@@ -1,0 +1,211 @@
+"""The two passes over a tape. Each appends ordinary ops to the current trace."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+
+from tensorbackend.ops.elementwise import Elementwise, Where
+from tensorbackend.ops.indexing import Gather, Scatter
+from tensorbackend.ops.views import Broadcast, Copy, Slice, Update
+from tensorbackend.program.dtypes import BOOL
+from tensorbackend.program.op import Op
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import Array, wrap
+from tensorbackend.tracing.trace import Prunable, Trace, Value
+from tensorbackend.transforms import masks
+from tensorbackend.transforms.cotangents import Cotangent, zeros
+from tensorbackend.transforms.survey import Channel, Survey
+
+_DROPPING = (Where, Slice, Update, Gather, Scatter)
+
+Values = dict[int, Value]
+"""By its number on a tape, a value as the current trace can reach it: the same one, or one that was computed again."""
+
+
+class Entry(ABC):
+    """A part of a tape. It holds numbers and no values, so it can be recorded again, in any trace."""
+
+    operands: tuple[int, ...]
+    results: tuple[int, ...]
+    is_step = False
+    """It is one node, whose values the tape keeps."""
+
+    @abstractmethod
+    def activate(self, active: set[int]) -> None:
+        """`active` holds what a derivative can reach. Add the results that it reaches through this entry."""
+
+    def demand(self, needed: set[int], active: set[int]) -> None:
+        """Add the `active` operands from which a derivative passes to a `needed` result."""
+        if not needed.isdisjoint(self.results):
+            needed.update(active.intersection(self.operands))
+
+    @abstractmethod
+    def outline(self, survey: Survey) -> None:
+        """Tell `survey` how its results follow from its operands, if they have a derivative."""
+
+    @abstractmethod
+    def again(self, trace: Trace, values: Values) -> None:
+        """Record it anew, on the operands in `values`, and add the results to them."""
+
+    @abstractmethod
+    def pull(self, sweep: Reverse) -> None:
+        """Take the cotangents of the results, and add to those of the active operands."""
+
+    @abstractmethod
+    def push(self, sweep: Forward) -> None:
+        """Set the tangents of the needed results."""
+
+    @property
+    def kept(self) -> tuple[int, ...]:
+        """The results that one trace must not compute twice."""
+        return ()
+
+    def ops(self) -> Iterator[Op]:
+        """Every op in it, at any depth."""
+        return iter(())
+
+    @property
+    def leaves_zeros(self) -> bool:
+        """Whether it may drop elements of an operand, whose cotangent is then zero there."""
+        return any(isinstance(op, _DROPPING) for op in self.ops())
+
+
+def reached(entries: Sequence[Entry], sources: Iterable[int]) -> set[int]:
+    """The values that have a derivative with respect to `sources`."""
+    active = set(sources)
+    for entry in entries:
+        entry.activate(active)
+    return active
+
+
+def demanded(entries: Sequence[Entry], active: set[int], outputs: Iterable[int]) -> set[int]:
+    """The `active` values that the derivatives of `outputs` pass through."""
+    needed = active.intersection(outputs)
+    for entry in reversed(entries):
+        entry.demand(needed, active)
+    return needed
+
+
+def replay(trace: Trace, entries: Sequence[Entry], values: Values) -> None:
+    """Record `entries` again. What they check or do has been seen to, so what goes unused is dropped."""
+    with trace.pruning(Prunable.ALL):
+        for entry in entries:
+            entry.again(trace, values)
+
+
+class Reverse:
+    """A reverse pass."""
+
+    def __init__(self, trace: Trace, values: Values, active: set[int], survey: Survey | None = None) -> None:
+        self.trace, self.values, self.active, self.survey = trace, values, active, survey or Survey()
+        self.cotangents: dict[int, Cotangent] = {}
+        self.live: dict[int, Cotangent | Array] = {}
+        """The `LIVE` masks. One that is full takes no more adding to."""
+        self.kept: dict[int, tuple[Entry, Value]] = {}
+        """By result, the steps that have been pulled and their cotangents, if the survey asks to keep them."""
+        self.start = 0 if trace.tape is None else len(trace.tape.entries)
+        """Where the pass begins on the tape of an enclosing derivative."""
+
+    def sum_for(self, number: int, *, has_zeros: bool = False) -> Cotangent:
+        if number not in self.cotangents:
+            self.cotangents[number] = Cotangent(self.values[number].spec)
+        self.cotangents[number].has_zeros |= has_zeros
+        return self.cotangents[number]
+
+    def add(self, number: int, term: Value | None, *, has_zeros: bool = False) -> None:
+        if term is not None and number in self.active:
+            self.sum_for(number, has_zeros=has_zeros).add(term)
+
+    def take(self, numbers: Iterable[int]) -> tuple[list[Value | None], bool]:
+        """The finished cotangents of those values, None where nothing came; and whether parts of any may have been dropped."""
+        sums = [self.cotangents.pop(number, None) for number in numbers]
+        return [None if s is None else s.total() for s in sums], any(s.has_zeros for s in sums if s is not None)
+
+    def total(self, number: int, channel: Channel = Channel.DERIVATIVE) -> Value:
+        if channel is Channel.DERIVATIVE:
+            return self.sum_for(number).total()
+        live = self._live(number)
+        return zeros(_mask_spec(self.values[number])) if live is None else live._value
+
+    def give(self, number: int, channel: Channel, term: Value, *, has_zeros: bool) -> None:
+        """Add to either of the things that it carries."""
+        if channel is Channel.DERIVATIVE:
+            self.add(number, term, has_zeros=has_zeros)
+        else:
+            self.add_live(number, wrap(term))
+
+    def add_live(self, number: int, mask: Array, read: Op | None = None, indices: Sequence[Value] = ()) -> None:
+        """`mask` is for the whole value, or else for the part that a slice or a gather has `read`."""
+        if read is None and masks.is_full(mask):
+            self.live[number] = mask
+        elif isinstance(live := self.live.setdefault(number, Cotangent(_mask_spec(self.values[number]))), Cotangent):
+            if isinstance(read, Slice):
+                live.add_slice(read, mask._value)
+            elif indices:
+                live.add_at(indices, mask._value)
+            else:
+                live.add(mask._value)
+
+    def take_live(self, number: int) -> Array | None:
+        live = self._live(number)
+        self.live.pop(number, None)
+        return live
+
+    def _live(self, number: int) -> Array | None:
+        live = self.live.get(number)
+        return wrap(live.total()) if isinstance(live, Cotangent) else live
+
+    def note_rule(
+        self, entry: Entry, start: int, cotangents: Iterable[Value | None], terms: Iterable[Value | None]
+    ) -> None:
+        """See if a user's rule, whose nodes begin at `start`, made `terms` from `cotangents` element by element."""
+        apart = {value.number for value in cotangents if value is not None and value.trace is self.trace}
+        for node in self.trace.recorder.nodes[start:]:
+            if not apart.isdisjoint(node.operands):
+                if not isinstance(node.op, Elementwise | Copy | Broadcast):
+                    return
+                apart.update(node.results)
+        is_elementwise = all(x is None or (x.trace is self.trace and x.number in apart) for x in terms)
+        self.survey[entry.results[0]].is_elementwise = is_elementwise
+
+    def run(self, entries: Sequence[Entry], prunable: Prunable = Prunable.CHECKS_WITH_RESULTS) -> None:
+        with self.trace.pruning(prunable):
+            for entry in reversed(entries):
+                if any(number in self.cotangents for number in entry.results):
+                    entry.pull(self)
+
+
+class Forward:
+    """A forward pass. A value with no entry in `tangents` has a tangent of zero."""
+
+    def __init__(
+        self, trace: Trace, values: Values, tangents: Values, needed: set[int], survey: Survey | None = None
+    ) -> None:
+        self.trace, self.values, self.tangents, self.needed = trace, values, tangents, needed
+        self.survey = survey or Survey()
+        self.masks: dict[tuple[int, Channel], Value] = {}
+
+    def total(self, number: int, channel: Channel = Channel.DERIVATIVE) -> Value:
+        if channel is Channel.DERIVATIVE:
+            return self.tangents.get(number) or zeros(self.values[number].spec)
+        return self.masks.get((number, channel)) or zeros(_mask_spec(self.values[number]))
+
+    def give(self, number: int, channel: Channel, value: Value) -> None:
+        if channel is Channel.DERIVATIVE:
+            self.tangents[number] = value
+        else:
+            self.masks[number, channel] = value
+
+    def mask(self, number: int, channel: Channel) -> Array | None:
+        return wrap(self.masks[number, channel]) if (number, channel) in self.masks else None
+
+    def run(self, entries: Sequence[Entry]) -> None:
+        with self.trace.pruning(Prunable.CHECKS_WITH_RESULTS):
+            for entry in entries:
+                if not self.needed.isdisjoint(entry.results) and any(n in self.tangents for n in entry.operands):
+                    entry.push(self)
+
+
+def _mask_spec(value: Value) -> Spec:
+    return Spec(BOOL, value.spec.shape)
