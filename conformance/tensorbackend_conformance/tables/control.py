@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tensorbackend as tb
-from tensorbackend.control.ops import Cond, Scan, While
+from tensorbackend.ops.control import If, Loop
 from tensorbackend_conformance.rows import Row
 from tensorbackend_conformance.rules import near
 from tensorbackend_conformance.samples import fixed, plain, spiked
@@ -41,18 +41,16 @@ def _our_cond(choice: Any, x: Any) -> Any:
 
 
 CONTROL = [
-    Row(_our_scan, [VECTOR, STACK], _scan, rule=near(8), primitive=Scan),
+    Row(_our_scan, [VECTOR, STACK], _scan, rule=near(8), primitive=Loop),
     Row(
         _our_while,
         [VECTOR, fixed(2, "int64")],
         lambda x, _: _step(_step(x)),
         rule=near(8),
-        primitive=While,
+        primitive=Loop,
         forward_only=True,
     ),
-    Row(
-        _our_while, [VECTOR, fixed(0, "int64")], lambda x, _: x, primitive=While, forward_only=True, note="of no turns"
-    ),
-    Row(_our_cond, [fixed(True, "bool"), VECTOR], lambda _, x: _step(x), rule=near(8), primitive=Cond, note="true"),
-    Row(_our_cond, [fixed(False, "bool"), VECTOR], lambda _, x: x, primitive=Cond, note="false"),
+    Row(_our_while, [VECTOR, fixed(0, "int64")], lambda x, _: x, primitive=Loop, forward_only=True, note="of no turns"),
+    Row(_our_cond, [fixed(True, "bool"), VECTOR], lambda _, x: _step(x), rule=near(8), primitive=If, note="true"),
+    Row(_our_cond, [fixed(False, "bool"), VECTOR], lambda _, x: x, primitive=If, note="false"),
 ]

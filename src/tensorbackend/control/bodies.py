@@ -1,18 +1,16 @@
-"""Traces the bodies of a loop or a branch, and closes them into programs."""
+"""The bodies of `scan`, `while_loop` and `cond`: regions with a tape, so that they can be differentiated."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from tensorbackend.errors import ShapeError
-from tensorbackend.program.guards import Guard, Guards
-from tensorbackend.program.program import Program, ancestors
-from tensorbackend.program.respelling import age_of, free_symbols, respelled
 from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute, symbols_of
+from tensorbackend.program.sizes import Extent, symbols_of
 from tensorbackend.program.spec import Spec
+from tensorbackend.tracing import regions
+from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms.sweeps import Entry, Values, replay
 from tensorbackend.transforms.tape import Tape, tape_of
@@ -22,39 +20,29 @@ Function = Callable[[Trace, list[Value]], Sequence[Value]]
 
 
 class Body:
-    """A function, traced once in a child of `parent`. It may use the values of any enclosing trace."""
+    """A function, traced once in a region of `parent`. With `turns`, it is that of a loop of at most that length."""
 
-    def __init__(self, parent: Trace, specs: Iterable[Spec], function: Function) -> None:
-        self.trace = trace = Trace(parent.context, parent)
+    def __init__(
+        self, parent: Trace, specs: Iterable[Spec], function: Function, turns: tuple[Extent | None, ...] = ()
+    ) -> None:
+        self.trace = trace = Region(parent)
         self.tape = trace.tape = None if (outer := tape_of(parent)) is None else Tape(outer.depth)
+        for length in turns:
+            trace.count_turns(length)
         with trace.active():
-            self.inputs = [Value(spec, trace, trace.recorder.value(spec), True) for spec in specs]
-            self.outputs = [trace.adopt(value) for value in function(trace, list(self.inputs))]
-        trace.guard_view_guesses()
-        self.bound = {symbol for node in trace.recorder.nodes for symbol, _, _ in node.binds}
-        trace.guards._of_bodies |= self.bound
-        if self.bound & symbols_of(extent for value in self.outputs for extent in value.spec.shape):
+            self.outputs = [trace.adopt(value) for value in function(trace, list(map(trace.take, specs)))]
+            trace.guard_view_guesses()
+        bound = {symbol for node in trace.recorder.nodes for symbol, _, _ in node.binds}
+        if bound & symbols_of(extent for value in self.outputs for extent in value.spec.shape):
             raise ShapeError(
                 "the result of a loop's body or of a branch cannot have a shape that depends on its data. "
                 f"Use where, or reduce it first.\n  at {user_site()}"
             )
-        program = replace(trace.recorder.freeze([value.number for value in self.outputs]), guards=self._own_guards())
-        self.program = replace(program, nodes=tuple(ancestors(program)))
-        self._read = {*program._outputs, *[number for node in self.program.nodes for number in node.operands]}
 
-    def reads(self, value: Value) -> bool:
-        """Whether an input is used. On a tape each is, since a derivative's rule may want any."""
-        return self.tape is not None or value.number in self._read
-
-    def _own_guards(self) -> tuple[Guard, ...]:
-        """Those whose last size to come from data does so here. The others are checked outside, or deeper inside."""
-
-        def latest(guard: Guard) -> Symbol | None:
-            return max([s for s in guard.symbols if s.from_data], key=age_of, default=None)
-
-        return tuple(
-            [guard for guard in self.trace.guards._guards if latest(guard) in self.bound] if self.bound else ()
-        )
+    def inputs_read(self) -> list[Value]:
+        """On a tape that is each, since a derivative's rule may want any."""
+        read = regions.values_read(regions.body_of(self.trace, self.outputs))
+        return [value for value in self.trace.inputs if self.tape is not None or value.number in read]
 
 
 class Recipe(NamedTuple):
@@ -72,37 +60,9 @@ class Recipe(NamedTuple):
         return values
 
 
-class Closed(NamedTuple):
-    """Bodies that take all that they use from outside as inputs, and the same ones."""
-
-    programs: tuple[Program, ...]
-    sizes: Shape
-    closure: list[Value]
-    """The values of the parent that follow the bodies' own inputs."""
-    recipes: tuple[Recipe, ...]
-
-
-def close(*bodies: Body) -> Closed:
-    used = {n: outer for body in bodies for n, (outer, inner) in body.trace.closure.items() if body.reads(inner)}
-    programs, recipes = [], []
-    for body in bodies:
-        closure, recorder = body.trace.closure, body.trace.recorder
-        inputs = [value.number for value in body.inputs]
-        inputs += [closure[n][1].number if n in closure else recorder.value(x.spec) for n, x in used.items()]
-        programs.append(replace(body.program, _inputs=tuple(inputs), _specs=tuple(recorder.specs)))
-        recipes.append(Recipe(body.tape.entries if body.tape else (), tuple(inputs), body.program._outputs))
-    closed, sizes = _taking_sizes(programs, bodies[0].trace.guards)
-    return Closed(closed, sizes, list(used.values()), tuple(recipes))
-
-
-def _taking_sizes(programs: Sequence[Program], guards: Guards) -> tuple[tuple[Program, ...], Shape]:
-    """The programs with an input for each size from outside, and those sizes. They learn what is known of them."""
-    outer = {symbol: guards._simplify(symbol.size) for program in programs for symbol in free_symbols(program)}
-    given = sorted(symbols_of(outer.values()), key=age_of)
-    # To a body, a size that came from data outside is one more argument.
-    inner = [Symbol(symbol.name, symbol.signed) for symbol in given]
-    spelled: dict[Symbol, Extent] = {old: new.size for old, new in zip(given, inner, strict=True)}
-    spelled |= {symbol: substitute(extent, spelled) for symbol, extent in outer.items()}
-    known = [guard for guard in guards._guards if guard.symbols <= spelled.keys()]
-    closed = [respelled(replace(program, guards=(*known, *program.guards)), spelled, inner) for program in programs]
-    return tuple(closed), tuple([symbol.size for symbol in given])
+def close(*bodies: Body) -> tuple[regions.Closed, tuple[Recipe, ...]]:
+    closed = regions.close([(body.trace, body.outputs) for body in bodies])
+    return closed, tuple(
+        Recipe(body.tape.entries if body.tape else (), inputs, tuple([value.number for value in body.outputs]))
+        for body, inputs in zip(bodies, closed.inputs, strict=True)
+    )

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tensorbackend.control.bodies import Body, close
+from tensorbackend.control.bodies import Body
 from tensorbackend.control.compound import Compound, positions_in, pushed, slots
-from tensorbackend.control.ops import Cond
 from tensorbackend.errors import DTypeError, ShapeError
 from tensorbackend.frontend import followed, traced_call
 from tensorbackend.frontend.wrappers import require_callable
+from tensorbackend.ops.control import If
 from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing import nested
@@ -97,8 +97,7 @@ def _both(trace: Trace, choice: Value, functions: Sequence[Callable[..., Any]], 
 
 
 def _record(trace: Trace, choice: Value, if_true: Body, if_false: Body) -> tuple[Value, ...]:
-    closed = close(if_true, if_false)
-    return _IfEntry.record(trace, Cond(closed.programs, closed.sizes), [choice], closed)
+    return _IfEntry.record(trace, lambda closed: If(closed.programs, closed.sizes), [choice], if_true, if_false)
 
 
 class _IfEntry(Compound):

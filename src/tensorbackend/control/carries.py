@@ -31,6 +31,11 @@ class Carry:
     def values(self) -> list[Value]:
         return [x._value for x in self._arrays]
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether what the body gave last is like what it took, in dtypes and ranks."""
+        return all((a.dtype, a.ndim) == (b.dtype, b.ndim) for a, b in zip(self._returned, self._arrays, strict=True))
+
     def nested(self, values: Sequence[Value]) -> Any:
         """What a body receives."""
         return self._nesting.unflatten([wrap(value, x._kind) for value, x in zip(values, self._arrays, strict=True)])
@@ -41,12 +46,15 @@ class Carry:
         self._returned = [as_kept(leaf, x.dtype) for leaf, x in zip(leaves, self._arrays, strict=True)]
         return [x._value for x in self._returned]
 
-    def settled(self, trace_body: Callable[[], Body]) -> Body:
-        """A body that returns a carry like the one that it takes. It is traced again if a Python number must widen."""
+    def settled(self, trace_body: Callable[[], Body], first: int = 0) -> Body:
+        """A body that returns a carry like the one that it takes. It is traced again if a Python number must widen.
+
+        `first` is the position of the carry among its outputs.
+        """
         body = trace_body()
         while self._widen():
             body = trace_body()
-        for name, value, x in zip(self._names, body.outputs, self._arrays, strict=False):
+        for name, value, x in zip(self._names, body.outputs[first:], self._arrays, strict=False):
             require_like(value.spec, x._spec, f"after each turn, {name}")
         return body
 

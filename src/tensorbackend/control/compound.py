@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorbackend.control.bodies import Closed, Recipe
-from tensorbackend.control.ops import Control
+from tensorbackend.control.bodies import Body, Recipe, close
 from tensorbackend.program.op import Op
+from tensorbackend.tracing.regions import Closed
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms.survey import Channel, Survey
 from tensorbackend.transforms.sweeps import Forward, demanded, reached
@@ -24,15 +24,18 @@ class Compound(OpEntry):
     recipes: tuple[Recipe, ...]
 
     @classmethod
-    def record(cls, trace: Trace, op: Control, operands: Sequence[Value], closed: Closed) -> tuple[Value, ...]:
-        """Apply `op`, with this class as its rule."""
+    def record(
+        cls, trace: Trace, make: Callable[[Closed], Op], operands: Sequence[Value], *bodies: Body
+    ) -> tuple[Value, ...]:
+        """Apply the op that is made of `bodies`, with this class as its rule."""
+        closed, recipes = close(*bodies)
         # Equal programs have equal derivatives, unless a tape says more of one than its program does.
-        is_plain = all(type(entry) is OpEntry for recipe in closed.recipes for entry in recipe.entries)
+        is_plain = all(type(entry) is OpEntry for recipe in recipes for entry in recipe.entries)
         operands = [trace.adopt(value) for value in operands]
         count = len(trace.recorder.nodes)
-        results = trace.record(op, [*operands, *closed.closure], merge=is_plain)
+        results = trace.record(make(closed), [*operands, *closed.closure], merge=is_plain)
         if len(trace.recorder.nodes) > count:
-            change_last(trace, cls, recipes=closed.recipes)
+            change_last(trace, cls, recipes=recipes)
         return results
 
     @property
@@ -40,23 +43,18 @@ class Compound(OpEntry):
         """How many of the first results become the first operands again."""
         return getattr(self.node.op, "carries", 0)
 
-    @property
-    def sources(self) -> Sequence[Recipe]:
-        """The bodies that the results come from."""
-        return self.recipes
-
     def ops(self) -> Iterator[Op]:
-        return (op for recipe in self.sources for entry in recipe.entries for op in entry.ops())
+        return (op for recipe in self.recipes for entry in recipe.entries for op in entry.ops())
 
     def activate(self, active: set[int]) -> None:
-        for recipe in self.sources:
+        for recipe in self.recipes:
             inside = self._active_inside(recipe, active)
             ends = (*recipe.inputs[: self.carries], *recipe.outputs[self.carries :])
             active.update([result for result, end in zip(self.results, ends, strict=True) if end in inside])
 
     def outline(self, survey: Survey) -> None:
         rows = range(self.carries, self.carries + getattr(self.node.op, "sliced", 0))
-        for index, recipe in enumerate(self.sources):
+        for index, recipe in enumerate(self.recipes):
             body = survey.body(self, index)
             for position, (operand, number) in enumerate(zip(self.operands, recipe.inputs, strict=True)):
                 survey.join(survey[operand], body[number], is_only=position >= self.carries, is_row=position in rows)
@@ -69,7 +67,7 @@ class Compound(OpEntry):
                 survey.join(body[recipe.inputs[position] if position < self.carries else number], survey[result])
 
     def demand(self, needed: set[int], active: set[int]) -> None:
-        for recipe in self.sources:
+        for recipe in self.recipes:
             inside = self.moving_inside(recipe, active, needed)
             needed.update([x for x, n in zip(self.operands, recipe.inputs, strict=True) if n in inside and x in active])
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from tensorbackend.control.bodies import Body, Recipe, close
+from tensorbackend.control.bodies import Body, Recipe
 from tensorbackend.control.carries import Carry
 from tensorbackend.control.compound import Compound, positions_in, pushed, slots
-from tensorbackend.control.ops import Scan
-from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
+from tensorbackend.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from tensorbackend.frontend import followed, traced_call
 from tensorbackend.frontend.wrappers import require_callable
+from tensorbackend.ops.control import Loop
 from tensorbackend.ops.views import Concatenate, Slice
 from tensorbackend.program.sizes import Extent, product
 from tensorbackend.program.spec import Spec
@@ -22,6 +22,7 @@ from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import result, wrap
 from tensorbackend.tracing.convert import as_kept
 from tensorbackend.tracing.layout import failure
+from tensorbackend.tracing.regions import Closed
 from tensorbackend.tracing.symint import extent_of, holds
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.views import reshaped
@@ -70,8 +71,8 @@ def scan(
             nestings.append(output_nesting)
             return carry.flat(answer[0]), [as_kept(output)._value for output in outputs]
 
-        body = carry.settled(lambda: _trace_turn(trace, turn, carry.values, stacks))
-        last, stacked = _record(trace, body, carry.values, stacks, turns, bool(reverse))
+        body = carry.settled(lambda: trace_turn(trace, turn, carry.values, stacks, turns))
+        last, stacked = record_loop(trace, body, carry.values, stacks, turns, bool(reverse))
         return carry.final(last), nestings[-1].unflatten(map(wrap, stacked))
 
     return traced_call(call, init, xs, length)
@@ -92,31 +93,37 @@ def _length(trace: Trace, stacks: Sequence[Value], length: Any) -> Extent:
     return lengths[0]
 
 
-def _trace_turn(trace: Trace, turn: Turn, carries: Sequence[Value], stacks: Sequence[Value]) -> Body:
+def trace_turn(
+    trace: Trace, turn: Turn, carries: Sequence[Value], stacks: Sequence[Value], length: Extent | None
+) -> Body:
     def function(inner: Trace, inputs: list[Value]) -> list[Value]:
         following, rows = turn(inner, inputs[: len(carries)], inputs[len(carries) :])
         return following + rows
 
-    return Body(trace, [x.spec for x in carries] + [Spec(x.spec.dtype, x.spec.shape[1:]) for x in stacks], function)
+    specs = [x.spec for x in carries] + [Spec(x.spec.dtype, x.spec.shape[1:]) for x in stacks]
+    return Body(trace, specs, function, (length,))
 
 
-def _record(
-    trace: Trace, body: Body, carries: Sequence[Value], stacks: Sequence[Value], length: Extent, reverse: bool
+def record_loop(
+    trace: Trace, body: Body, carries: Sequence[Value], stacks: Sequence[Value], length: Extent | None, reverse: bool
 ) -> tuple[list[Value], list[Value]]:
-    count = len(carries)
+    """With no `length`, it goes on for as long as its first carry is true."""
+    count, inputs, used = len(carries), body.trace.inputs, body.inputs_read()
     # A stack that the body ignores need never be computed.
-    read = [(stack, row) for stack, row in zip(stacks, body.inputs[count:], strict=True) if body.reads(row)]
-    body.inputs[count:] = [row for _, row in read]
-    closed = close(body)
-    op = Scan(closed.programs, closed.sizes, count, len(read), length, reverse)
-    results = _LoopEntry.record(trace, op, [*carries, *[stack for stack, _ in read]], closed)
+    read = [(stack, row) for stack, row in zip(stacks, inputs[count:], strict=True) if row in used]
+    inputs[count:] = [row for _, row in read]
+
+    def make(closed: Closed) -> Loop:
+        return Loop(closed.programs, closed.sizes, count, length, length is None, len(read), reverse)
+
+    results = _LoopEntry.record(trace, make, [*carries, *[stack for stack, _ in read]], body)
     return list(results[:count]), list(results[count:])
 
 
 def _scan(
-    trace: Trace, turn: Turn, carries: Sequence[Value], stacks: Sequence[Value], length: Extent, reverse: bool
+    trace: Trace, turn: Turn, carries: Sequence[Value], stacks: Sequence[Value], length: Extent | None, reverse: bool
 ) -> tuple[list[Value], list[Value]]:
-    return _record(trace, _trace_turn(trace, turn, carries, stacks), carries, stacks, length, reverse)
+    return record_loop(trace, trace_turn(trace, turn, carries, stacks, length), carries, stacks, length, reverse)
 
 
 class _Stretch(NamedTuple):
@@ -179,7 +186,13 @@ class _Stretch(NamedTuple):
 class _LoopEntry(Compound):
     def pull(self, sweep: Reverse) -> None:
         op, trace = self.node.op, sweep.trace
-        assert isinstance(op, Scan)
+        assert isinstance(op, Loop)
+        if op.length is None:
+            raise UnsupportedError(
+                "a reverse pass cannot go through while_loop: it would have to keep every turn, and their number is "
+                "not known. Use scan with a fixed length, give the loop a derivative with custom_vjp, or use jvp."
+                f"\n  at {self.node.site}"
+            )
         recipe, is_checkpointed = _opened(self.recipes[0])
         moving = self.moving_inside(recipe, sweep.active, sweep.cotangents)
         carries, stacks, rest = map(list, op.split([sweep.values[number] for number in self.operands]))
@@ -223,7 +236,7 @@ class _LoopEntry(Compound):
 
     def push(self, sweep: Forward) -> None:
         op, (recipe, _) = self.node.op, _opened(self.recipes[0])
-        assert isinstance(op, Scan)
+        assert isinstance(op, Loop)
         moving = self.moving_inside(recipe, sweep.tangents, sweep.needed)
         carries, stacks, rest = map(list, op.split([sweep.values[number] for number in self.operands]))
         survey = sweep.survey.body(self)
@@ -269,7 +282,7 @@ def _chunked(trace: Trace, whole: _Stretch, reverse: bool) -> list[_Stretch]:
     return [whole.in_chunks(size, reverse), *[whole.part(whole.length - left, (left,))] * bool(left != 0)]
 
 
-def _reverse(trace: Trace, parts: list[_Stretch], carries: list[Value], sums: list[Value], op: Scan) -> list[Value]:
+def _reverse(trace: Trace, parts: list[_Stretch], carries: list[Value], sums: list[Value], op: Loop) -> list[Value]:
     """The final `sums`, and then the cotangents of the stacks. `parts` are in the order of the stacks' rows."""
     order = range(len(parts))[:: -1 if op.reverse else 1]
     starts, pieces = {}, {}

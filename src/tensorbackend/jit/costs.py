@@ -15,9 +15,9 @@ from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Copy, Update
 from tensorbackend.program.program import Node, Program
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute, symbols_of
 from tensorbackend.program.source import Source
-from tensorbackend.runtime.nesting import NestingOp
 
 # Plain code, for each op of a program, each addition in a pass over an array, and each name that is looked up.
 OP, ELEMENT, NAME = 0.5e-6, 1e-9, 30e-9
@@ -87,7 +87,7 @@ class Patience:
         """What the last call with new sizes would have taken as plain code."""
         self.decides = any(isinstance(node.op, Require) and node.op.error == "guard" for node in program.nodes)
         # A loop's sizes do not show its work.
-        self._loops = any(isinstance(node.op, NestingOp) for node in program.nodes)
+        self._loops = any(isinstance(node.op, Nesting) for node in program.nodes)
         self._checks = sum(node.op._checks for node in program.nodes)
         self._owed = _FIRST_KERNEL + _PLANNED_OP * self.ops
         self._seen: set[Hashable] = set()

@@ -22,11 +22,11 @@ from tensorbackend.ops.checks import Require
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Program, bodies_of, pruned
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.respelling import age_of, free_symbols, respelled
 from tensorbackend.program.sizes import Extent, Symbol, substitute, symbols_of
 from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.runtime.context import ENTERED, current_context, owner_of_array
-from tensorbackend.runtime.nesting import NestingOp
 from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Segment:
         self.branch, self.next, self.names = branch, Branch(), inputs.names
         program, self.leaves, int_guards = _program(inputs, leaves, ending)
         _check_effects(program)
-        self.can_run_again = not any(isinstance(node.op, NestingOp) and _acts(node.op) for node in program.nodes)
+        self.can_run_again = not any(isinstance(node.op, Nesting) and _acts(node.op) for node in program.nodes)
         """Not if it may fail in a loop that has had effects."""
         self.written = {leaf.place.label for leaf in self.leaves if leaf.kind == "array" and leaf.number < 0}
         """The labels of the arrays that may be written."""

@@ -1,16 +1,18 @@
-"""Ops that bring a number to the host: to check it, or to use it as a size."""
+"""Ops between numbers and sizes: they check one, or turn it into the other."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from tensorbackend import errors
 from tensorbackend.ops.base import require_kind, require_shape
-from tensorbackend.program.dtypes import INT64
-from tensorbackend.program.guards import Guards
+from tensorbackend.program.dtypes import BOOL, INT64
+from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.op import Op
-from tensorbackend.program.sizes import Extent
+from tensorbackend.program.sizes import Extent, Relation
 from tensorbackend.program.spec import Spec
 
 _ERRORS: dict[str, type[errors.TensorBackendError]] = {
@@ -89,3 +91,82 @@ class AsSize(Op):
 
     def evaluate(self, xp: Any, x: Any) -> Any:
         return x
+
+
+@dataclass(frozen=True)
+class _OnSizes(Op):
+    left: Extent
+    operator: Literal["==", "!=", "<=", ">="]
+    right: Extent
+
+    @property
+    def relation(self) -> Relation:
+        return Relation(self.left, self.operator, self.right)
+
+
+@dataclass(frozen=True)
+class Holds(_OnSizes):
+    """A comparison of sizes as a bool. It is exact, however large they are."""
+
+    family = "tensorbackend.holds.v1"
+
+    def infer(self, guards: Guards) -> Spec:
+        return Spec(BOOL)
+
+    def evaluate(self, xp: Any) -> Any:
+        return xp.from_host(np.asarray(self.relation.holds({})))
+
+
+@dataclass(frozen=True)
+class CheckSizes(_OnSizes):
+    """A guard that is checked where it stands, in a body. The nodes after it may rely on it for their safety."""
+
+    family = "tensorbackend.check_sizes.v1"
+    _checks = True
+    reason: str
+
+    def infer(self, guards: Guards) -> tuple[()]:
+        guards._learn(self.relation)
+        return ()
+
+    def evaluate(self, xp: Any) -> tuple[()]:
+        Guard(self.relation, self.reason).check({})
+        return ()
+
+
+@dataclass(frozen=True)
+class Position(Op):
+    """Where Python puts `index`, which may count from the end, on an axis. It gives that as an int64 and as a size.
+
+    An "element" must lie on the axis. The end of a slice is clipped: to 0...extent going "forward", and going
+    "backward" to -1...extent - 1, of which the result is one more.
+    """
+
+    family = "tensorbackend.position.v1"
+    _gives_size = True
+    index: Extent
+    extent: Extent
+    role: Literal["element", "forward", "backward"]
+    axis: int = 0
+
+    if not TYPE_CHECKING:
+
+        @property
+        def _checks(self):
+            return self.role == "element"
+
+        @property
+        def _size_bound(self):
+            return self.extent - (self.role == "element")
+
+    def infer(self, guards: Guards) -> Spec:
+        guards.require(self.extent >= 0)
+        return Spec(INT64)
+
+    def evaluate(self, xp: Any) -> Any:
+        index, extent = self.index, self.extent
+        assert isinstance(index, int) and isinstance(extent, int)
+        if self.role == "element":
+            CheckIndex(self.axis, extent).evaluate(xp, index, index)
+        place = index + extent * (index < 0) + (self.role == "backward")
+        return xp.from_host(np.asarray(min(max(place, 0), extent), INT64))

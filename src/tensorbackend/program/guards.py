@@ -38,6 +38,8 @@ class Guard:
     site: Site | None = None
     is_implied: bool = False
     """Others should imply it. It is checked all the same, but is no part of the structure."""
+    is_given: bool = False
+    """Of a body: it is known to hold wherever that runs, so it need not be checked. A file cannot say so."""
 
     @property
     def symbols(self) -> frozenset[Symbol]:
@@ -51,7 +53,8 @@ class Guard:
             values = ", ".join(sorted(f"{symbol.name} = {sizes[symbol]}" for symbol in self.symbols))
             where = f"\n  at {self.site}" if self.site else ""
             kind = IndexGuardError if self.reason == AN_INDEX else GuardError
-            raise kind(f"{self.reason or 'the program'} needs {self.relation}, but got {values}{where}")
+            got = f", but got {values}" if values else ""
+            raise kind(f"{self.reason or 'the program'} needs {self.relation}{got}{where}")
 
 
 SizeCheck = Callable[[Mapping[Symbol, int]], None]
@@ -81,8 +84,6 @@ class Guards:
         self._verdicts: dict[tuple[str, Extent], bool | None] = {}
         self._simplified: dict[Extent, Extent] = {}
         self._reason = ""
-        self._of_bodies: set[Symbol] = set()
-        """Sizes that come from data inside a loop's body or a branch, which checks the guards on them itself."""
 
     def require(self, relation: Relation | bool, reason: str = "") -> None:
         """Demand `relation`, such as `x.shape[0] == y.shape[0]` or `n >= 2`.
@@ -173,8 +174,12 @@ class Guards:
 
     def _assume(self, guard: Guard) -> None:
         self._guards.append(guard)
-        relation = guard.relation.map(self._simplify)
-        self._assumed.update([_key(relation), _key(guard.relation)])
+        self._learn(guard.relation)
+
+    def _learn(self, fact: Relation) -> None:
+        """Reason from `fact`, which something else makes sure of."""
+        relation = fact.map(self._simplify)
+        self._assumed.update([_key(relation), _key(fact)])
         slack = relation.slack
         if not isinstance(slack, Size):
             return

@@ -43,6 +43,9 @@ class Op:
     _gives_size: ClassVar[bool] = False
     """The op's result is one integer, which the program then uses as a size."""
 
+    _size_bound: ClassVar[Any] = None
+    """If that size is never negative, the most that it can be."""
+
     _field_names: ClassVar[tuple[str, ...]]
     """Filled in for each class on its first use."""
 

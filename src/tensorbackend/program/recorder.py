@@ -67,7 +67,7 @@ class Recorder:
             results.append(self.value(spec))
             binds += [(symbol, position, axis) for symbol, axis in fresh]
         if op._gives_size:
-            binds.append((Symbol(self._fresh_name("k"), signed=True, from_data=True), 0, None))
+            binds.append((Symbol(self._fresh_name("k"), op._size_bound is None, True, op._size_bound), 0, None))
         self.nodes.append(Node(op, operands, tuple(results), user_site(), tuple(binds)))
         if key is not None:
             self._seen[key] = len(self.nodes) - 1, several
@@ -86,10 +86,9 @@ class Recorder:
             self._seen = {key: seen for key, seen in self._seen.items() if seen[0] < len(self.nodes)}
 
     def freeze(self, outputs: Sequence[int], nesting: optree.PyTreeSpec | None = None, first_guard: int = 0) -> Program:
-        guards = self.guards._guards[first_guard:]
         program = Program(
             tuple(self.nodes),
-            tuple([guard for guard in guards if guard.symbols.isdisjoint(self.guards._of_bodies)]),
+            tuple(self.guards._guards[first_guard:]),
             tuple(self.specs),
             tuple(self.inputs),
             tuple(outputs),

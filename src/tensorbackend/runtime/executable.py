@@ -19,12 +19,13 @@ from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.views import in_c_order
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Program
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.calls import size_binder
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import Interpreter
-from tensorbackend.runtime.nesting import NestingOp
+from tensorbackend.runtime.regions import executable_of
 from tensorbackend.runtime.runner import Prepared, Runner
 from tensorbackend.runtime.stages import faster_evaluate
 
@@ -67,7 +68,7 @@ class Executable:
     def plans(self) -> list[Plan]:
         """That plan, and then those of the loop bodies and branches that it runs."""
         ops = [stage.node.op for stage in self.plan().stages if isinstance(stage, LibraryStep)]
-        bodies = dict.fromkeys(body for op in ops if isinstance(op, NestingOp) for body in op._executables())
+        bodies = dict.fromkeys(executable_of(body) for op in ops if isinstance(op, Nesting) for body in op.bodies)
         return [self.plan(), *(plan for body in bodies for plan in body.plans())]
 
     def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Prepared:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tensorbackend.program.guards import Guard, SizeCheck, checker
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import size_resolver, symbols_in, with_sizes
 from tensorbackend.program.program import Node, Program, ancestors
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.program.spec import Spec, concrete_shape
 from tensorbackend.runtime.backend import Backend
@@ -24,9 +26,9 @@ from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.journal import Journal
 from tensorbackend.runtime.lifetimes import Lifetimes
 from tensorbackend.runtime.namespace import Namespace
-from tensorbackend.runtime.nesting import NestingOp
 
 _Evaluator = Callable[[Namespace, dict[Symbol, int], Journal, list[Any]], Any]
+_OF_BODIES: WeakKeyDictionary[Program, Interpreter] = WeakKeyDictionary()
 
 
 def interpret(program: Program, *args: Any, backend: str | Backend | Context | None = None) -> Any:
@@ -117,7 +119,7 @@ class Interpreter:
 
         def in_full(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
             op = resolve(sizes)
-            results = run_node(node, specs, xp, operands, sizes, faster(op) or partial(op.evaluate, xp))
+            results = run_node(node, specs, xp, operands, sizes, faster(op) or meaning(op, xp))
             if check is not None:
                 check(sizes)
             return tuple(results)
@@ -126,11 +128,29 @@ class Interpreter:
             return store
         if in_place or lingers:
             return update if in_place else part
-        if node.binds or not is_builtin(op) or isinstance(op, NestingOp):
+        if node.binds or not is_builtin(op) or isinstance(op, Nesting):
             return in_full
         if symbols_in(op):
             return lambda xp, sizes, journal, operands: resolve(sizes).evaluate(xp, *operands)
         return lambda xp, sizes, journal, operands: op.evaluate(xp, *operands)
+
+
+def meaning(op: Op, xp: Namespace) -> Callable[..., Any]:
+    """A function from the operands of `op`, whose sizes are ints, to its results."""
+    if not isinstance(op, Nesting):
+        return partial(op.evaluate, xp)
+    bodies = [partial(_run_body, _interpreter_of(body), xp) for body in op.bodies]
+    return lambda *operands: op.run(xp, bodies, operands)
+
+
+def _run_body(interpreter: Interpreter, xp: Namespace, *inputs: Any) -> list[Any]:
+    return interpreter.run(xp, inputs)
+
+
+def _interpreter_of(body: Program) -> Interpreter:
+    if body not in _OF_BODIES:
+        _OF_BODIES[body] = Interpreter(replace(body))  # A twin, so that the entry does not keep its own key alive.
+    return _OF_BODIES[body]
 
 
 def _locate(error: TensorBackendError, node: Node) -> None:
@@ -149,7 +169,7 @@ def run_node(
 ) -> list[Any]:
     """The results of one node. Sizes that it gives are added to `sizes`."""
     try:
-        results = implementation(*operands) if implementation else with_sizes(node.op, sizes).evaluate(xp, *operands)
+        results = (implementation or meaning(with_sizes(node.op, sizes), xp))(*operands)
     except TensorBackendError as error:
         _locate(error, node)
         raise

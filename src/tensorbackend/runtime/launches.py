@@ -111,7 +111,8 @@ class _Writer:
         may_be_zero = dict.fromkeys(source.size(extent) for extent in needed if isinstance(extent, Size) or extent == 0)
         if not may_be_zero:
             return work
-        return f"({work} if {' and '.join(may_be_zero)} else {isinstance(step, ProductStep) and self._step(step.if_empty)})"
+        otherwise = isinstance(step, ProductStep) and self._step(step.if_empty)
+        return f"({work} if {' and '.join(may_be_zero)} else {otherwise})"
 
 
 def _homes(given: int, scratch: list[Block], made: list[Block], allocations: list[Allocation]) -> list[tuple[int, int]]:

@@ -12,11 +12,12 @@ from tensorbackend.compiler.plan import LibraryStep, Plan, Run
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.program.payload import with_sizes
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import run_node
 from tensorbackend.runtime.launches import Launcher, checked
-from tensorbackend.runtime.nesting import NestingOp
+from tensorbackend.runtime.regions import compiled
 
 Slots = list[Any]
 """The array that each buffer of a plan is, during one call."""
@@ -33,8 +34,8 @@ class ReadyRun(NamedTuple):
 def faster_evaluate(op: Op, context: Context, on_build: Callable[[], None]) -> Callable[..., Any] | None:
     """What a compiled graph calls in place of `op.evaluate`, if anything."""
     implementation = op.implementation(context._backend.name)
-    if implementation is None and isinstance(op, NestingOp):
-        return op._compiled(context, on_build)
+    if implementation is None and isinstance(op, Nesting):
+        return compiled(op, context, on_build)
     return implementation
 
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, ref
 
 from tensorbackend.program.program import Node, symbols_read
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec, concrete_shape
-from tensorbackend.runtime.nesting import NestingOp
 
 if TYPE_CHECKING:
     from tensorbackend.tracing.trace import Value
@@ -63,7 +63,7 @@ class Backlog:
         for source in filter(None, [link() for link in self.unrun]):
             node, earlier = source.node, [x.source for x in source.operands if x.source is not None]
             specs = [source.specs[value] for value in node.results]
-            may_run = not (node.op.effects or isinstance(node.op, NestingOp)) and barred.isdisjoint(earlier)
+            may_run = not (node.op.effects or isinstance(node.op, Nesting)) and barred.isdisjoint(earlier)
             if may_run and symbols_read(node, source.specs) <= sizes.keys():
                 size = sum(prod(concrete_shape(spec, sizes)) * spec.dtype.itemsize for spec in specs)
                 may_run = bool(node.op.aliases) or size <= most

@@ -10,11 +10,13 @@ import numpy as np
 
 from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.views import copy_of
+from tensorbackend.program.payload import with_sizes
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import run_node
-from tensorbackend.runtime.nesting import NestingOp
+from tensorbackend.runtime.regions import compiled
 from tensorbackend.tracing.examples import _Source
 from tensorbackend.tracing.trace import Trace, Value
 
@@ -121,10 +123,10 @@ class SingleUseTrace(Trace):
 
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         op = source.node.op
-        if isinstance(op, NestingOp) and op._repeats:
-            compiled = op._compiled(context, lambda: None)
+        if isinstance(op, Nesting) and op._repeats:
+            loop = compiled(with_sizes(op, self.sizes), context, lambda: None)  # type: ignore[arg-type]
             try:
-                return run_node(source.node, source.specs, context._xp, operands, self.sizes, compiled)
+                return run_node(source.node, source.specs, context._xp, operands, self.sizes, loop)
             except NativeCodeError as error:
                 warn_of(error)
         return run_node(source.node, source.specs, context._xp, operands, self.sizes)

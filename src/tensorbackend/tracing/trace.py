@@ -99,7 +99,7 @@ class Trace:
         self._counter: Iterator[int] = parent._counter if parent else itertools.count()
         self.sizes: dict[Symbol, int] = parent.sizes if parent else {}
         """Example values of symbols."""
-        self.guards: Guards = parent.guards if parent else Guards(self._example_size)
+        self.guards: Guards = Guards(self._example_size)
         self.recorder = Recorder(self.guards, self.fresh_name)
         self.open = True
         self.began = user_site()

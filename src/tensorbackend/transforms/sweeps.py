@@ -118,7 +118,7 @@ class Reverse:
             self.sum_for(number, has_zeros=has_zeros).add(term)
 
     def take(self, numbers: Iterable[int]) -> tuple[list[Value | None], bool]:
-        """The finished cotangents of those values, None where nothing came; and whether parts of any may have been dropped."""
+        """The finished cotangents of those values, None where nothing came; and whether any has dropped parts."""
         sums = [self.cotangents.pop(number, None) for number in numbers]
         return [None if s is None else s.total() for s in sums], any(s.has_zeros for s in sums if s is not None)
 
