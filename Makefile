@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda13
 
-BY_RELEASE := $(addprefix tests/, jit program transfer cli numpy_api array_api contraction/test_equations.py \
+BY_RELEASE := $(addprefix tests/, jit program transfer cli numpy_api array_api einsum/test_equations.py \
 	elementwise/test_values.py elementwise/test_special.py linalg/test_numpy_linalg.py linalg/test_beyond_numpy.py \
 	linalg/test_compiled_calls.py)
 FOR_TESTS := array-api-extra array-api-strict mpmath pytest pytest-xdist threadpoolctl

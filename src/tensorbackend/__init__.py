@@ -3,9 +3,9 @@
 What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is public; every other module is internal.
 """
 
-from tensorbackend import array_api, linalg, numpy_api  # noqa: F401  (numpy_api registers NumPy's functions)
-from tensorbackend.contraction.einsum import einsum
+from tensorbackend import array_api, linalg, numpy_api, scipy_api  # noqa: F401  (these register their functions)
 from tensorbackend.control import cond, scan, while_loop
+from tensorbackend.einsum_api.function import einsum
 from tensorbackend.errors import (
     BackendUnavailableError,
     DegenerateSpectrumWarning,

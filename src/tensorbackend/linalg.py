@@ -12,10 +12,10 @@ import numpy as np
 from tensorbackend import array_api as xp
 from tensorbackend.array_api.matrices import above, matrices
 from tensorbackend.errors import ArgumentError, ShapeError
-from tensorbackend.numpy_api import scipy_linalg
 from tensorbackend.numpy_api.arguments import require
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.linalg import Svd
+from tensorbackend.scipy_api import linalg as scipy_linalg
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.indexing import nonzero
 from tensorbackend.tracing.layout import failure

@@ -11,7 +11,7 @@ import pytest
 
 import tensorbackend as tb
 from cluster.networks import tetrahedron
-from tensorbackend.contraction import slicing_run, slicing_workers
+from tensorbackend.einsum_api import batches, workers
 
 LIMIT = 8 * 24**4 // 200
 
@@ -19,7 +19,7 @@ LIMIT = 8 * 24**4 // 200
 def after_batch(monkeypatch, count, action):
     """Do `action` once that many batches have been added up."""
     calls = iter(range(1, 10**6))
-    monkeypatch.setattr(slicing_run._Progress, "show", lambda self, done: next(calls) == count and action())
+    monkeypatch.setattr(batches._Progress, "show", lambda self, done: next(calls) == count and action())
 
 
 def eventually(condition):
@@ -48,7 +48,7 @@ def test_a_cluster_gives_the_same_bits(client, size, output, limit):
 
 def test_operands_are_sent_once_and_each_worker_compiles_once(client, monkeypatch):
     def compiles():
-        from tensorbackend.contraction.slicing_run import _compiled
+        from tensorbackend.einsum_api.batches import _compiled
 
         return _compiled.cache_info().misses
 
@@ -56,7 +56,7 @@ def test_operands_are_sent_once_and_each_worker_compiles_once(client, monkeypatc
     monkeypatch.setattr(client, "submit", lambda f, *args, **options: sent.extend(args) or submit(f, *args, **options))
     before = client.run(compiles)
     tb.einsum(*tetrahedron(20), memory_limit=LIMIT, executor=client)
-    assert len(sent) > 100 and sum(isinstance(argument, slicing_run._Job) for argument in sent) == 1
+    assert len(sent) > 100 and sum(isinstance(argument, batches._Job) for argument in sent) == 1
     assert [count - before[worker] for worker, count in client.run(compiles).items()] == [1, 1]
 
 
@@ -68,13 +68,13 @@ def test_an_interrupt_cancels_the_rest(client, monkeypatch):
 
 
 def test_killing_workers_midway_changes_no_bit(client, monkeypatch):
-    network, workers = tetrahedron(24), client.run(os.getpid)
+    network, processes = tetrahedron(24), client.run(os.getpid)
     expected = tb.einsum(*network, memory_limit=LIMIT)
     # Both at once, so that no copy of the operands is left on any.
-    after_batch(monkeypatch, 20, lambda: [os.kill(process, signal.SIGKILL) for process in workers.values()])
+    after_batch(monkeypatch, 20, lambda: [os.kill(process, signal.SIGKILL) for process in processes.values()])
     assert tb.einsum(*network, memory_limit=LIMIT, executor=client) == expected
     client.wait_for_workers(2)
-    assert not set(client.run(os.getpid).values()) & set(workers.values())
+    assert not set(client.run(os.getpid).values()) & set(processes.values())
 
 
 POOLS = {
@@ -89,7 +89,7 @@ def test_a_pool_gives_the_same_bits(pool):
     with POOLS[pool]() as executor:
         result = tb.einsum(*network, memory_limit=LIMIT, executor=executor)
     np.testing.assert_array_equal(result, tb.einsum(*network, memory_limit=LIMIT))
-    assert not slicing_workers._received
+    assert not workers._received
 
 
 class Scripted(Executor):
@@ -111,12 +111,12 @@ class Scripted(Executor):
 
         future.result = result
         self.batches += [future] * isinstance(args[-1], range)
-        self.jobs_sent += any(isinstance(argument, slicing_run._Job) for argument in args)
+        self.jobs_sent += any(isinstance(argument, batches._Job) for argument in args)
         return future
 
 
 def test_a_pools_worker_that_is_replaced_is_sent_the_operands_again():
-    network, executor = tetrahedron(24), Scripted(slicing_workers._received.clear)
+    network, executor = tetrahedron(24), Scripted(workers._received.clear)
     assert tb.einsum(*network, memory_limit=LIMIT, executor=executor) == tb.einsum(*network, memory_limit=LIMIT)
     assert executor.jobs_sent == 2
 

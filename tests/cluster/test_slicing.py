@@ -9,8 +9,8 @@ import pytest
 
 import tensorbackend as tb
 from cluster.networks import operands_for, tetrahedron
-from tensorbackend.contraction import slicing_run
-from tensorbackend.contraction.slicing_plan import Slicing, cut_to_fit
+from tensorbackend.einsum.slicing import Slicing, cut_to_fit
+from tensorbackend.einsum_api import batches
 
 SIZES = {"a": 6, "b": 4, "c": 5, "d": 8, "e": 3, "f": 1}
 # Each with a limit in elements.
@@ -140,7 +140,7 @@ def test_without_cotengra_the_error_says_what_to_install(monkeypatch):
 def test_progress_is_shown_only_on_a_terminal(monkeypatch, is_terminal):
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
-    monkeypatch.setattr(slicing_run, "_SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr(batches, "_SECONDS_BETWEEN_REPORTS", 0)
     monkeypatch.setattr(sys, "stderr", stream)
     tb.einsum("a,b->ab", np.ones(4), np.ones(4), memory_limit=32)
     assert "4 of 4 slices" in stream.getvalue() if is_terminal else not stream.getvalue()

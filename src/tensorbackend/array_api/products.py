@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorbackend.array_api import statistics
 from tensorbackend.array_api.manipulation import moveaxis
+from tensorbackend.einsum.steps import contract_pairs, likely_size, tensor_of
 from tensorbackend.errors import ShapeError
-from tensorbackend.networks.lowering import contract_pairs, likely_size, tensor_of
 from tensorbackend.ops.products import MatMul
 from tensorbackend.program.dtypes import DTYPES
 from tensorbackend.program.sizes import product

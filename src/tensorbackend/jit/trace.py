@@ -30,6 +30,8 @@ class Record(NamedTuple):
 
 
 class JitTrace(Trace):
+    can_retrace = True
+
     def __init__(self, on_node: Callable[[Op, Any], None]) -> None:
         super().__init__()
         self.array_type = np.ndarray

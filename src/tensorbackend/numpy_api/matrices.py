@@ -13,11 +13,12 @@ from tensorbackend.numpy_api.creation import count_to
 from tensorbackend.numpy_api.joining import cycled
 from tensorbackend.numpy_api.picking import put
 from tensorbackend.numpy_api.reductions import cumprod, sum
-from tensorbackend.numpy_api.views import diagonal, diagonal_view
+from tensorbackend.numpy_api.views import diagonal
 from tensorbackend.program.dtypes import BOOL, FLOAT64, INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast, iota, size_value
+from tensorbackend.tracing.diagonals import diagonal_view
 from tensorbackend.tracing.layout import failure
 from tensorbackend.tracing.symint import extent_of, larger, public, smaller, trace_in
 from tensorbackend.tracing.trace import CURRENT

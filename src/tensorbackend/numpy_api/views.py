@@ -9,41 +9,20 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError, ShapeError
 from tensorbackend.numpy_api.arguments import array_of, dtype_of, kind_kept
-from tensorbackend.ops.creation import Iota
 from tensorbackend.ops.elementwise import Cast, Imag, MakeComplex, Real
-from tensorbackend.ops.indexing import Gather, Scatter
+from tensorbackend.ops.indexing import Gather
 from tensorbackend.ops.views import Concatenate, Slice
 from tensorbackend.program.dtypes import BOOL, DType, real_of
 from tensorbackend.program.sizes import Extent, Shape, Symbol, evaluate
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.apply import apply, guards_of
+from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, iota
+from tensorbackend.tracing.diagonals import diagonal_view
 from tensorbackend.tracing.layout import arranged, failure, normal_axis, trace_for
-from tensorbackend.tracing.symint import holds, shape_of, smaller
+from tensorbackend.tracing.symint import holds, shape_of
 from tensorbackend.tracing.trace import Value, refuse
 from tensorbackend.tracing.views import ViewStep, reshaped, transposed
-
-
-@dataclass(frozen=True)
-class Diagonal(ViewStep):
-    """The diagonal of the first two axes, which becomes the last axis."""
-
-    length: Extent
-
-    def read(self, base: Value) -> Value:
-        index = apply(Iota(self.length), trace=base.trace)
-        return transposed(apply(Gather(), base, index, index), (*range(1, base.spec.ndim - 1), 0))
-
-    def write(self, base: Value, new: Value) -> Value:
-        index, last = apply(Iota(self.length), trace=base.trace), new.spec.ndim - 1
-        return apply(Scatter(), base, transposed(new, (last, *range(last))), index, index)
-
-    def strides_from(self, strides: Shape) -> Shape:
-        return (*strides[2:], strides[0] + strides[1])
-
-    def of_array(self, base: Any, sizes: dict[Symbol, int]) -> Any:
-        return base.diagonal()
 
 
 @dataclass(frozen=True)
@@ -95,18 +74,6 @@ class Reinterpreted(ViewStep):
 @implements("diagonal")
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     return diagonal_view(array_of(a), offset, axis1, axis2, writeable=False)
-
-
-def diagonal_view(x: Array, offset: Any, axis1: Any, axis2: Any, *, writeable: bool) -> Array:
-    if x.ndim < 2:
-        raise failure(ShapeError("diag requires an array of at least two dimensions"), "diagonal", x)
-    pair = normal_axis(axis1, x.ndim), normal_axis(axis2, x.ndim)
-    if pair[0] == pair[1]:
-        raise ArgumentError("axis1 and axis2 cannot be the same")
-    x = arranged(x, [*pair, *(axis for axis in range(x.ndim) if axis not in pair)])
-    x = x[:, offset:] if offset >= 0 else x[-offset:]
-    length = smaller(x._spec.shape[0], x._spec.shape[1], guards_of(x._storage.value))
-    return x._viewed(Diagonal(length), Spec(x.dtype, (*x._spec.shape[2:], length)), writeable=writeable)
 
 
 @implements("lib.stride_tricks.sliding_window_view")

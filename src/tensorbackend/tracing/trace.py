@@ -81,6 +81,8 @@ class Trace:
     """What its arrays tell `isinstance` they are, when they stand in for a library's."""
     is_single_use = False
     """Its examples are the only data that it will ever run on."""
+    can_retrace = False
+    """A guard that fails leads to another trace, and not to an error."""
 
     def __init__(self, context: Context | None = None, parent: Trace | None = None) -> None:
         self.context = context

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from math import prod
 
-from tensorbackend.networks.network import Matrices, Order, runs
+from tensorbackend.einsum.network import Matrices, Order, runs
 
 # A kernel has to be built, which a product does not, so it is charged more than its launch takes.
 _KERNEL = 600

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.contraction.equation import Equation
-from tensorbackend.contraction.lowering import contract
-from tensorbackend.contraction.slicing_plan import Slicing
-from tensorbackend.contraction.slicing_workers import results_from
+from tensorbackend.einsum.equation import Equation
+from tensorbackend.einsum.operands import contract
+from tensorbackend.einsum.slicing import Slicing
+from tensorbackend.einsum_api.workers import results_from
 from tensorbackend.frontend.builder import trace
 from tensorbackend.ops.views import in_c_order
 from tensorbackend.program.dtypes import BOOL, DType

@@ -6,12 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tensorbackend.contraction.equation import Equation, Label, Term, spelled
-from tensorbackend.contraction.paths import choose_pairs, guard_path, strategy_of
+from tensorbackend.einsum.equation import Equation, Label, Term, spelled
+from tensorbackend.einsum.paths import choose_pairs, guard_path, strategy_of
+from tensorbackend.einsum.steps import contract_pairs, likely_size, tensor_of
 from tensorbackend.errors import ShapeError
-from tensorbackend.jit.inputs import JitTrace
-from tensorbackend.networks.lowering import contract_pairs, likely_size, tensor_of
-from tensorbackend.numpy_api.views import diagonal_view
 from tensorbackend.ops.reductions import Max, Sum
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guards
@@ -19,6 +17,7 @@ from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.diagonals import diagonal_view
 from tensorbackend.tracing.layout import arranged, join_shapes, trace_for
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.ufuncs import reduced
@@ -132,7 +131,7 @@ def contract(equation: Equation, arrays: Sequence[Array], optimize: Any, *, keep
     if not pairs:
         return tensors[0].viewed(equation.output)
     # Only jit can answer a guard that fails. Any other program keeps its path for all sizes.
-    if isinstance(strategy, str) and trace is not None and isinstance(trace.root, JitTrace):
+    if isinstance(strategy, str) and trace is not None and trace.root.can_retrace:
         guard_path(terms, output, pairs, extents, trace)
     lying = [tensor_of(tensor.array, term) for tensor, term in zip(tensors, terms, strict=True)]
     result = contract_pairs(lying, output, pairs, extents, trace, keeps_order=keeps_order)

@@ -13,12 +13,12 @@ from tensorbackend import array_api as xp
 from tensorbackend.array_api import linalg
 from tensorbackend.array_api.matrices import scalar_if_0d, solved, squares_of, stack_of, system
 from tensorbackend.numpy_api.arguments import array_of, copy_in_order, one_of, require
-from tensorbackend.numpy_api.scipy_releases import as_scipys
 from tensorbackend.ops import installed
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.linalg import Cholesky, Eigh, Expm, Lu, Qr, SolveTriangular, Svd
 from tensorbackend.ops.linalg.base import adjoint, hermitian_from
 from tensorbackend.program.dtypes import FLOAT64, DType, real_of
+from tensorbackend.scipy_api.releases import as_scipys
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.trace import refuse

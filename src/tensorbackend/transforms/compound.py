@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorbackend.control.bodies import Body, Recipe, close
 from tensorbackend.program.op import Op
 from tensorbackend.tracing.regions import Closed
 from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.transforms.bodies import Body, Recipe, close
 from tensorbackend.transforms.survey import Channel, Survey
 from tensorbackend.transforms.sweeps import Forward, demanded, reached
 from tensorbackend.transforms.tape import OpEntry, change_last

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.contraction.equation import Equation, Label
-from tensorbackend.contraction.lowering import contract
-from tensorbackend.contraction.paths import choose_pairs
-from tensorbackend.contraction.slicing_plan import Labels, Slicing, cut_to_fit
-from tensorbackend.contraction.slicing_run import contract_slice, run_slices
-from tensorbackend.contraction.slicing_workers import require_executor
 from tensorbackend.control import scan
+from tensorbackend.einsum.equation import Equation, Label
+from tensorbackend.einsum.operands import contract
+from tensorbackend.einsum.paths import choose_pairs
+from tensorbackend.einsum.slicing import Labels, Slicing, cut_to_fit
+from tensorbackend.einsum_api.batches import contract_slice, run_slices
+from tensorbackend.einsum_api.workers import require_executor
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.frontend import traced_call
 from tensorbackend.program.dtypes import DType

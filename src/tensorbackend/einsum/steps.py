@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorbackend.networks.layouts import plan_steps
-from tensorbackend.networks.network import Matrices, Multiply, Network, Order, Pair, Product, runs
+from tensorbackend.einsum.layouts import plan_steps
+from tensorbackend.einsum.network import Matrices, Multiply, Network, Order, Pair, Product, runs
 from tensorbackend.ops.elementwise import UFUNCS
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Max, Sum

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorbackend.networks.costs import Costs
-from tensorbackend.networks.network import Network, Order
+from tensorbackend.einsum.costs import Costs
+from tensorbackend.einsum.network import Network, Order
 
 _ALLOWANCE = 1.1
 

@@ -13,7 +13,7 @@ from agreement import assert_same, check, real
 from benchmarks.growth import contraction, peak_bytes
 from benchmarks.networks import Network, lattice, mps_overlap, random_circuit
 from slopes import check_derivatives
-from tensorbackend.networks import lowering
+from tensorbackend.einsum import steps
 
 
 def random_network(seed):
@@ -36,7 +36,7 @@ def random_network(seed):
 def any_likely_sizes(monkeypatch):
     """Layouts are planned for sizes that have nothing to do with the real ones, which reaches every kind of step."""
     rng = np.random.default_rng(0)
-    monkeypatch.setattr(lowering, "likely_size", lambda extent, trace: int(rng.choice([2, 3, 8, 100])))
+    monkeypatch.setattr(steps, "likely_size", lambda extent, trace: int(rng.choice([2, 3, 8, 100])))
 
 
 @pytest.mark.usefixtures("any_likely_sizes")

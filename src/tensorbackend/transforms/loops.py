@@ -1,32 +1,23 @@
-"""A loop over the leading axis of arrays, and its derivatives."""
+"""Records a `Loop` together with the rules for its derivatives."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tensorbackend.control.bodies import Body, Recipe
-from tensorbackend.control.carries import Carry
-from tensorbackend.control.compound import Compound, positions_in, pushed, slots
-from tensorbackend.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from tensorbackend.frontend import followed, traced_call
-from tensorbackend.frontend.wrappers import require_callable
+from tensorbackend.errors import UnsupportedError
 from tensorbackend.ops.control import Loop
 from tensorbackend.ops.views import Concatenate, Slice
 from tensorbackend.program.sizes import Extent, product
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing import nested
 from tensorbackend.tracing.apply import apply
-from tensorbackend.tracing.array import result, wrap
-from tensorbackend.tracing.convert import as_kept
-from tensorbackend.tracing.layout import failure
 from tensorbackend.tracing.regions import Closed
-from tensorbackend.tracing.symint import extent_of, holds
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.views import reshaped
+from tensorbackend.transforms.bodies import Body, Recipe
 from tensorbackend.transforms.checkpoints import Checkpoint
+from tensorbackend.transforms.compound import Compound, positions_in, pushed, slots
 from tensorbackend.transforms.cotangents import zeros
 from tensorbackend.transforms.survey import Channel
 from tensorbackend.transforms.sweeps import Forward, Reverse
@@ -36,61 +27,6 @@ Turn = Callable[[Trace, list[Value], list[Value]], tuple[list[Value], list[Value
 
 _LEAST_CHUNK = 64
 """Of turns between the carries that a reverse pass keeps, when one program must serve for any number of turns."""
-
-
-def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
-    length: int | None = None,
-    reverse: bool = False,
-    unroll: int | bool = 1,
-) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` for each `x` along the leading axis of `xs`. Gives the last carry and every `y`.
-
-    All three may be nested, and the `y` are stacked. With no `xs`, `length` says how often. `f` is traced once, so the
-    carry must keep its shapes and dtypes. It may write to its arguments, which are its own copies. `unroll` is a
-    hint that changes no result, and for now nothing else.
-    """
-    require_callable(f)
-    if not isinstance(unroll, Integral) or unroll < 0:
-        raise ArgumentError(f"unroll must be a bool or an int that is not negative, not {unroll!r}")
-
-    def call(trace: Trace, init: Any, xs: Any, length: Any) -> tuple[Any, Any]:
-        carry = Carry(init)
-        leaves, nesting = nested.flatten(xs)
-        stacks = [trace.adopt(as_kept(leaf)._value) for leaf in leaves]
-        turns = _length(trace, stacks, length)
-        nestings = []
-
-        def turn(_: Trace, carries: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
-            answer = followed(f)(carry.nested(carries), nesting.unflatten(map(result, rows)))
-            if not isinstance(answer, tuple | list) or len(answer) != 2:
-                raise DTypeError("the body of a scan must return a pair: the next carry, and an output or None")
-            outputs, output_nesting = nested.flatten(answer[1])
-            nestings.append(output_nesting)
-            return carry.flat(answer[0]), [as_kept(output)._value for output in outputs]
-
-        body = carry.settled(lambda: trace_turn(trace, turn, carry.values, stacks, turns))
-        last, stacked = record_loop(trace, body, carry.values, stacks, turns, bool(reverse))
-        return carry.final(last), nestings[-1].unflatten(map(wrap, stacked))
-
-    return traced_call(call, init, xs, length)
-
-
-def _length(trace: Trace, stacks: Sequence[Value], length: Any) -> Extent:
-    if any(not stack.spec.ndim for stack in stacks):
-        problem = "each array in xs needs an axis to loop over. A list holds several arrays: np.asarray makes it one"
-        raise failure(ShapeError(problem), "scan", *map(wrap, stacks))
-    lengths = [stack.spec.shape[0] for stack in stacks] + ([] if length is None else [extent_of(length)])
-    if not lengths:
-        raise ArgumentError("scan needs xs or a length")
-    if not all(holds(other == lengths[0], trace, "scan") for other in lengths[1:]):
-        problem = "the leading axes of xs" + " and length" * (length is not None) + " must be equal"
-        raise failure(ShapeError(problem), "scan", *map(wrap, stacks))
-    if not holds(lengths[0] >= 0, trace, "scan"):
-        raise ArgumentError(f"scan cannot run {length} times")
-    return lengths[0]
 
 
 def trace_turn(

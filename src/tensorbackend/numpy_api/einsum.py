@@ -1,14 +1,13 @@
-"""`tb.einsum`, and `np.einsum` while tracing."""
+"""`np.einsum`, with its dtypes, views and orders in memory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorbackend.contraction.equation import (
+from tensorbackend.einsum.equation import (
     Equation,
     Label,
     Term,
@@ -16,11 +15,8 @@ from tensorbackend.contraction.equation import (
     require_numpy_labels,
     split_arguments,
 )
-from tensorbackend.contraction.lowering import Operands, contract
-from tensorbackend.contraction.paths import strategy_of
-from tensorbackend.contraction.slicing import contract_in_slices
+from tensorbackend.einsum.operands import Operands, contract
 from tensorbackend.errors import ShapeError
-from tensorbackend.jit.function import jit
 from tensorbackend.numpy_api.arguments import (
     array_of,
     check_cast,
@@ -34,68 +30,19 @@ from tensorbackend.ops import installed
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.dtypes import DTYPES, DType, as_dtype
 from tensorbackend.tracing.array import Array, implements
-from tensorbackend.tracing.convert import as_array, cast, is_numeric
+from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.layout import arranged, copy, failure, memory_order
-from tensorbackend.tracing.trace import CURRENT
 from tensorbackend.tracing.ufuncs import store
 
 _MOST_OPERANDS_SHOWN = 8
 
 
-def einsum(
-    equation: Any, *operands: Any, optimize: Any = "auto", memory_limit: int | None = None, executor: Any = None
-) -> Any:
-    """The contraction of any number of operands, as in `np.einsum`, but with any characters or integers as labels.
-
-    `optimize` is the name of an opt_einsum search, a path in its form, or an optimiser. The result's axes may lie in
-    memory in any order. With one operand and nothing to sum, it is a view.
-
-    `memory_limit` is the largest intermediate in bytes: the work is cut into slices to meet it. They run on `executor`,
-    which is a `dask.distributed.Client` or a `concurrent.futures` executor, or else here.
-    """
-    terms, output, given = split_arguments((equation, *operands))
-    strategy = strategy_of(optimize)
-    if (trace := CURRENT.get()) is not None and (capture := trace.root.frontend) is not None:
-        strategy = capture.payload(strategy)
-    if memory_limit is not None or executor is not None:
-        parsed, arrays = _read(terms, output, given)
-        answer = unboxed(contract_in_slices(parsed, arrays, _common_dtype(arrays), strategy, memory_limit, executor))
-        return _like_operands(answer, given)
-    if trace is not None:
-        return _einsum(terms, output, given, strategy)
-    compiled = _compiled if isinstance(strategy, Hashable) else _compiled.__wrapped__
-    return compiled(tuple(terms), output, strategy)(*map(_as_operand, given))
-
-
-@lru_cache(maxsize=256)
-def _compiled(terms: tuple[Term, ...], output: Term | None, strategy: Any) -> Callable[..., Any]:
-    def einsum(*operands: Any) -> Any:
-        return _like_operands(_einsum(terms, output, operands, strategy), operands)
-
-    return jit(einsum)
-
-
-def _like_operands(answer: Array, given: Sequence[Any]) -> Any:
-    """Plain arrays give a plain array, also where `jit` runs the function as it is."""
-    return answer if CURRENT.get() is not None or Array in map(type, given) else answer._concrete()[()]
-
-
-def _as_operand(x: Any) -> Any:
-    """A number or an array: `jit` would take a list apart, and only warn of a dtype that it cannot hold."""
-    if type(x) is np.ndarray:
-        as_dtype(x.dtype)
-        return x
-    if type(x) is Array or (is_numeric(x) and not isinstance(x, np.ndarray)):
-        return x
-    converted = as_array(x)
-    return converted if converted._value.trace is not None else converted._concrete()
-
-
-def _einsum(terms: Sequence[Term], output: Term | None, given: Sequence[Any], strategy: Any) -> Array:
-    equation, operands = _read(terms, output, given)
+def contracted(terms: Sequence[Term], output: Term | None, given: Sequence[Any], strategy: Any) -> Array:
+    """As NumPy's with no options, but for any labels and in any order in memory."""
+    equation, operands = parsed_call(terms, output, given)
     if _is_view(equation):
         return _view(equation, operands)
-    return unboxed(_computed(equation, operands, _common_dtype(operands), strategy))
+    return unboxed(_computed(equation, operands, common_dtype(operands), strategy))
 
 
 @implements("einsum")
@@ -104,12 +51,12 @@ def _numpy_einsum(
 ) -> Any:
     terms, output, given = split_arguments(arguments)
     require_numpy_labels([*terms, output or ()], isinstance(arguments[0], str))
-    equation, operands = _read(terms, output, given)
+    equation, operands = parsed_call(terms, output, given)
     letter = order_letter(order, "K")
     if out is None and _is_view(equation):
         return _view(equation, operands)
     targets = [] if out is None else [target_of(out, "einsum")]
-    common = _common_dtype(operands + targets) if dtype is None else dtype_of(dtype)
+    common = common_dtype(operands + targets) if dtype is None else dtype_of(dtype)
     for x in operands + targets:
         check_cast(x.dtype, common, casting)
     axes = _result_order(equation, operands, letter)
@@ -129,7 +76,7 @@ def _numpy_einsum(
     return out
 
 
-def _read(terms: Sequence[Term], output: Term | None, given: Sequence[Any]) -> tuple[Equation, list[Array]]:
+def parsed_call(terms: Sequence[Term], output: Term | None, given: Sequence[Any]) -> tuple[Equation, list[Array]]:
     operands = [array_of(x) for x in given]
     try:
         return equation_for(terms, output, [x.ndim for x in operands]), operands
@@ -137,7 +84,7 @@ def _read(terms: Sequence[Term], output: Term | None, given: Sequence[Any]) -> t
         raise failure(error, "einsum", *operands[:_MOST_OPERANDS_SHOWN]) from None
 
 
-def _common_dtype(operands: Sequence[Array]) -> DType:
+def common_dtype(operands: Sequence[Array]) -> DType:
     return as_dtype(np.result_type(*{x.dtype for x in operands}))
 
 

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from tensorbackend.networks.costs import Costs
-from tensorbackend.networks.memory import Room
-from tensorbackend.networks.network import Contraction, Matrices, Multiply, Network, Order, Product, label_sets, runs
+from tensorbackend.einsum.costs import Costs
+from tensorbackend.einsum.memory import Room
+from tensorbackend.einsum.network import Contraction, Matrices, Multiply, Network, Order, Product, label_sets, runs
 
 # How many orders are kept of a tensor: more for those that make up at least this share of all the elements.
 _FEW_ORDERS, _MANY_ORDERS, _LARGE_SHARE = 2, 6, 0.002

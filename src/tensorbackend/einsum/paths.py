@@ -9,10 +9,10 @@ from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
-from tensorbackend.contraction.equation import Equation, Label
+from tensorbackend.einsum.equation import Equation, Label
+from tensorbackend.einsum.network import Order, label_sets
+from tensorbackend.einsum.steps import likely_size
 from tensorbackend.errors import ArgumentError, DTypeError
-from tensorbackend.networks.lowering import likely_size
-from tensorbackend.networks.network import Order, label_sets
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Relation, Size, product

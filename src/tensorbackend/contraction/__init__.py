@@ -1,1 +1,0 @@
-"""Contractions of many tensors: from labels to a path, and from the path to products."""
