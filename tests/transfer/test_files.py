@@ -1,8 +1,6 @@
 """Saved files come back whole, and no file can do harm."""
 
 import collections
-import hashlib
-import json
 import os
 import random
 import resource
@@ -12,6 +10,7 @@ import sys
 import tracemalloc
 import zipfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +19,7 @@ import pytest
 import tensorbackend as tb
 from agreement import assert_same, real
 from tensorbackend.program.dtypes import NAMES
+from transfer.forging import mutate, replacing, rewrite
 
 VERSION_1 = Path(__file__).with_name("version1.tb")
 Point = collections.namedtuple("Point", "x y")
@@ -110,29 +110,8 @@ def test_a_cut_or_altered_file_is_refused(path):
                 tb.load(path)
 
 
-def rewrite(path, change, compression=zipfile.ZIP_STORED):
-    """Change the members, and seal the file again as a forger would."""
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    change(members)
-    with zipfile.ZipFile(path, "w", compression) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-        archive.comment = b"0" * 64
-    body = path.read_bytes()[:-64]
-    path.write_bytes(body + hashlib.sha256(body).hexdigest().encode())
-
-
-def replacing(name, old, new):
-    def change(members):
-        assert old in members[name]
-        members[name] = members[name].replace(old, new, 1)
-
-    return change
-
-
 FORGERIES = {
-    "version 7": replacing("manifest.json", b'"version": 1', b'"version": 7'),
+    "version 7": replacing("manifest.json", b'"version": 2', b'"version": 7'),
     "declares 80000000000 bytes": replacing("0.npy", b"(2,), }" + b" " * 10, b"(10000000000,), }"),
     "array 0 is object": replacing("0.npy", b"'<f8'", b"'|O' "),
     "levels of nesting": replacing("manifest.json", b'"\\u03bb"', b'["list", ' * 80 + b"0" + b"]" * 80),
@@ -160,30 +139,14 @@ def test_a_compressed_member_is_refused(path):
         tb.load(path)
 
 
-def places(tree):
-    for key in range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ():
-        yield tree, key
-        yield from places(tree[key])
-
-
 def test_a_fuzzed_program_is_refused_or_runs_as_it_interprets(tmp_path):
     path, rng, ran = tmp_path / "fuzzed.tb", random.Random(1), 0
     tb.save(path, contents()["program"])
     whole = path.read_bytes()
 
-    def mutate(members):
-        manifest = json.loads(members["manifest.json"])
-        spots = list(places(manifest["content"]))
-        (holder, key), (other, other_key) = rng.choice(spots), rng.choice(spots)
-        swapped = json.loads(json.dumps(other[other_key]))
-        holder[key] = (
-            rng.choice([-1, 0, 1, 2, 7, 1000]) if type(holder[key]) is int else rng.choice([swapped, None, []])
-        )
-        members["manifest.json"] = json.dumps(manifest)
-
     for _ in range(400):
         path.write_bytes(whole)
-        rewrite(path, mutate)
+        rewrite(path, partial(mutate, rng))
         try:
             program = tb.load(path)
             want = tb.interpret(program, *arguments(5))

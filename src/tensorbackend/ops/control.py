@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,7 +46,7 @@ class Loop(Nesting):
         if len(self.bodies) != 1 or (len(carries), len(stacks)) != (self.carries, self.sliced):
             raise ArgumentError(f"needs one body, {self.carries} carries and {self.sliced} stacks")
         (body,) = self.bodies
-        given = _given_sizes(self, body, len(specs), has_counter=True)
+        given = _given_sizes(guards, self, body, len(specs), has_counter=True)
         rows = [Spec(x.dtype, x.shape[1:]) for x in stacks]
         taken = [_outside(body._specs[value], given) for value in body._inputs[: len(specs)]]
         outputs = [_outside(body._specs[value], given) for value in body._outputs]
@@ -59,7 +59,8 @@ class Loop(Nesting):
         if stacks or made or self.reverse:
             if self.length is None or self.stops or any(None in row.shape for row in made):
                 raise ArgumentError("can take or give rows only for a known number of turns, and all of one shape")
-            require_lengths(guards, (self.length,))
+            # With no turns, nothing in the body has made sure of the rows' lengths.
+            require_lengths(guards, (self.length, *[length for row in made for length in row.shape]))
             for stack in stacks:
                 require_shape(guards, stack.shape[:1], (self.length,))
         return *taken[: self.carries], *[Spec(row.dtype, (self.length, *row.shape)) for row in made]
@@ -103,18 +104,31 @@ class If(Nesting):
 
     family = "tensorbackend.if.v1"
 
-    def infer(self, guards: Guards, *specs: Spec) -> tuple[Spec, ...]:
+    def infer(
+        self, guards: Guards, *specs: Spec, ragged: Collection[tuple[int, int]] | None = None
+    ) -> tuple[Spec, ...]:
+        """`ragged` has each result and axis where the lengths may differ: by default, all not sure to agree.
+
+        What is sure depends on what is known at the time, so whoever records a node again must say what it had.
+        """
         _require_alike(guards, specs[:1], [Spec(BOOL)])
         if len(self.bodies) != 2:
             raise ArgumentError("needs two bodies")
         arms = []
         for body in self.bodies:
-            given = _given_sizes(self, body, len(specs), has_counter=False)
+            given = _given_sizes(guards, self, body, len(specs), has_counter=False)
             _require_own_symbols(body, 0, given)
             _require_alike(guards, specs, [_outside(body._specs[value], given) for value in body._inputs[: len(specs)]])
             arms.append([_outside(body._specs[value], given) for value in body._outputs])
         _require_alike(guards, arms[1], [Spec(x.dtype, [None] * x.ndim) for x in arms[0]])
-        return tuple([_joined(guards, a, b) for a, b in zip(*arms, strict=True)])
+        if ragged is None:
+            return tuple([_joined(guards, a, b) for a, b in zip(*arms, strict=True)])
+        results = [
+            Spec(x.dtype, [None if (position, axis) in ragged else length for axis, length in enumerate(x.shape)])
+            for position, x in enumerate(arms[0])
+        ]
+        _require_alike(guards, arms[1], results)
+        return tuple(results)
 
     def run(self, xp: Any, bodies: Sequence[Run], operands: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(bodies[0 if operands[0] else 1](*operands, *self.sizes))
@@ -162,7 +176,9 @@ Savepoint.family = "tensorbackend.savepoint.v1"
 Callback.family = "tensorbackend.callback.v1"
 
 
-def _given_sizes(op: Nesting, body: Program, operands: int, *, has_counter: bool) -> dict[Symbol, Extent]:
+def _given_sizes(
+    guards: Guards, op: Nesting, body: Program, operands: int, *, has_counter: bool
+) -> dict[Symbol, Extent]:
     sizes = len(op.sizes) + has_counter
     if len(body._size_inputs) != sizes or len(body._inputs) != operands + sizes:
         raise ArgumentError(f"has {operands} operands and {sizes} sizes for {body!r}")
@@ -170,7 +186,10 @@ def _given_sizes(op: Nesting, body: Program, operands: int, *, has_counter: bool
         raise ArgumentError("needs a body that has no constants and takes its sizes last")
     if len({symbol for _, symbol in body._size_inputs}) != sizes:
         raise ArgumentError("needs a body whose sizes have a name each")
-    return {symbol: size for (_, symbol), size in zip(body._size_inputs, op.sizes, strict=False)}
+    given = {symbol: size for (_, symbol), size in zip(body._size_inputs, op.sizes, strict=False)}
+    # The body takes it for granted that these are not negative.
+    require_lengths(guards, tuple([size for symbol, size in given.items() if not symbol.signed]))
+    return given
 
 
 def _outside(spec: Spec, given: dict[Symbol, Extent]) -> Spec:

@@ -59,6 +59,13 @@ class Recorder:
         if (inferred := self._inferred.get((identity, given))) is None:
             inferred = self._inferred[identity, given] = infer(op, self.guards, given)
         specs, several = inferred
+        self.append(op, operands, specs)
+        if key is not None:
+            self._seen[key] = len(self.nodes) - 1, several
+        return len(self.nodes) - 1, several
+
+    def append(self, op: Op, operands: tuple[int, ...], specs: Sequence[Spec]) -> None:
+        """A node whose results have been inferred to have `specs`."""
         results = []
         binds: list[tuple[Symbol, int, int | None]] = []
         shared: dict[int, Symbol] = {}
@@ -69,9 +76,6 @@ class Recorder:
         if op._gives_size:
             binds.append((Symbol(self._fresh_name("k"), op._size_bound is None, True, op._size_bound), 0, None))
         self.nodes.append(Node(op, operands, tuple(results), user_site(), tuple(binds)))
-        if key is not None:
-            self._seen[key] = len(self.nodes) - 1, several
-        return len(self.nodes) - 1, several
 
     def forget(self) -> None:
         """Drop the nodes so far, for a trace that has run them."""

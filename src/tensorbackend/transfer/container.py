@@ -18,7 +18,7 @@ from tensorbackend.program.dtypes import is_supported
 from tensorbackend.program.spec import check_addressable
 from tensorbackend.transfer.writing import whole_file
 
-VERSION = 1
+VERSION = 2
 MOST_MANIFEST_BYTES = 256 * 2**20
 
 _MANIFEST = "manifest.json"
@@ -61,9 +61,10 @@ class Container:
         if manifest["format"] != "tensorbackend":
             raise FormatError("it is not a tensorbackend file")
         # The version comes first: a later one may be hashed in another way.
-        if manifest["version"] != VERSION:
+        self.version = manifest["version"]
+        if self.version not in range(1, VERSION + 1):
             raise FormatError(
-                f"it has format version {manifest['version']!r}, and this release reads version {VERSION}. "
+                f"it has format version {self.version!r}, and this release reads versions up to {VERSION}. "
                 "Upgrade tensorbackend"
             )
         if _hash_before_end(file) != file.read():

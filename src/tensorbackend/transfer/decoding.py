@@ -9,35 +9,39 @@ import struct
 import types
 import typing
 from collections import OrderedDict, namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import optree
 
 from tensorbackend.errors import FormatError
 from tensorbackend.program.dtypes import DTYPES
-from tensorbackend.program.guards import Guard, Guards
+from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import FAMILIES, Op, is_builtin
-from tensorbackend.program.payload import field_names, symbols_in
+from tensorbackend.program.payload import field_names
 from tensorbackend.program.program import Program, frozen
-from tensorbackend.program.recorder import Recorder
-from tensorbackend.program.sizes import Extent, Relation, Size, Symbol, maximum, minimum, product, symbols_of
+from tensorbackend.program.sizes import Extent, Relation, Size, Symbol, maximum, minimum, product
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.calls import check_well_formed
 from tensorbackend.transfer.container import Container
 from tensorbackend.transfer.encoding import MOST_DEPTH, MOST_TERMS
 from tensorbackend.transfer.logical import LogicalTensor
+from tensorbackend.transfer.migration import RETIRED
+from tensorbackend.transfer.rebuilding import Rebuilder
 
 _MOST_FACTORS = 256
+
+_Op = TypeVar("_Op", bound=Op)
 
 
 class Decoder:
     def __init__(self, container: Container) -> None:
         self._container = container
-        self._given: dict[str, Symbol] = {}
+        self._programs: list[Rebuilder] = []
+        """Those being read, the innermost last."""
         # One array may be named many times, and must not be copied as often.
         self._snapshot = cache(lambda number: LogicalTensor.from_array(container.array(number)))
         self._binding = cache(lambda number: frozen(container.array(number)))
@@ -78,9 +82,13 @@ class Decoder:
             case ["spec", str(name), *shape]:
                 return Spec(DTYPES[name], [self._extent(axis, depth + 1) for axis in shape])
             case ["op", str(family), dict(fields)]:
-                return _op(family, dict(zip(fields, each(list(fields.values())), strict=True)))
+                return _op(_op_class(family), self._fields(fields, depth))
             case ["program", dict(program)]:
-                return self._program(program, depth + 1)
+                self._programs.append(Rebuilder())
+                try:
+                    return self._program(program, self._programs[-1], depth + 1)
+                finally:
+                    self._programs.pop()
             case ["nesting", tree]:
                 return optree.tree_structure(self.decode(tree, depth + 1))
         raise FormatError(f"it holds something unknown: {str(item)[:80]}")
@@ -108,69 +116,60 @@ class Decoder:
         match atom:
             case ["symbol", str(name), bool(signed)]:
                 return Symbol(name, signed).size
-            case ["given", str(name)] if name in self._given:
-                return self._given[name].size
+            case ["given", str(name)] if self._programs and name in self._programs[-1].given:
+                return self._programs[-1].given[name].size
             case ["min" | "max" as function, *arguments] if len(arguments) <= _MOST_FACTORS:
                 return (minimum if function == "min" else maximum)(*(self._extent(a, depth) for a in arguments))
             case ["floordiv", dividend, divisor]:
                 return self._extent(dividend, depth) // self._extent(divisor, depth)
         return None
 
-    def _program(self, saved: dict[str, Any], depth: int) -> Program:
-        names: list[str] = []
-        recorder = Recorder(Guards(), lambda prefix: names.pop(0))
+    def _fields(self, saved: dict[str, Any], depth: int) -> dict[str, Any]:
+        return {name: self.decode(item, depth + 1) for name, item in saved.items()}
+
+    def _program(self, saved: dict[str, Any], recorder: Rebuilder, depth: int) -> Program:
         values: dict[int, int] = {}
 
-        def define(saved_values: list[int], ours: tuple[int, ...]) -> None:
+        def define(saved_values: list[int], ours: Sequence[int]) -> None:
             for value, number in zip(saved_values, ours, strict=True):
                 if values.setdefault(value, number) != number:
                     raise FormatError(f"its value %{value} has two producers")
 
-        for column, given in ((recorder.inputs, saved["inputs"]), (recorder.constants, saved["constants"])):
-            for value, spec in given:
-                column.append(recorder.value(self._expect(spec, Spec, depth + 1)))
-                define([value], (column[-1],))
+        for column in ("inputs", "constants"):
+            for value, spec in saved[column]:
+                define([value], [recorder.take(self._expect(spec, Spec, depth + 1), is_constant=column == "constants")])
         for value, size in saved["sizes"]:
             symbol = self._expect(size, Size, depth + 1).atom
-            if not isinstance(symbol, Symbol) or values[value] not in recorder.inputs:
+            if not isinstance(symbol, Symbol):
                 raise FormatError(f"its value %{value} cannot give a size")
-            recorder.size_inputs.append((values[value], symbol))
+            recorder.give_size(values[value], symbol)
+            if not symbol.signed and len(self._programs) == 1:
+                # The op that owns a body sees to this. A caller may pass any int.
+                recorder.assume(Guard(Relation(symbol.size, ">=", 0)))
         recorder.bindings.update({values[value]: self._binding(number) for value, number in saved["bindings"]})
         if not recorder.bindings.keys() <= {*recorder.inputs, *recorder.constants}:
             raise FormatError("it binds a value that is computed")
 
-        known = set(symbols_of(e for spec in recorder.specs for e in spec.shape))
-        known.update(symbol for _, symbol in recorder.size_inputs)
         due: dict[int, list[int]] = {}
         for position, (nodes_before, *_) in enumerate(saved["guards"]):
             due.setdefault(nodes_before, []).append(position)
         assumed: dict[int, Guard] = {}
 
-        def assume_checked() -> None:
+        def assume_checked(nodes_before: int) -> None:
             """A run will have checked these guards by now, and no others."""
-            for position in due.get(len(recorder.nodes), ()):
-                guard = assumed[position] = self._guard(saved["guards"][position][1:], depth + 1)
-                if not guard.symbols <= known:
-                    raise FormatError(f"nothing gives the sizes of its guard {guard}")
-                recorder.guards._assume(guard)
+            for position in due.get(nodes_before, ()):
+                assumed[position] = self._guard(saved["guards"][position][1:], depth + 1)
+                recorder.assume(assumed[position])
 
-        assume_checked()
-        for item, operands, results, bound in saved["nodes"]:
-            op, names[:] = self._expect(item, Op, depth + 1), map(str, bound)
-            if not symbols_in(op) <= known:
-                raise FormatError(f"its {op.family} uses a size before anything gives it")
-            node = recorder.nodes[recorder.record(op, tuple(values[value] for value in operands), merge=False)[0]]
-            define(results, node.results)
-            for symbol, _, _ in node.binds:
-                if symbol in known:
-                    raise FormatError(f"its size {symbol.name} is given twice")
-                self._given[symbol.name] = symbol
-                known.add(symbol)
-            assume_checked()
+        assume_checked(0)
+        for count, (item, operands, results, *sizes) in enumerate(saved["nodes"], 1):
+            define(results, self._node(recorder, item, [values[value] for value in operands], sizes, depth + 1))
+            assume_checked(count)
         guards = [assumed[position] for position in range(len(saved["guards"]))]
 
         nesting = self._expect(saved["nesting"], optree.PyTreeSpec | None, depth + 1)
         program = recorder.freeze([values[value] for value in saved["outputs"]], nesting)
+        recorder.require_arrays(program._outputs)
         if nesting is not None and nesting.num_leaves != len(program._outputs):
             raise FormatError("its outputs do not fill their nesting")
         # In this order of assumptions, inference may have failed to prove something and asked for it to be checked.
@@ -179,6 +178,14 @@ class Decoder:
         check_well_formed(program)
         return program
 
+    def _node(self, recorder: Rebuilder, item: Any, operands: list[int], sizes: list[Any], depth: int) -> Sequence[int]:
+        """The results of a saved node."""
+        match item:
+            case ["op", str(family), dict(fields)] if self._container.version == 1 and family in RETIRED:
+                return _op(RETIRED[family], self._fields(fields, depth)).migrate(recorder, operands)
+        names, *ragged = sizes
+        return recorder.add(self._expect(item, Op, depth), operands, map(str, names), set(map(tuple, ragged))).results
+
     def _guard(self, saved: Any, depth: int) -> Guard:
         left, operator, right, reason = saved
         if operator not in ("==", "!=", "<=", ">="):
@@ -186,10 +193,16 @@ class Decoder:
         return Guard(Relation(self._extent(left, depth), operator, self._extent(right, depth)), str(reason))
 
 
-def _op(family: str, fields: dict[str, Any]) -> Op:
+def _op_class(family: str) -> type[Op]:
     if family not in FAMILIES:
-        raise FormatError(f"it uses the op {family!r}, which is not defined. Import the module that defines it first")
-    kind = FAMILIES[family]
+        is_ours = family.startswith("tensorbackend.")
+        advice = "A later release may have written it" if is_ours else "Import the module that defines it first"
+        raise FormatError(f"it uses the op {family!r}, which is not defined. {advice}")
+    return FAMILIES[family]
+
+
+def _op(kind: type[_Op], fields: dict[str, Any]) -> _Op:
+    family = kind.family
     if fields.keys() != set(field_names(kind)):
         raise FormatError(f"its {family} has the fields {sorted(fields)}, not {sorted(field_names(kind))}")
     op = kind(**fields)

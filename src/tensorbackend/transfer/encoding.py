@@ -10,16 +10,18 @@ import numpy as np
 import optree
 
 from tensorbackend.errors import UnsupportedError
+from tensorbackend.ops.control import If
 from tensorbackend.program.dtypes import as_dtype
 from tensorbackend.program.guards import Guard
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import FAMILIES, Op, is_builtin, name_of
 from tensorbackend.program.payload import payload
-from tensorbackend.program.program import Program
+from tensorbackend.program.program import Node, Program
 from tensorbackend.program.sizes import Atom, Size, Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.calls import check_well_formed
 from tensorbackend.runtime.context import owner_of_array, to_host
 from tensorbackend.transfer.logical import LogicalTensor
+from tensorbackend.transfer.rebuilding import ragged_axes
 
 MOST_DEPTH = 64
 MOST_TERMS = 4096
@@ -63,6 +65,10 @@ class Encoder:
         if kind is Spec:
             return ["spec", obj.dtype.name, *each(obj.shape)]
         if isinstance(obj, Op):
+            if is_builtin(obj) and obj.family not in FAMILIES:
+                raise UnsupportedError(
+                    f"cannot save a program with a {name_of(obj)}: that belongs to one jitted call", phase="run"
+                )
             return ["op", obj.family, dict(zip(payload(obj), each(payload(obj).values()), strict=True))]
         if kind is Program:
             return ["program", self._program(obj, depth + 1)]
@@ -97,16 +103,23 @@ class Encoder:
             relation, nodes_before = guard.relation, max((given_by.get(s, 0) for s in guard.symbols), default=0)
             return [nodes_before, encode(relation.left), relation.operator, encode(relation.right), guard.reason]
 
+        def row(node: Node) -> list[Any]:
+            names = [symbol.name for symbol, _, _ in node.binds]
+            return [
+                encode(node.op),
+                node.operands,
+                node.results,
+                names,
+                *(ragged_axes(node) if type(node.op) is If else ()),
+            ]
+
         return {
             "inputs": [[value, encode(program._specs[value])] for value in program._inputs],
             "constants": [[value, encode(program._specs[value])] for value in program._constants],
             "sizes": [[value, encode(symbol.size)] for value, symbol in program._size_inputs],
             "bindings": [[value, self._array(array, array)] for value, array in program._bindings.items()],
             "guards": [guard(each) for each in program.guards if not each.is_implied],
-            "nodes": [
-                [encode(node.op), node.operands, node.results, [symbol.name for symbol, _, _ in node.binds]]
-                for node in program.nodes
-            ],
+            "nodes": list(map(row, program.nodes)),
             "outputs": program._outputs,
             "nesting": encode(program._nesting),
         }
