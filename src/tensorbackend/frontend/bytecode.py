@@ -14,6 +14,10 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _CACHE = dis.opmap["CACHE"]
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
+BLOCK_SUFFIX, LOOP_SUFFIX = ".<block>", ".<loop>"
+"""They end the qualified names of the functions that the rewriter adds. The second is for the body of a loop."""
+_DECISIONS = frozenset(code for name, code in dis.opmap.items() if "JUMP" in name or name in ("FOR_ITER", "UNARY_NOT"))
+_IS = dis.opmap["IS_OP"]
 
 
 def is_calling(frame: FrameType) -> bool:
@@ -108,8 +112,18 @@ def compares_identity(code: CodeType) -> bool:
     return any(
         after.opname == "IS_OP" and load.opname != "LOAD_CONST" and load.argval not in vars(builtins)
         for part in with_nested(code)
+        if _IS in part.co_code[::2]
         for load, after in _steps(part)
     )
+
+
+def has_control_flow(code: CodeType) -> bool:
+    return any(not _DECISIONS.isdisjoint(part.co_code[::2]) for part in with_nested(code))
+
+
+def is_block(code: CodeType) -> bool:
+    """Whether the rewriter has made it, of a part of the function whose frame is the next that is no block's."""
+    return code.co_qualname.endswith((BLOCK_SUFFIX, LOOP_SUFFIX))
 
 
 @lru_cache(maxsize=32)
@@ -125,10 +139,12 @@ def _steps(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction]]:
 
 @lru_cache(maxsize=1024)
 def deletes_globals(code: CodeType) -> bool:
-    return any(step.opname == "DELETE_GLOBAL" for part in with_nested(code) for step in _instructions(part))
+    return any(dis.opmap["DELETE_GLOBAL"] in part.co_code[::2] for part in with_nested(code))
 
 
 def is_in_loop(frame: FrameType) -> bool:
+    if frame.f_code.co_qualname.endswith(LOOP_SUFFIX):
+        return True
     jumps = [step for step in _instructions(frame.f_code) if "BACKWARD" in step.opname]
     return any(step.argval <= frame.f_lasti <= step.offset for step in jumps)
 

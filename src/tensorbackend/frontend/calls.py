@@ -12,7 +12,7 @@ from types import CellType, FrameType, FunctionType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbackend.frontend import trust
-from tensorbackend.frontend.bytecode import is_guarded, is_in_loop
+from tensorbackend.frontend.bytecode import is_block, is_guarded, is_in_loop
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.nested import leaves, mapped, state_of
@@ -86,7 +86,7 @@ def outside(capture: Capture, call: Call) -> Any:
         args, kwargs = mapped(lambda leaf: _shown(capture, leaf), (call.args, call.kwargs), opens=False)
         call = call._replace(args=args, kwargs=kwargs, is_used=False)
         # What it might raise must reach the function's own handlers.
-        may_wait = capture.watch.is_kept and not any(map(is_guarded, frames))
+        may_wait = capture.watch.is_kept and not any(map(is_guarded, _followed_frames()))
         if may_wait and (later := by_value(call)) is not None and _only_writes(capture, call):
             return capture.deferred.append(later)
     return capture.outside(call)
@@ -182,10 +182,19 @@ def is_repeatable(call: Call) -> bool:
 
 def is_in_long_loop(capture: Capture) -> bool:
     """Whether one of the loops that are running may have far too many turns to unroll."""
-    return prod(sorted(capture.ranges.values())[-2:]) >= _MANY_TURNS and any(map(is_in_loop, _user_frames()))
+    return prod(sorted(capture.ranges.values())[-2:]) >= _MANY_TURNS and any(map(is_in_loop, _followed_frames()))
 
 
 def _user_frames() -> Iterator[FrameType]:
+    """One for each call that plain Python would be in. A function's innermost block has its name and current line."""
+    is_covered = False
+    for frame in _followed_frames():
+        if not is_covered:
+            yield frame
+        is_covered = is_block(frame.f_code)
+
+
+def _followed_frames() -> Iterator[FrameType]:
     """Those of the code that is being followed, from the innermost."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:

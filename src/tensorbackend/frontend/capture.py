@@ -155,8 +155,12 @@ class Capture:
         return self.root(vars(builtins), "the builtins")
 
     @cached_property
-    def hooks(self) -> dict[str, Callable[..., Any]]:
-        return {**text.hooks(self), rewriter.IDENTITY: lambda obj: self.plain.behind(obj) if self.plain else obj}
+    def hooks(self) -> dict[str, Any]:
+        return {
+            **text.hooks(self),
+            rewriter.IDENTITY: lambda obj: self.plain.behind(obj) if self.plain else obj,
+            rewriter.FLOW: rewriter.Flow(lambda function: function if self.plain else self.for_use(function, True)),
+        }
 
     def root(self, obj: Any, label: str | None = None) -> Any:
         """The shadow of something that we hold on to, rather than find again on each call."""

@@ -1,0 +1,84 @@
+"""Rewrites the syntax that no shadow can intercept: control flow, what makes a string, and `is`.
+
+| Module | Job |
+|---|---|
+| `sources` | Finds the syntax tree of a function |
+| `text` | Strings and `is` |
+| `simplify`, `scopes`, `liveness` | Fewer kinds of statement, and what each reads and assigns |
+| `expressions`, `comprehensions`, `statements` | Control flow becomes calls of a `Flow`, in the order of `passes` |
+| `assembly` | Compiles the result |
+
+Without a source, code is left as it is.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from types import CodeType
+
+from tensorbackend.frontend.bytecode import has_control_flow, is_block
+from tensorbackend.frontend.rewriter import assembly, passes, sources, text
+from tensorbackend.frontend.rewriter.assembly import original
+from tensorbackend.frontend.rewriter.flow import BREAK, CONTINUE, FLOW, RETURN, Flow, Jump, Site
+from tensorbackend.frontend.rewriter.scopes import Scope
+from tensorbackend.frontend.rewriter.sources import register
+from tensorbackend.frontend.rewriter.text import IDENTITY, TEXT, TEXT_METHOD, TEXT_VALUE
+
+__all__ = [
+    "BREAK",
+    "CONTINUE",
+    "FLOW",
+    "IDENTITY",
+    "RETURN",
+    "TEXT",
+    "TEXT_METHOD",
+    "TEXT_VALUE",
+    "Flow",
+    "Jump",
+    "Site",
+    "has_source",
+    "is_block",
+    "original",
+    "register",
+    "rewritten",
+    "source_of",
+]
+
+
+def rewritten(code: CodeType, *, with_text: bool = False) -> CodeType:
+    """Code that does the same over the same closure, given a `Flow` and, `with_text`, the hooks for text and `is`."""
+    with_text = with_text and text.is_needed(code)
+    if not with_text and not has_control_flow(code):
+        return code
+    return _rewritten(code, code.co_filename, code.co_qualname, sources.candidates(code.co_filename), with_text) or code
+
+
+def has_source(code: CodeType) -> bool:
+    """Whether the control flow of `code`, if it has any, is rewritten. It may be rewritten code itself, or a block."""
+    if is_block(code) or not has_control_flow(code := original(code)):
+        return True
+    definition = sources.definition_of(code, sources.candidates(code.co_filename))
+    if definition is None or rewritten(code) is code:
+        return False
+    return not Scope(assembly.bare(definition.node, code), definition.owner).reads_frame
+
+
+def source_of(code: CodeType) -> str | None:
+    """The text of the file or cell that defines `code`, which `register` takes in another process."""
+    definition = sources.definition_of(original(code), sources.candidates(code.co_filename))
+    return None if definition is None else definition.source
+
+
+@lru_cache(maxsize=1024)
+def _rewritten(code: CodeType, filename: str, name: str, texts: tuple[str, ...], with_text: bool) -> CodeType | None:
+    """Code is equal to other code whatever its file and its qualified name, so those are part of the key."""
+    try:
+        if (definition := sources.definition_of(code, texts)) is None:
+            return None
+        function = assembly.bare(definition.node, code)
+        if with_text:
+            text.rewrite(function)
+        passes.rewrite(function, Scope(function, definition.owner))
+        return assembly.assembled(function, definition.owner, code)
+    except RecursionError:
+        return None  # Hundreds of `elif`s, or of terms in one sum, are as many levels of the tree.
