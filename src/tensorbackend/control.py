@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import optree
 
-from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
+from tensorbackend.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tensorbackend.frontend import followed, traced_call
 from tensorbackend.frontend.wrappers import require_callable
+from tensorbackend.ops.checks import Require
 from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
@@ -234,11 +235,19 @@ class _Branch:
 
 
 def _both(trace: Trace, choice: Value, functions: Sequence[Callable[..., Any]], operands: Any) -> list[_Branch]:
-    """One that is sure not to run may raise, as `x[i]` does under `i < len(x)`. The other then stands in."""
-    if choice.varies:
-        return [_Branch(trace, function, operands) for function in functions]
-    taken = 0 if trace.example(choice) else 1
-    branches = [_Branch(trace, functions[taken], operands)] * 2
-    with suppress(IndexError, ArithmeticError, ValueError):
-        branches[1 - taken] = _Branch(trace, functions[1 - taken], operands)
-    return branches
+    """One may fail as it is traced, as `x[5]` does under `len(x) > 5`. The other then stands in for it."""
+    if not choice.varies:
+        taken = 0 if trace.example(choice) else 1
+        branches = [_Branch(trace, functions[taken], operands)] * 2
+        with suppress(IndexError, ArithmeticError, ValueError):
+            branches[1 - taken] = _Branch(trace, functions[1 - taken], operands)
+        return branches
+    branches = []
+    for is_first, function in zip((True, False), functions, strict=True):
+        try:
+            branches.append(_Branch(trace, function, operands))
+        except IndexingError as error:
+            if not is_first and not branches:
+                raise
+            Require("index", str(error))(~wrap(choice) if is_first else wrap(choice))
+    return [branches[0], branches[-1]]

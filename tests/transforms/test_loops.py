@@ -326,3 +326,42 @@ def test_unroll_changes_no_result(wrap, unroll):
 def test_unroll_must_be_a_count(unroll):
     with pytest.raises(ValueError, match="unroll"):
         tb.scan(keep, 0.0, length=2, unroll=unroll)
+
+
+UNTAKEN = {
+    "a fixed index": lambda x, i: tb.cond(x[0] > 0, lambda: x[5], lambda: x[0]),
+    "an index from data": lambda x, i: tb.cond(i < x.shape[0], lambda: x[i], lambda: x[0]),
+    "the maximum of nothing": lambda x, i: tb.cond(np.any(x > 0), lambda: x[x > 0].max(), lambda: x[0]),
+}
+
+
+@pytest.mark.parametrize("case", UNTAKEN)
+def test_a_branch_that_is_not_taken_raises_nothing(case):
+    f, short, long = UNTAKEN[case], (-np.arange(1.0, 4.0), np.int64(5)), (np.arange(1.0, 7.0), np.int64(5))
+    program = tb.trace(f, tb.Spec("float64", ["n"]), tb.Spec("int64"))
+    for calls in ((short, long), (long, short)):
+        for run in (f, tb.jit(f, strict=True), tb.compile(program), lambda *args: tb.interpret(program, *args)):
+            assert [run(*args) for args in calls] == [-1 if args is short else 6 for args in calls]
+    for gradient in (tb.grad(f), tb.jit(tb.grad(f), strict=True)):
+        assert list(gradient(*short)) == [1, 0, 0]
+
+
+def test_a_branch_that_is_taken_raises_its_own_error():
+    def in_a_loop(x, i):
+        return tb.scan(lambda total, row: (total + f(row, i), None), 0.0, x[None])[0]
+
+    f = UNTAKEN["a fixed index"]
+    for run in (f, in_a_loop, tb.jit(f, strict=True), tb.jit(in_a_loop, strict=True)):
+        assert run(-np.ones(3), 0) == -1
+        with pytest.raises(IndexError, match="index 5 is out of bounds"):
+            run(np.ones(3), 0)
+
+
+def test_a_loop_of_no_turns_gives_a_copy():
+    def f(x, turns):
+        return tb.scan(lambda x, _: (x + 1, None), x, length=turns)[0]
+
+    x = np.ones(3)
+    program = tb.trace(f, x, 2)
+    for run in (f, tb.jit(f, strict=True), tb.compile(program), lambda *args: tb.interpret(program, *args)):
+        assert not np.shares_memory(run(x, 0), x)

@@ -16,6 +16,7 @@ from tensorbackend.program.sizes import Extent, Relation
 from tensorbackend.program.spec import Spec
 
 _ERRORS: dict[str, type[errors.TensorBackendError]] = {
+    "index": errors.IndexingError,
     "value": errors.ArgumentError,
     "overflow": errors.NumberOverflowError,
     "linalg": errors.LinAlgError,
