@@ -1,7 +1,7 @@
 """The cases of every primitive, by area. No expected answer comes from our own code."""
 
 from tensorbackend_conformance.rows import Row
-from tensorbackend_conformance.tables import axes, control, elementwise, linalg, movement
+from tensorbackend_conformance.tables import axes, control, elementwise, linalg, movement, regions
 
 TABLES: dict[str, list[Row]] = {
     "arithmetic": elementwise.ARITHMETIC,
@@ -15,7 +15,7 @@ TABLES: dict[str, list[Row]] = {
     "products": linalg.PRODUCTS,
     "linalg": linalg.SOLVING + linalg.FACTORISATIONS,
     "fft": axes.FOURIER,
-    "control": control.CONTROL,
+    "control": control.CONTROL + regions.REGIONS + regions.SIZES,
 }
 
 LIBRARY_AREAS = ("sorting", "linalg", "fft")
