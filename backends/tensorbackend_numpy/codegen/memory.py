@@ -133,8 +133,8 @@ def _element_mask(access: Access, lanes: Lanes, mask: Value | None) -> Value | N
     return None if active is None else active.shuffle(i // access.parts for i in range(lanes.width * access.parts))
 
 
-def _addresses(access: Access, place: Place, lanes: Lanes, mask: Value | None, spare: Value) -> list[Value]:
-    """An address for each lane. Lanes that must not touch the operand get `spare`, which needs no branch."""
+def _addresses(access: Access, place: Place, lanes: Lanes, mask: Value | None, dummy: Value) -> list[Value]:
+    """An address for each lane. Lanes that must not touch the operand get `dummy`, which needs no branch."""
     code = place.base.code
     if place.offsets is not None and place.indices is None and mask is None:
         return [place.base + offset for offset in place.offsets]
@@ -147,7 +147,7 @@ def _addresses(access: Access, place: Place, lanes: Lanes, mask: Value | None, s
         addresses += place.indices
     active = _lane_mask(lanes, mask)
     if active is not None:
-        addresses = active.select(addresses, spare)
+        addresses = active.select(addresses, dummy)
     return [addresses.lane(lane) for lane in range(lanes.width)]
 
 

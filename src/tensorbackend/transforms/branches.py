@@ -48,8 +48,8 @@ class _IfEntry(Compound):
 
         def branch(index: int, inner: Trace, _: list[Value]) -> list[Value]:
             recipe = self.recipes[index]
-            step = pushed(inner, recipe, moving[index], sweep.survey.body(self, index), operands, given)
-            return [step.total(recipe.outputs[position], channel) for position, channel in wanted]
+            forward = pushed(inner, recipe, moving[index], sweep.survey.body(self, index), operands, given)
+            return [forward.total(recipe.outputs[position], channel) for position, channel in wanted]
 
         for (position, channel), tangent in zip(wanted, _choose(sweep.trace, operands[0], branch), strict=True):
             sweep.give(self.results[position], channel, tangent)

@@ -87,7 +87,7 @@ class CustomVjp(Wrapper):
             value.varies = value.has_derivative = True
         kept, saved = _Nest.of(trace, residuals)
         saved = [trace.record(Copy(), [value], merge=False) for value in saved]
-        call = _Call(self._name, self._backward, self._fixed, arguments, outputs, kept)
+        call = _Signature(self._name, self._backward, self._fixed, arguments, outputs, kept)
         _Custom.append(tape, call, operands, computed, saved, results)
         return outputs.filled(results)
 
@@ -147,7 +147,7 @@ class _Nest(NamedTuple):
         return tree
 
 
-class _Call(NamedTuple):
+class _Signature(NamedTuple):
     """All of one call but its values."""
 
     name: str
@@ -162,7 +162,7 @@ class _Call(NamedTuple):
 class _Custom(Transposed):
     """Leads from a call's arguments to its results, past the stops around the forward rule."""
 
-    call: _Call
+    call: _Signature
     operands: tuple[int, ...]
     computed: tuple[int, ...]
     """What the forward rule gave, before the second stop."""
@@ -170,7 +170,7 @@ class _Custom(Transposed):
     results: tuple[int, ...]
 
     @classmethod
-    def append(cls, tape: Tape, call: _Call, *groups: Sequence[Value]) -> None:
+    def append(cls, tape: Tape, call: _Signature, *groups: Sequence[Value]) -> None:
         entry = cls(call, *[tuple([value.number for value in group]) for group in groups])
         tape.append(entry, [value for group in groups for value in group])
 

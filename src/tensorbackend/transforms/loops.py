@@ -184,10 +184,10 @@ class _LoopEntry(Compound):
 
         def turn(inner: Trace, state: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
             tangents = given | dict(zip(carried + sliced, state[op.carries :] + rows[op.sliced :], strict=True))
-            step = pushed(inner, recipe, moving, survey, state[: op.carries] + rows[: op.sliced] + rest, tangents)
-            following = [step.values[number] for number in recipe.outputs[: op.carries]]
-            following += [step.total(recipe.outputs[p], channel) for p, channel in carried]
-            return following, [step.total(recipe.outputs[p], channel) for p, channel in stacked]
+            forward = pushed(inner, recipe, moving, survey, state[: op.carries] + rows[: op.sliced] + rest, tangents)
+            following = [forward.values[number] for number in recipe.outputs[: op.carries]]
+            following += [forward.total(recipe.outputs[p], channel) for p, channel in carried]
+            return following, [forward.total(recipe.outputs[p], channel) for p, channel in stacked]
 
         state, rows = carries + [given[slot] for slot in carried], stacks + [given[slot] for slot in sliced]
         last, tangents = _scan(sweep.trace, turn, state, rows, op.length, op.reverse)

@@ -75,8 +75,8 @@ def limit(sweep: Reverse, link: Link, bend: Callable[[Reverse, int, list[int]], 
         return None
     slope, tangents = bend(sweep, fact.number, [x.number for x in later])
     corners = [_for_root(sweep, near, x, mask) for x in later if (mask := _corner(sweep, x)) is not None]
-    doubt = masks.either(~xp.isfinite(wrap(slope)), _leaks(sweep, near, tangents), *corners)
-    return xp.where(doubt, math.nan, wrap(slope) * 0.5)  # type: ignore[arg-type]
+    is_unknown = masks.either(~xp.isfinite(wrap(slope)), _leaks(sweep, near, tangents), *corners)
+    return xp.where(is_unknown, math.nan, wrap(slope) * 0.5)  # type: ignore[arg-type]
 
 
 def _corner(sweep: Reverse, fact: Fact) -> Array | None:
@@ -131,11 +131,11 @@ def add_curvature(
     elif is_smooth is not None and (leaks := _leaks(sweep, near, tangents)) is not None:
         unproved.append(is_smooth & leaks)
     operands = [wrap(sweep.values[x.number]) for x in link.operands]
-    where, doubt = at_singularity(link, root, operands), masks.either(*unproved)
+    where, is_unknown = at_singularity(link, root, operands), masks.either(*unproved)
     for x, value in zip(link.operands, operands, strict=True):
-        if doubt is not None:
+        if is_unknown is not None:
             keeps_value = found.exponent == 1 and is_plain(x)
-            sweep.add(x.number, unknown(where & doubt, value, order, keeps_value=keeps_value)._value)
+            sweep.add(x.number, unknown(where & is_unknown, value, order, keeps_value=keeps_value)._value)
         if found.kind != Singular.KINK and is_smooth is not None:
             # The slope gives the first derivative by the operand. That is all, unless the operand has a slope too.
             sweep.add(x.number, unknown(where & is_smooth, value, order, keeps_value=True)._value)
@@ -154,7 +154,7 @@ def _along_root(
     entries = [
         entry
         for entry in tape[: sweep.start]
-        if entry.is_step
+        if entry.is_node
         and (followed.intersection(entry.results) or (used.isdisjoint(entry.results) and _is_simple(entry)))
     ]
     entries += [entry for entry in tape[sweep.start :] if _is_simple(entry)]
@@ -240,4 +240,4 @@ def _is_lone_root(fact: Fact) -> bool:
 
 
 def _is_simple(entry: Entry) -> bool:
-    return entry.is_step and all(is_builtin(op) and not isinstance(op, Nesting) for op in entry.ops())
+    return entry.is_node and all(is_builtin(op) and not isinstance(op, Nesting) for op in entry.ops())

@@ -28,7 +28,7 @@ class Entry(ABC):
 
     operands: tuple[int, ...]
     results: tuple[int, ...]
-    is_step = False
+    is_node = False
     """It is one node, whose values the tape keeps."""
 
     @abstractmethod
@@ -103,7 +103,7 @@ class Reverse:
         self.live: dict[int, Cotangent | Array] = {}
         """The `LIVE` masks. One that is full takes no more adding to."""
         self.kept: dict[int, tuple[Entry, Value]] = {}
-        """By result, the steps that have been pulled and their cotangents, if the survey asks to keep them."""
+        """By result, the entries that have been pulled and their cotangents, if the survey asks to keep them."""
         self.start = 0 if trace.tape is None else len(trace.tape.entries)
         """Where the pass begins on the tape of an enclosing derivative."""
 

@@ -85,9 +85,9 @@ def detach(trace: Trace, value: Value) -> Value:
 def change_last(trace: Trace, kind: type[OpEntry], **fields: object) -> None:
     """Give the node that was just recorded, unmerged, a rule other than its op's."""
     if (tape := tape_of(trace)) is not None:
-        step = tape.entries[-1]
-        assert isinstance(step, OpEntry)
-        tape.entries[-1] = kind(step.node, step.specs, **fields)
+        entry = tape.entries[-1]
+        assert isinstance(entry, OpEntry)
+        tape.entries[-1] = kind(entry.node, entry.specs, **fields)
 
 
 class Transposed(Entry):
@@ -145,7 +145,7 @@ class OpEntry(Transposed):
     node: Node
     specs: Sequence[Spec]
     """Those of the program that the node is in."""
-    is_step = True
+    is_node = True
 
     @property
     def operands(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -222,14 +222,14 @@ class OpEntry(Transposed):
 
 
 def _bend(sweep: Reverse, root: int, later: list[int]) -> tuple[Value, Values]:
-    """Along the zeros of `root`, the slope that the steps which make `later` give its cotangent; and their slopes."""
-    trace, moving, steps = sweep.trace, {root, *later}, [sweep.kept[number][0] for number in later]
-    values = {number: sweep.values[number] for step in steps for number in step.operands if number not in moving}
+    """Along the zeros of `root`, the slope that the entries which make `later` give its cotangent; and their slopes."""
+    trace, moving, entries = sweep.trace, {root, *later}, [sweep.kept[number][0] for number in later]
+    values = {number: sweep.values[number] for entry in entries for number in entry.operands if number not in moving}
     with trace.pruning(Prunable.ALL):
         # Each rule is taped with its cotangent held fixed. The mark keeps it apart from what was recorded before.
         with taping(trace) as tape:
             values[root] = mark(trace, sweep.values[root])
-            replay(trace, steps, values)
+            replay(trace, entries, values)
             rules = Reverse(trace, values, moving)
             terms = {}
             for number in reversed(later):
@@ -246,7 +246,7 @@ def _bend(sweep: Reverse, root: int, later: list[int]) -> tuple[Value, Values]:
         slopes = Reverse(trace, sweep.values, moving)
         for number, term in terms.items():
             slopes.add(number, forward.tangents.get(term.number) if term and term.trace is trace else None)
-        slopes.run(steps)
+        slopes.run(entries)
         return slopes.total(root), {number: forward.total(values[number].number) for number in moving}
 
 
