@@ -11,6 +11,7 @@ from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import one_axis, taken
 from tensorbackend.array_api.manipulation import flattened, layers, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
+from tensorbackend.numpy_api import reductions
 from tensorbackend.numpy_api.arguments import (
     array_of,
     axes_in_order,
@@ -24,10 +25,12 @@ from tensorbackend.numpy_api.arguments import (
     unboxed,
 )
 from tensorbackend.numpy_api.conversion import with_rank
+from tensorbackend.numpy_api.creation import linspace
+from tensorbackend.numpy_api.quantiles import median
 from tensorbackend.numpy_api.shapes import atleast_3d, broadcast_to, moveaxis, reshape
 from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.sizes import product
-from tensorbackend.tracing.array import FUNCTIONS, Array, implements, wrap
+from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, as_element, cast, iota
 from tensorbackend.tracing.layout import copy, failure, normal_axis, trace_for
 from tensorbackend.tracing.slicing import require_in_bounds
@@ -228,7 +231,12 @@ _SOURCES: dict[str, Callable[[Array, Any], Array]] = {
 }
 """For each mode of padding, the element that a place outside the axis gets."""
 
-_STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
+_STATISTICS: dict[str, Callable[..., Any]] = {
+    "maximum": reductions.max,
+    "minimum": reductions.min,
+    "mean": reductions.mean,
+    "median": median,
+}
 _PAD_OPTIONS = {
     "constant": "constant_values",
     "linear_ramp": "end_values",
@@ -299,9 +307,9 @@ def _margin(x: Array, axis: int, mode: str, side: int, width: Any, setting: Any)
         return taken(x, _SOURCES[mode](places, length), axis)
     if mode == "linear_ramp":
         edge = x[on_axis(axis, -side)]
-        ramp = FUNCTIONS["linspace"](as_array(setting), edge, width, endpoint=False, dtype=x.dtype, axis=axis)
+        ramp = linspace(as_array(setting), edge, width, endpoint=False, dtype=x.dtype, axis=axis)
         return ramp[on_axis(axis, slice(None, None, -1 if side else 1))]
     if setting is not None:
         x = x[on_axis(axis, slice(length - min(setting, length), None) if side else slice(setting))]
-    statistic = FUNCTIONS[_STATISTICS[mode]](x, axis, keepdims=True)
+    statistic = _STATISTICS[mode](x, axis, keepdims=True)
     return broadcast_to(cast(xp.round(statistic) if x.dtype.kind in "iu" else statistic, x.dtype), shape)

@@ -26,13 +26,14 @@ from tensorbackend.array_api.matrices import (
 from tensorbackend.errors import ArgumentError, DTypeError, LinAlgError, ShapeError
 from tensorbackend.numpy_api.arguments import MISSING, array_of, deliver, one_of
 from tensorbackend.numpy_api.empties import is_empty, reject_empty_like
+from tensorbackend.numpy_api.products import dot
 from tensorbackend.ops import installed
 from tensorbackend.ops.linalg import Eigh, LeastSquares, Qr, TransposedInverse
 from tensorbackend.ops.linalg.base import adjoint, columns, hermitian_from
 from tensorbackend.program.dtypes import FLOAT64
 from tensorbackend.program.sizes import product
 from tensorbackend.tracing.apply import guards_of
-from tensorbackend.tracing.array import FUNCTIONS, Array, implements
+from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.indexing import nonzero
 from tensorbackend.tracing.layout import arranged, failure, normal_axes, reshape, trace_for
@@ -240,7 +241,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     if len(chain) < 2:
         raise ArgumentError("Expecting at least two arrays.")
     if len(chain) == 2:
-        return FUNCTIONS["dot"](*chain, out=out)
+        return dot(chain[0], chain[1], out)
     first, last = chain[0], chain[-1]
     chain[0], chain[-1] = first[None] if first.ndim == 1 else first, last[:, None] if last.ndim == 1 else last
     if any(x.ndim != 2 for x in chain):

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from html import escape
+from typing import TYPE_CHECKING
 
-from tensorbackend.program.op import name_of
-from tensorbackend.program.program import Program, describe_payload
+from tensorbackend.program.op import Op, name_of
+
+if TYPE_CHECKING:
+    from tensorbackend.program.program import Program
 
 _MOST_NODES = 200
 _WIDTH, _HEIGHT, _GAP = 130, 24, 22
 
 
-def as_html(program: Program) -> str:
+def as_html(program: Program, describe_payload: Callable[[Op], list[str]]) -> str:
     def values(numbers: tuple[int, ...]) -> str:
         return ", ".join(f"%{number}" for number in numbers)
 

@@ -49,9 +49,6 @@ class Op:
     _field_names: ClassVar[tuple[str, ...]]
     """Filled in for each class on its first use."""
 
-    _apply: ClassVar[Callable[..., Any]]
-    """Set by the tracer, which this layer cannot import."""
-
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         if isinstance(family := cls.__dict__.get("family"), str):
@@ -60,7 +57,10 @@ class Op:
             FAMILIES[family] = cls
 
     def __call__(self, *operands: Any) -> Any:
-        return Op._apply(self, *operands)
+        # Plain arrays, or none, cannot lead to the tracer. This is the one import that points up: see pyproject.toml.
+        from tensorbackend.tracing.convert import call
+
+        return call(self, *operands)
 
     # Each op names its own operands, so the signatures here are loose.
     if TYPE_CHECKING:

@@ -123,7 +123,7 @@ class Program:
     def _repr_html_(self) -> str:
         from tensorbackend.program.display import as_html
 
-        return as_html(self)
+        return as_html(self, describe_payload)
 
     def __repr__(self) -> str:
         return f"<Program {self.inputs} -> {self.outputs}, {len(self.nodes)} nodes>"

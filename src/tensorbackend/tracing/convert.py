@@ -214,9 +214,6 @@ def call(op: Op, *operands: Any) -> Any:
     return tuple(given) if isinstance(values, tuple) else given[0]
 
 
-Op._apply = staticmethod(call)
-
-
 def _from_native(array: Any) -> Array:
     _check_plain(array)
     if isinstance(array, np.ndarray):

@@ -12,6 +12,7 @@ from tensorbackend.program.dtypes import is_supported
 from tensorbackend.runtime.context import to_host
 from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, wrap
 from tensorbackend.tracing.convert import as_array, constant
+from tensorbackend.tracing.foreign_ufuncs import foreign_ufunc
 from tensorbackend.tracing.layout import copy
 from tensorbackend.tracing.nested import mapped
 from tensorbackend.tracing.numbers import look_at
@@ -45,8 +46,8 @@ def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs:
             return ufunc(name, *inputs)
         if handler := FUNCTIONS.get(f"ufunc.{method}"):
             return handler(function, *inputs, **kwargs)
-    elif not is_numpys and (handler := FUNCTIONS.get("ufunc.foreign")):
-        return handler(function, method, *inputs, **kwargs)
+    elif not is_numpys and (answer := foreign_ufunc(function, method, *inputs, **kwargs)) is not NotImplemented:
+        return answer
     return leave_to(getattr(function, method), f"the ufunc {name}", inputs, kwargs)
 
 
