@@ -44,10 +44,10 @@ def name_taken_by(wrapper: Any) -> str | None:
     found: Any = sys.modules.get(wrapper.__module__)
     for part in name.split("."):
         found = getattr(found, part, None)
-    return name if found is wrapper and (wrapper.__module__ != "__main__" or not _pickled_by_value()) else None
+    return name if found is wrapper and (wrapper.__module__ != "__main__" or not is_pickling_by_value()) else None
 
 
-def _pickled_by_value() -> bool:
+def is_pickling_by_value() -> bool:
     """Whether cloudpickle is at work, which sends what `__main__` defines by value."""
     frame: Any = sys._getframe()
     while frame is not None and "cloudpickle" not in frame.f_globals.get("__name__", ""):

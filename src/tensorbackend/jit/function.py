@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Hashable
-from types import MethodType
+from types import CodeType, MethodType
 from typing import Any, overload
 
 from tensorbackend.errors import (
@@ -15,8 +15,9 @@ from tensorbackend.errors import (
     UnsupportedError,
 )
 from tensorbackend.frontend import followed, trust
+from tensorbackend.frontend.rewriter import register, sources_for
 from tensorbackend.frontend.watch import Miss
-from tensorbackend.frontend.wrappers import INNER_JIT, name_taken_by
+from tensorbackend.frontend.wrappers import INNER_JIT, is_pickling_by_value, name_taken_by
 from tensorbackend.jit import costs, error_state
 from tensorbackend.jit.costs import Budget
 from tensorbackend.jit.fallback import Fallback
@@ -78,7 +79,11 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return name_taken_by(self) or (_unpickled, (self._function, self._settings.backend, self._settings.strict))
+        function, settings = self._function, self._settings
+        if name := name_taken_by(self):
+            return name
+        sources = sources_for(function) if is_pickling_by_value() else ()
+        return _unpickled, (function, settings.backend, settings.strict, sources)
 
     def __repr__(self) -> str:
         return f"<jitted {self._settings.report.name}>"
@@ -254,12 +259,19 @@ class _Lock:
             self._lock.release()
 
 
-def _unpickled(function: Callable[..., Any], backend: str | Backend | Context | None, strict: bool) -> Jitted:
+def _unpickled(
+    function: Callable[..., Any],
+    backend: str | Backend | Context | None,
+    strict: bool,
+    sources: tuple[tuple[CodeType, str], ...] = (),
+) -> Jitted:
     """A worker may be sent a function anew with every task, so its copies share their traces.
 
     Such a trace is handed the function with each call, and checks all that it reads through it. So sharing one with a
     function that merely looks alike costs a check, and never gives a wrong answer.
     """
+    for defined, source in sources:
+        register(defined, source)
     inner = function
     while isinstance(inner, functools.partial) or hasattr(inner, "__wrapped__"):
         inner = inner.func if isinstance(inner, functools.partial) else inner.__wrapped__

@@ -2,7 +2,7 @@
 
 | Module | Job |
 |---|---|
-| `sources` | Finds the syntax tree of a function |
+| `sources`, `pickles` | Find the syntax tree of a function, also in another process |
 | `text` | Strings and `is` |
 | `simplify`, `scopes`, `liveness` | Fewer kinds of statement, and what each reads and assigns |
 | `expressions`, `comprehensions`, `statements` | Control flow becomes calls of a `Flow`, in the order of `passes` |
@@ -20,8 +20,9 @@ from tensorbackend.frontend.bytecode import has_control_flow, is_block
 from tensorbackend.frontend.rewriter import assembly, passes, sources, text
 from tensorbackend.frontend.rewriter.assembly import original
 from tensorbackend.frontend.rewriter.flow import BREAK, CONTINUE, FLOW, RETURN, Flow, Jump, Site
+from tensorbackend.frontend.rewriter.pickles import sources_for
 from tensorbackend.frontend.rewriter.scopes import Scope
-from tensorbackend.frontend.rewriter.sources import register
+from tensorbackend.frontend.rewriter.sources import register, source_of
 from tensorbackend.frontend.rewriter.text import IDENTITY, TEXT, TEXT_METHOD, TEXT_VALUE
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "register",
     "rewritten",
     "source_of",
+    "sources_for",
 ]
 
 
@@ -50,23 +52,17 @@ def rewritten(code: CodeType, *, with_text: bool = False) -> CodeType:
     with_text = with_text and text.is_needed(code)
     if not with_text and not has_control_flow(code):
         return code
-    return _rewritten(code, code.co_filename, code.co_qualname, sources.candidates(code.co_filename), with_text) or code
+    return _rewritten(code, code.co_filename, code.co_qualname, sources.candidates(code), with_text) or code
 
 
 def has_source(code: CodeType) -> bool:
     """Whether the control flow of `code`, if it has any, is rewritten. It may be rewritten code itself, or a block."""
     if is_block(code) or not has_control_flow(code := original(code)):
         return True
-    definition = sources.definition_of(code, sources.candidates(code.co_filename))
+    definition = sources.definition_of(code, sources.candidates(code))
     if definition is None or rewritten(code) is code:
         return False
     return not Scope(assembly.bare(definition.node, code), definition.owner).reads_frame
-
-
-def source_of(code: CodeType) -> str | None:
-    """The text of the file or cell that defines `code`, which `register` takes in another process."""
-    definition = sources.definition_of(original(code), sources.candidates(code.co_filename))
-    return None if definition is None else definition.source
 
 
 @lru_cache(maxsize=1024)

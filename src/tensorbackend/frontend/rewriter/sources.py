@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import dis
+import io
 import linecache
 import os
 import warnings
@@ -16,16 +17,17 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from tensorbackend.frontend.bytecode import with_nested
-from tensorbackend.frontend.rewriter.syntax import Function, children, suites
+from tensorbackend.frontend.rewriter.syntax import Function, children, suites, walk
 
 _FUTURE_FLAGS = reduce(or_, (getattr(__future__, name).compiler_flag for name in __future__.all_feature_names[1:]))
 _FUTURE_FLAGS &= ~__future__.nested_scopes.compiler_flag
+_LOAD_CONST = dis.opmap["LOAD_CONST"]
 _FIRST_FOLDER = ""
 """A file's name may be relative to it, and the program may have moved since."""
 with suppress(OSError):
     _FIRST_FOLDER = os.getcwd()
-_registered: dict[str, dict[str, None]] = {}
-"""By file name, the texts that came from elsewhere. Two machines may have different files of one name."""
+_registered: dict[CodeType, str] = {}
+"""Texts that came from another process. The name of their file may not have come with them."""
 
 
 class Definition(NamedTuple):
@@ -34,16 +36,37 @@ class Definition(NamedTuple):
     owner: str
     """The innermost class around it, for which its private names are mangled. Empty if there is none."""
     source: str
+    top: ast.stmt
+    """The statement of the file that holds it."""
 
 
-def register(filename: str, source: str) -> None:
-    """Offer a text for the functions that claim to come from that file."""
-    _registered.setdefault(filename, {})[source] = None
+def source_of(code: CodeType) -> str | None:
+    """A text that `register` takes in another process. It has no more of the file than the statement that is needed."""
+    return _excerpt(code, code.co_qualname, candidates(code))
 
 
-def candidates(filename: str) -> tuple[str, ...]:
+@lru_cache(maxsize=256)
+def _excerpt(code: CodeType, name: str, texts: tuple[str, ...]) -> str | None:
+    if (found := definition_of(code, texts)) is None:
+        return None
+    before = _first_line(found.top) - 1
+    lines = io.StringIO(found.source, newline=None).readlines()[before : found.top.end_lineno]
+    aliases = [alias for node in _parsed(found.source)[1] for alias in node.names]
+    imported = {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+    named = {node.id for node in walk(found.top) if type(node) is ast.Name}
+    # Which names are imported bears on the code. These statements are compiled, and never run.
+    return "\n" * before + "".join(lines) + "".join(f"\nimport {name}" for name in sorted(imported & named))
+
+
+def register(code: CodeType, source: str) -> None:
+    """Offer a text for `code`, and for any code that is equal to it or to a part of it."""
+    _registered.update(dict.fromkeys(with_nested(code), source))
+
+
+def candidates(code: CodeType) -> tuple[str, ...]:
+    filename = code.co_filename
     lines = linecache.getlines(filename) or linecache.getlines(os.path.join(_FIRST_FOLDER, filename))
-    return (*(["".join(lines)] if lines else []), *reversed(_registered.get(filename, {})))
+    return tuple(filter(None, ["".join(lines), _registered.get(code)]))
 
 
 def definition_of(code: CodeType, texts: tuple[str, ...]) -> Definition | None:
@@ -56,7 +79,7 @@ def definition_of(code: CodeType, texts: tuple[str, ...]) -> Definition | None:
             for has_imports in (True, False):
                 module = _compiled(source, position, has_imports, code.co_flags & _FUTURE_FLAGS)
                 if module is not None and (found := _matching(code, module, top)) is not None:
-                    return Definition(*found, source)
+                    return Definition(*found, source, top)
     return None
 
 
@@ -77,11 +100,8 @@ def places(code: CodeType) -> Iterator[tuple[CodeType, tuple[Any, ...]]]:
                 argument = argument << 8 if opcode == dis.EXTENDED_ARG else 0
 
 
-_LOAD_CONST = dis.opmap["LOAD_CONST"]
-
-
 @lru_cache(maxsize=32)
-def _parsed(source: str) -> tuple[list[ast.stmt], list[ast.stmt]]:
+def _parsed(source: str) -> tuple[list[ast.stmt], list[ast.Import | ast.ImportFrom]]:
     """The statements of a file, and the imports into its globals."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -91,7 +111,7 @@ def _parsed(source: str) -> tuple[list[ast.stmt], list[ast.stmt]]:
     return body, list(_imports(body))
 
 
-def _imports(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
+def _imports(statements: list[ast.stmt]) -> Iterator[ast.Import | ast.ImportFrom]:
     for node in statements:
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield node
