@@ -100,3 +100,11 @@ class GuardError(ShapeError):
 
 class IndexGuardError(GuardError, IndexingError):
     """A call on which an index that was assumed to fit its axis does not."""
+
+
+class BodyError(GuardError):
+    """A check inside a loop or a branch has failed. Another trace would fail there too."""
+
+
+class BodyIndexError(BodyError, IndexingError):
+    """That check was of an index."""

@@ -88,8 +88,8 @@ NUMBERS = {
     "numpy scalar": (lambda x, s: (x * s, s + 1), [np.float64(2), np.float64(3)], 1),
     "size": (lambda x, n: np.ones(n) * x[0] + x[:n].sum(), [2, 3, 9], 1),
     "slice": (lambda x, n: slice(1, n), [2, 3], 1),
-    "loop count": (lambda x, n: [x + i for i in range(n)], [2, 3, 2], 2),
-    "branch": (lambda x, dt: x * dt if dt > 0 else x, [0.3, 0.5, -1.0, 0.7, -2.0], 2),
+    "loop count": (lambda x, n: [x + i for i in range(n)], [2, 3, 2], 1),
+    "branch": (lambda x, dt: x * dt if dt > 0 else x, [0.3, 0.5, -1.0, 0.7, -2.0], 1),
     "complex root": (lambda x, a: a**0.5, [4.0, 9.0, -4.0], 2),
     "key": (lambda x, k: {1: x, 2: -x}[k], [1, 2, 1], 2),
     "text": (lambda x, dt: f"{dt:.2f} {x.shape}", [0.5, 0.25, 0.5], 1),
@@ -151,7 +151,7 @@ def test_writes_before_an_error_stay_as_in_numpy():
 
 def relax(u):
     u += 1
-    while np.abs(u).max() > 1:
+    for _ in iter(lambda: bool(np.abs(u).max() > 1), False):
         u *= 0.5
     return u.sum()
 
@@ -162,8 +162,8 @@ def test_a_decision_is_checked_on_each_call_and_leaves_no_write_behind():
 
 def scalar_loop(x):
     total = 0.0
-    for i in range(len(x)):
-        total += x[i] * i
+    for i, item in enumerate(iter(x)):
+        total += item * i
     return total
 
 

@@ -24,14 +24,15 @@ def test_sixteen_variants_are_no_reason_to_give_up():
 
 
 def relax(u):
-    while np.abs(u).max() > 1:
+    """A loop that cannot be compiled, and so takes a decision on each turn."""
+    for _ in iter(lambda: np.abs(u).max() > 1, False):
         u = 0.97 * u
     return u
 
 
 def test_traces_that_never_serve_again_are_given_up_by_their_cost():
     short, long = tb.jit(relax), tb.jit(relax)
-    with pytest.warns(tb.FallbackWarning, match=r"(?s)nearly every call.*tb.while_loop"):
+    with pytest.warns(tb.FallbackWarning, match=r"(?s)nearly every call.*np.where"):
         for turns in range(30):
             for compiled, start in (short, 0.5), (long, 150.5):
                 assert_same(compiled(x := np.full(3, 0.97 ** -(start + turns))), relax(x))
@@ -99,13 +100,13 @@ def test_calls_that_raise_alike_share_a_trace():
     assert compiled(np.ones(2))[0] == 1 and (compiled.stats().traces, compiled.stats().fallbacks) == (2, 0)
 
 
-def test_a_long_loop_with_draws_runs_as_it_is_from_the_start():
+def test_a_long_loop_with_outside_calls_runs_as_it_is_from_the_start():
     frames = []
 
     def walk(x, steps):
         start, rng = time.perf_counter(), np.random.default_rng(0)
         for step in range(steps):
-            x += rng.random()
+            x += rng.random() * (time.perf_counter() > 0)
             if step == 3:
                 break
         frames.append(type(sys._getframe().f_globals))
@@ -152,7 +153,7 @@ def test_a_long_loop_after_an_outside_call_finishes_as_plain_python(strict, monk
     monkeypatch.setitem(globals(), "COUNT", 0)
     want = walk(real(20_000), 0.25, np.random.default_rng(0)), COUNT, total
     globals()["COUNT"], total, compiled = 0, 0.0, tb.jit(walk, strict=strict)
-    with pytest.raises(tb.UnsupportedError) if strict else pytest.warns(tb.FallbackWarning, match="too long"):
+    with pytest.raises(tb.UnsupportedError) if strict else pytest.warns(tb.FallbackWarning, match="in a loop"):
         got = compiled(real(20_000), 0.25, np.random.default_rng(0))
     assert not lock.locked()
     if not strict:
@@ -200,9 +201,9 @@ def test_an_int_that_only_python_uses_is_no_new_size():
 
 def test_messages_use_the_functions_own_names():
     def smooth(field, steps):
-        for _ in range(steps):
-            field = field * 0.5
-        return sum(field)
+        for factor in [0.5] * steps:
+            field = field * factor
+        return [*field]
 
     compiled = tb.jit(smooth, strict=True)
     for size, steps in (3, 2), (3, 4), (5, 4):

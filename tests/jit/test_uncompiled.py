@@ -8,6 +8,7 @@ import pytest
 
 import tensorbackend as tb
 from agreement import assert_same, real
+from tensorbackend.jit import costs
 
 
 def overwritten_view(x):
@@ -59,7 +60,7 @@ FUNCTIONS = [
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_library_calls_give_what_numpy_gives_in_arrays_of_their_own(function, monkeypatch):
-    monkeypatch.setattr("tensorbackend.jit.costs._LARGE", 10**9)
+    monkeypatch.setattr(costs, "_LARGE", 10**9)
     jitted, kept = tb.jit(function, backend=tb.Context()), []
     for shape in (5, 4), (3, 6), (9, 2), (150, 120), (140, 125):
         ours, theirs = real(*shape), real(*shape)

@@ -14,9 +14,11 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _CACHE = dis.opmap["CACHE"]
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
-BLOCK_SUFFIX, LOOP_SUFFIX = ".<block>", ".<loop>"
-"""They end the qualified names of the functions that the rewriter adds. The second is for the body of a loop."""
-_DECISIONS = frozenset(code for name, code in dis.opmap.items() if "JUMP" in name or name in ("FOR_ITER", "UNARY_NOT"))
+BLOCK_SUFFIX = ".<block>"
+"""It ends the qualified names of the functions that the rewriter adds."""
+_DECISIONS = frozenset(
+    code for name, code in dis.opmap.items() if "JUMP" in name or name in ("FOR_ITER", "UNARY_NOT", "IS_OP")
+)
 _IS = dis.opmap["IS_OP"]
 
 
@@ -117,13 +119,22 @@ def compares_identity(code: CodeType) -> bool:
     )
 
 
+@lru_cache(maxsize=1024)
+def singletons_tested(code: CodeType) -> frozenset[type]:
+    """The types of None and of the bools, as far as `code` asks whether something `is` one of those."""
+    steps = [pair for part in with_nested(code) for pair in _steps(part)]
+    found = {type(load.argval) for load, after in steps if after.opname == "IS_OP" and load.opname == "LOAD_CONST"}
+    found.update([type(None) for _, step in steps if step.opname.endswith("_NONE")])
+    return frozenset(found & {bool, type(None)})
+
+
 def has_control_flow(code: CodeType) -> bool:
     return any(not _DECISIONS.isdisjoint(part.co_code[::2]) for part in with_nested(code))
 
 
 def is_block(code: CodeType) -> bool:
     """Whether the rewriter has made it, of a part of the function whose frame is the next that is no block's."""
-    return code.co_qualname.endswith((BLOCK_SUFFIX, LOOP_SUFFIX))
+    return code.co_qualname.endswith(BLOCK_SUFFIX)
 
 
 @lru_cache(maxsize=32)
@@ -140,13 +151,6 @@ def _steps(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction]]:
 @lru_cache(maxsize=1024)
 def deletes_globals(code: CodeType) -> bool:
     return any(dis.opmap["DELETE_GLOBAL"] in part.co_code[::2] for part in with_nested(code))
-
-
-def is_in_loop(frame: FrameType) -> bool:
-    if frame.f_code.co_qualname.endswith(LOOP_SUFFIX):
-        return True
-    jumps = [step for step in _instructions(frame.f_code) if "BACKWARD" in step.opname]
-    return any(step.argval <= frame.f_lasti <= step.offset for step in jumps)
 
 
 def is_guarded(frame: FrameType) -> bool:

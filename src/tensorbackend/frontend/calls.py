@@ -7,15 +7,14 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from math import prod
 from types import CellType, FrameType, FunctionType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbackend.frontend import trust
-from tensorbackend.frontend.bytecode import is_block, is_guarded, is_in_loop
+from tensorbackend.frontend.bytecode import is_block, is_guarded
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
-from tensorbackend.tracing.nested import leaves, mapped, state_of
+from tensorbackend.tracing.nested import is_undecided, leaves, mapped, state_of
 from tensorbackend.tracing.numbers import note_text
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import refuse, withdraw
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 _PROGRESS = ("update", "refresh", "write", "set_description", "set_description_str", "set_postfix", "set_postfix_str")
-_MANY_TURNS = 100_000
 _SILENT = frozenset(
     ["builtins.print", *(f"logging.{owner}{level}" for owner in ("", "Logger.", "LoggerAdapter.") for level in _LEVELS)]
 )
@@ -74,7 +72,8 @@ def outside(capture: Capture, call: Call) -> Any:
             return capture.watch.look(shadows[0].place)(*call.args, **call.kwargs)
     if package in ("logging", "traceback", "sys") and sys.exception() is not capture.outer_exception:
         capture.not_repeatable(f"{call.name} may ask which exception is being handled")
-    if trust.is_changing(call.name) and not _is_seeded(call) and not capture.sees_each_call:
+    is_rolled = bool(capture.flow.bodies)
+    if trust.is_changing(call.name) and not _is_seeded(call) and not capture.sees_each_call and not is_rolled:
         raise refuse(f"{call.name} gives something new on each call, which a program would freeze. Pass that in")
     is_silent = call.name in _SILENT or (package == "tqdm" and not call.is_used and call.name.endswith(_PROGRESS))
     frames = list(_user_frames())
@@ -82,11 +81,14 @@ def outside(capture: Capture, call: Call) -> Any:
     if call.name == "builtins.print" and getattr(state_of(call.kwargs.get("file")), "kind", None) is io.StringIO:
         for x in (x for x in call.args if type(x) is Array and x._storage.value.has_derivative):
             note_text(x._value, "")  # The function may read it back.
+    if is_rolled:
+        # A stream or a handler of the user's would see the function's objects as they were before the loop.
+        return capture.call_back(call, is_silent=is_silent and (capture.flow.is_long or _only_writes(capture, call)))
     if is_silent:
         args, kwargs = mapped(lambda leaf: _shown(capture, leaf), (call.args, call.kwargs), opens=False)
         call = call._replace(args=args, kwargs=kwargs, is_used=False)
         # What it might raise must reach the function's own handlers.
-        may_wait = capture.watch.is_kept and not any(map(is_guarded, _followed_frames()))
+        may_wait = capture.watch.is_kept and not is_in_handler()
         if may_wait and (later := by_value(call)) is not None and _only_writes(capture, call):
             return capture.deferred.append(later)
     return capture.outside(call)
@@ -138,12 +140,18 @@ def by_value(call: Call) -> Call | None:
     is_method = ".Logger" in call.name or call.name.startswith("tqdm.")
     shown = call.args[is_method:], {name: value for name, value in call.kwargs.items() if name != "file"}
     for leaf in leaves(shown, opens=False):
-        if not (type(leaf) in (Array, SymInt) or trust.is_value(leaf) or getattr(state_of(leaf), "kind", None) is str):
+        if not _is_value(leaf):
             return None
     args, kwargs = mapped(
         lambda leaf: Snapshot(leaf) if type(leaf) is Array else leaf, (call.args, call.kwargs), opens=False, copies=True
     )
     return call._replace(args=args, kwargs=kwargs)
+
+
+def _is_value(leaf: Any) -> bool:
+    if is_undecided(leaf):
+        return all(_is_value(x) and not getattr(x, "ndim", 0) for x in state_of(leaf).parts(leaf))
+    return type(leaf) in (Array, SymInt) or trust.is_value(leaf) or getattr(state_of(leaf), "kind", None) is str
 
 
 def _shown(capture: Capture, leaf: Any) -> Any:
@@ -180,9 +188,13 @@ def is_repeatable(call: Call) -> bool:
     return trust.is_clock(call.name) or (call.name.startswith("numpy.random.") and (bool(given) or _constructs(call)))
 
 
-def is_in_long_loop(capture: Capture) -> bool:
-    """Whether one of the loops that are running may have far too many turns to unroll."""
-    return prod(sorted(capture.ranges.values())[-2:]) >= _MANY_TURNS and any(map(is_in_loop, _followed_frames()))
+def is_in_handler() -> bool:
+    """Whether the code that is being followed is inside a `try` or a `with`."""
+    return any(map(is_guarded, _followed_frames()))
+
+
+def called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
 
 
 def _user_frames() -> Iterator[FrameType]:

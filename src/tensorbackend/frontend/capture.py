@@ -6,7 +6,7 @@ import builtins
 import dataclasses
 import itertools
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from types import (
@@ -27,6 +27,9 @@ import numpy as np
 from tensorbackend.frontend import calls, choice, errors, rewriter, text, trust
 from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_new, is_raising, is_statement
 from tensorbackend.frontend.containers import Stores
+from tensorbackend.frontend.control.bodies import Body
+from tensorbackend.frontend.control.callbacks import call_back
+from tensorbackend.frontend.control.flow import Flow
 from tensorbackend.frontend.functions import builtins_of, rebuild, settings_of
 from tensorbackend.frontend.leaves import Form, Leaf
 from tensorbackend.frontend.libraries import StandIn
@@ -41,7 +44,7 @@ from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.source import as_tuple
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind
-from tensorbackend.tracing.nested import DICTS, state_of
+from tensorbackend.tracing.nested import DICTS, is_undecided, state_of
 from tensorbackend.tracing.numbers import read_back
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current, refuse
@@ -64,7 +67,7 @@ class Capture:
     """Later calls will do again what this one does."""
     is_pure = False
     """The trace is to be a program, whose inputs have no values to show or to store."""
-    defers_text = False
+    defers_text = is_strict = False
     has_views = True
     is_abandoned = False
     """The function is being left by an error of ours, and must do nothing more on its way out."""
@@ -89,8 +92,9 @@ class Capture:
         """How many functions that were given to `jit`, `grad` or their like are running."""
         self.following = 0
         """How many calls deep we are in a library's Python."""
-        self.ranges: dict[Hashable, int] = {}
-        """By its line, the length of each range that was made."""
+        self.flow = Flow(self)
+        self.hosted: list[str] = []
+        """Expressions for the functions and generators that the loops of this segment call."""
         self.on_trial: Hashable | None = None
         self.compares_identity = self.has_text = self.uses_own_functions = False
         self.error_modes: dict[str, Any] = {}
@@ -148,6 +152,27 @@ class Capture:
     def leave_outside(self, key: Hashable) -> None:
         """Trace again, and do not follow that call."""
 
+    def on_host_side(self, expression: str) -> str:
+        """An array of a running program, where plain code would have it."""
+        return expression
+
+    def can_resume(self, frame: FrameType) -> bool:
+        """Whether the function could go on as plain Python from `frame`."""
+        return False
+
+    def savepoint(self, point: int, bodies: Sequence[Body]) -> None:
+        raise NotImplementedError
+
+    def has_pending(self) -> bool:
+        """Whether anything that has been put off could be seen from outside."""
+        return bool(self.deferred) or any(x.storage and x.storage.value is not x.committed for x in self.leaves)
+
+    def end_loop(self) -> None:
+        """What has been traced so far is never to run twice in a call."""
+
+    def note_unrolled(self, reason: str) -> None:
+        """A loop could not be compiled as one."""
+
     # Shadows.
 
     @cached_property
@@ -158,8 +183,7 @@ class Capture:
     def hooks(self) -> dict[str, Any]:
         return {
             **text.hooks(self),
-            rewriter.IDENTITY: lambda obj: self.plain.behind(obj) if self.plain else obj,
-            rewriter.FLOW: rewriter.Flow(lambda function: function if self.plain else self.for_use(function, True)),
+            rewriter.FLOW: self.flow,
         }
 
     def root(self, obj: Any, label: str | None = None) -> Any:
@@ -317,12 +341,16 @@ class Capture:
             raise refuse(why)
 
     def can_call_with(self, leaf: Any) -> bool:
+        if is_undecided(leaf):
+            return all(map(self.can_call_with, nested.leaves(state_of(leaf).parts(leaf), opens=False)))
         if type(leaf) is SymInt:
-            return leaf._trace is self.trace and not self.is_pure
+            return leaf._home is self.trace and not self.is_pure
         return type(leaf) is not Array or self.has_data(leaf._storage.value)
 
     def objection(self, call: calls.Call) -> str | None:
         """Why the call cannot be made outside."""
+        if self.flow.bodies:
+            return f"{call.name} cannot be traced, and is called in a loop or a branch on data"
         may_lose_derivative = not call.holds and self.is_differentiating
         for leaf in calls.handed(call):
             if not self.can_call_with(leaf):
@@ -350,12 +378,17 @@ class Capture:
     @contextmanager
     def effect_of(self, op: Op) -> Iterator[None]:
         """While an extension op with effects is recorded. Nothing that could fail may follow it in its segment."""
+        if self.flow.bodies:
+            raise refuse(f"{name_of(op)} has effects, and is used in a loop or a branch on data")
         is_own_segment = self.watch.is_kept and self.sees_each_call and not self.trace.prunable
         if is_own_segment:
             self.flush()
         yield
         if is_own_segment:
             self.pause(name_of(op))
+
+    def call_back(self, call: calls.Call, *, is_silent: bool) -> Any:
+        return call_back(self, call, is_silent=is_silent)
 
     def outside(self, call: calls.Call) -> Any:
         if (why := self.objection(call)) is not None:
@@ -385,7 +418,8 @@ class Capture:
 
     def begin_segment(self, values: dict[str, Any]) -> None:
         """After an outside call, when the variables hold `values`."""
-        self.cuts += 1
+        self.cuts, self.hosted = self.cuts + 1, []
+        self.flow.next_segment()
         self.watch.values = values
         self._places.clear()
         self.by_place.clear()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import operator
 from collections import OrderedDict, defaultdict
-from collections.abc import ItemsView, Iterator, KeysView, MutableMapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, KeysView, MutableMapping, ValuesView
 from functools import partial
 from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -18,12 +18,14 @@ from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import mapped, state_of
 from tensorbackend.tracing.symint import SymInt
+from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
     from tensorbackend.frontend.results import Results
 
 _MOST_READ = 1000
+_READERS, _WRITERS = ("copy", "count", "index"), ("__setitem__", "__delitem__", "__imul__")
 
 
 class Container(Object):
@@ -80,9 +82,24 @@ class List(Container):
         """Of the real list, once that is demanded."""
         self._items: dict[int, Any] = {}
         self._stored: dict[int, Any] = {}
-        self._appended: list[Any] = []
-        self._whole: list[Any] | None = None
+        self._lists: dict[str, Any] = {"appended": [], "whole": None}
+        """A loop that appends to one of these puts a growing list in its place."""
+
+    @property
+    def _appended(self) -> list[Any]:
+        return self._lists["appended"]
+
+    @property
+    def _whole(self) -> list[Any] | None:
         """All the items, once they were needed. From then on it alone is changed."""
+        return self._lists["whole"]
+
+    @property
+    def grows(self) -> bool:
+        return any(map(state_of, self._lists.values()))
+
+    def containers(self, shadow: Any) -> list[tuple[Any, Callable[[Any], Any] | None, dict[Any, Any]]]:
+        return [(self._stored, self._read_item, {}), (self._lists, None, self._lists)]
 
     def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
         if name.startswith("__") or not hasattr(list, name):
@@ -90,7 +107,7 @@ class List(Container):
         return _method(shadow, name)
 
     def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        self._edits += name not in ("copy", "count", "index")
+        self._edits += name not in _READERS
         if name == "extend" and len(args) == 1:
             args = (list(args[0]),)
         if name in ("append", "extend"):
@@ -99,10 +116,10 @@ class List(Container):
         if self.is_foreign and self._whole is None:
             call = calls.Call(getattr(list, name), (shadow, *args), kwargs, f"list.{name}", holds=True)
             return calls.outside(self.capture, call)
-        return getattr(self._open(), name)(*args, **kwargs)
+        return getattr(self._open(is_changed=name not in _READERS), name)(*args, **kwargs)
 
     def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._edits += name in ("__setitem__", "__delitem__", "__imul__")
+        self._edits += name in _WRITERS
         if name == "__iter__":
             return _items_of(shadow)
         if name == "__iadd__":
@@ -120,7 +137,7 @@ class List(Container):
             if name == "__setitem__" and type(args[0]) is not slice:
                 return self._store(operator.index(args[0]), args[1])
         others = [state_of(x).opened(x) if name != "__setitem__" and state_of(x) else x for x in args]
-        answer = OPERATORS[name](whole := self._open(), *others)
+        answer = OPERATORS[name](whole := self._open(is_changed=name in _WRITERS), *others)
         return shadow if answer is whole else answer
 
     def opened(self, shadow: Any) -> Any:
@@ -130,26 +147,30 @@ class List(Container):
         return mapped(forced, shadow)
 
     def pending(self, shadow: Any) -> list[Any]:
+        if self.grows:
+            return [*self._stored.values(), *self._lists.values()]
         if self._whole is None:
             return [*self._stored.values(), *self._appended]
         return [item for index, item in enumerate(self._whole) if self._items.get(index, MISSING) is not item]
 
     def commit(self, shadow: Any, results: Results) -> None:
         super().commit(shadow, results)
-        if self._whole is not None:
+        if state_of(self._whole) is not None:
+            results.store(self.place, operator.setitem, slice(None), self._whole)
+        elif self._whole is not None:
             results.update(self.place, [self._items[i] for i in range(self._count())], self._whole)
         else:
             for index, item in self._stored.items():
                 results.store(self.place, operator.setitem, index, item)
-            for item in self._appended:
-                results.store(self.place, list.append, item)
+            if state_of(self._appended) is not None or self._appended:
+                results.store(self.place, list.extend, self._appended)
         self._forget()
 
     def _size(self) -> Any:
         if self._length is None and self.is_foreign:
             length = self.capture.shadow(self.capture.watch.read("len({0})", self._size_label, self.place))
-            return length + len(self._appended)
-        return self._count() + len(self._appended)
+            return length + length_of(self._appended)
+        return self._count() + length_of(self._appended)
 
     def _count(self) -> int:
         if self._length is None:
@@ -169,7 +190,7 @@ class List(Container):
         if state_of(key) is not None or not hasattr(type(key), "__index__"):
             return MISSING
         index = operator.index(key)
-        if -len(appended) <= index < 0:
+        if index < 0 and self.capture.flow.suppose(length_of(appended) >= -index):
             return appended[index]
         index += len(appended) * (index < 0)
         if self._length is not None or not watch.look(self.place, lambda items: -len(items) <= index < len(items)):
@@ -195,11 +216,21 @@ class List(Container):
         else:
             self._appended[index - length] = item
 
-    def _open(self) -> list[Any]:
-        if self._whole is None:
-            real = [self._read_item(index) for index in range(self._count())]
-            self._whole = [self._stored.get(index, item) for index, item in enumerate(real)] + self._appended
-        return self._whole
+    def _open(self, *, is_changed: bool = False) -> list[Any]:
+        if self._whole is not None:
+            return self._whole
+        real = [self._read_item(index) for index in range(self._count())]
+        whole = [*[self._stored.get(index, item) for index, item in enumerate(real)], *self._appended]
+        if not self.capture.flow.bodies:
+            self._lists["whole"] = whole
+        elif is_changed:
+            raise refuse(f"{self.place.label} is rearranged in a loop or a branch on data")
+        return whole
+
+
+def length_of(items: Any) -> Any:
+    """Of a list or its shadow, still traced."""
+    return len(items) if (state := state_of(items)) is None else state.special(items, "__len__", (), {})
 
 
 def _items_of(shadow: Any) -> Iterator[Any]:
@@ -347,6 +378,9 @@ class Dict(Container):
 
     def pending(self, shadow: Any) -> list[Any]:
         return list(self._changes().values())
+
+    def containers(self, shadow: Any) -> list[tuple[Any, Callable[[Any], Any] | None, dict[Any, Any]]]:
+        return [(self.stored, self.item, {}), (self._deleted, None, {})]
 
     def commit(self, shadow: Any, results: Results) -> None:
         super().commit(shadow, results)

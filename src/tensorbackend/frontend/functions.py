@@ -8,7 +8,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbackend.frontend import rewriter
-from tensorbackend.frontend.bytecode import compares_identity, deletes_globals
+from tensorbackend.frontend.bytecode import compares_identity, deletes_globals, singletons_tested
 from tensorbackend.frontend.containers import Stores
 from tensorbackend.frontend.mirrors import contents
 from tensorbackend.frontend.watch import MISSING, Place
@@ -75,6 +75,8 @@ def rebuild(capture: Capture, place: Place) -> FunctionType:
         if not place.is_fixed:
             watch.demand(place, f"{{0}}.__globals__ is {watch.constant(parts.scope)}")
     capture.compares_identity |= compares_identity(code)
+    if not rewriter.has_source(code):
+        capture.flow.note_unseen_tests(singletons_tested(code))
 
     # The closure may hold the function itself, so its cells are read last.
     holders = [

@@ -15,12 +15,13 @@ from tensorbackend import array_api
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.frontend import calls, python_builtins, trust
 from tensorbackend.frontend.bytecode import UFUNC_METHODS
+from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.text import forced
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
 from tensorbackend.tracing.array import FUNCTIONS, Array, result
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
-from tensorbackend.tracing.nested import DICTS, leaves, mapped, state_of
+from tensorbackend.tracing.nested import DICTS, is_undecided, leaves, mapped, state_of
 from tensorbackend.tracing.numbers import as_number, expect, read_back
 from tensorbackend.tracing.protocols import as_traced, call_ufunc, leave_to
 from tensorbackend.tracing.symint import SymInt, trace_in
@@ -54,12 +55,21 @@ class StandIn:
 
     def __init__(self, capture: Capture, real: Any, name: str, run: Callable[..., Any]) -> None:
         self.real, self._capture, self._run = real, capture, run
+        self.gives_arrays = name.startswith(("numpy.", "cupy.", "scipy."))
         self.__name__ = self.__qualname__ = name.rpartition(".")[2]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (plain := self._capture.plain) is not None:
             return plain.call(self.real, *args, **kwargs)
-        return self._run(*args, **kwargs)
+        for argument in (*args, *kwargs.values()):
+            if is_undecided(argument) and self.real not in (str, repr, format, ascii, min, max, bool):
+                answer = state_of(argument).call(self, args, kwargs)
+                break
+        else:
+            answer = self._run(*args, **kwargs)
+        if self._capture.flow.bodies and self._capture.flow.bodies[-1].region.is_dirty:
+            self._capture.flow.save(sys._getframe(1))
+        return answer
 
     def __getitem__(self, key: Any) -> Any:
         return self._run(key) if (plain := self._capture.plain) is None else plain.call(self.real.__getitem__, key)
@@ -107,6 +117,12 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         return calls.outside(capture, call)
     given = [*args, *kwargs.values()]
     if not _SIMPLE.issuperset(map(type, given)):
+        if (other := next(filter(is_undecided, leaves(given, opens=False)), None)) is not None:
+            return state_of(other).call(capture.trusted.get(id(real)) or real, args, kwargs)
+        package, _, rest = name.partition(".")
+        is_grown = package in ("numpy", "cupy") and args and type(state_of(args[0])) is Growing
+        if is_grown and (answer := state_of(args[0]).joined(rest, ours, args, kwargs)) is not None:
+            return answer
         if any(map(_is_opaque, leaves(given, opens=False))) and capture.objection(call) is None:
             return calls.outside(capture, call)
         args, kwargs = mapped(lambda leaf: read_back(forced(leaf)), (args, kwargs))

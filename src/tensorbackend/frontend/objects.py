@@ -42,6 +42,7 @@ _DESCRIPTIVE = ("__dataclass_fields__", "__dataclass_params__", "__match_args__"
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("__len__", "__index__", "__int__", "__hash__"), int),
     **dict.fromkeys(("__str__", "__repr__", "__format__", "__fspath__"), str),
+    "__bool__": bool,
     "__float__": float,
     "__complex__": complex,
 }
@@ -221,6 +222,13 @@ class Object(State):
     def pending(self, shadow: Any) -> list[Any]:
         return list(assigned_to(shadow).values())
 
+    def containers(self, shadow: Any) -> list[tuple[Any, Callable[[Any], Any] | None, dict[Any, Any]]]:
+        return (
+            []
+            if isinstance(self, Class | Module | Function)
+            else [(assigned_to(shadow), partial(self.attribute, shadow), {})]
+        )
+
     def commit(self, shadow: Any, results: Results) -> None:
         assert self.place is not None
         assigned = assigned_to(shadow)
@@ -261,6 +269,8 @@ class Object(State):
 
     def _open_dict(self, shadow: Any) -> Any:
         if self._dict is None:
+            if self.capture.flow.bodies:
+                raise refuse(f"the __dict__ of {self.label} is used in a loop or a branch on data")
             assigned = assigned_to(shadow)
             place = self.place and self.capture.watch.part(self.place, ".__dict__", self.label)
             self._dict = {} if place is None else self.capture.shadow(place)

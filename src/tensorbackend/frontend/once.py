@@ -27,7 +27,7 @@ from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import with_layout
 from tensorbackend.tracing.once import SingleUseTrace
 from tensorbackend.tracing.symint import trace_in
-from tensorbackend.tracing.trace import CURRENT, Value, check_alive, made_current
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, check_alive, made_current
 
 
 class Immediate(Capture):
@@ -161,6 +161,10 @@ class Pure(Immediate):
     """For a `Program`. The arrays that the function reaches by itself are constants, as they are now."""
 
     is_pure = True
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        trace.may_roll = True
 
     def input(self, array: Any) -> Value:
         return self.trace.capture(array)

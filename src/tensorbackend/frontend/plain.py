@@ -10,7 +10,7 @@ import builtins
 import gc
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter, methodcaller
@@ -39,6 +39,7 @@ from tensorbackend.frontend.objects import is_record
 from tensorbackend.frontend.origins import is_shared
 from tensorbackend.frontend.shadows import (
     OPERATORS,
+    NotReal,
     State,
     assigned_to,
     forwarders,
@@ -46,7 +47,7 @@ from tensorbackend.frontend.shadows import (
     replace_state,
     special_methods,
 )
-from tensorbackend.frontend.watch import MISSING
+from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.nested import Shadow, state_of
 
@@ -115,9 +116,16 @@ class Forwarding(State):
 
 
 class Plain:
-    """The variables of `capture` must hold the real objects, and all that was put off must have been done."""
+    """The variables of `capture` must hold the real objects."""
 
-    def __init__(self, capture: Capture, error: BaseException | None = None) -> None:
+    def __init__(
+        self,
+        capture: Capture,
+        error: BaseException | None = None,
+        melted: Iterable[tuple[Any, Any]] = (),
+        stores: Iterable[tuple[Place, Callable[..., Any], tuple[Any, ...]]] = (),
+    ) -> None:
+        """`melted` has each traced array and size with its real one. `stores` are the changes that were put off."""
         self.capture = capture
         self.error = error
         """To be raised by the next thing that the function does, so that its `with` and `finally` blocks are left."""
@@ -139,6 +147,13 @@ class Plain:
                 self._reals[id(origin.shadow)] = origin.shadow, real
         self._scopes = [(scope, state_of(scope.given["__builtins__"].entries).real) for scope in capture.scopes]
         capture.plain, capture.watch.is_kept, capture.watch.replayed = self, False, None
+        for ours, real in melted:
+            self.replace(ours, real)
+        for shadow in capture.flow.made():
+            with suppress(NotReal):
+                self.real(shadow)
+        for place, function, args in stores:
+            function(capture.watch.value(place), *map(self.real, args))
         for origin, real in origins:
             if origin.mirror is not None:
                 self._mirrors.append((origin.shadow, real, self._pull(origin.shadow, real)))
@@ -239,7 +254,11 @@ class Plain:
             return obj
         if (found := self.behind(obj)) is not obj:
             return found
-        if (state := state_of(obj)) is not None:
+        if (state := state_of(obj)) is not None and (real := state.made_real(self)) is not MISSING:
+            replace_state(obj, Forwarding(self, real))
+            self._shadows[id(real)] = obj
+            return real
+        if state is not None:
             return self._made(obj, state.kind)
         if kind is MethodType and (name := real_method(obj)):
             return getattr(self.real(obj.__self__), name)

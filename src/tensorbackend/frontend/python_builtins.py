@@ -12,15 +12,18 @@ from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls, errors, text
 from tensorbackend.frontend.bytecode import is_before_dot
+from tensorbackend.frontend.control.conditions import negated
+from tensorbackend.frontend.control.either import is_number, merged
+from tensorbackend.frontend.control.folds import FOLDS
+from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.objects import Class, Super, real_class
-from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
-from tensorbackend.tracing.nested import mapped, state_of
+from tensorbackend.tracing.nested import is_undecided, mapped, state_of
 from tensorbackend.tracing.numbers import as_float, as_integer, as_number, read_back
 from tensorbackend.tracing.symint import SymInt, extent_of, larger, public, smaller, trace_in
-from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.trace import CURRENT, refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -52,16 +55,38 @@ def stand_in(capture: Capture, obj: Any, dotted: str) -> Callable[..., Any] | No
 
 
 def _consume(capture: Capture, real: Any, ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    is_number = real in (float, complex) or (real is round and len(args) + len(kwargs) > 1)
-    call = calls.Call(real, args, kwargs, real.__name__, holds=not is_number)
+    if real in FOLDS and capture.flow.is_on and (answer := _folded(capture, real, args, kwargs)) is not None:
+        return answer
+    gives_number = real in (float, complex) or (real is round and len(args) + len(kwargs) > 1)
+    call = calls.Call(real, args, kwargs, real.__name__, holds=not gives_number)
     is_foreign = any((state := state_of(x)) is not None and state.is_foreign for x in args)
     # Python rounds a float in decimal, which no kernel does.
     is_rounded = (
-        real is round and is_number and capture.repeats and calls.varies(x := args[0]) and x._kind is Kind.NUMBER
+        real is round and gives_number and capture.repeats and calls.varies(x := args[0]) and x._kind is Kind.NUMBER
     )
     if (is_foreign or is_rounded) and capture.objection(call._replace(holds=False)) is None:
         return calls.outside(capture, call)
     return ours(*args, **kwargs)
+
+
+def _folded(capture: Capture, real: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`sum`, `min` and their like, with no decision on data. None if they are better left as they are."""
+    if real in (min, max) and len(args) > 1:
+        args = (args,)
+    if not args or (real is not sum and (kwargs or len(args) > 1)):
+        return None
+    items = args[0]
+    if type(items) in (tuple, list) and real in (min, max):
+        if not all(map(is_number, items)) or not any(calls.varies(x) or is_undecided(x) for x in items):
+            return None
+        best = items[0]
+        for item in items[1:]:
+            is_better = capture.flow.truth(item < best if real is min else item > best)
+            best = merged(capture, [(is_better, item), (negated(is_better), best)])
+        return best
+    if (type(items) is Array and items.ndim and calls.varies(items)) or type(state_of(items)) is Growing:
+        return capture.rebuilt(capture.watch.fixed(FOLDS[real], real.__name__))(*args, **kwargs)
+    return None
 
 
 def _for_real(capture: Capture, real: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -80,6 +105,11 @@ def _len(x: Any) -> int:
 def _int(*args: Any, **kwargs: Any) -> Any:
     kind = type(args[0]) if len(args) == 1 and not kwargs else None
     return args[0] if kind is SymInt else as_integer(args[0]) if kind is Array else int(*args, **kwargs)
+
+
+def _bool(x: Any = False, /) -> Any:
+    trace = CURRENT.get()
+    return bool(x) if trace is None or trace.root.frontend is None else trace.root.frontend.flow.truth(x)
 
 
 def _float(x: Any = 0.0, /) -> Any:
@@ -154,12 +184,6 @@ def _super(capture: Capture, real: Any, /, *args: Any) -> Any:
     return Super(capture, real_class(kind), instance) if is_followed else super(real_class(kind), instance)
 
 
-def _range(capture: Capture, real: Any, /, *args: Any) -> range:
-    numbers = range(*args)
-    capture.ranges[user_site()] = len(numbers[: sys.maxsize])
-    return numbers
-
-
 def _globals(capture: Capture, real: Any, /) -> Any:
     return calling_frame().f_globals["__builtins__"].entries
 
@@ -206,13 +230,15 @@ _BY_VALUE: dict[str, Callable[..., Any]] = {
     "complex": _complex,
     "min": _extreme(min, smaller),
     "max": _extreme(max, larger),
+    "bool": _bool,
+    "abs": abs,
+    "isinstance": isinstance,
     "hasattr": _hasattr,
     "issubclass": _issubclass,
 }
 _WITH_CAPTURE: dict[str, Callable[..., Any]] = {
     "type": _type,
     "super": _super,
-    "range": _range,
     "globals": _globals,
     "eval": _evaluate,
     "exec": _evaluate,

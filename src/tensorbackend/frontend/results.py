@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend import mirrors, trust
-from tensorbackend.frontend.calls import Call, Snapshot
-from tensorbackend.frontend.containers import real_method, view_of
+from tensorbackend.frontend.calls import Call, Snapshot, called
+from tensorbackend.frontend.containers import List, real_method, view_of
 from tensorbackend.frontend.functions import builtins_of, members_of, push_settings, real_function
 from tensorbackend.frontend.leaves import Leaf, is_native_array
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.objects import is_record
-from tensorbackend.frontend.shadows import assigned_to
+from tensorbackend.frontend.shadows import assigned_to, replace_state
 from tensorbackend.frontend.text import Text
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.ops.views import inverse
@@ -30,7 +30,7 @@ from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import size_value
 from tensorbackend.tracing.layout import in_order, memory_order
-from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Value, refuse
@@ -48,7 +48,7 @@ class Results:
 
     def __init__(self, capture: Capture, *, is_last: bool) -> None:
         self.capture, self.is_last = capture, is_last
-        self._constant = capture.watch.constant
+        self.constant = capture.watch.constant
         self.outputs: list[Value] = []
         self.writes: dict[Leaf, int] = {}
         """For each leaf that was written, the output that it is to hold."""
@@ -69,6 +69,12 @@ class Results:
         for leaf in capture.leaves:
             if leaf.storage and (value := leaf.storage.value) is not leaf.committed and capture.has_data(value):
                 self.writes[leaf] = self.output(value)
+        self.commit_objects()
+        self._actions += [f"{self.constant(call.via)}{self.arguments(call)}" for call in capture.deferred]
+        capture.deferred.clear()
+
+    def commit_objects(self) -> None:
+        capture = self.capture
         capture.members.clear()
         for origin in list(capture.origins.values()):
             if origin.mirror is not None:
@@ -78,8 +84,6 @@ class Results:
                 push_settings(origin.shadow, origin.settings, origin.place, self)
             elif (state := state_of(origin.shadow)) and self._can_store(origin.place, state.pending(origin.shadow)):
                 state.commit(origin.shadow, self)
-        self._actions += [f"{self._constant(call.via)}{self.arguments(call)}" for call in capture.deferred]
-        capture.deferred.clear()
 
     @property
     def changes_nothing_outside(self) -> bool:
@@ -97,7 +101,7 @@ class Results:
 
     def store(self, place: Place, function: Callable[..., Any], *args: Any) -> None:
         """Call `function` on the object at `place`."""
-        self._actions.append(f"{self._constant(function)}({', '.join([place.name, *map(self.build, args)])})")
+        self._actions.append(f"{self.constant(function)}({', '.join([place.name, *map(self.build, args)])})")
         self.changed.add(place.name)
 
     def update(self, place: Place, before: list[Any], after: list[Any]) -> None:
@@ -112,7 +116,7 @@ class Results:
 
     def arguments(self, call: Call) -> str:
         """An expression for what `call.via` takes."""
-        keywords = ", ".join(f"{self._constant(name)}: {self.build(value)}" for name, value in call.kwargs.items())
+        keywords = ", ".join(f"{self.constant(name)}: {self.build(value)}" for name, value in call.kwargs.items())
         return f"({self.build(call.function)}, {as_tuple(map(self.build, call.args))}, {{{keywords}}})"
 
     def lines(self) -> list[str]:
@@ -121,7 +125,7 @@ class Results:
         for position, place, x in self._arrays:
             expression = self._array(x, is_alone=self.is_last and sharers[x._storage] == 1)
             if not x._writeable and x._kind is Kind.ARRAY:
-                expression = f"{self._constant(read_only)}({expression})"
+                expression = f"{self.constant(read_only)}({expression})"
             self._builds[position] = f"{place.name} = {self.capture.as_given(expression, x._kind)}"
         self._arrays, self._built, self._whole = [], {}, {}
         return [*self._memory, *self._builds, *self._actions]
@@ -135,11 +139,11 @@ class Results:
         if not isinstance(extent, Size):
             return f"{extent:d}"
         if type(extent.atom) is not Symbol:
-            return f"{self._constant(evaluate)}({self._constant(extent)}, {self._sizes(extent.symbols)})"
+            return f"{self.constant(evaluate)}({self.constant(extent)}, {self._sizes(extent.symbols)})"
         return self.capture.size_of(extent.atom) or f"int(out[{self.output(size_value(extent)._value)}])"
 
     def _sizes(self, symbols: Iterable[Symbol]) -> str:
-        return f"{{{', '.join(f'{self._constant(s)}: {self.size(s.size)}' for s in sorted(symbols, key=_name))}}}"
+        return f"{{{', '.join(f'{self.constant(s)}: {self.size(s.size)}' for s in sorted(symbols, key=_name))}}}"
 
     def memory(self, storage: Storage, label: str) -> str:
         """An expression for all of `storage`, with its axes in the order in which they lie."""
@@ -147,12 +151,27 @@ class Results:
             return str(storage.external.lying)
         if storage not in self._whole:
             place = Place(self.capture.watch.variable(), label)
-            self._memory.append(f"{place.name} = {self.capture.at_home(f'out[{self.output(storage.value)}]')}")
+            expression, links = self.capture.at_home(f"out[{self.output(storage.value)}]"), self._links(storage)
+            for link in links:
+                other = self._viewed(self.memory(link.other(), label), link.view)
+                expression = f"{other} if out[{self.output(link.condition._value)}] else {expression}"
+            self._memory.append(f"{place.name} = {expression}")
             self._whole[storage] = place.name
             if not self.is_last:
                 self.leaves.append(leaf := Leaf.for_storage(place, storage))
-                leaf.is_own = True
+                leaf.is_own = not links
         return self._whole[storage]
+
+    def _links(self, storage: Storage) -> list[Any]:
+        """To the memory that it may really be."""
+        return [
+            link for link in storage.links(self.capture.trace) if link.storage() is storage and link.view is not None
+        ]
+
+    def _viewed(self, memory: str, view: tuple[ViewStep, ...]) -> str:
+        if not view:
+            return memory
+        return f"{self.constant(viewed)}({memory}, {self.constant(view)}, {self._sizes(symbols_of_view(view))})"
 
     def build(self, obj: Any) -> str:
         """A name for the real counterpart of `obj`. One object is built once."""
@@ -165,15 +184,17 @@ class Results:
             is_unchanged = obj.array._storage.value is obj.held and obj.array._storage.external and not self.writes
             return self.build(obj.array) if is_unchanged else self._new_array(obj.copy, is_kept=False)
         if kind is StandIn:
-            return self._constant(obj.real)
+            return self.constant(obj.real)
         if kind is SymInt:
             return self._let(obj, self.size(obj._extent))
         if kind is Array:
             return self._new_array(obj)
+        if is_undecided(obj):
+            return self._let(obj, state_of(obj).real_one(self))
         if (state := state_of(obj)) is not None:
             return self._made(obj, state)
         if obj is MISSING or capture.is_constant(obj):
-            return self._constant(obj)
+            return self.constant(obj)
         if (parts := nested.parts_of(obj)) is not None or kind is CellType:
             return self._container(obj, parts)
         if kind is frozenset:
@@ -185,11 +206,11 @@ class Results:
         if (expression := self._callable(obj)) is not None:
             return self._let(obj, expression)
         if self.is_last and capture.repeats and is_native_array(obj) and _holds_only_values(obj):
-            return self._let(obj, f"{self._constant(copy.deepcopy)}({self._constant(copy.deepcopy(obj))})")
+            return self._let(obj, f"{self.constant(copy.deepcopy)}({self.constant(copy.deepcopy(obj))})")
         if is_record(kind) and (kind is SimpleNamespace or is_dataclass(kind) or self._is_plain(kind)):
             return self._record(obj)
         capture.not_repeatable(f"cannot return a {kind.__name__} from a traced function, store it or hand it on")
-        return self._constant(obj)
+        return self.constant(obj)
 
     def _is_plain(self, kind: type) -> bool:
         return (self.is_last and self.capture.repeats) or not self.capture.is_library(kind.__module__)
@@ -204,7 +225,7 @@ class Results:
         return Place(self._let(obj, expression), f"a {obj.__class__.__name__} that the function made", is_result=True)
 
     def _container(self, obj: Any, parts: list[Any] | None) -> str:
-        kind, constant = type(obj), self._constant
+        kind, constant = type(obj), self.constant
         if issubclass(kind, tuple | slice):
             items, kind = as_tuple(map(self.build, parts or ())), self.capture.twins.get(kind, kind)
             self._require_lasting(kind)
@@ -223,10 +244,14 @@ class Results:
     def _made(self, shadow: Any, state: Any) -> str:
         """Of an instance or a text that traced code made."""
         if state.capture is not self.capture:
-            return self._constant(state.real)
-        if isinstance(state, Text):
+            return self.constant(state.real)
+        if state.kind is list:
+            place = self._escaped(shadow, state.real_one(self))
+            if not self.is_last:
+                replace_state(shadow, state := List(self.capture, list, place))
+        elif isinstance(state, Text):
             assert state.recipe is not None
-            place = self._escaped(shadow, self._constant(_called) + self.arguments(state.recipe))
+            place = self._escaped(shadow, self.constant(called) + self.arguments(state.recipe))
             state.recipe = None
         else:
             place = self._instance(shadow, state.kind, assigned := assigned_to(shadow))
@@ -251,9 +276,9 @@ class Results:
 
     def _instance(self, obj: Any, kind: type, attributes: dict[str, Any]) -> Place:
         new = SimpleNamespace.__new__ if issubclass(kind, SimpleNamespace) else object.__new__
-        place = self._escaped(obj, f"{self._constant(new)}({self._constant(kind)})")
+        place = self._escaped(obj, f"{self.constant(new)}({self.constant(kind)})")
         for name, value in attributes.items():
-            self._builds.append(f"object.__setattr__({place.name}, {self._constant(name)}, {self.build(value)})")
+            self._builds.append(f"object.__setattr__({place.name}, {self.constant(name)}, {self.build(value)})")
         return place
 
     def _require_lasting(self, kind: type) -> None:
@@ -261,7 +286,7 @@ class Results:
             self.capture.not_repeatable(f"the class {kind.__name__} is defined inside the function, and outlives it")
 
     def _callable(self, obj: Any) -> str | None:
-        kind, constant, build = type(obj), self._constant, self.build
+        kind, constant, build = type(obj), self.constant, self.build
         if kind is MethodType:
             if (name := real_method(obj)) is not None:
                 return f"getattr({build(obj.__self__)}, {constant(name)})"
@@ -288,7 +313,7 @@ class Results:
 
     def _new_array(self, x: Array, *, is_kept: bool = True) -> str:
         if x._storage.value.trace is None and not self.capture.repeats:
-            return self._constant(x)
+            return self.constant(x)
         place = self._escaped(x, "")._replace(label="an array that the function made")
         self._arrays.append((len(self._builds) - 1, place, x))
         # A number that comes back with its derivative must be known again.
@@ -302,17 +327,15 @@ class Results:
             element = f"out[{self.output(x._value)}]"
             if x._kind is Kind.SCALAR:
                 return f"{element if self.is_last else capture.at_home(element)}[()]"
-            return f"{'complex' if x.dtype.kind == 'c' else 'float'}({element})"
+            return f"{type(x.dtype.type().item()).__name__}({element})"
         has_strides = hasattr(capture.trace.array_type, "strides")
+        is_alone = is_alone and not storage.links(capture.trace)
         if (storage.external is None and is_alone) or (x._view and not capture.has_views):
             # Nobody else can see the rest of its storage, so only what the view shows is computed.
             order = memory_order(x) if has_strides else tuple(range(x.ndim))
             array = f"out[{self.output(in_order(x, order))}]"
             return array if order == tuple(range(x.ndim)) else f"{array}.transpose({inverse(order)})"
-        memory = self.memory(storage, "an array that the function made")
-        if not x._view:
-            return memory
-        return f"{self._constant(viewed)}({memory}, {self._constant(x._view)}, {self._sizes(_symbols(x._view))})"
+        return self._viewed(self.memory(storage, "an array that the function made"), x._view)
 
 
 def _holds_only_values(array: Any) -> bool:
@@ -323,11 +346,7 @@ def _name(symbol: Symbol) -> str:
     return symbol.name
 
 
-def _called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
-
-
-def _symbols(view: tuple[ViewStep, ...]) -> frozenset[Symbol]:
+def symbols_of_view(view: tuple[ViewStep, ...]) -> frozenset[Symbol]:
     fields = [value if type(value) is tuple else (value,) for step in view for value in vars(step).values()]
     return symbols_of(item for field in fields for item in field if type(item) is Size)
 

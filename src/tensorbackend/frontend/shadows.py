@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend.trust import is_python
 from tensorbackend.frontend.watch import MISSING, Place
+from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import Shadow, state_of
+from tensorbackend.tracing.symint import SymInt
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -64,6 +66,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 """For each special method, how to ask that of a real object."""
 
 
+class NotReal(Exception):
+    """A shadow holds values of a body that is over, which nothing can use any more."""
+
+
 class State:
     """What is known of one object, and what has been done to it. It never holds its shadow, which it is handed."""
 
@@ -96,6 +102,21 @@ class State:
     def pending(self, shadow: Any) -> list[Any]:
         """What has been stored in the shadow, and not yet in the real object."""
         return []
+
+    def containers(self, shadow: Any) -> list[tuple[Any, Callable[[Any], Any] | None, dict[Any, Any]]]:
+        """The dicts and lists that hold what traced code has changed, for a loop or a branch to keep track of.
+
+        Each comes with a function that reads the real object at a key, and with what it held at first.
+        """
+        return []
+
+    def parts(self, shadow: Any) -> list[Any]:
+        """Whatever else traced code can reach through it, and has not got from outside."""
+        return []
+
+    def made_real(self, plain: Any) -> Any:
+        """When Python takes over: the object that the shadow has stood for. MISSING for an instance."""
+        return MISSING
 
     def commit(self, shadow: Any, results: Results) -> None:
         """Have the real object changed as the shadow was, and forget what was read of it."""
@@ -173,3 +194,9 @@ def replace_state(shadow: Any, state: State) -> None:
 
 def assigned_to(shadow: Any) -> dict[str, Any]:
     return {} if issubclass(type(shadow), type) else object.__getattribute__(shadow, "__dict__")
+
+
+def real_part(plain: Any, obj: Any) -> Any:
+    if type(real := plain.real(obj)) in (Array, SymInt) and state_of(obj) is None:
+        raise NotReal
+    return real

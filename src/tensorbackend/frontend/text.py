@@ -12,10 +12,10 @@ import numpy as np
 
 from tensorbackend.frontend import calls, rewriter
 from tensorbackend.frontend.objects import Object
-from tensorbackend.frontend.shadows import OPERATORS, new_shadow
+from tensorbackend.frontend.shadows import OPERATORS, new_shadow, real_part
 from tensorbackend.frontend.watch import Place
 from tensorbackend.tracing.array import Array, Kind
-from tensorbackend.tracing.nested import leaves, mapped, state_of
+from tensorbackend.tracing.nested import is_undecided, leaves, mapped, state_of
 from tensorbackend.tracing.numbers import note_text
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Value
@@ -56,6 +56,13 @@ class Text(Object):
             return made(self.capture, OPERATORS[name], shadow, *args)
         return OPERATORS[name](self.value(shadow), *map(forced, args))
 
+    def made_real(self, plain: Any) -> Any:
+        assert self.recipe is not None
+        args, kwargs = mapped(
+            lambda x: real_part(plain, x.copy if type(x) is calls.Snapshot else x), self.recipe[1:3], opens=False
+        )
+        return self.recipe.function(*args, **kwargs)
+
     def value(self, shadow: Any) -> str:
         watch = self.capture.watch
         if self._value is None:
@@ -82,7 +89,8 @@ def made(capture: Capture, function: Callable[..., str], /, *args: Any, **kwargs
     call = calls.Call(function, args, kwargs, "a text", holds=True)
     if not any(type(part) in (Array, SymInt) or state_of(part) for part in parts):
         return function(*args, **kwargs)
-    if not all(map(capture.can_call_with, parts)) or not capture.watch.is_kept:
+    is_rolled = bool(capture.flow.bodies) and capture.defers_text
+    if not (is_rolled or all(map(capture.can_call_with, parts))) or not capture.watch.is_kept:
         return function(*args, **kwargs)
     floats = [x._value for x in parts if type(x) is Array and x._storage.value.has_derivative]
     floats += [value for x in parts if isinstance(state := state_of(x), Text) for value in state.floats]
@@ -100,6 +108,8 @@ def _can_format(call: calls.Call) -> bool:
     """Whether values of these types have such a text. If not, the error must come where the function has it."""
 
     def sample(leaf: Any) -> Any:
+        if is_undecided(leaf):
+            return sample(state_of(leaf).alternatives[-1][1])
         if type(leaf) is not Array:
             return 1 if type(leaf) is SymInt else "" if state_of(leaf) else leaf
         # No int can be made of a NaN.

@@ -70,6 +70,8 @@ class Watch:
         """What the variables hold in this call."""
         self.answers: list[Any] = []
         self.replayed: Iterator[Any] | None = None
+        self.is_live = False
+        """The segment that is being replayed is the one that the call is in, so its objects can be read again."""
         self._numbers = itertools.count()
 
     def ask(self, question: Callable[[], _T]) -> _T:
@@ -105,7 +107,7 @@ class Watch:
     def read(self, expression: str, label: str, whole: Place | None = None) -> Place:
         """`expression` has no effects. It may refer to the object at `whole` as `{0}`."""
         place = Place(self.variable(), label)
-        if self.replayed is None:
+        if self.replayed is None or self.is_live:
             # Without the name of `whole`, which may differ from call to call, the text is compiled only once.
             self.values["whole"] = whole and self.value(whole)
             try:

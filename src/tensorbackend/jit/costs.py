@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 
 from tensorbackend.ops.checks import Require
+from tensorbackend.ops.control import If
 from tensorbackend.ops.elementwise.base import Elementwise
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.reductions import Reduce
@@ -23,6 +24,8 @@ from tensorbackend.program.source import Source
 OP, ELEMENT, NAME = 0.5e-6, 1e-9, 30e-9
 # Tracing: an op, a read from outside, a name, handing values over at an outside call, and making a segment callable.
 TRACED_OP, TRACED_READ, TRACED_NAME, HANDOVER, SEGMENT = 100e-6, 40e-6, 5e-6, 0.5e-3, 2e-3
+SHARE_IN_BODY = 0.25
+"""How much of that counts against a trace in a loop's body, where an op stands for many of plain code's."""
 # Compiling: the first kernel, planning an op, and filling in a plan for new sizes.
 _FIRST_KERNEL, _PLANNED_OP, _NEW_SIZES = 0.15, 200e-6, 100e-6
 # On each call: an op in the interpreter, looking at new sizes, an outside call, a trace that does not hold, and
@@ -45,7 +48,7 @@ Sizes = Mapping[Symbol, int]
 
 def plain_time(program: Program) -> Callable[[Sizes], tuple[float, int]]:
     """Gives the time that library calls take for what kernels could fuse, and the work of the largest pass."""
-    passes = Counter(found for node in program.nodes if (found := _pass_of(program, node)) is not None)
+    passes = Counter(found for node in program.nodes for found in _passes_of(program, node))
     source = Source()
     elements = ["*".join([str(cost), *[source.size(_at_most(n)) for n in shape]]) for cost, shape in passes]
     source.lines += ["total = largest = 0"]
@@ -53,6 +56,13 @@ def plain_time(program: Program) -> Callable[[Sizes], tuple[float, int]]:
         source.lines += [f"n = {text}", f"total += {count} * n", "if n > largest: largest = n"]
     # A size may be too large for a float.
     return source.function(["sizes"], f"{len(program.nodes) * OP} + min(total, 10**18) * {ELEMENT}, largest")
+
+
+def _has_loop(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, Nesting) and (
+        op._repeats or bool(op.effects) or any(_has_loop(n) for b in op.bodies for n in b.nodes)
+    )
 
 
 def _pass_of(program: Program, node: Node) -> tuple[int, Shape] | None:
@@ -63,6 +73,22 @@ def _pass_of(program: Program, node: Node) -> tuple[int, Shape] | None:
     if isinstance(op, Reduce | Update | Scatter):
         return 1, specs[node.operands[isinstance(op, Update | Scatter)]].shape
     return (1, specs[node.results[0]].shape) if isinstance(op, Concatenate | Copy | Gather) else None
+
+
+def _passes_of(program: Program, node: Node) -> list[tuple[int, Shape]]:
+    """Of a branch, those of both arms."""
+    if type(op := node.op) is not If:
+        return [found] if (found := _pass_of(program, node)) is not None else []
+    passes = []
+    for body in op.bodies:
+        given = {symbol: size for (_, symbol), size in zip(body._size_inputs, op.sizes, strict=True)}
+        inside = [found for inner in body.nodes for found in _passes_of(body, inner)]
+        passes += [
+            (cost, tuple([substitute(n, given) for n in shape]))
+            for cost, shape in inside
+            if symbols_of(shape) <= given.keys()
+        ]
+    return passes
 
 
 @lru_cache(maxsize=1024)
@@ -87,7 +113,7 @@ class Patience:
         """What the last call with new sizes would have taken as plain code."""
         self.decides = any(isinstance(node.op, Require) and node.op.error == "guard" for node in program.nodes)
         # A loop's sizes do not show its work.
-        self._loops = any(isinstance(node.op, Nesting) for node in program.nodes)
+        self.has_loops = any(map(_has_loop, program.nodes))
         self._checks = sum(node.op._checks for node in program.nodes)
         self._owed = _FIRST_KERNEL + _PLANNED_OP * self.ops
         self._seen: set[Hashable] = set()
@@ -114,7 +140,7 @@ class Patience:
         library, largest = self._plain_time(sizes)
         self.plain = library + self._tracing
         waiting = library + self.ops * INTERPRETED_OP * is_interpreted
-        if self._loops or largest >= _LARGE or (is_repeated and self._owed <= 2 * _FIRST_KERNEL):
+        if self.has_loops or largest >= _LARGE or (is_repeated and self._owed <= 2 * _FIRST_KERNEL):
             self._owed = 0
         elif is_repeated or waiting >= _NEW_SIZES:
             self._owed -= waiting * (_CALLS_AHEAD if is_repeated else 1)

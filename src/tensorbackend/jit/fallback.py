@@ -17,7 +17,7 @@ from tensorbackend.errors import (
 )
 from tensorbackend.frontend.wrappers import INNER_JIT
 from tensorbackend.jit import costs
-from tensorbackend.jit.flight import Flight
+from tensorbackend.jit.flight import Flight, Left
 from tensorbackend.jit.inputs import Lessons
 from tensorbackend.jit.segment import Segment, Settings
 from tensorbackend.jit.tracer import go_on_plainly
@@ -29,8 +29,11 @@ from tensorbackend.tracing.symint import SymInt
 
 
 class Fallback:
-    def __init__(self, settings: Settings, lessons: Lessons, inside: Callable[..., Any] | None) -> None:
-        """`inside` calls the gradients that the function takes meanwhile."""
+    def __init__(
+        self, settings: Settings, lessons: Lessons, inside: Callable[..., Any] | None, on_drop: Callable[[], None]
+    ) -> None:
+        """`inside` calls the gradients that the function takes meanwhile. `on_drop` is told when a segment is."""
+        self._on_drop = on_drop
         self._settings, self._lessons, self._inside = settings, lessons, inside
         self.has_warned = False
 
@@ -39,6 +42,8 @@ class Fallback:
         if not is_fallback or (isinstance(failure, TensorBackendError) and not flight.path and _has_traced(flight)):
             return flight.function(*flight.args, **flight.kwargs)  # The second is for the values of a `ProgramBuilder`.
         flight.overhead += costs.CUT
+        if type(failure) is Left:
+            return self._take_over(flight, failure)
         strict, is_ours = self._settings.strict, isinstance(failure, UnsupportedError) and flight.error is None
         try:
             is_final = not isinstance(failure, Exception) or isinstance(failure, BackendUnavailableError | MemoryError)
@@ -50,7 +55,9 @@ class Fallback:
             if is_known:
                 self._announce(flight, failure, segment, reason)
             try:
-                result = self._run_plainly(flight, is_strict=strict and failure is not None)
+                # The loops that have run need not run again, at a hundredth of the speed.
+                has_looped = not is_ours and any(each.sites for each in flight.path)
+                result = self._run_plainly(flight, goes_on=has_looped or (strict and failure is not None))
             except Exception as own:
                 # Ours says more, and is good wherever the function's own would be caught.
                 if isinstance(failure, TensorBackendError) and not is_ours and isinstance(failure, _catchable(own)):
@@ -64,12 +71,32 @@ class Fallback:
         finally:
             del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
 
-    def _run_plainly(self, flight: Flight, *, is_strict: bool) -> Any:
+    def _take_over(self, flight: Flight, left: Left) -> Any:
+        """Mostly the function then raises. If not, the loop has done what it was not compiled for."""
+        segment, reason, is_saved = left.segment, left.reason, left.interrupted is not None
+        try:
+            goes_on = is_saved or any(each.sites for each in flight.path)
+            result = self._run_plainly(flight, goes_on=goes_on, left=left if is_saved else None)
+        finally:
+            left.interrupted = left.__traceback__ = None
+        if segment.exits:
+            self._announce(flight, UnsupportedError(segment.exits[0]), None, None)
+        else:
+            self._settings.report.fell_back(f"Python went on from inside a loop: {reason}")
+        segment.departures += 1
+        if segment.departures > segment.runs.served + 1 and not self._settings.strict:
+            self._lessons.left_outside.update(segment.sites)
+            segment.branch.drop(segment)
+            self._on_drop()
+        return result
+
+    def _run_plainly(self, flight: Flight, *, goes_on: bool, left: Left | None = None) -> Any:
+        """`goes_on` says not to start again even if that would do no harm."""
         flight.is_left = True
         token = INNER_JIT.set(self._inside)
         try:
-            if is_strict or not flight.can_start_again:
-                return go_on_plainly(flight, self._settings, self._lessons)
+            if goes_on or not flight.can_start_again:
+                return go_on_plainly(flight, self._settings, self._lessons, left=left)
             return flight.function(*flight.args, **flight.kwargs)
         finally:
             INNER_JIT.reset(token)

@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbackend.errors import (
     ArgumentError,
+    BackendUnavailableError,
+    BodyError,
     GuardError,
     IndexingError,
     LinAlgError,
+    NativeCodeError,
     TensorBackendError,
     UnsupportedError,
 )
 from tensorbackend.frontend.watch import Miss
+from tensorbackend.program.regions import Interrupted
 
 if TYPE_CHECKING:
     from tensorbackend.jit.segment import Segment
@@ -41,6 +45,15 @@ class Plainly(NamedTuple):
     """For `explain`, if nothing failed."""
 
 
+class Left(Exception):
+    """A compiled loop or branch could not go on. Python is to, from a savepoint or else from the segment's start."""
+
+    def __init__(self, segment: Segment, error: TensorBackendError) -> None:
+        self.segment = segment
+        self.interrupted: Any = error if isinstance(error, Interrupted) else None
+        self.reason = in_own_words(str(error.__cause__ if self.interrupted else error), segment.names)
+
+
 UNFINISHED = frozenset({Miss, Cut, Plainly})
 
 
@@ -51,10 +64,15 @@ def in_own_words(message: str, names: Mapping[str, str]) -> str:
 
 
 def failed(error: TensorBackendError, segment: Segment) -> Miss | Plainly:
-    """The answer of a run that raised `error`, and so has written nothing."""
-    if isinstance(error, GuardError):
+    """The answer of a run that raised `error`. Unless it was left from a savepoint, it has written nothing."""
+    is_decision = isinstance(error, GuardError) and not isinstance(error, BodyError)
+    if segment.sites and not is_decision and not isinstance(error, NativeCodeError | BackendUnavailableError):
+        return Plainly(Left(segment, error))
+    if is_decision:
         return Miss(in_own_words(str(error), segment.names), is_decision=True)
-    is_known = isinstance(error, UnsupportedError | IndexingError | LinAlgError | ArgumentError | OverflowError)
+    is_known = isinstance(
+        error, UnsupportedError | BodyError | IndexingError | LinAlgError | ArgumentError | OverflowError
+    )
     if is_known and segment.can_run_again:
         return Plainly(error)
     try:
@@ -87,6 +105,9 @@ class Flight:
     @property
     def can_start_again(self) -> bool:
         return all(segment.is_repeatable for segment in self.path)
+
+    def start_again(self) -> None:
+        self.path, self.variables, self.result = [], {}, None
 
     def run(self, segment: Segment) -> Any:
         try:

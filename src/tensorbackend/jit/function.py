@@ -55,7 +55,9 @@ class Jitted:
         self._settings = Settings(backend, strict, shared is not None, shared or Branch(), budget, report)
         self._lessons = Lessons()
         self._latest: Any = Nothing()
-        self._fallback = Fallback(self._settings, self._lessons, None if function is _apply else self._compiled_inside)
+        self._fallback = Fallback(
+            self._settings, self._lessons, None if function is _apply else self._compiled_inside, self._wake
+        )
         self._tracing = _Lock()
         self._inner: Jitted | None = None
 
@@ -149,11 +151,28 @@ class Jitted:
                     new, failure = trace_on(flight, settings, self._lessons, release)
                     if failure is None:
                         self._use(flight, new)
+                    elif self._unrolls(flight, failure):
+                        branch = settings.first
+                        seen += branch.segments
+                        continue
                     break
         try:
             return self._first_run(flight, new) if failure is None else Plainly(failure, segment=new)
         finally:
             del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
+
+    def _unrolls(self, flight: Flight, failure: BaseException) -> bool:
+        """Whether the call is to be traced again, since what it does after a loop may need the loop unrolled."""
+        sites = {site for segment in flight.path for site in segment.sites}
+        if not sites or not isinstance(failure, UnsupportedError) or not flight.can_start_again:
+            return False
+        if not self._settings.strict and any(segment.is_long for segment in flight.path):
+            return False
+        self._lessons.left_outside.update(sites)
+        self._settings.first.drop(flight.path[0])
+        self._wake()
+        flight.start_again()
+        return True
 
     def _learn(self, flight: Flight, miss: Miss, segment: Any) -> None:
         flight.overhead += costs.MISS
@@ -221,7 +240,7 @@ class Jitted:
             INNER_JIT.reset(token)
 
 
-_STEADIER = "Pass what changes as an array, and choose between results with np.where, tb.cond or tb.while_loop"
+_STEADIER = "Pass what changes as an array, and choose between results with np.where"
 
 
 def _apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

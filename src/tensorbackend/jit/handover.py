@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -12,7 +12,7 @@ from tensorbackend.frontend import calls
 from tensorbackend.frontend.leaves import Leaf
 from tensorbackend.frontend.origins import is_shared
 from tensorbackend.frontend.plain import Plain
-from tensorbackend.frontend.results import Results, read_only, viewed
+from tensorbackend.frontend.results import Results, read_only, symbols_of_view, viewed
 from tensorbackend.frontend.watch import Place
 from tensorbackend.jit.inputs import Inputs, Lessons
 from tensorbackend.jit.overlap import Overlap
@@ -25,8 +25,14 @@ from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.trace import CURRENT
 
+_AT_WORK = ("_as_it_is", "as_array", "joined", "narrowed")
+"""Functions of the front end that go on working with what they are given."""
+
 
 class Handover(Inputs):
+    _start: CodeType
+    """Of the frame that calls the function."""
+
     def __init__(self, trace: JitTrace, backend: Any, lessons: Lessons, overlap: Overlap | None) -> None:
         super().__init__(trace, backend, lessons, overlap)
         self._carried: dict[int, Leaf] = {}
@@ -39,6 +45,9 @@ class Handover(Inputs):
         if not self._is_cutting or not self._is_away():
             return expression
         return f"{self.watch.constant(self._home().asarray)}({expression})"
+
+    def on_host_side(self, expression: str) -> str:
+        return f"{self.watch.constant(self._home().asarray)}({expression})" if self._is_away() else expression
 
     def _home(self) -> Any:
         return self.home or choose_context([np.empty(0)])
@@ -123,46 +132,64 @@ class Handover(Inputs):
         trace.keep_values([value for value in trace.values() if value.number in needed or value.trace is not trace])
         return lines
 
-    def _can_go_on_plainly(self, start: CodeType) -> bool:
-        """Whether nothing of ours is at work on traced arrays, on the stack since `start`."""
-        frame: Any = sys._getframe()
-        while frame.f_code is not start:
+    def _can_go_on_plainly(self, frame: Any) -> bool:
+        """Whether nothing of ours is at work on traced arrays, on the stack from the function's call to `frame`."""
+        while frame.f_code is not self._start:
             module = frame.f_globals.get("__name__", "")
             is_ours = module.startswith("tensorbackend.") and not hasattr(frame.f_globals, "is_users")
             is_passing = module.startswith(("tensorbackend.frontend", "tensorbackend.jit"))
-            if is_ours and (not is_passing or frame.f_code.co_name in ("_as_it_is", "as_array")):
+            if is_ours and (not is_passing or frame.f_code.co_name in _AT_WORK):
                 return False
             frame = frame.f_back
         return not self.is_differentiating
 
-    def _go_on_plainly(self, error: BaseException | None) -> None:
-        trace = self.trace
-        memories: dict[Storage, Any] = {}
+    def _go_on_plainly(self, error: BaseException | None, memories: dict[Storage, Any] | None = None) -> None:
+        """`memories` has the real one of each storage, unless the trace is at the start of a segment."""
+        trace, arrays = self.trace, self.trace.arrays().values()
+        if memories is None:
+            memories = {}
+            for storage in [
+                x._storage for x in arrays if x._storage.value.trace is trace and x._storage not in memories
+            ]:
+                if (data := storage.value.data) is not None:  # Otherwise nothing but a cycle holds it.
+                    memories[storage] = data if storage.external else self._home().asarray(data).copy()
+        known = trace.sizes.keys()
         reals: list[tuple[Any, Any]]
-        reals = [(x, self._real_array(x, memories)) for x in trace.arrays().values() if x._storage.value.trace is trace]
-        sizes = [size for size in trace.symbolic_ints() if size._extent.symbols <= trace.sizes.keys()]
-        reals += [(size, evaluate(size._extent, trace.sizes)) for size in sizes]
-        plain = Plain(self, error)
+        reals = [
+            (x, self._real_array(x, memories))
+            for x in arrays
+            if x._storage in memories and symbols_of_view(x._view) <= known
+        ]
+        reals += [
+            (x, evaluate(x._extent, trace.sizes)) for x in trace.symbolic_ints().values() if x._extent.symbols <= known
+        ]
+        (changes := _Changes(self, is_last=False)).commit_objects()
         CURRENT.set(None)
         trace.open = False
         trace.keep_arrays([])
-        for traced, real in reals:
-            plain.replace(
-                traced,
-                as_array(real) if self.wraps_results and hasattr(real, "shape") and type(real) is not Array else real,
-            )
+        wraps = self.wraps_results
+        melted = [(x, as_array(real) if wraps and hasattr(real, "shape") else real) for x, real in reals]
+        Plain(self, error, melted, changes.stores)
         self.leaves = []
 
     def _real_array(self, x: Array, memories: dict[Storage, Any]) -> Any:
         if (origin := self.origins.get(id(x))) is not None:
             return self.watch.value(origin.place)
-        storage = x._storage
-        if storage not in memories:
-            data = storage.value.data
-            memories[storage] = data if storage.external or data is None else self._home().asarray(data).copy()
-        if memories[storage] is None:
-            return None  # Nothing but a cycle holds it.
-        real = viewed(memories[storage], x._view, self.trace.sizes)
+        real = viewed(memories[x._storage], x._view, self.trace.sizes)
         if x._kind is Kind.ARRAY:
             return real if x._writeable else read_only(real)
         return real[()] if x._kind is Kind.SCALAR else real.item()
+
+
+class _Changes(Results):
+    """What the function has assigned to outside objects, to be stored at once rather than by generated code."""
+
+    def __init__(self, capture: Any, *, is_last: bool) -> None:
+        super().__init__(capture, is_last=is_last)
+        self.stores: list[tuple[Place, Callable[..., Any], tuple[Any, ...]]] = []
+
+    def store(self, place: Place, function: Callable[..., Any], *args: Any) -> None:
+        self.stores.append((place, function, args))
+
+    def _can_store(self, place: Place, values: list[Any]) -> bool:
+        return True

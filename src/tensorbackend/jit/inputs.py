@@ -35,7 +35,7 @@ class Lessons:
     varying: set[str] = field(default_factory=set)
     """The labels of captured numbers, shapes and texts that have changed, and so are no longer taken for constants."""
     left_outside: set[Hashable] = field(default_factory=set)
-    """The calls that could not be followed."""
+    """The calls that could not be followed, and the loops and branches that are better not compiled as such."""
     defers_text: bool = True
     by_identity: bool = False
     """Its code asks whether two arrays are one."""

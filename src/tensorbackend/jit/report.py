@@ -46,6 +46,9 @@ class Report:
         site = user_site()
         self._outside[f"outside call: {name}" + (f"\n  at {site}" if site else "")] = None
 
+    def unrolled(self, reason: str) -> None:
+        self._outside[f"a loop is unrolled: {reason}"] = None
+
     def rests(self) -> None:
         event = (
             "runs as it is for a while: choosing among its traces, or its outside calls, cost more than kernels save"

@@ -72,6 +72,8 @@ class Runs:
         self.patience = (
             None if settings.strict or not is_kept else Patience(program, is_traced_anyway=uses_own_functions)
         )
+        # How long a loop runs does not show beforehand, and running it as it is could take for ever.
+        self._budget.may_rest &= self.patience is None or not self.patience.has_loops
         self._placements: dict[Any, _Placement | Miss] = {}
         self._constants: dict[tuple[Any, Any], list[Any]] = {}
 

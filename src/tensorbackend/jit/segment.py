@@ -19,6 +19,7 @@ from tensorbackend.jit.overlap import find_overlap, shares_memory
 from tensorbackend.jit.report import Report
 from tensorbackend.jit.runs import Runs
 from tensorbackend.ops.checks import Require
+from tensorbackend.ops.control import HOST
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Program, bodies_of, pruned
@@ -51,6 +52,9 @@ class Branch:
         while waiting:
             yield (segment := waiting.pop())
             waiting += segment.next.segments
+
+    def drop(self, segment: Segment) -> None:
+        self.segments = [other for other in self.segments if other is not segment]
 
     def use(self, segment: Segment) -> None:
         if not self.segments or self.segments[0] is not segment:
@@ -90,6 +94,11 @@ class Segment:
 
     def __init__(self, inputs: Inputs, leaves: list[Leaf], ending: Ending, settings: Settings, branch: Branch) -> None:
         self.branch, self.next, self.names = branch, Branch(), inputs.names
+        self.sites, self.exits = tuple(inputs.flow.sites), tuple(inputs.flow.exits)
+        """Of the user's loops and branches that it holds; and why some of their arms could not be traced."""
+        self.is_long = inputs.flow.is_long
+        self.departures = 0
+        """The calls on which Python had to go on from inside them, and raised nothing."""
         program, self.leaves, int_guards = _program(inputs, leaves, ending)
         _check_effects(program)
         self.can_run_again = not any(isinstance(node.op, Nesting) and _acts(node.op) for node in program.nodes)
@@ -158,7 +167,7 @@ class Segment:
             "if run is None:",
             f"    run = {constant(runs)}.prepare(key, {len(kinds)}, {given}, lambda: {fed})",
             "if isinstance(run, tuple): return run",
-            f"out = run{fed}",
+            *_with_host(inputs, f"out = run{fed}"),
         ]
 
     def _overlap_checks(self, inputs: Inputs) -> list[str]:
@@ -179,13 +188,21 @@ class Segment:
         return [f"if {check}: return {constant(_OVERLAP)}"]
 
 
+def _with_host(inputs: Inputs, line: str) -> list[str]:
+    if not inputs.hosted:
+        return [line]
+    host = inputs.watch.constant(HOST)
+    return [f"token = {host}.set({as_tuple(inputs.hosted)})", f"try: {line}", f"finally: {host}.reset(token)"]
+
+
 def _program(inputs: Inputs, leaves: list[Leaf], ending: Ending) -> tuple[Program, list[Leaf], list[Guard]]:
     """The program, the leaves that it needs, and the guards on ints that nothing else in it uses."""
     trace = inputs.trace
     program = trace.program(ending.outputs)
     known = {*inputs.sizes, *trace.earlier, *(symbol for node in program.nodes for symbol, _, _ in node.binds)}
-    # A failure may have come in the middle of a loop's body, whose sizes are its own.
-    program = pruned(replace(program, guards=tuple(guard for guard in program.guards if guard.symbols <= known)))
+    if not all(guard.symbols <= known for guard in program.guards):
+        raise refuse("a size from inside a loop is used outside it")
+    program = pruned(program)
     read = {*program._outputs, *(value for node in program.nodes for value in node.operands)}
     # A closure or a dict may hold many arrays that this segment never touches. One argument still says where it runs.
     first = next((leaf for leaf in leaves if leaf.kind == "array" and leaf.place.is_argument), None)

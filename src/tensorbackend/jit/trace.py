@@ -32,7 +32,7 @@ class Record(NamedTuple):
 class JitTrace(Trace):
     can_retrace = True
 
-    def __init__(self, on_node: Callable[[Op, Any], None]) -> None:
+    def __init__(self, on_node: Callable[[Op, Any, Trace], None]) -> None:
         super().__init__()
         self.array_type = np.ndarray
         self.failure: Exception | None = None
@@ -62,8 +62,8 @@ class JitTrace(Trace):
     def keep_arrays(self, positions: Iterable[int]) -> None:
         self._notes[Array] = [self._notes[Array][position] for position in positions]
 
-    def symbolic_ints(self) -> list[SymInt]:
-        return [size for link in self._notes[SymInt] if (size := link()) is not None]
+    def symbolic_ints(self) -> dict[int, SymInt]:
+        return {position: size for position, link in enumerate(self._notes[SymInt]) if (size := link()) is not None}
 
     def values(self) -> list[Value]:
         return [value for link in self._notes[Value] if (value := link()) is not None]
@@ -81,9 +81,10 @@ class JitTrace(Trace):
             self.note(value)
         if not self.from_arguments.isdisjoint([value.number for value in operands]):
             self.from_arguments.update([value.number for value in results])
-        if is_new:
-            self._on_node(self.recorder.nodes[position].op, results)
         return results
+
+    def count(self, op: Op, results: list[Value], trace: Trace) -> None:
+        self._on_node(op, results, trace)
 
     def _must_run(self, source: _Source) -> None:
         super()._must_run(source)
@@ -126,7 +127,7 @@ class JitTrace(Trace):
         for value in self.values():
             value.data = value.source = None
         self._unrun_checks, self._backlog.unrun = [], []
-        for held in (self._size_sources, self.memo, self.view_guesses):
+        for held in (self._size_sources, self.memo, self.view_guesses, self.links):
             held.clear()
         if self.tape is None:
             self.texts.clear()  # Until then one may be parsed, and its derivative lost.
@@ -147,4 +148,4 @@ class JitTrace(Trace):
         self.drop_examples()
         self.refusal = self.failure = None
         self.examples, self.held = {}, []
-        self._on_node = lambda op, results: None
+        self._on_node = lambda op, results, trace: None

@@ -17,23 +17,24 @@ from tensorbackend.frontend.leaves import Leaf, lying
 from tensorbackend.frontend.results import Results
 from tensorbackend.frontend.watch import Miss, Place
 from tensorbackend.jit import costs
-from tensorbackend.jit.flight import Flight, Plainly
-from tensorbackend.jit.handover import Handover
+from tensorbackend.jit.flight import Flight, Left, Plainly
 from tensorbackend.jit.inputs import Lessons
 from tensorbackend.jit.overlap import Overlap, find_overlap
+from tensorbackend.jit.savepoints import Savepoints
 from tensorbackend.jit.segment import Branch, Ending, Segment, Settings
 from tensorbackend.jit.trace import JitTrace, Record
 from tensorbackend.ops.checks import Check
 from tensorbackend.ops.creation import Constant
 from tensorbackend.program.op import Op
 from tensorbackend.tracing.array import Array
-from tensorbackend.tracing.trace import CURRENT, Value, made_current, refuse
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current, refuse
 
 _ARGUMENTS, _KEYWORDS = Place("args", "the number of arguments"), Place("kwargs", "the set of keywords")
 _FUNCTION = Place("function", "the function")
 # Even `strict` unrolls no more than this.
 _MOST_NODES, _MOST_SCALAR_NODES, _MOST_CHECKS = 150_000, 15_000, 2_000
-_TOO_LONG = "this loop is too long to unroll. Write it with whole arrays, or with scan"
+_MANY_TURNS = 100_000
+_LOOP = "a loop"
 
 
 class Traced(NamedTuple):
@@ -66,19 +67,24 @@ def trace_on(flight: Flight, settings: Settings, lessons: Lessons, on_cut: Calla
             tracer.release()
 
 
-def go_on_plainly(flight: Flight, settings: Settings, lessons: Lessons, error: BaseException | None = None) -> Any:
-    """Finish a call without compiling the rest. `error` is raised from within it, as soon as it does anything more."""
+def go_on_plainly(
+    flight: Flight, settings: Settings, lessons: Lessons, error: BaseException | None = None, left: Left | None = None
+) -> Any:
+    """Finish a call without compiling the rest. `error` is raised from within it, as soon as it does anything more.
+
+    `left` has the savepoint to go on from, if the call has come further than its last outside call.
+    """
     tracer = Tracer(flight, settings, lessons, None, lambda: None)
-    tracer.is_finishing, tracer.late_error = True, error
+    tracer.is_finishing, tracer.late_error, tracer.left = True, error, left
     try:
         return tracer.finish()
     finally:
         flight.overhead += tracer.cost
         tracer.release()
-        del tracer, error  # As in `failed`.
+        del tracer, error, left  # As in `failed`.
 
 
-class Tracer(Handover):
+class Tracer(Savepoints):
     is_finishing = False
     """Nothing more is kept. The function goes on as plain Python if it can, and otherwise op by op."""
     late_error: BaseException | None = None
@@ -87,7 +93,7 @@ class Tracer(Handover):
         self, flight: Flight, settings: Settings, lessons: Lessons, overlap: Overlap | None, on_cut: Callable[[], None]
     ) -> None:
         super().__init__(JitTrace(self._count), settings.backend, lessons, overlap)
-        self.serves_copies = settings.is_copy
+        self.serves_copies, self.is_strict, self._start = settings.is_copy, settings.strict, Tracer._run.__code__
         self.flight, self.settings, self._on_cut = flight, settings, on_cut
         self.cost = 0.0
         self.is_over = self.is_too_long = False
@@ -125,6 +131,10 @@ class Tracer(Handover):
         """Replay the segment that begins here if the call has run it already."""
         path, trace, watch = self.flight.path, self.trace, self.watch
         trace.replayed = record = path[self.cuts].record if self.cuts < len(path) else None
+        watch.is_live = self.left is not None and record is None
+        if self.left is not None and watch.is_live:
+            trace.replayed = record = self.left.segment.record
+        trace.may_roll = record is not None or not self.is_finishing
         watch.replayed = None if record is None else iter(record.answers)
         if record is not None:
             trace.sizes.update(record.sizes)
@@ -232,9 +242,14 @@ class Tracer(Handover):
     def _give_up(self) -> None:
         self.is_too_long = self.is_abandoned = True
         self.trace.refusal = None
-        raise refuse(_TOO_LONG)
+        why = next(
+            reversed(self.flow.failed.values()), "its source was not found, or it goes through Python's own objects"
+        )
+        raise refuse(f"a loop is too long to unroll, and cannot be compiled as a loop: {why}")
 
-    def _count(self, op: Op, results: list[Value]) -> None:
+    def _count(self, op: Op, results: list[Value], trace: Trace) -> None:
+        if trace.is_rolled:
+            return self._spend(costs.TRACED_OP * costs.SHARE_IN_BODY)
         self._nodes += 1
         self._scalar_nodes += len(results) == 1 and not results[0].spec.shape and type(op) is not Constant
         self._checks += isinstance(op, Check)
@@ -315,6 +330,12 @@ class Tracer(Handover):
             return Segment(self, self.leaves, ending, self.settings, self._branch())
         return None
 
+    def end_loop(self) -> None:
+        self.pause(_LOOP)
+
+    def note_unrolled(self, reason: str) -> None:
+        self.settings.report.unrolled(reason)
+
     def objection(self, call: calls.Call) -> str | None:
         why = super().objection(call)
         if why is None and self.settings.strict and not call.holds and self.watch.ask(lambda: not self.is_finishing):
@@ -337,9 +358,9 @@ class Tracer(Handover):
         if self.repeats or self.is_abandoned:
             self._require_sound()
         is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict
-        if is_patient and self.flight.can_start_again and calls.is_in_long_loop(self):
+        if is_patient and self.flight.can_start_again and self.flow.turns_ahead >= _MANY_TURNS:
             self._give_up()  # It can still be run as it is, which is faster than going on from the middle.
-        if self.on_trial is not None:
+        if self.on_trial is not None and call.name != _LOOP:
             raise refuse(f"{call.name} cannot be traced")
         self._keeps_values = self.is_differentiating or CURRENT.get() is not self.trace
         try:
@@ -354,21 +375,27 @@ class Tracer(Handover):
         self._spend(costs.HANDOVER)
         self._is_cutting = True
         aliases = self.aliases(results.changed)
-        is_repeatable = calls.is_repeatable(call) and results.changes_nothing_outside
+        is_harmless = call.name == _LOOP and not self.hosted
+        is_repeatable = (is_harmless or calls.is_repeatable(call)) and results.changes_nothing_outside
         ending, before, symbols = self._hand_over(results, call, arguments)
         ending = ending._replace(aliases=aliases)
         if trace.replayed is not None:
-            if trace.replayed.values != len(trace.recorder.specs):
+            if trace.replayed.values != len(trace.recorder.specs) or watch.is_live:
                 raise refuse("the function took another way when it was run again on the same values")
         else:
             examples = {number: np.array(data) for number, data in trace.examples.items()}
             record = Record(watch.answers, examples, dict(trace.sizes), len(trace.recorder.specs))
             segment = self._segment(ending, before)
             segment.record, segment.is_repeatable = record, is_repeatable
-            cut = self._now(segment)
+            try:
+                cut = self._now(segment)
+            except Left:
+                segment.branch.use(segment)
+                raise
             if self.repeats:
                 segment.branch.use(segment)
-                self.settings.report.calls_outside(call.name)
+                if call.name != _LOOP:
+                    self.settings.report.calls_outside(call.name)
             self._on_cut()
             watch.values = {}
             with made_current(None):
@@ -389,7 +416,8 @@ class Tracer(Handover):
         self.begin_segment({**flight.variables, place.name: flight.result} if is_live else {})
         self._begin()
         if is_live:
-            trace.take_sizes(flight.variables)
+            if not watch.is_live:
+                trace.take_sizes(flight.variables)
             memories = {leaf.number: leaf for leaf in self.leaves}
             for value in trace.values():
                 if value.trace is trace and (leaf := memories.get(value.number)) is not None:
@@ -402,7 +430,7 @@ class Tracer(Handover):
         flight, trace = self.flight, self.trace
         if trace.replayed is None:
             trace.held = []
-            if self.is_finishing and self._can_go_on_plainly(Tracer._run.__code__):
+            if self.is_finishing and self._can_go_on_plainly(sys._getframe()):
                 self._go_on_plainly(self.late_error)
             error, is_late = flight.error or self.late_error, flight.error is None
             if error is not None and not self.is_finishing:
@@ -424,7 +452,7 @@ class Tracer(Handover):
     def release(self) -> None:
         super().release()
         self.trace.release()
-        self.overlap = self.late_error = self._lesson = self._cut_failure = None
+        self.overlap = self.late_error = self.left = self._lesson = self._cut_failure = None
         self.spans, self._carried, self.leaves = {}, {}, []
         self.flight, self.is_abandoned, self.repeats = None, True, True  # type: ignore[assignment]
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensorbackend import errors
 from tensorbackend.ops.base import require_kind, require_shape
 from tensorbackend.program.dtypes import BOOL, INT64
-from tensorbackend.program.guards import Guard, Guards
+from tensorbackend.program.guards import AN_INDEX, Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.sizes import Extent, Relation
 from tensorbackend.program.spec import Spec
@@ -21,6 +21,7 @@ _ERRORS: dict[str, type[errors.TensorBackendError]] = {
     "overflow": errors.NumberOverflowError,
     "linalg": errors.LinAlgError,
     "guard": errors.GuardError,
+    "body": errors.BodyError,
 }
 
 
@@ -131,7 +132,9 @@ class CheckSizes(_OnSizes):
         return ()
 
     def evaluate(self, xp: Any) -> tuple[()]:
-        Guard(self.relation, self.reason).check({})
+        if not self.relation.holds({}):
+            kind = errors.BodyIndexError if self.reason == AN_INDEX else errors.BodyError
+            raise kind(f"{self.reason or 'the program'} needs {self.relation}")
         return ()
 
 

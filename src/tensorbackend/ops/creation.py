@@ -11,7 +11,7 @@ from tensorbackend.ops.base import require_lengths
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
-from tensorbackend.program.sizes import Extent, symbols_of, terms_of
+from tensorbackend.program.sizes import Extent, Size, symbols_of, terms_of
 from tensorbackend.program.spec import Spec
 
 
@@ -41,7 +41,8 @@ class SizeValue(Op):
         is_length = all(
             len(monomial) == 1 and abs(c) == 1 if monomial else abs(c) < 2**32 for monomial, c in terms_of(self.size)
         )
-        if not is_length or any(symbol.signed for symbol in symbols_of([self.size])):
+        was_number = isinstance(self.size, Size) and getattr(self.size.atom, "from_data", False)
+        if not was_number and (not is_length or any(symbol.signed for symbol in symbols_of([self.size]))):
             guards.require(self.size <= 2**63 - 1, "an integer must fit in int64")
             guards.require(self.size >= -(2**63), "an integer must fit in int64")
         return Spec(INT64)

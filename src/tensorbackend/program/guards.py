@@ -53,8 +53,7 @@ class Guard:
             values = ", ".join(sorted(f"{symbol.name} = {sizes[symbol]}" for symbol in self.symbols))
             where = f"\n  at {self.site}" if self.site else ""
             kind = IndexGuardError if self.reason == AN_INDEX else GuardError
-            got = f", but got {values}" if values else ""
-            raise kind(f"{self.reason or 'the program'} needs {self.relation}{got}{where}")
+            raise kind(f"{self.reason or 'the program'} needs {self.relation}, but got {values}{where}")
 
 
 SizeCheck = Callable[[Mapping[Symbol, int]], None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -15,8 +16,9 @@ from tensorbackend.program.dtypes import DType
 from tensorbackend.program.sizes import Extent, Shape, product
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import unshared
+from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.storage import Storage
-from tensorbackend.tracing.trace import Value, check_alive, refuse
+from tensorbackend.tracing.trace import CURRENT, Value, check_alive, refuse
 from tensorbackend.tracing.views import ViewStep, extended
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -42,7 +44,23 @@ class Kind(enum.Enum):
 
     ARRAY = "array"
     SCALAR = "NumPy scalar"
-    NUMBER = "Python float or complex"
+    NUMBER = "Python number"
+    """A float, a complex or a bool. Ints are sizes."""
+
+
+def called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`function(*args, **kwargs)`, for whichever object an undecided argument is."""
+    for argument in (*args, *kwargs.values()):
+        if is_undecided(argument):
+            return state_of(argument).call(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def _done(answer: Any) -> Any:
+    """On the way back to the user's code. If a loop's body has just written, Python can take over from here."""
+    if (trace := CURRENT.get()) is not None and trace.is_dirty:
+        trace.root.frontend.flow.save(sys._getframe(2))
+    return answer
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -50,8 +68,9 @@ def _forward(name: str) -> Callable[..., Any]:
         function = FUNCTIONS.get(f"ndarray.{name}") or FUNCTIONS.get(name)
         if function is None:
             raise refuse(f"ndarray.{name} is not supported")
-        return function(self, *args, **kwargs)
+        return _done(function(self, *args, **kwargs) if is_indexing else called(function, (self, *args), kwargs))
 
+    is_indexing = name.endswith("item__")
     method.__name__, method.__qualname__ = name, f"Array.{name}"
     return method
 
@@ -61,7 +80,7 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     return (
         lambda self, other, /: FUNCTIONS["operator"](name, self, other),
         lambda self, other, /: FUNCTIONS["operator"](name, other, self),
-        lambda self, other, /: FUNCTIONS["operator.in_place"](name, self, other),
+        lambda self, other, /: _done(FUNCTIONS["operator.in_place"](name, self, other)),
     )
 
 
@@ -188,7 +207,7 @@ class Array:
         if trace is None or not trace.open or trace.array_type is None:
             return Array
         if self._kind is Kind.NUMBER:
-            return complex if self.dtype.kind == "c" else float
+            return type(self.dtype.type().item())
         return self.dtype.type if self._kind is Kind.SCALAR and trace.array_type is np.ndarray else trace.array_type
 
     def __getattr__(self, name: str) -> Any:

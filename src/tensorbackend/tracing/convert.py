@@ -22,7 +22,7 @@ from tensorbackend.runtime.context import choose_context, current_context, owner
 from tensorbackend.tracing.apply import apply, eager, unshared
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.layout import arranged, failure, in_order, laid_out, memory_order
-from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.storage import Layout, Storage, layout_of
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, trace_in
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
@@ -40,7 +40,7 @@ def as_array(obj: Any, dtype: Any = None) -> Array:
     if type(obj) is SymInt:
         return size_value(obj._extent, dtype or INT64, obj._trace)
     if type(obj) is not Array and (state := state_of(obj)) is not None:
-        return as_array(state.as_array(obj), dtype)
+        return state.converted(dtype) if is_undecided(obj) else as_array(state.as_array(obj), dtype)
     if type(obj) is not Array:
         if type(obj) in PYTHON_NUMBERS or (isinstance(obj, np.generic) and dtype is None):
             return wrap(constant(np.array(obj, dtype)), Kind.SCALAR)
@@ -117,6 +117,7 @@ def is_numeric(obj: Any) -> bool:
     kind = type(obj)
     return (
         kind in (Array, SymInt, *PYTHON_NUMBERS)
+        or is_undecided(obj)
         or isinstance(obj, np.number | np.bool)
         or owner_of_array(obj) is not None
     )
@@ -248,7 +249,7 @@ def _holds_arrays(items: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def _is_array(item: Any) -> bool:
-    return type(item) is Array or (hasattr(item, "shape") and not isinstance(item, np.generic))
+    return type(item) is Array or is_undecided(item) or (hasattr(item, "shape") and not isinstance(item, np.generic))
 
 
 def _stacked(items: list[Any] | tuple[Any, ...], dtype: DType | None) -> Array:

@@ -19,6 +19,7 @@ from tensorbackend.tracing.apply import apply, unshared
 from tensorbackend.tracing.array import Array, Kind, implements, result, wrap
 from tensorbackend.tracing.convert import as_array, as_element, cast, constant, size_value
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_shapes, laid_out, reshape, trace_for
+from tensorbackend.tracing.nested import is_undecided
 from tensorbackend.tracing.numbers import look_at
 from tensorbackend.tracing.slicing import basic_view, require_in_bounds
 from tensorbackend.tracing.symint import SymInt, holds
@@ -100,6 +101,8 @@ def _items(x: Array, key: Any) -> list[Any]:
     for item in key if isinstance(key, tuple) else (key,):
         if item is None or item is ... or type(item) in (slice, int, SymInt):
             items.append(item)
+        elif is_undecided(item):
+            items.append(as_array(item))
         elif type(item) is not Array and isinstance(item, np.integer | int) and not isinstance(item, bool):
             items.append(int(item))
         else:
@@ -136,7 +139,9 @@ def _select(x: Array, items: list[Any], *, wants_view: bool) -> _Selection:
     all_integers = all(not item.ndim and item.dtype != BOOL for item in arrays)
     is_element = all_integers and len(picking) == len(items) == x.ndim
     # An integer scalar picks a view, so it has to become a size. Where no view is wanted it can stay on the device.
-    as_sizes = all_integers and wants_view and not is_element and all(item._kind is Kind.SCALAR for item in arrays)
+    is_rolled = (trace := trace_for(x)) is not None and trace.is_rolled
+    as_sizes = all_integers and (is_rolled or (wants_view and not is_element))
+    as_sizes &= all(item._kind is Kind.SCALAR for item in arrays)
 
     basic: list[Any] = []
     indices: dict[int, Array] = {}

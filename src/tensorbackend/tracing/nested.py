@@ -19,6 +19,16 @@ class Shadow:
     __slots__ = ()
 
 
+class Undecided(Shadow):
+    """The shadow of one of several objects, of which only the data say which. Its state does each thing for each."""
+
+    __slots__ = ()
+
+
+def is_undecided(obj: Any) -> bool:
+    return issubclass(type(obj), Undecided) and hasattr(state_of(obj), "alternatives")
+
+
 def state_of(obj: Any) -> Any:
     """What the front end knows of a shadow, which passes every attribute on. None for anything else."""
     return object.__getattribute__(obj, "_shadow_state") if issubclass(type(obj), Shadow) else None

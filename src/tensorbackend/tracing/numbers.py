@@ -7,29 +7,57 @@ import operator
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError
-from tensorbackend.ops.checks import Require
+from tensorbackend.ops.checks import Holds, Require
 from tensorbackend.ops.reductions import Min
 from tensorbackend.program.dtypes import BOOL, DTYPES, FLOAT64, INT64
 from tensorbackend.program.sites import user_frame
 from tensorbackend.program.sizes import product
 from tensorbackend.runtime.context import owner_of_array, to_host
 from tensorbackend.tracing.apply import apply
-from tensorbackend.tracing.array import Array, Kind, implements, wrap
+from tensorbackend.tracing.array import Array, Kind, called, implements, wrap
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, filled
 from tensorbackend.tracing.layout import failure, reshape, trace_for
-from tensorbackend.tracing.nested import state_of
-from tensorbackend.tracing.symint import SymInt, extent_of, holds, public
-from tensorbackend.tracing.trace import CURRENT, Value, check_alive
+from tensorbackend.tracing.nested import is_undecided, state_of
+from tensorbackend.tracing.symint import SymInt, decide, extent_of, holds, public
+from tensorbackend.tracing.trace import CURRENT, Value, check_alive, innermost, refuse
 from tensorbackend.tracing.ufuncs import reduced, store, ufunc, weak_type
 
 _DIVISIONS = ("divide", "floor_divide", "remainder", "divmod")
 _OWN_OPERATORS = {"power": "operator.power"}
 """Operators that are not quite their ufunc."""
+_LOGICAL = ("bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal")
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "divmod": divmod,
+    "power": pow,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "matmul": operator.matmul,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "absolute": abs,
+    "invert": operator.invert,
+}
 _NUMBER = re.compile(r"\d+\.?\d*(?:e[-+]\d+)?")
 _PERCENT = next(bytes([i.opcode, i.arg or 0]) for i in dis.get_instructions(lambda a, b: a % b) if i.argrepr == "%")
 
@@ -41,9 +69,14 @@ def operate(name: str, *operands: Any) -> Any:
         return _never_equal(name, *operands) if name in ("equal", "not_equal") else NotImplemented
     if any(isinstance(x, list | tuple) for x in operands) and _leaves_sequences_alone(name, operands):
         return NotImplemented
-    if all(weak_type(x) or type(x) is bool for x in operands):
+    if all(weak_type(x) or is_bool(x) for x in operands):
         return _between_numbers(name, *operands)
     return ufunc(_OWN_OPERATORS.get(name, name), *operands)
+
+
+def is_bool(x: Any) -> bool:
+    """Whether it is Python's own, traced or not."""
+    return type(x) is bool or (type(x) is Array and x._kind is Kind.NUMBER and x.dtype == BOOL)
 
 
 def _never_equal(name: str, x: Any, other: Any) -> Any:
@@ -62,6 +95,8 @@ def _leaves_sequences_alone(name: str, operands: tuple[Any, ...]) -> bool:
 
 @implements("operator.in_place")
 def _operate_in_place(name: str, target: Array, other: Any) -> Any:
+    if target._kind is Kind.ARRAY and is_undecided(other):
+        return called(partial(_operate_in_place, name), (target, other), {})
     if target._kind is Kind.ARRAY and _is_foreign(other) and getattr(other.__class__, "__array_ufunc__", 0) is not None:
         other = as_array(other)
     if target._kind is not Kind.ARRAY or not _is_operand(other):
@@ -87,6 +122,10 @@ def _is_operand(x: Any) -> bool:
 
 def _between_numbers(name: str, *operands: Any) -> Any:
     """Python's arithmetic, which raises where NumPy's gives an infinity or a NaN."""
+    if name in _LOGICAL and all(map(is_bool, operands)):
+        return as_number(ufunc(name, *operands))
+    if not {float, complex} & set(map(weak_type, operands)) and any(type(x) is Array for x in operands):
+        return _ON_INTEGERS[name](*[as_integer(x) if type(x) is Array else x for x in operands])
     if name in _DIVISIONS and not _nonzero(operands[1]):
         raise ZeroDivisionError("division by zero")
     dtype = DTYPES["complex128"] if complex in map(weak_type, operands) else FLOAT64
@@ -99,11 +138,9 @@ def _between_numbers(name: str, *operands: Any) -> Any:
         return operator.pow(*(look_at(as_array(x)).item() for x in operands))
     if isinstance(answer, tuple):
         return tuple(map(as_number, answer))
-    if answer.dtype != BOOL:
-        return as_number(answer)
-    # In the body of a loop the answer differs from turn to turn, so it stays traced.
     trace = trace_for(answer)
-    return answer if trace is not None and trace.parent is not None else bool(answer)
+    is_in_scan = trace is not None and trace.parent is not None and not trace.is_rolled
+    return answer if answer.dtype == BOOL and is_in_scan else as_number(answer)
 
 
 def _nonzero(x: Any) -> bool:
@@ -137,9 +174,14 @@ def _tolist(x: Array) -> Any:
 
 
 def as_number(x: Array) -> Any:
-    """A 0-d array as the Python number that `item` gives. A float, complex or int stays traced."""
+    """A 0-d array as the Python number that `item` gives. It stays traced, a bool only where a branch can take it."""
     value = x._value
-    if value.trace is None or not value.varies or x.dtype.kind == "b" or x.dtype == np.uint64:
+    trace = value.trace and innermost(value.trace)
+    if trace is None or not value.varies or (x.dtype in (BOOL, np.uint64) and not trace.rolls):
+        return look_at(x).item()
+    if x.dtype == BOOL:
+        return wrap(value, Kind.NUMBER)
+    if x.dtype == np.uint64 and not expect(ufunc("less", x, 2**63)):
         return look_at(x).item()
     if x.dtype.kind in "iu":
         return public(extent_of(x), value.trace)
@@ -205,12 +247,20 @@ def _scalar(x: Array, wanted: str, kinds: str) -> Array:
     return x
 
 
-@implements("ndarray.__bool__")
-def _truth(x: Array) -> bool:
+def truth_of(x: Array) -> Array:
+    """What `bool(x)` gives, still traced."""
     if not holds(product(x._spec.shape) == 1, trace_for(x)):
         problem = "the truth value of an array without exactly one element is ambiguous. Use a.any() or a.all()"
         raise failure(ArgumentError(problem), "bool", x)
-    return bool(look_at(cast(_only_element(x), BOOL)))
+    return wrap(cast(_only_element(x), BOOL)._value, Kind.NUMBER)
+
+
+@implements("ndarray.__bool__")
+def _truth(x: Array) -> bool:
+    x = truth_of(x)
+    if (source := x._value.source) is not None and type(op := source.node.op) is Holds:
+        return decide(op.relation, x._value.trace)
+    return bool(look_at(x))
 
 
 @implements("ndarray.__int__")
@@ -220,7 +270,7 @@ def _int(x: Array) -> int:
 
 @implements("ndarray.__index__")
 def _index(x: Array) -> int:
-    return int(look_at(_scalar(x, "index", "iu")))
+    return int(bool(x) if is_bool(x) else look_at(_scalar(x, "index", "iu")))
 
 
 @implements("ndarray.__float__")
@@ -285,6 +335,8 @@ def _represent(x: Array) -> str:
 def _text(function: Callable[..., str], x: Array, *rest: str) -> str:
     """A text may be put to use, so wherever there are data it is the real one."""
     if (trace := x._storage.value.trace) is not None:
+        if any(around.is_rolled for around in innermost(trace).around()):
+            raise refuse("Python needs the text of a value that changes from turn to turn")
         if not trace.open or trace.parent is not None or (trace.context is None and x._storage.value.varies):
             return f"<traced {x._spec}>"
         if trace.frontend is not None and (text := trace.frontend.text_of(function, x, *rest)) is not None:

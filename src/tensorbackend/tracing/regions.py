@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tensorbackend.ops.checks import CheckSizes
-from tensorbackend.ops.creation import Constant
+import numpy as np
+
+from tensorbackend.ops.checks import CheckSizes, Holds, Require
+from tensorbackend.ops.control import If
+from tensorbackend.ops.creation import Constant, SizeValue
+from tensorbackend.ops.elementwise import Elementwise, Where
+from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.program import Program, ancestors
 from tensorbackend.program.respelling import age_of, free_symbols, respelled
@@ -72,24 +77,25 @@ class LocalGuards(Guards):
                 else:
                     return False
         worst = slack >= 0
-        if isinstance(worst, Relation) and worst.left is relation.slack:
-            return False
         return bool(self._prove(worst) or (self._guess(worst) and super()._decide(worst, reason)))
 
     def _assume(self, guard: Guard) -> None:
-        if self._guess(guard.relation):
+        if self._guess(relation := guard.relation):
+            if any(symbol.from_data for symbol in guard.symbols):  # They cancel out.
+                guard = replace(guard, relation=Relation(relation.slack, relation.operator.replace("<", ">"), 0))
             guards: Guards = self
             while isinstance(guards, LocalGuards):
                 guards._learn(guard.relation)
                 guards = guards._outer
             guards._assume(guard)
         else:
-            relation = guard.relation
             self._check(CheckSizes(relation.left, relation.operator, relation.right, guard.reason))  # type: ignore[arg-type]
             self.facts.append(relation)
 
 
 _MOST_FACTS = 12
+_CHEAP = 12
+"""In additions, about what a branch costs that the processor has not foreseen."""
 
 
 class Region(Trace):
@@ -98,8 +104,9 @@ class Region(Trace):
     guards: LocalGuards
     parent: Trace
 
-    def __init__(self, parent: Trace) -> None:
+    def __init__(self, parent: Trace, *, is_rolled: bool = False) -> None:
         super().__init__(parent.context, parent)
+        self.is_rolled = is_rolled
         self.guards = self.recorder.guards = LocalGuards(parent.guards, lambda check: self.record(check, ()))
         self.inputs: list[Value] = []
         """Its own, as opposed to those that it takes from outside as it goes."""
@@ -139,6 +146,64 @@ class Region(Trace):
     def _own_symbol(self, bound: Extent | None = None) -> Symbol:
         self.own_symbols.add(symbol := Symbol(self.fresh_name("t"), from_data=True, bound=bound))
         return symbol
+
+
+def choose(trace: Trace, condition: Value, *arms: Callable[[], Sequence[Value]]) -> list[Value]:
+    """What the first of two functions gives if `condition` is true, and else what the second does."""
+    bodies = []
+    for arm in arms:
+        with (region := Region(trace)).active():
+            region.take(condition.spec)
+            bodies.append((region, list(map(region.adopt, arm()))))
+    return record_if(trace, condition, bodies)
+
+
+def record_if(trace: Trace, condition: Value, arms: Sequence[tuple[Region, Sequence[Value]]]) -> list[Value]:
+    """The results of a branch. Arms that only work out a few numbers are both run, which is quicker than choosing."""
+    programs = [body_of(*arm) for arm in arms]
+    if not all(map(_is_cheap, programs)):
+        closed = close(arms)
+        return list(trace.record(If(closed.programs, closed.sizes), [condition, *closed.closure]))
+    answers = []
+    for (region, _), program, is_true in zip(arms, programs, (True, False), strict=True):
+        values = {inner.number: outer for outer, inner in region.closure.values()}
+        for node in program.nodes:
+            operands = [values[number] for number in node.operands]
+            if isinstance(node.op, Require):
+                passes = trace.record(Constant(np.True_), ())
+                operands = [select(trace, condition, *(operands[0], passes)[:: 1 if is_true else -1])]
+            results = trace.record(node.op, operands)
+            values.update(dict.fromkeys(node.results, results))
+        answers.append([values[number] for number in program._outputs])
+    return [select(trace, condition, a, b) for a, b in zip(*answers, strict=True)]
+
+
+def select(trace: Trace, condition: Value, if_true: Value, if_false: Value) -> Value:
+    """Of 0-d values."""
+    if_true, if_false = trace.adopt(if_true), trace.adopt(if_false)
+    if if_true.number == if_false.number:
+        return if_true
+    if if_true.spec.dtype == BOOL and (constant_of(if_true), constant_of(if_false)) == (True, False):
+        return condition
+    return trace.record(Where(), [condition, if_true, if_false])
+
+
+def constant_of(value: Value) -> Any:
+    """The number that a value is, or None."""
+    op = value.source and value.source.node.op
+    return op.value if type(op) is Constant else None
+
+
+def _is_cheap(program: Program) -> bool:
+    specs, work = program._specs, 0
+    for node in program.nodes:
+        if not isinstance(node.op, Elementwise | Constant | SizeValue | Holds | Require) or node.op.effects:
+            return False
+        if isinstance(node.op, Elementwise):
+            if node.op._checks or specs[node.results[0]].ndim:
+                return False
+            work += node.op.cost(*[specs[number].dtype for number in node.operands])
+    return work <= _CHEAP and not any(specs[number].ndim for number in program._outputs)
 
 
 class Closed(NamedTuple):

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorbackend.errors import ArgumentError, IndexingError
+from tensorbackend.ops.checks import Position
 from tensorbackend.program.guards import AN_INDEX, Guards
 from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent, Size, maximum, symbols_of
+from tensorbackend.program.sizes import Extent, Size, maximum
 from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.layout import trace_for
-from tensorbackend.tracing.symint import extent_of, holds, larger, smaller, trace_in
+from tensorbackend.tracing.regions import LocalGuards
+from tensorbackend.tracing.symint import extent_of, holds, is_from_data, larger, smaller, trace_in
 from tensorbackend.tracing.trace import Trace
 from tensorbackend.tracing.views import Window
 
@@ -61,7 +64,22 @@ def require_in_bounds(index: Extent, axis: int, extent: Extent, trace: Trace | N
         )
 
 
+def _varies_by_turn(trace: Trace | None, *extents: Extent) -> bool:
+    return trace is not None and trace.parent is not None and is_from_data(*extents)
+
+
+def _placed(op: Position) -> Extent:
+    return apply(op).source.node.binds[0][0].size
+
+
 def _position(index: Extent, axis: int, extent: Extent, trace: Trace | None) -> Extent:
+    if trace is not None and _varies_by_turn(trace, index, extent):
+        decide = trace.guards._decide
+        if decide(index >= 0, AN_INDEX) and decide(index < extent, AN_INDEX):
+            return index
+        if decide(index < 0, AN_INDEX) and decide(index >= -extent, AN_INDEX):
+            return index + extent
+        return _placed(Position(index, extent, "element", axis))
     require_in_bounds(index, axis, extent, trace)
     counts_forward = index >= 0 if trace is None else trace.guards._decide(index >= 0, "the sign of an index")
     return index % extent if counts_forward is None else index if counts_forward else index + extent
@@ -83,6 +101,10 @@ def _range(item: slice, extent: Extent, trace: Trace | None) -> tuple[Extent, in
             return lowest if is_low_end else highest
         # Each end is clipped on its outer side alone: past the inner one, the slice is empty anyway.
         index = extent_of(given)
+        if _varies_by_turn(trace, index):
+            if not guards._decide(index >= 0, "the sign of a slice's end"):
+                return _placed(Position(index, extent, "forward" if step > 0 else "backward")) + lowest
+            guards._decide(index <= highest, "a slice that does not run out")
         if holds(index >= 0, trace, "the sign of a slice's end"):
             return index if is_low_end else smaller(index, highest, guards)
         return larger(index + extent, lowest, guards) if is_low_end else index + extent
@@ -94,7 +116,9 @@ def _range(item: slice, extent: Extent, trace: Trace | None) -> tuple[Extent, in
 
 
 def not_below_zero(span: Extent, guards: Guards) -> Extent:
-    if not isinstance(span, Size) or any(symbol.from_data for symbol in symbols_of([span])):
+    if not isinstance(span, Size) or is_from_data(span):
+        if isinstance(guards, LocalGuards):
+            guards._decide(span >= 0, "a slice that does not run out")
         return larger(span, 0, guards)
     # A guard keeps the size a plain polynomial, at the price of a new trace if the slice ever runs out.
     verdict = guards._decide(span >= 0, "a slice that does not run out")

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
+from weakref import ref
 
 from tensorbackend.errors import ArgumentError
+from tensorbackend.ops.checks import Require
+from tensorbackend.ops.elementwise import UFUNCS
 from tensorbackend.ops.views import Update
 from tensorbackend.program.sizes import Extent, Shape
-from tensorbackend.tracing.apply import trace_of
-from tensorbackend.tracing.trace import CURRENT, Value, check_alive, refuse
-from tensorbackend.tracing.views import ViewStep, Window
+from tensorbackend.tracing.apply import apply, trace_of
+from tensorbackend.tracing.regions import choose
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, check_alive, made_current, refuse
+from tensorbackend.tracing.views import ViewStep, Window, reshaped
 
 
 class Layout(NamedTuple):
@@ -36,15 +42,38 @@ def layout_of(array: Any) -> Layout | None:
     return Layout(order, tuple(packed[::-1]))
 
 
+class Link(NamedTuple):
+    """After a loop or a branch, an array may be one that was there before, or one that another variable holds."""
+
+    storage: ref[Storage]
+    other: ref[Storage]
+    view: tuple[ViewStep, ...] | None
+    """From the other's memory to this one's, if that can be said. With no steps, a write can be made to both."""
+    condition: Any
+    """A traced bool: whether it is."""
+
+
+_PARTLY = "an array is written that is part of another"
+
+
+def _only_if(condition: Value | None, target: Storage, view: tuple[ViewStep, ...], new: Value, trace: Trace) -> Value:
+    def written() -> list[Value]:
+        return [target._with(view, new) if view else reshaped(new, target.value.spec.shape)]
+
+    return written()[0] if condition is None else choose(trace, condition, written, lambda: [target.value])[0]
+
+
 class Storage:
     """A block of memory. `value` is what it holds now, with its axes in the order in which they lie."""
 
-    __slots__ = ("external", "packed", "unwritable", "value", "written")
+    __slots__ = ("__weakref__", "external", "home", "packed", "unwritable", "value", "written")
 
     def __init__(self, value: Value, packed: tuple[bool, ...] | None = None) -> None:
         self.value = value
         self.packed = packed
         self.written = False
+        self.home = CURRENT.get() or value.trace
+        """The trace in which it was made."""
         self.external: Any = None
         """Set by `jit` when the memory is the caller's, to say whose."""
         self.unwritable: str | None = None
@@ -70,17 +99,66 @@ class Storage:
         check_alive(self.value.trace)
         if self.unwritable:
             raise refuse(f"cannot follow a write to an array that {self.unwritable}")
-        if CURRENT.get() not in (None, self.value.trace):
-            raise refuse("cannot follow a write to an array from outside the function being traced")
         trace = trace_of([self.value, new])
-        self.written = True
         if trace is not None:
-            self.value = trace.adopt(self._with(view, new))
-        elif len(view) == 1 and isinstance(window := view[0], Window):
+            self.hold(self._with(view, new), trace)
+            for other, condition in self._twins(trace):
+                other.hold(_only_if(condition, other, view, new, trace), trace)
+            return
+        self.written = True
+        if len(view) == 1 and isinstance(window := view[0], Window):
             self._write_now(Update(window.starts, window.steps), window.as_slice(new))
         else:
             rank = self.value.spec.ndim
             self._write_now(Update((0,) * rank, (1,) * rank), self._with(view, new))
+
+    def hold(self, value: Value, trace: Trace) -> None:
+        """Replace all of it. The bodies that lie between `trace` and its home must be able to take that back."""
+        if self.is_outside(trace):
+            between = takewhile(self.is_outside, trace.around())
+            if CURRENT.get() is not None and not all(region.is_rolled for region in between):
+                raise refuse("cannot follow a write to an array from outside the function being traced")
+            if trace.is_rolled and self.external is not None:
+                trace.root.frontend.flow.note_effect()
+            trace.written.setdefault(self, self.value)
+        trace.is_dirty |= trace.is_rolled
+        self.value, self.written = trace.adopt(value), True
+
+    def is_outside(self, trace: Trace) -> bool:
+        """Whether it was there before `trace` began."""
+        if self.value.trace is None or self.home is None:
+            return True
+        return trace.parent is not None if self.external is not None else trace not in self.home.around()
+
+    def links(self, trace: Trace) -> list[Link]:
+        """Those between it and other storages that are alive."""
+        links = [link for around in trace.around() for link in around.links]
+        if not links:
+            return []
+
+        def positions() -> list[int]:
+            ends = [(link.storage(), link.other()) for link in links]
+            return [position for position, pair in enumerate(ends) if self in pair and None not in pair]
+
+        return [links[position] for position in trace.ask(positions)]
+
+    def _twins(self, trace: Trace) -> Iterator[tuple[Storage, Value | None]]:
+        """The storages that a write must reach too, each with the condition for that, if it has one."""
+        for link in self.links(trace):
+            other = link.other() if link.storage() is self else link.storage()
+            condition: Value | None = link.condition._value
+            assert other is not None and condition is not None
+            if condition.trace is trace.root:
+                with made_current(trace.root):
+                    if not link.condition:
+                        continue
+                condition = None
+            if link.view != () and condition is not None:
+                apply(Require("body", _PARTLY), apply(UFUNCS["logical_not"], condition))
+            elif link.view != () or other.unwritable:
+                raise refuse(f"cannot follow a write to an array that {other.unwritable or 'may be part of another'}")
+            else:
+                yield other, condition
 
     def _with(self, view: tuple[ViewStep, ...], new: Value) -> Value:
         bases = [self.value]

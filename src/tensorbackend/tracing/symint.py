@@ -9,19 +9,23 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import DTypeError, ShapeError
-from tensorbackend.ops.checks import AsSize
-from tensorbackend.ops.creation import SizeValue
-from tensorbackend.ops.elementwise import Cast
-from tensorbackend.program.dtypes import INT64
+from tensorbackend.ops.checks import AsSize, Holds, Require
+from tensorbackend.ops.creation import Constant, SizeValue
+from tensorbackend.ops.elementwise import UFUNCS, Cast
+from tensorbackend.program.dtypes import FLOAT64, INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Relation, Size, symbols_of
 from tensorbackend.tracing.apply import apply
-from tensorbackend.tracing.array import FUNCTIONS, Array, implements
-from tensorbackend.tracing.trace import CURRENT, Trace, check_alive
+from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, wrap
+from tensorbackend.tracing.nested import is_undecided, state_of
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, check_alive, innermost, refuse
 
 # Arithmetic in a Python loop can double an expression on each turn. Past this length, its value is taken instead.
 _LONGEST = 400
+# In a loop's body no value can be taken, and what nests deeper than this gets a symbol of its own.
+_DEEPEST = 2
+_HIGHEST_POWER = 4
 
 
 def _arithmetic(name: str, function: Callable[[Any, Any], Any] | None) -> tuple[Callable[[Any, Any], Any], ...]:
@@ -36,10 +40,9 @@ def _arithmetic(name: str, function: Callable[[Any, Any], Any] | None) -> tuple[
             return FUNCTIONS["operator"](name, left, right)
         if name in ("floor_divide", "remainder") and not holds(extent_of(right) != 0, self._trace):
             raise ZeroDivisionError("integer division or modulo by zero")
-        if name == "power" and type(right) is int and 0 <= right <= 4:
-            return public(_power(self._extent, right), self._trace)
         if function is None:
-            return _ON_VALUES[name](int(left), int(right))
+            answer = _on_bits(name, extent_of(left), extent_of(right), self._trace)
+            return _ON_VALUES[name](int(left), int(right)) if answer is None else public(answer, self._trace)
         return public(function(extent_of(left), extent_of(right)), self._trace)
 
     return lambda self, other: calculate(self, self, other), lambda self, other: calculate(self, other, self)
@@ -48,7 +51,7 @@ def _arithmetic(name: str, function: Callable[[Any, Any], Any] | None) -> tuple[
 def _comparison(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def compare(self: SymInt, other: Any) -> Any:
         if type(other) in (int, bool, SymInt, Size) or (type(other) is not Array and isinstance(other, np.integer)):
-            return decide(function(self._extent, extent_of(other)), self._trace)
+            return compared(function(self._extent, extent_of(other)), self._trace)
         return FUNCTIONS["operator"](name, self, other)
 
     return compare
@@ -57,12 +60,16 @@ def _comparison(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any
 class SymInt:
     """Acts as an int. Arithmetic stays symbolic; a comparison, or a use that needs the value, adds a guard."""
 
-    __slots__ = ("__weakref__", "_extent", "_trace")
+    __slots__ = ("__weakref__", "_extent", "_home")
     __array_priority__ = 1000
 
     def __init__(self, extent: Size, trace: Trace) -> None:
-        self._extent, self._trace = extent, trace
+        self._extent, self._home = extent, trace if is_from_data(extent) else trace.root
         trace.root.note(self)
+
+    @property
+    def _trace(self) -> Trace:
+        return innermost(self._home)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -88,7 +95,7 @@ class SymInt:
     def __repr__(self) -> str:
         # The text may be put to use, as a key for instance, so where there is a value it must be the value.
         known = self._trace.open and self._trace.guards._hint(self._extent) is not None
-        return repr(int(self)) if known else repr(self._extent)
+        return repr(int(self)) if known or self._trace.is_rolled else repr(self._extent)
 
     def __format__(self, specification: str) -> str:
         return format(int(self), specification) if specification else repr(self)
@@ -163,6 +170,60 @@ _ON_VALUES: dict[str, Callable[[int, int], Any]] = {
 }
 
 
+def _on_bits(name: str, left: Extent, right: Extent, trace: Trace) -> Extent | None:
+    """A power, a shift or a bitwise operator. None if Python is to do it on the values."""
+    if name == "bitwise_and" and isinstance(left, int):
+        left, right = right, left
+    if isinstance(right, int) and right >= 0:
+        if name == "power" and right <= _HIGHEST_POWER:
+            return _power(left, right)
+        if name == "bitwise_and" and not right & (right + 1):
+            return left % (right + 1)
+        if name.endswith("shift") and right < 128:
+            return left * 2**right if name == "left_shift" else left // 2**right
+    if not (trace.rolls and is_from_data(left, right)):
+        return None
+    if name == "power" and left == -1:
+        _expect(right >= 0, trace)
+        return 1 - 2 * (right % 2)
+    if name.endswith("shift"):
+        _expect(right >= 0, trace)
+        _expect(right <= 62, trace)
+        scale = _sized(apply(UFUNCS["left_shift"], int64_of(1), int64_of(right)))
+        return left * scale if name == "left_shift" else left // scale
+    if name == "power":
+        _expect(right >= 0, trace)
+        rough = apply(UFUNCS[name], *[apply(Cast(FLOAT64), int64_of(side)) for side in (left, right)])
+        fits = apply(UFUNCS["less"], apply(UFUNCS["absolute"], rough), apply(Constant(np.float64(0.99 * 2**63))))
+        apply(Require("body", _TOO_LARGE), fits)
+    return _sized(apply(UFUNCS[name], int64_of(left), int64_of(right)))
+
+
+_TOO_LARGE = "an integer must fit in int64"
+
+
+def _expect(relation: Relation | bool, trace: Trace) -> None:
+    if not holds(relation, trace, _TOO_LARGE):
+        raise refuse(f"{_TOO_LARGE}, and a shift or a power of one must not be negative")
+
+
+def int64_of(extent: Extent) -> Value:
+    """A size as an int64 of the current trace."""
+    if isinstance(extent, Size):
+        return apply(SizeValue(extent))
+    if not -(2**63) <= extent < 2**63:
+        raise refuse(f"{_TOO_LARGE}, and {extent} does not")
+    return apply(Constant(np.int64(extent)))
+
+
+def _sized(value: Value) -> Extent:
+    return apply(AsSize(), value).source.node.binds[0][0].size
+
+
+def is_from_data(*extents: Extent) -> bool:
+    return any(symbol.from_data for symbol in symbols_of(extents))
+
+
 def _power(base: Extent, exponent: int) -> Extent:
     return 1 if exponent == 0 else base * _power(base, exponent - 1)
 
@@ -174,9 +235,12 @@ def public(extent: Extent, trace: Trace | None = None) -> int:
         return extent
     trace = trace or CURRENT.get()
     assert trace is not None
+    trace = innermost(trace)
     extent = trace.guards._simplify(extent)
     if not isinstance(extent, Size):
         return extent
+    if trace.is_rolled and is_from_data(extent) and (extent.depth > _DEEPEST or len(repr(extent)) > _LONGEST):
+        return SymInt(_sized(int64_of(extent)), trace)  # type: ignore[arg-type, return-value]
     if len(repr(extent)) > _LONGEST and trace.guards._hint(extent) is not None:
         return fix(extent, trace)
     if trace.root.hashing == "fixed":
@@ -187,17 +251,18 @@ def public(extent: Extent, trace: Trace | None = None) -> int:
 def extent_of(number: Any) -> Extent:
     """Anything that can be a size, as one. A traced integer becomes a size that comes from data."""
     if type(number) is SymInt:
-        check_alive(number._trace)
+        check_alive(number._home)
         return number._extent
+    if is_undecided(number):
+        number = state_of(number).converted(None)
     if type(number) is Size:
         return number
     if type(number) is Array and number._value.trace is not None and number._value.varies:
-        if number.ndim or number.dtype.kind not in "iu":
+        if number.ndim or number.dtype.kind not in ("iub" if number._kind is Kind.NUMBER else "iu"):
             raise DTypeError(f"only an integer scalar can be a size or an index, not {number._spec}")
         if (source := number._value.source) is not None and type(source.node.op) is SizeValue:
             return source.node.op.size
-        value = apply(AsSize(), number._value if number.dtype == INT64 else apply(Cast(INT64), number._value))
-        return value.source.node.binds[0][0].size
+        return _sized(number._value if number.dtype == INT64 else apply(Cast(INT64), number._value))
     try:
         return int(operator.index(number))
     except TypeError as error:
@@ -222,13 +287,25 @@ def trace_in(*numbers: Any) -> Trace | None:
     return None
 
 
+def compared(relation: Relation | bool, trace: Trace) -> Any:
+    """The answer of a comparison. Where it depends on data, it stays traced for a branch to take."""
+    if isinstance(relation, Relation) and trace.rolls and is_from_data(relation.slack):
+        if (verdict := trace.guards._prove(relation)) is not None:
+            return verdict
+        return wrap(apply(Holds(relation.left, relation.operator, relation.right), trace=trace), Kind.NUMBER)  # type: ignore[arg-type]
+    return decide(relation, trace)
+
+
 def decide(relation: Relation | bool, trace: Trace | None) -> bool:
     """Whether `relation` holds; guarded, unless it can be proved."""
     if not isinstance(relation, Relation):
         return relation
     assert trace is not None
     check_alive(trace)
+    trace = innermost(trace)
     verdict = trace.guards._decide(relation, "a comparison of sizes")
+    if verdict is None and trace.is_rolled:
+        return _as_usual(relation, trace)
     if verdict is None:
         raise ShapeError(
             f"whether {relation} depends on the sizes, and there are no examples to go by. "
@@ -237,10 +314,23 @@ def decide(relation: Relation | bool, trace: Trace | None) -> bool:
     return verdict
 
 
+def _as_usual(relation: Relation, trace: Trace) -> bool:
+    """In a loop, a length is taken to be neither tiny nor another by chance. That is checked."""
+    slack, is_equality = relation.slack, relation.operator in ("==", "!=")
+    assert isinstance(slack, Size)
+    lengths = not any(symbol.signed for symbol in slack.symbols)
+    if not getattr(trace.guards, "counters", ()) or not (is_equality or (lengths and isinstance(relation.right, int))):
+        raise refuse(f"Python needs to know whether {relation}, which changes from turn to turn")
+    verdict = relation.operator == "!=" if is_equality else relation.operator == ">="
+    trace.guards.require(relation if verdict else relation.negated(), "a comparison of sizes")
+    return verdict
+
+
 def holds(relation: Relation | bool, trace: Trace | None, reason: str = "") -> bool:
     """As `decide`, for what is an error if false: with no examples to go by, it is required."""
     if isinstance(relation, Relation):
         assert trace is not None
+        trace = innermost(trace)
         if (verdict := trace.guards._decide(relation, reason)) is not None:
             return verdict
         trace.guards.require(relation, reason)
@@ -263,9 +353,12 @@ def fix(extent: Extent, trace: Trace | None) -> int:
         return extent
     assert trace is not None
     check_alive(trace)
+    trace = innermost(trace)
     if isinstance(simple := trace.guards._simplify(extent), int):
         return simple
     value = trace.guards._hint(extent)
+    if value is None and trace.is_rolled:
+        raise refuse("Python needs the value of an integer that changes from turn to turn")
     if value is None:
         raise ShapeError(
             f"Python needs the value of the size {extent}, and there is none. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, Protocol
@@ -83,6 +83,12 @@ class Trace:
     """Its examples are the only data that it will ever run on."""
     can_retrace = False
     """A guard that fails leads to another trace, and not to an error."""
+    is_rolled = False
+    """It is the body of one of Python's own loops or branches, which may write to what is outside it."""
+    is_dirty = False
+    """It has written to memory since Python could last have taken over."""
+    may_roll = False
+    """On the root: Python's loops and branches on data are to become regions."""
 
     def __init__(self, context: Context | None = None, parent: Trace | None = None) -> None:
         self.context = context
@@ -111,6 +117,10 @@ class Trace:
         """By its number, each value of the parent that this trace uses, and the value here that stands for it."""
         self.view_guesses: list[tuple[list[Relation | bool], Sequence[Any], Site | None]] = []
         """Relations that decided between a view and a copy, and the storages concerned. See `guard_view_guesses`."""
+        self.links: list[Any] = []
+        """The arrays of this trace that may be others, as `storage.Link`s."""
+        self.written: dict[Any, Value] = {}
+        """In a rolled body: each storage from outside that it has written, with what that held before."""
         self.tape: Watcher | None = None
         self.prunable: Prunable = parent.prunable if parent else Prunable.NONE
         self.memo: dict[Any, Any] = {}
@@ -140,6 +150,24 @@ class Trace:
             yield
         finally:
             self.prunable = before
+
+    @property
+    def rolls(self) -> bool:
+        """Whether a loop or a branch on data may become a region here. A derivative has to follow each turn."""
+        if self.root.frontend is None or not (self.parent or self.may_roll):
+            return False
+        return all(trace.tape is None for trace in self.around())
+
+    def around(self) -> Iterator[Trace]:
+        """This trace, and those that it lies in."""
+        trace: Trace | None = self
+        while trace is not None:
+            yield trace
+            trace = trace.parent
+
+    def ask(self, question: Callable[[], Any]) -> Any:
+        """For what may differ when the same Python is traced again, such as whether an object is still alive."""
+        return question() if self.root.frontend is None else self.root.frontend.watch.ask(question)
 
     def fresh_name(self, prefix: str) -> str:
         while (name := f"{prefix}{next(self._counter)}") in self.names:
@@ -248,6 +276,8 @@ class Trace:
             value.has_derivative = has_derivative and value.spec.dtype.kind in "fc"
         if is_new and self.tape is not None:
             self.tape.note(node, self.recorder.specs, operands, results)
+        if is_new:
+            self.root.count(op, results, self)
         return results
 
     def _source(self, position: int, operands: Sequence[Value]) -> _Source:
@@ -267,6 +297,9 @@ class Trace:
 
     def note(self, traced: Any) -> None:
         """Told of each array and size that is made, and of each value of a body that shares an example."""
+
+    def count(self, op: Op, results: list[Value], trace: Trace) -> None:
+        """Told of each new node, of this trace or of one inside it."""
 
     def catch_up(self, values: Iterable[Value]) -> None:
         """A hint, between the parts of a long computation, that `values` are all that the next part needs."""
@@ -344,7 +377,7 @@ class Trace:
 
 _NO_DATA = (
     "Python needs the value of a traced array, and there is none here: a spec has no data, and the body of a loop "
-    "runs many times. Use where, cond or while_loop, or trace with example arrays"
+    "runs many times. Use where, or trace with example arrays"
 )
 
 
@@ -355,6 +388,12 @@ def made_current(trace: Trace | None) -> Iterator[None]:
         yield
     finally:
         CURRENT.reset(token)
+
+
+def innermost(trace: Trace) -> Trace:
+    """Where what follows from a value of `trace` is recorded now."""
+    current = CURRENT.get()
+    return current if current is not None and current.root is trace.root and trace.open else trace
 
 
 def check_alive(trace: Trace | None) -> None:

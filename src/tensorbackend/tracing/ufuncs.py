@@ -35,6 +35,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 COMPOSED: dict[str, Callable[..., Any]] = {}
 """Ufuncs that are more than one primitive, by name. They take the operands as the user gave them."""
 
+_WEAK: dict[str, type] = {"f": float, "c": complex}
 _COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 
 
@@ -99,7 +100,7 @@ def weak_type(x: Any) -> type | None:
     """int, float or complex for what promotes as a Python number does; otherwise None."""
     kind = type(x)
     if kind is Array:
-        return None if x._kind is not Kind.NUMBER else complex if x.dtype.kind == "c" else float
+        return _WEAK.get(x.dtype.kind) if x._kind is Kind.NUMBER else None
     return int if kind is SymInt else kind if kind in PYTHON_NUMBERS and kind is not bool else None
 
 

@@ -3,7 +3,7 @@
 | Module | Job |
 |---|---|
 | `sources`, `pickles` | Find the syntax tree of a function, also in another process |
-| `text` | Strings and `is` |
+| `text` | Strings |
 | `simplify`, `scopes`, `liveness` | Fewer kinds of statement, and what each reads and assigns |
 | `expressions`, `comprehensions`, `statements` | Control flow becomes calls of a `Flow`, in the order of `passes` |
 | `assembly` | Compiles the result |
@@ -23,13 +23,12 @@ from tensorbackend.frontend.rewriter.flow import BREAK, CONTINUE, FLOW, RETURN, 
 from tensorbackend.frontend.rewriter.pickles import sources_for
 from tensorbackend.frontend.rewriter.scopes import Scope
 from tensorbackend.frontend.rewriter.sources import register, source_of
-from tensorbackend.frontend.rewriter.text import IDENTITY, TEXT, TEXT_METHOD, TEXT_VALUE
+from tensorbackend.frontend.rewriter.text import TEXT, TEXT_METHOD, TEXT_VALUE
 
 __all__ = [
     "BREAK",
     "CONTINUE",
     "FLOW",
-    "IDENTITY",
     "RETURN",
     "TEXT",
     "TEXT_METHOD",
@@ -48,7 +47,7 @@ __all__ = [
 
 
 def rewritten(code: CodeType, *, with_text: bool = False) -> CodeType:
-    """Code that does the same over the same closure, given a `Flow` and, `with_text`, the hooks for text and `is`."""
+    """Code that does the same over the same closure, given a `Flow` and, `with_text`, the hooks for text."""
     with_text = with_text and text.is_needed(code)
     if not with_text and not has_control_flow(code):
         return code

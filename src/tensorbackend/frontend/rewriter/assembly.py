@@ -16,9 +16,9 @@ from collections import defaultdict
 from types import CodeType
 from typing import Any
 
-from tensorbackend.frontend.bytecode import BLOCK_SUFFIX, LOOP_SUFFIX, with_nested
+from tensorbackend.frontend.bytecode import BLOCK_SUFFIX, with_nested
 from tensorbackend.frontend.rewriter.sources import compile_like, places
-from tensorbackend.frontend.rewriter.syntax import BLOCK, LOOP, Function, at, copy, define, parameters
+from tensorbackend.frontend.rewriter.syntax import BLOCK, Function, at, copy, define, parameters
 
 _NAME = "<function>"
 """Under its own name, a function that calls itself would take that for a variable of `outer`."""
@@ -91,8 +91,7 @@ def _named(code: CodeType, parent: CodeType, olds: dict[int, CodeType]) -> CodeT
     old = olds.get(id(code))
     constants = [_named(x, old or parent, olds) if type(x) is CodeType else x for x in code.co_consts]
     if _is_ours(code):
-        suffix = LOOP_SUFFIX if code.co_name == LOOP else BLOCK_SUFFIX
-        names: Any = {"co_name": parent.co_name, "co_qualname": parent.co_qualname + suffix}
+        names: Any = {"co_name": parent.co_name, "co_qualname": parent.co_qualname + BLOCK_SUFFIX}
         return code.replace(co_consts=tuple(constants), co_flags=code.co_flags & ~inspect.CO_VARARGS, **names)
     if old is None:
         return code.replace(co_consts=tuple(constants))

@@ -5,6 +5,7 @@
     if a and b:        ->  if __flow__.choose(site, a, lambda: __flow__.truth(b), lambda: False):
     not a              ->  __flow__.not_(a)
     a < b < c          ->  (lambda l, r: __flow__.and_(site, l < r, lambda: r < c))(a, b)
+    a is b             ->  __flow__.is_(a, b)                 (and `in` alike)
     xs[i]              ->  __flow__.item(xs, i)
     for x in f(g(a)):  ->  for x in __flow__.source(f, __flow__.source(g, a)):
     x                  ->  __flow__.local("x", lambda: x)      (only if it may have no value)
@@ -38,9 +39,9 @@ from tensorbackend.frontend.rewriter.syntax import (
     thunk,
     walk,
 )
-from tensorbackend.frontend.rewriter.text import IDENTITY, TEXT, TEXT_VALUE
+from tensorbackend.frontend.rewriter.text import TEXT, TEXT_VALUE
 
-_NO_SOURCES = ("len", "super", "type", "bytes", "bytearray", "memoryview", TEXT, TEXT_VALUE, IDENTITY)
+_NO_SOURCES = ("len", "super", "type", "bytes", "bytearray", "memoryview", TEXT, TEXT_VALUE)
 """Calls that stay as they are in the head of a loop. Most need to be seen as calls when their name is loaded."""
 _OF_THE_FRAME = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
@@ -90,7 +91,7 @@ class Expressions:
         elif kind is ast.With or kind is ast.AsyncWith:
             node.items = list(map(self.value, node.items))
         elif kind is ast.Match:
-            node.subject = self.value(node.subject)
+            node.subject = hook(node.subject, "known", self.value(node.subject))
             for case in node.cases:
                 case.guard = case.guard and self._test(case.guard)
         elif isinstance(node, Function | ast.ClassDef):
@@ -123,6 +124,8 @@ class Expressions:
             return self._comprehension(node)
         if (decided := self._decision(node, self.value)) is not None:
             return decided
+        if kind is ast.Compare and len(node.ops) == 1:
+            return _comparison(node, self.value(node.left), node.ops[0], self.value(node.comparators[0]))
         if kind is ast.IfExp:
             node.test, node.body, node.orelse = self._test(node.test), self.value(node.body), self.value(node.orelse)
             return node
@@ -182,10 +185,10 @@ class Expressions:
         op, operand = node.ops[position], node.comparators[position]
         site, right = _site(operand, operand), self.value(operand)
         if position == len(node.ops) - 1:
-            last = at(node, ast.Compare(left, [op], [right]))
+            last = _comparison(node, left, op, right)
             return hook(node, "truth", last) if is_test else last
         names = f"<left {position}>", f"<right {position}>"
-        first = at(node, ast.Compare(load(node, names[0]), [op], [load(node, names[1])]))
+        first = _comparison(node, load(node, names[0]), op, load(node, names[1]))
         others = self._chain(node, load(node, names[1]), position + 1, is_test)
         return call(node, thunk(_either(site, first, others, True, is_test), *names), left, right)
 
@@ -238,6 +241,13 @@ class Expressions:
         if not (scope := self._scope.inner[node]).reads_frame:
             node.body = Expressions(scope, set(), self._define).value(node.body)
         return node
+
+
+def _comparison(place: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    if not isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn):
+        return at(place, ast.Compare(left, [op], [right]))
+    found = hook(place, "is_" if isinstance(op, ast.Is | ast.IsNot) else "in_", left, right)
+    return found if isinstance(op, ast.Is | ast.In) else hook(place, "not_", found)
 
 
 def _decides(node: Any) -> bool:

@@ -90,6 +90,16 @@ class Flow:
     def truth(self, value: Any) -> Any:
         return bool(value)
 
+    def is_(self, left: Any, right: Any) -> Any:
+        return left is right
+
+    def in_(self, item: Any, container: Any) -> Any:
+        return item in container
+
+    def known(self, subject: Any) -> Any:
+        """What a `match` looks at."""
+        return subject
+
     def item(self, obj: Any, key: Any) -> Any:
         return obj[key]
 

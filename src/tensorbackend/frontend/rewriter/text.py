@@ -1,10 +1,9 @@
-"""What makes a string or needs a true one, and `is`.
+"""What makes a string or needs a true one.
 
     f"loss {x:.3f}"    ->  __text__("concatenate", "loss ", __text__("field", x, -1, ".3f"))
     "loss %.3f" % x    ->  __text__("percent", "loss %.3f", x)
     template.format    ->  __text_method__(template, "format")
     name in line       ->  __text_value__(name) in line
-    old is new         ->  __identity__(old) is __identity__(new)
 
 Only a trace that defers text asks for this pass.
 """
@@ -17,10 +16,10 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from tensorbackend.frontend.bytecode import compares_identity, with_nested
+from tensorbackend.frontend.bytecode import with_nested
 from tensorbackend.frontend.rewriter.syntax import LOAD, replace_children
 
-TEXT, TEXT_METHOD, TEXT_VALUE, IDENTITY = "__text__", "__text_method__", "__text_value__", "__identity__"
+TEXT, TEXT_METHOD, TEXT_VALUE = "__text__", "__text_method__", "__text_value__"
 _BY_NAME = ("getattr", "setattr", "hasattr", "delattr")
 _SEARCHES = (
     *("count", "endswith", "find", "index", "lstrip", "partition", "removeprefix", "removesuffix", "replace"),
@@ -33,7 +32,7 @@ _FORMATS = frozenset(opcode for name, opcode in dis.opmap.items() if name.starts
 
 @lru_cache(maxsize=1024)
 def is_needed(code: CodeType) -> bool:
-    return compares_identity(code) or any(
+    return any(
         any(name in _METHODS for name in part.co_names)
         or any(type(constant) is str and "%" in constant for constant in part.co_consts)
         or not _FORMATS.isdisjoint(part.co_code[::2])
@@ -78,10 +77,6 @@ def _compare(node: ast.Compare) -> ast.expr:
     replace_children(node, rewrite)
     if isinstance(node.ops[0], ast.In | ast.NotIn):
         node.left = _by_value(node.left)
-    sides = [node.left, *node.comparators]
-    is_identity = all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops)
-    if is_identity and not any(isinstance(side, ast.Constant) for side in sides):
-        node.left, *node.comparators = (_hook(side, IDENTITY, side) for side in sides)
     return node
 
 

@@ -1,0 +1,355 @@
+"""A list that a loop or a branch appends to. What it gains there lies in stacks, with a row for each item."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType, MethodType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorbackend.frontend.control import conditions
+from tensorbackend.frontend.control.patterns import (
+    Case,
+    Number,
+    Pattern,
+    Record,
+    Scope,
+    Tensor,
+    blank,
+    common_length,
+    fitted,
+)
+from tensorbackend.frontend.control.slots import Grows
+from tensorbackend.frontend.shadows import OPERATORS, State, new_shadow, real_part
+from tensorbackend.ops.views import Concatenate, inverse
+from tensorbackend.program.sizes import Extent
+from tensorbackend.program.source import as_tuple
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.apply import apply
+from tensorbackend.tracing.array import Array, wrap
+from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.layout import arranged, copy, normal_axis, reshape
+from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.symint import extent_of, fix, public
+from tensorbackend.tracing.trace import CURRENT, Value, refuse
+from tensorbackend.tracing.views import reshaped
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.capture import Capture
+    from tensorbackend.frontend.results import Results
+
+_JOINING = ("stack", "vstack", "hstack", "dstack", "column_stack", "concatenate", "concat", "block")
+LISTED = "is in a list that grows in a loop"
+
+
+class Stack:
+    """Items of one pattern. There is an array for each of its values, and one more that only counts the rows."""
+
+    def __init__(self, pattern: Pattern, samples: list[Any], columns: Sequence[Value] | None = None) -> None:
+        specs = [*pattern.specs(), Spec("bool")]
+        if any(None in spec.shape for spec in specs):
+            raise refuse("a list grows in a loop by arrays whose shapes differ")
+        self.pattern, self.samples, self.real = pattern, samples, pattern.detached()
+        values = columns or [blank(Spec(spec.dtype, (0, *spec.shape))) for spec in specs]
+        self.columns = dict(enumerate(map(_column, values)))
+
+    @property
+    def length(self) -> Extent:
+        return self.columns[0]._spec.shape[0]
+
+    def append(self, item: Any) -> None:
+        for key, row in enumerate([*self.pattern.flatten(item), conditions.value_of(True)]):
+            column = self.columns[key]._value
+            self.columns[key] = _column(apply(Concatenate(0), column, reshaped(row, (1, *column.spec.shape[1:]))))
+
+    def item(self, index: Any) -> Any:
+        item = self.pattern.build(iter([column[index]._value for column in self.columns.values()]))
+        for _, _, x, _ in self.pattern.arrays(item):
+            x._storage.unwritable = LISTED
+        return item
+
+
+def _column(value: Value) -> Array:
+    (x := wrap(value))._storage.unwritable = LISTED
+    return x
+
+
+class Growing(State):
+    def __init__(self, capture: Capture, items: list[Any]) -> None:
+        super().__init__(capture, list, None)
+        self.home = CURRENT.get()
+        self.runs: list[list[Any] | Stack] = [items] if items else []
+        """The items, in order."""
+
+    @property
+    def is_foreign(self) -> bool:
+        return False
+
+    def make_room(self, scope: Scope, added: list[Any]) -> None:
+        """For items like those."""
+        last = self.runs[-1] if self.runs else None
+        if isinstance(last, Stack) and last.length == 0:
+            added = self.runs.pop().samples + added  # type: ignore[union-attr]
+        elif isinstance(last, Stack):
+            added = last.samples + added
+        self.runs.append(Stack(Pattern(scope.for_lists(), added, varies=True), added))
+
+    def containers(self, shadow: Any) -> list[tuple[Any, Any, dict[Any, Any]]]:
+        return [(run.columns if isinstance(run, Stack) else run, None, {}) for run in self.runs]
+
+    def pending(self, shadow: Any) -> list[Any]:
+        return [item for run in self.runs for item in (run.columns.values() if isinstance(run, Stack) else run)]
+
+    def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
+        if name == "__class__" or not hasattr(list, name):
+            return list if name == "__class__" else getattr([], name)
+        return MethodType(partial(_call_method, name), shadow)
+
+    def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "append":
+            return self._append(shadow, *args, **kwargs)
+        if name == "extend":
+            items: list[Any] = list(*args, **kwargs)
+            for item in items:
+                self._append(shadow, item)
+            return None
+        return getattr(self._open(), name)(*args, **kwargs)
+
+    def operate(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        answer = self.special(shadow, name, args, kwargs)
+        return int(answer) if name == "__len__" else answer
+
+    def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name == "__len__":
+            return public(self.length)
+        if name == "__iadd__":
+            shadow.extend(*args)
+            return shadow
+        if name == "__getitem__" and type(args[0]) is not slice:
+            return self.item(extent_of(args[0]))
+        if name == "__getitem__" and len(self.runs) == 1 and isinstance(stack := self.runs[0], Stack):
+            return grown(
+                self.capture, Stack(stack.pattern, stack.samples, [x[args[0]]._value for x in stack.columns.values()])
+            )
+        others = [state_of(x).opened(x) if name != "__setitem__" and state_of(x) else x for x in args]
+        answer = OPERATORS[name](whole := self._open(), *others)
+        return shadow if answer is whole else answer
+
+    @property
+    def length(self) -> Extent:
+        return sum(map(_length, self.runs))
+
+    def item(self, index: Extent) -> Any:
+        flow, runs, length = self.capture.flow, self.runs, self.length
+
+        def find(position: int, index: Extent) -> Any:
+            """`index` counts from the start of that run."""
+            if position == 0:
+                if not flow.suppose(public(index) >= 0):
+                    raise IndexError("list index out of range")
+                return _item(flow, runs[0], index)
+            arms = (
+                lambda: _item(flow, runs[position], index),
+                lambda: find(position - 1, index + _length(runs[position - 1])),
+            )
+            return flow.fork(public(index) >= 0, arms, self.pending(None))
+
+        def from_start(index: Extent) -> Any:
+            if not runs or not flow.suppose(public(index) < public(length)):
+                raise IndexError("list index out of range")
+            return find(len(runs) - 1, index - length + _length(runs[-1]))
+
+        return flow.fork(
+            public(index) >= 0, (lambda: from_start(index), lambda: from_start(index + length)), self.pending(None)
+        )
+
+    def opened(self, shadow: Any) -> Any:
+        return list(self._open())
+
+    def as_array(self, shadow: Any) -> Any:
+        """As `np.array` gives it. The array has no axes but the first if the list is empty."""
+        if not any(isinstance(run, Stack) for run in self.runs):
+            return self._open()
+        pieces = [
+            _as_array(run.pattern, _values(run), 1) if isinstance(run, Stack) else as_array(run) for run in self.runs
+        ]
+        dtype = np.result_type(*[piece.dtype for piece in pieces])
+        widest = sum(piece._spec.shape[0] for piece in pieces if piece.dtype == dtype)
+        is_usual = dtype == np.float64 and pieces[0].ndim == 1 and len(pieces) == 1
+        if not is_usual and not self.capture.flow.suppose(public(widest) >= 1):
+            return self._open()
+        values = [cast(piece, dtype)._value for piece in pieces]
+        return wrap(apply(Concatenate(0), *values) if len(values) > 1 else values[0])
+
+    def joined(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What NumPy's function of that name gives for the list as its first argument, unless that takes each item."""
+        x = function and self.as_array(args[0])
+        if type(x) is not Array:
+            return None
+        if name not in _JOINING:
+            return function(x, *args[1:], **kwargs)
+        options = {"axis": 0, **dict(zip(["axis"], args[1:], strict=False)), **kwargs}
+        if len(options) > 1 or len(args) > 2 or not self.capture.flow.suppose(public(self.length) >= 1):
+            return None
+        return _joined(name, x, options["axis"])
+
+    def real_one(self, results: Results) -> str:
+        """An expression for a new list of the real items."""
+        parts = []
+        for run in self.runs:
+            if isinstance(run, Stack):
+                columns = as_tuple(
+                    results.capture.at_home(f"out[{results.output(x._value)}]") for x in run.columns.values()
+                )
+                parts.append(f"*{results.constant(_real_items)}({results.constant(run.real)}, {columns})")
+            else:
+                parts += map(results.build, run)
+        return f"[{', '.join(parts)}]"
+
+    def made_real(self, plain: Any) -> Any:
+        def items(run: list[Any] | Stack) -> list[Any]:
+            if isinstance(run, Stack):
+                return _real_items(run.real, [real_part(plain, column) for column in run.columns.values()])
+            return [real_part(plain, item) for item in run]
+
+        return [item for run in self.runs for item in items(run)]
+
+    # As a case of a pattern.
+
+    def case_key(self) -> Hashable:
+        if len(self.runs) != 1 or not isinstance(self.runs[0], Stack):
+            raise refuse("a list is made and filled in a loop or a branch, in a way that cannot be followed")
+        return "grown", tuple(self.runs[0].pattern.cases)
+
+    def case_of(self, scope: Scope, group: list[Any]) -> Case:
+        stacks: list[Stack] = [state_of(each).runs[0] for each in group]
+        pattern = Pattern(scope.for_lists(), samples := [x for stack in stacks for x in stack.samples], varies=True)
+        if any(stack.pattern != pattern for stack in stacks):
+            raise refuse("a variable holds lists of different things, depending on data")
+        return Grown(pattern, common_length(scope, [stack.length for stack in stacks]), samples, self.capture)
+
+    def _append(self, shadow: Any, item: Any, /) -> None:
+        last = self.runs[-1] if self.runs else None
+        if CURRENT.get() is self.home:
+            last.append(item) if isinstance(last, list) else self.runs.append([item])
+        elif isinstance(last, Stack) and last.pattern.covers(item):
+            for _, _, x, _ in last.pattern.arrays(item):
+                self.capture.flow.freeze(x._storage, LISTED)
+            last.append(item)
+        else:
+            raise Grows(shadow, [item])
+
+    def _open(self) -> list[Any]:
+        """Its items, for which its length must be known. From then on they are all that it has."""
+        if len(self.runs) != 1 or isinstance(self.runs[0], Stack):
+            trace = CURRENT.get()
+            items = [_item(self.capture.flow, run, k) for run in self.runs for k in range(fix(_length(run), trace))]
+            if trace is not self.home:
+                raise refuse("a list that grows in a loop is used as a whole in it")
+            self.runs = [items]
+        return self.runs[0]  # type: ignore[return-value]
+
+
+@dataclass(eq=False)
+class Grown(Case):
+    """A list that a body has made and filled."""
+
+    pattern: Pattern
+    length: Extent | None
+    samples: list[Any]
+    capture: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grown) and (self.pattern, self.length) == (other.pattern, other.length)
+
+    def specs(self) -> list[Spec]:
+        return [Spec(spec.dtype, (self.length, *spec.shape)) for spec in [*self.pattern.specs(), Spec("bool")]]
+
+    def flatten(self, obj: Any) -> list[Value]:
+        return [fitted(x, spec.shape) for x, spec in zip(_values(state_of(obj).runs[0]), self.specs(), strict=True)]
+
+    def build(self, values: Iterator[Value]) -> Any:
+        return grown(self.capture, Stack(self.pattern, self.samples, [next(values) for _ in self.specs()]))
+
+    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+        own = [next(columns) for _ in self.specs()]
+        return [_real_items(self.pattern, [column[row] for column in own]) for row in range(count)]
+
+    def detached(self) -> Case:
+        return Grown(self.pattern.detached(), self.length, [], None)
+
+
+def grown(capture: Capture, stack: Stack) -> Any:
+    (state := Growing(capture, [])).runs.append(stack)
+    return capture.flow.note_made(new_shadow(state))
+
+
+def _call_method(name: str, shadow: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return state_of(shadow).method(shadow, name, *args, **kwargs)
+
+
+def _length(run: list[Any] | Stack) -> Extent:
+    return run.length if isinstance(run, Stack) else len(run)
+
+
+def _item(flow: Any, run: list[Any] | Stack, index: Extent) -> Any:
+    return run.item(public(index)) if isinstance(run, Stack) else flow.item(run, public(index))
+
+
+def _values(stack: Stack) -> Iterator[Value]:
+    return (column._value for column in stack.columns.values())
+
+
+def _real_items(pattern: Pattern, columns: Sequence[Any]) -> list[Any]:
+    return pattern.reals(iter(columns), len(columns[0]))
+
+
+def _as_array(pattern: Pattern, columns: Iterator[Value], rank: int) -> Array:
+    """The items of a stack as one array. The first `rank` axes of each column count items."""
+    cases = list(pattern.cases.values())
+    if all(isinstance(case, Number) for case in cases):
+        return _of_numbers(pattern, cases, columns)
+    if len(cases) == 1 and isinstance(case := cases[0], Tensor):
+        return copy(arranged(wrap(next(columns)), [*range(rank), *[rank + axis for axis in inverse(case.order)]]), None)
+    if len(cases) == 1 and isinstance(case := cases[0], Grown):
+        return (_as_array(case.pattern, columns, rank + 1), next(columns))[0]
+    if len(cases) == 1 and isinstance(case := cases[0], Record) and case.patterns and case.kind is not dict:
+        parts = [_as_array(each, columns, rank) for each in case.patterns]
+        dtype = np.result_type(*[part.dtype for part in parts])
+        rows = [arranged(cast(x, dtype), [*range(rank), None, *range(rank, x.ndim)])._value for x in parts]
+        return wrap(apply(Concatenate(rank), *rows))
+    raise refuse("a list that has grown in a loop holds things that make no array")
+
+
+def _of_numbers(pattern: Pattern, cases: list[Any], columns: Iterator[Value]) -> Array:
+    flags = [wrap(next(columns)) for _ in cases] if len(cases) > 1 else []
+    values = {dtype: wrap(next(columns)) for dtype in dict.fromkeys(case.dtype for case in cases)}
+    widest = np.result_type(*values)
+    if len(values) == 1:
+        return values[widest]
+    total = cast(next(iter(values.values())), widest)
+    for flag, case in zip(flags, cases, strict=True):
+        total = np.where(flag, cast(values[case.dtype], widest), total)  # type: ignore[assignment]
+    # The dtype is that only if a number of it is there.
+    witnesses: list[Any] = [np.any(flag) for flag, case in zip(flags, cases, strict=True) if case.dtype == widest]
+    trace: Any = CURRENT.get()
+    if not witnesses or not trace.root.frontend.flow.suppose(conditions.any_of(witnesses)):
+        raise refuse("the dtype of an array depends on which numbers a loop has put in a list")
+    return total
+
+
+def _joined(name: str, x: Array, axis: Any) -> Array | None:
+    """`x` has a row for each array that is joined."""
+    rank = x.ndim - 1
+    is_new_axis = name == "stack" or (rank == 1 and name in ("vstack", "column_stack"))
+    if type(axis) is not int or name in ("dstack", "block") or not (rank or is_new_axis):
+        return x if name == "hstack" else None
+    if name in ("hstack", "column_stack"):
+        axis = int(is_new_axis or rank > 1)
+    axis = normal_axis(axis, rank + is_new_axis)
+    x = copy(arranged(x, [*range(1, axis + 1), 0, *range(axis + 1, x.ndim)]), tuple(range(x.ndim)))
+    shape = x._spec.shape
+    return x if is_new_axis else reshape(x, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))

@@ -1,0 +1,495 @@
+"""What several objects have in common, so that one can be taken apart into values and another made from those.
+
+The arms of a branch leave different objects in a variable, and so do the turns of a loop. A pattern has a case for each
+sort of object among them. With more than one case, the values say which it is.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorbackend.frontend.control import conditions
+from tensorbackend.frontend.control.conditions import Condition
+from tensorbackend.frontend.control.slots import UNBOUND, Snapshot
+from tensorbackend.frontend.objects import Object
+from tensorbackend.frontend.rewriter import Jump
+from tensorbackend.frontend.shadows import assigned_to, new_shadow
+from tensorbackend.frontend.watch import same
+from tensorbackend.ops.views import inverse
+from tensorbackend.program.dtypes import INT64, DType, is_supported
+from tensorbackend.program.sizes import Extent, Size, symbols_of
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing import nested
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.convert import constant, filled
+from tensorbackend.tracing.layout import arranged, in_order, memory_order
+from tensorbackend.tracing.nested import is_undecided, state_of
+from tensorbackend.tracing.storage import Storage
+from tensorbackend.tracing.symint import SymInt, extent_of, int64_of, public
+from tensorbackend.tracing.trace import Trace, Value, refuse
+from tensorbackend.tracing.views import Window, reshaped
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.capture import Capture
+
+Alternatives = list[tuple[Condition, Any]]
+"""Objects, each with the condition under which it is the one. Exactly one holds."""
+Found = tuple[tuple[Hashable, ...], Condition, Array, "Tensor"]
+"""An array in an object: the keys that lead to it, the condition under which it is there, and its case."""
+
+_MOST_CASES = 12
+
+
+class Scope:
+    """The trace around a body, as that which the body's objects must make sense in."""
+
+    def __init__(self, capture: Capture, trace: Trace, snapshot: Snapshot | None) -> None:
+        self.capture, self.trace, self.snapshot = capture, trace, snapshot
+        self._first = _serial(trace.fresh_name("k"))
+        self.is_loop = False
+
+    def for_lists(self) -> Scope:
+        """For the items of a list that grows, which are all taken by value."""
+        scope = copy.copy(self)
+        scope.snapshot = None
+        return scope
+
+    def knows(self, *extents: Extent) -> bool:
+        return not any(symbol.from_data and _serial(symbol.name) > self._first for symbol in symbols_of(extents))
+
+    def owns(self, storage: Storage) -> bool:
+        return storage.external is not None or storage.home is None or storage.home in self.trace.around()
+
+    def has(self, obj: Any) -> bool:
+        """Whether `obj` is the same inside and outside."""
+        if type(obj) is Array:
+            fields = [e for step in obj._view for part in vars(step).values() if type(part) is tuple for e in part]
+            return self.owns(obj._storage) and self.knows(*obj._spec.shape, *[e for e in fields if type(e) is Size])
+        if type(obj) is SymInt:
+            return self.knows(obj._extent) and obj._home.open
+        if self.snapshot is not None and self.snapshot.has(obj):
+            return True
+        if isinstance(obj, tuple) and state_of(obj) is None:
+            return all(map(self.has, obj))
+        return obj is UNBOUND or (state_of(obj) is None and self.capture.is_constant(obj))
+
+    def is_private(self, obj: Any) -> bool:
+        """A branch may have changed a container in the arm that leaves it in its slot, but a loop has replaced it."""
+        may_be = self.is_loop or type(obj) is Storage
+        return may_be and self.snapshot is not None and self.snapshot.is_private(obj)
+
+
+def _serial(name: str) -> int:
+    return int(name[1:]) if name[1:].isdigit() else -1
+
+
+class Case:
+    """One sort of object. Subclasses are dataclasses, so that a loop can tell when its pattern has settled."""
+
+    def specs(self) -> list[Spec]:
+        """A length that differs between the objects is None."""
+        return []
+
+    def flatten(self, obj: Any) -> list[Value]:
+        return []
+
+    def build(self, values: Iterator[Value]) -> Any:
+        raise NotImplementedError
+
+    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+        """Real objects, from a backend's array with a row of each value for each."""
+        raise NotImplementedError
+
+    def arrays(self, obj: Any) -> Iterator[Found]:
+        return iter(())
+
+    def detached(self) -> Case:
+        """One that holds nothing of the trace, for `reals`."""
+        return self
+
+
+@dataclass(eq=False)
+class Same(Case):
+    obj: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and _are_same(self.obj, other.obj)
+
+    def build(self, values: Iterator[Value]) -> Any:
+        return self.obj
+
+    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+        return [self.obj] * count
+
+
+@dataclass
+class Number(Case):
+    dtype: DType
+    kind: Kind | None
+    """None for a Python int."""
+
+    def specs(self) -> list[Spec]:
+        return [Spec(self.dtype)]
+
+    def flatten(self, obj: Any) -> list[Value]:
+        if self.kind is None:
+            return [int64_of(extent_of(obj))]
+        return [obj._value if type(obj) is Array else constant(np.array(obj, self.dtype))]
+
+    def build(self, values: Iterator[Value]) -> Any:
+        x = wrap(next(values), self.kind or Kind.SCALAR)
+        return x if self.kind is not None else public(extent_of(x)) if x._value.varies else int(x)
+
+    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+        return list(next(columns)) if self.kind is Kind.SCALAR else next(columns).tolist()
+
+
+@dataclass
+class Tensor(Case):
+    """An array by its value. `merging` keeps track of which others it may be."""
+
+    dtype: DType
+    order: tuple[int, ...]
+    shape: tuple[Extent | None, ...]
+    """In that order."""
+    is_writeable: bool
+    unwritable: str | None
+
+    def specs(self) -> list[Spec]:
+        return [Spec(self.dtype, self.shape)]
+
+    def flatten(self, obj: Array) -> list[Value]:
+        return [fitted(in_order(obj, self.order), self.shape)]
+
+    def build(self, values: Iterator[Value]) -> Array:
+        x = wrap(next(values))
+        x._storage.unwritable, x._writeable = self.unwritable, self.is_writeable
+        return x if self.order == tuple(range(x.ndim)) else arranged(x, inverse(self.order))
+
+    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+        column, axes = next(columns), inverse(self.order)
+        rows = [column[position, ...].copy() for position in range(count)]
+        return rows if axes == tuple(range(len(axes))) else [row.transpose(axes) for row in rows]
+
+    def arrays(self, obj: Array) -> Iterator[Found]:
+        yield (), True, obj, self
+
+
+@dataclass
+class Part(Case):
+    """A slice of an array from outside, by where it lies."""
+
+    storage: Storage
+    window: Window
+    """With None for what differs."""
+    is_writeable: bool
+
+    def specs(self) -> list[Spec]:
+        return [Spec(INT64) for extent in (*self.window.starts, *self.window.lengths) if extent is None]
+
+    def flatten(self, obj: Array) -> list[Value]:
+        theirs: Any = obj._view[0]
+        pairs = zip((*self.window.starts, *self.window.lengths), (*theirs.starts, *theirs.lengths), strict=True)
+        return [int64_of(extent) for ours, extent in pairs if ours is None]
+
+    def build(self, values: Iterator[Value]) -> Array:
+        def known(extents: Sequence[Extent | None]) -> tuple[Extent, ...]:
+            return tuple([extent_of(wrap(next(values), Kind.SCALAR)) if e is None else e for e in extents])
+
+        window = Window(
+            known(self.window.starts), self.window.steps, known(self.window.lengths), self.window.axes, False
+        )
+        return Array(
+            self.storage, (window,), Spec(self.storage.value.spec.dtype, window.shape), Kind.ARRAY, self.is_writeable
+        )
+
+
+@dataclass
+class Record(Case):
+    """A tuple, a jump, or a container or an instance that is new on each way."""
+
+    kind: Any
+    keys: tuple[Hashable, ...]
+    patterns: list[Pattern]
+    make: Callable[[dict[Any, Any]], Any] = field(compare=False)
+
+    def specs(self) -> list[Spec]:
+        return [spec for pattern in self.patterns for spec in pattern.specs()]
+
+    def flatten(self, obj: Any) -> list[Value]:
+        return [
+            x for pattern, part in zip(self.patterns, _parts(obj).values(), strict=True) for x in pattern.flatten(part)
+        ]
+
+    def build(self, values: Iterator[Value]) -> Any:
+        return self.make({key: pattern.build(values) for key, pattern in zip(self.keys, self.patterns, strict=True)})
+
+    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+        parts = [pattern.reals(columns, count) for pattern in self.patterns]
+        return [self.make(dict(zip(self.keys, [part[row] for part in parts], strict=True))) for row in range(count)]
+
+    def arrays(self, obj: Any) -> Iterator[Found]:
+        for pattern, (key, part) in zip(self.patterns, _parts(obj).items(), strict=True):
+            yield from (((key, *path), when, x, case) for path, when, x, case in pattern.arrays(part))
+
+    def detached(self) -> Case:
+        if not (self.kind in (list, dict) or nested.is_tuple(self.kind)):
+            raise refuse("a list that grows in a loop can hold only numbers, arrays, constants and containers of them")
+        return replace(self, patterns=[pattern.detached() for pattern in self.patterns])
+
+
+class Pattern:
+    """That of `objects`. With `varies`, even one number or array stands for any like it."""
+
+    def __init__(self, scope: Scope, objects: Sequence[Any], *, varies: bool = False) -> None:
+        self._scope = scope
+        if not varies and scope.has(objects[0]) and all(_are_same(obj, objects[0]) for obj in objects):
+            self.cases: dict[Hashable, Case] = {None: Same(objects[0])}
+            return
+        groups: dict[Hashable, list[Any]] = {}
+        for obj in objects:
+            for _, each in alternatives_of(obj):
+                groups.setdefault(self._key(each), []).append(each)
+        if len(groups) > _MOST_CASES:
+            raise refuse("a variable holds too many different things, depending on data")
+        self.cases = {key: self._case(key, group, varies) for key, group in groups.items()}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pattern) and list(self.cases.items()) == list(other.cases.items())
+
+    def specs(self) -> list[Spec]:
+        flags = [Spec("bool")] * len(self.cases) if len(self.cases) > 1 else []
+        return flags + [spec for group in self._sharing() for spec in group[0][1].specs()]
+
+    def flatten(self, obj: Any) -> list[Value]:
+        if None in self.cases:
+            return []
+        found = [(self._key(each), condition, each) for condition, each in alternatives_of(obj)]
+        flags = [conditions.any_of(condition for other, condition, _ in found if other == key) for key in self.cases]
+        values = list(map(conditions.value_of, flags)) if len(flags) > 1 else []
+        for group in self._sharing():
+            own = [
+                (condition, case.flatten(each))
+                for key, case in group
+                for other, condition, each in found
+                if other == key
+            ]
+            if len(own) > 1 and any(spec.ndim for spec in group[0][1].specs()):
+                raise refuse("a variable holds one of several arrays that cannot be merged")
+            rows = zip(*[[(condition, x) for x in each] for condition, each in own], strict=True)
+            values += [conditions.chosen(list(row)) for row in rows] if own else map(blank, group[0][1].specs())
+        return values
+
+    def build(self, values: Iterator[Value]) -> Any:
+        flags = [conditions.condition_of(next(values)) for _ in self.cases] if len(self.cases) > 1 else [True]
+        built = {}
+        for group in self._sharing():
+            own = [next(values) for _ in group[0][1].specs()]
+            built.update({key: case.build(iter(own)) for key, case in group})
+        return self._scope.capture.flow.either(list(zip(flags, map(built.get, self.cases), strict=True)))
+
+    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+        flags = [next(columns).tolist() for _ in self.cases] if len(self.cases) > 1 else []
+        made = {}
+        for group in self._sharing():
+            own = [next(columns) for _ in group[0][1].specs()]
+            made.update({key: case.reals(iter(own), count) for key, case in group})
+        each = [made[key] for key in self.cases]
+        return [each[row.index(True)][at] for at, row in enumerate(zip(*flags, strict=True))] if flags else each[0]
+
+    def detached(self) -> Pattern:
+        other = object.__new__(Pattern)
+        other.cases = {key: case.detached() for key, case in self.cases.items()}
+        return other
+
+    def arrays(self, obj: Any) -> Iterator[Found]:
+        """Those in `obj` that it takes by value, each with the condition under which it is there."""
+        for outer, each in alternatives_of(obj) if None not in self.cases else ():
+            for path, condition, x, case in self.cases[key := self._key(each)].arrays(each):
+                yield (key, *path), conditions.both(outer, condition), x, case
+
+    def covers(self, obj: Any) -> bool:
+        """Whether `obj` has a case here. The lengths of its arrays are checked when it is taken apart."""
+        if None in self.cases:
+            return self.cases[None] == Same(obj)
+        for _, each in alternatives_of(obj):
+            case = self.cases.get(self._key(each))
+            if case is None or (isinstance(case, Same) and case != Same(each)):
+                return False
+            if isinstance(case, Record) and not all(map(Pattern.covers, case.patterns, _parts(each).values())):
+                return False
+        return True
+
+    def _sharing(self) -> list[list[tuple[Hashable, Case]]]:
+        """A float and a float64 have their bits in one value."""
+        groups: dict[Hashable, list[tuple[Hashable, Case]]] = {}
+        for key, case in self.cases.items():
+            groups.setdefault(case.dtype if isinstance(case, Number) else (key,), []).append((key, case))
+        return list(groups.values())
+
+    def _key(self, obj: Any) -> Any:
+        kind, scope = type(obj), self._scope
+        if (number := number_key(obj)) is not None:
+            return number
+        if kind is Array and scope.snapshot is not None and _is_part(scope, obj):
+            return "part", id(obj._storage), obj._view[0].steps, obj._view[0].axes, obj._writeable
+        if kind is Array:
+            return "array", obj.dtype.name, obj.ndim, obj._writeable
+        if kind is Jump:
+            return "jump", obj.kind
+        is_new = not scope.has(obj) or scope.is_private(obj) or (nested.is_tuple(kind) and state_of(obj) is None)
+        if is_new and (state := state_of(obj)) is not None and hasattr(state, "case_key"):
+            return state.case_key()
+        if is_new and _is_record(obj):
+            return "record", getattr(state_of(obj), "kind", kind), tuple(_parts(obj))
+        if is_new:
+            raise refuse(f"a {obj.__class__.__name__} is made in a loop or a branch, and is used after it")
+        return ("text", obj) if kind is str else ("same", id(obj))
+
+    def _case(self, key: Any, group: list[Any], varies: bool) -> Case:
+        scope, first = self._scope, group[0]
+        if key[0] in ("same", "text") or (not varies and scope.has(first) and all(_are_same(x, first) for x in group)):
+            return Same(first)
+        if key[0] == "number":
+            return Number(np.dtype(key[1]), key[2])
+        if key[0] in ("array", "part"):
+            return (_as_part if key[0] == "part" else _as_tensor)(scope, group)
+        if key[0] not in ("jump", "record"):
+            return state_of(first).case_of(scope, group)
+        columns = zip(*[_parts(obj).values() for obj in group], strict=True)
+        patterns = [
+            Pattern(scope, column, varies=varies and not (scope.snapshot and _has_array(column))) for column in columns
+        ]
+        return Record(key[1], tuple(_parts(first)), patterns, _maker(scope.capture, first))
+
+
+def require_unshared(scope: Scope, objects: Sequence[Any]) -> None:
+    """A new container that is met twice would be two afterwards."""
+    seen: set[int] = set()
+    waiting = list(objects)
+    while waiting:
+        for _, obj in alternatives_of(waiting.pop()):
+            if type(obj) is not Array and not scope.has(obj) and (_is_record(obj) or state_of(obj) is not None):
+                if id(obj) in seen and not issubclass(type(obj), tuple):
+                    raise refuse(f"a {obj.__class__.__name__} is made in a loop or a branch, and kept in two places")
+                seen.add(id(obj))
+                waiting += _parts(obj).values() if _is_record(obj) else ()
+
+
+def _has_array(objects: Sequence[Any]) -> bool:
+    return any(type(obj) is Array and obj._kind is Kind.ARRAY for obj in objects)
+
+
+def alternatives_of(obj: Any) -> Alternatives:
+    return state_of(obj).alternatives if is_undecided(obj) else [(True, obj)]
+
+
+def number_key(obj: Any) -> tuple[str, str, Kind | None] | None:
+    kind = type(obj)
+    if kind in (int, SymInt):
+        return "number", "int64", None
+    if kind is Array:
+        return None if obj._kind is Kind.ARRAY else ("number", obj.dtype.name, obj._kind)
+    if kind in (bool, float, complex):
+        return "number", np.dtype(kind).name, Kind.NUMBER
+    is_scalar = issubclass(kind, np.generic) and is_supported(obj.dtype)
+    return ("number", obj.dtype.name, Kind.SCALAR) if is_scalar else None
+
+
+def _are_same(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is SymInt:
+        return bool(a._extent == b._extent)
+    if type(a) is Array:
+        return (
+            a._kind is b._kind is not Kind.ARRAY and a._storage.value is b._storage.value and not (a._view or b._view)
+        )
+    return (type(a) is str or number_key(a) is not None) and same(a, b)
+
+
+def blank(spec: Spec) -> Value:
+    """For a case that does not apply."""
+    return filled(
+        tuple([0 if extent is None else extent for extent in spec.shape]), constant(np.zeros((), spec.dtype))
+    )._value
+
+
+def fitted(value: Value, shape: Sequence[Extent | None]) -> Value:
+    """`value`, whose lengths are known to be those, with them spelled so."""
+    return reshaped(
+        value, tuple([own if wanted is None else wanted for own, wanted in zip(value.spec.shape, shape, strict=True)])
+    )
+
+
+def common_length(scope: Scope, extents: Sequence[Extent]) -> Extent | None:
+    first, guards = extents[0], scope.trace.guards
+    if not scope.knows(*extents):
+        return None
+    from_data = any(symbol.from_data for symbol in symbols_of(extents))
+    decide = guards._prove if from_data else guards._decide
+    if all(decide(first == other) for other in extents[1:]):
+        return next((extent for extent in extents if isinstance(extent, int)), first)
+    return None
+
+
+def _as_tensor(scope: Scope, group: list[Array]) -> Tensor:
+    # A view of an array from outside comes first, and says least about the layout of the arrays that replace it.
+    order = memory_order(group[-1])
+    shape = [common_length(scope, [x._spec.shape[axis] for x in group]) for axis in order]
+    unwritable = next((x._storage.unwritable for x in group if x._storage.unwritable), None)
+    return Tensor(group[0].dtype, order, tuple(shape), group[0]._writeable, unwritable)
+
+
+def _is_part(scope: Scope, x: Any) -> bool:
+    return scope.owns(x._storage) and not scope.has(x) and len(x._view) == 1 and type(x._view[0]) is Window
+
+
+def _as_part(scope: Scope, group: list[Array]) -> Part:
+    storage, windows = group[0]._storage, [x._view[0] for x in group]
+    first: Any = windows[0]
+
+    def common(name: str) -> Any:
+        rows = zip(*[getattr(window, name) for window in windows], strict=True)
+        return tuple([row[0] if scope.knows(*row) and len(set(row)) == 1 else None for row in rows])
+
+    return Part(
+        storage, Window(common("starts"), first.steps, common("lengths"), first.axes, False), group[0]._writeable
+    )
+
+
+def _is_record(obj: Any) -> bool:
+    if (state := state_of(obj)) is not None:
+        return type(state) is Object and state.place is None and "__dict__" not in assigned_to(obj)
+    return type(obj) in (list, dict, SimpleNamespace) or nested.is_tuple(type(obj))
+
+
+def _parts(obj: Any) -> dict[Any, Any]:
+    if type(obj) is Jump:
+        return {"value": obj.value}
+    if state_of(obj) is not None:
+        return assigned_to(obj)
+    return vars(obj) if type(obj) is SimpleNamespace else obj if type(obj) is dict else dict(enumerate(obj))
+
+
+def _maker(capture: Capture, like: Any) -> Callable[[dict[Any, Any]], Any]:
+    kind, jump, state = type(like), like.kind if type(like) is Jump else None, state_of(like)
+    real = state and state.kind
+
+    def instance(parts: dict[Any, Any]) -> Any:
+        assigned_to(shadow := new_shadow(Object(capture, real, None))).update(parts)
+        return shadow
+
+    if state is not None:
+        return instance
+    if kind is Jump:
+        return lambda parts: Jump(jump, parts["value"])
+    if kind in (dict, SimpleNamespace):
+        return dict if kind is dict else lambda parts: SimpleNamespace(**parts)
+    return (lambda parts: list(parts.values())) if kind is list else lambda parts: tuple.__new__(kind, parts.values())

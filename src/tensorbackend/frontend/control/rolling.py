@@ -1,0 +1,267 @@
+"""Decides whether a loop or a branch becomes a region, and what happens if it cannot."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import CellType, FrameType
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from tensorbackend.frontend.control import conditions
+from tensorbackend.frontend.control.bodies import Body, WentOn, current
+from tensorbackend.frontend.control.branches import ArmFails, Arms, record_branch
+from tensorbackend.frontend.control.either import either
+from tensorbackend.frontend.control.growing import Growing
+from tensorbackend.frontend.control.loops import Hints
+from tensorbackend.frontend.control.patterns import Alternatives, Scope
+from tensorbackend.frontend.control.slots import Grows, Snapshot
+from tensorbackend.frontend.rewriter import Jump
+from tensorbackend.frontend.shadows import new_shadow
+from tensorbackend.ops.checks import Holds, Require
+from tensorbackend.tracing.apply import apply
+from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.nested import Undecided, state_of
+from tensorbackend.tracing.storage import Storage
+from tensorbackend.tracing.trace import CURRENT, refuse, withdraw
+
+if TYPE_CHECKING:
+    from tensorbackend.frontend.capture import Capture
+
+_MOST_RETRIES = 32
+_DEEPEST_RECURSION = 4
+
+
+class _NeedsSavepoints(BaseException):
+    """The outermost region does something that could not be done again, so a failure must be resumed from inside."""
+
+
+class Refused(Exception):
+    """A region could not be traced. All that the attempt did has been taken back."""
+
+
+class Rolling:
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.bodies: list[Body] = []
+        """Those that are being traced, the outermost first."""
+        self.hints: dict[Hashable, Hints] = {}
+        self.sites: dict[Hashable, None] = {}
+        """Of the regions in this segment."""
+        self.exits: list[str] = []
+        """Why branches in this segment could not be traced. The program leaves to Python if one is taken."""
+        self.is_long = False
+        """The outermost loop has too many turns to unroll."""
+        self.failed: dict[Hashable, str] = {}
+        """Sites at which an attempt has failed, each with the reason."""
+        self._active: list[Hashable] = []
+        self._frozen: list[Storage] = []
+        self._can_resume = self._is_resumable = self._has_loop = False
+        self._has_optional = self._tests_none = False
+        self._saves = 0
+        self._made: list[ref[Any]] = []
+
+    @property
+    def is_on(self) -> bool:
+        trace = CURRENT.get()
+        return self.capture.plain is None and trace is not None and trace.rolls and trace.refusal is None
+
+    def may_try(self, key: Hashable) -> bool:
+        return self.is_on and key not in self.failed and not self.capture.is_left_outside(key)
+
+    def either(self, alternatives: Alternatives) -> Any:
+        kinds = {type(obj) for condition, obj in alternatives if condition is not False}
+        self._has_optional |= type(None) in kinds and len(kinds) > 1 and Jump not in kinds
+        self.note_unseen_tests(frozenset())
+        return either(self.capture, alternatives)
+
+    def note_unseen_tests(self, kinds: frozenset[type]) -> None:
+        """Code that could not be rewritten asks `is None` or `is True`, to which a stand-in gives the wrong answer."""
+        self._tests_none |= type(None) in kinds
+        if bool in kinds and not self.bodies:
+            self.capture.trace.may_roll = False
+        elif bool in kinds or (self._tests_none and self._has_optional):
+            raise refuse("a function whose source was not found tests with `is` what may depend on data")
+
+    def note_made(self, shadow: Any) -> Any:
+        self._made.append(ref(shadow))
+        return shadow
+
+    def made(self) -> list[Any]:
+        """The shadows that stand for no real object yet, and hold traced values."""
+        return [*[shadow for link in self._made if (shadow := link()) is not None], *self.capture.texts]
+
+    def fork(
+        self,
+        condition: Any,
+        arms: Arms,
+        roots: Iterable[Any],
+        key: Hashable = None,
+        dead: Sequence[CellType] = (),
+        raising: int | None = None,
+    ) -> Any:
+        """What the first arm gives if `condition` holds, and else the second. `raising` is one that always raises.
+
+        `roots` lead to all that they can change, and `key` names a site of the user's.
+        """
+        if type(condition) is not Array or not condition._value.varies:
+            return arms[not condition]()
+        if raising is None and (self.is_on if key is None else self.may_try(key)):
+            try:
+                return self.region(lambda scope: record_branch(self, scope, condition, arms, list(dead)), roots, key)
+            except WentOn as went_on:
+                return went_on.answer
+            except ArmFails as failure:
+                raising, refusal = failure.arm, failure.refusal
+            except Refused as error:
+                refusal = str(error)
+            if not self.bodies:
+                self.failed[key] = refusal or "one arm raises"
+            elif refusal is not None:
+                if raising is None or not (self.is_long and self._can_resume):
+                    raise refuse(refusal)
+                self.exits.append(refusal)
+        trace = current()
+        if raising is None or (trace.parent is None and trace.context is not None):
+            return arms[not self.decide(condition)]()
+        if key is not None:
+            self.note_effect(is_needed=False)
+        self.suppose(condition if raising else conditions.negated(condition))
+        return arms[not raising]()
+
+    def decide(self, condition: Any) -> bool:
+        if self.bodies and type(condition) is Array and condition._value.varies:
+            raise refuse("a loop or a branch inside a loop cannot be compiled, and goes by data")
+        return bool(condition)
+
+    def suppose(self, condition: Any) -> bool:
+        """What it is for the examples. Where there are none it is taken to hold, and checked."""
+        if type(condition) is not Array or not condition._value.varies:
+            return bool(condition)
+        trace, value = current(), condition._value
+        if trace.parent is None and trace.context is not None:
+            return bool(condition)
+        if value.source is not None and type(op := value.source.node.op) is Holds:
+            if trace.guards._prove(op.relation) is False:
+                return False
+            trace.guards.require(op.relation, "a loop or a branch")
+        else:
+            apply(Require("body", "a loop or a branch has taken a way that was not compiled"), value)
+        return True
+
+    def region(
+        self, record: Callable[[Scope], Any], roots: Iterable[Any], key: Hashable, *, is_loop: bool = False
+    ) -> Any:
+        """What `record` gives, once the lists that it grows and the savepoints that it needs are in place."""
+        trace, saves = current(), self._saves
+        is_outermost = not self.bodies
+        if key is not None and self._active.count(key) >= _DEEPEST_RECURSION:
+            raise Refused("a function calls itself to a depth that depends on data")
+        if is_outermost:
+            self._can_resume = trace.parent is None and self.capture.can_resume(sys._getframe())
+            self._is_resumable, self._has_loop, self._frozen = False, False, []
+        self._has_loop |= is_loop
+        self._active.append(key)
+        try:
+            answer = self._attempts(record, list(roots), is_outermost)
+        except BaseException:
+            for storage in self._frozen if is_outermost else ():
+                storage.unwritable = None
+            raise
+        finally:
+            self._active.pop()
+        self.sites[key] = None
+        if not is_outermost and (trace.is_dirty or self._saves != saves):
+            self.save()
+        elif is_outermost and trace.parent is None and (self._is_resumable or self._has_loop):
+            self._frozen = []
+            self.capture.end_loop()
+        return self.plainly(answer)
+
+    def _attempts(self, record: Callable[[Scope], Any], roots: list[Any], is_outermost: bool) -> Any:
+        trace, capture = current(), self.capture
+        for _ in range(_MOST_RETRIES):
+            try:
+                scope = Scope(capture, trace, Snapshot(capture, roots))
+                try:
+                    return record(scope)
+                except Grows as grows:
+                    if self.bodies and self.bodies[-1].snapshot.has(grows.items):
+                        raise
+                    box, added = [grows.items], grows.added
+                self._make_room(scope, box, added)
+                del box, added
+            except _NeedsSavepoints:
+                if not is_outermost:
+                    raise
+                self._is_resumable = True
+            except Exception as error:
+                if capture.plain is not None or capture.is_abandoned:
+                    raise
+                reason = str(trace.refusal or f"{type(error).__name__}: {error}")
+                withdraw(None)
+                raise Refused(reason) from None
+            except ArmFails:
+                withdraw(None)
+                raise
+            scope = None  # type: ignore[assignment]
+            withdraw(None)
+            if is_outermost and self._is_resumable and capture.has_pending():
+                capture.end_loop()
+                self._require_tracing()
+        raise Refused("too many lists grow in it")
+
+    def _require_tracing(self) -> None:
+        if self.capture.plain is not None:
+            raise Refused("Python has taken over")
+
+    def _make_room(self, scope: Scope, box: list[Any], added: list[Any]) -> None:
+        if (state := state_of(box[0])) is None:
+            assert scope.snapshot is not None
+            if (slots := scope.snapshot.slots_of(box)) is None:
+                raise refuse("a list grows in a loop or a branch, and is held where that cannot be followed")
+            state = Growing(self.capture, list(box[0]))
+            state.make_room(scope, added)
+            shadow = self.note_made(new_shadow(state))
+            for slot in slots:
+                slot.set(shadow)
+        else:
+            state.make_room(scope, added)
+
+    def note_effect(self, *, is_needed: bool = True) -> None:
+        """The body does something that outlives the call, so that it should not, or must not, be run again."""
+        if self._can_resume and not self._is_resumable:
+            raise _NeedsSavepoints
+        if is_needed and not self._is_resumable and self.capture.repeats:
+            raise refuse("a loop or a branch has effects, and is called from code that Python could not go on in")
+
+    def save(self, frame: FrameType | None = None) -> bool:
+        """Let Python take over from here if what follows fails. Gives whether it can."""
+        trace = CURRENT.get()
+        if trace is None or not self.bodies or trace is not self.bodies[-1].region:
+            return False
+        if self._is_resumable and not self.capture.can_resume(frame or sys._getframe()):
+            return False
+        trace.is_dirty = False
+        if self._is_resumable:
+            self._saves += 1
+            self.capture.savepoint(self._saves, self.bodies)
+        return self._is_resumable
+
+    def freeze(self, storage: Storage, reason: str) -> None:
+        """Nothing may write to it, or to any that it may be."""
+        ends = [end() for link in storage.links(current()) for end in (link.storage, link.other)]
+        for each in [storage, *ends]:
+            if each is not None and not each.unwritable:
+                each.unwritable = reason
+                self._frozen.append(each)
+
+    def plainly(self, answer: Any) -> Any:
+        """If Python has taken over meanwhile, it is known which of several things `answer` is."""
+        plain = self.capture.plain
+        return (
+            plain.wrapped(plain.real(answer)) if plain is not None and issubclass(type(answer), Undecided) else answer
+        )
+
+    def next_segment(self) -> None:
+        self.sites, self.exits, self.is_long = {}, [], False
