@@ -3,6 +3,7 @@
 import builtins
 import itertools
 import linecache
+import warnings
 from types import FunctionType
 
 from tensorbackend.frontend import rewriter
@@ -72,7 +73,8 @@ def defined(source, *, registers=True, **names):
     if registers:
         linecache.cache[filename] = len(source), None, source.splitlines(True), filename
     scope = {"__name__": "text", "__builtins__": dict(vars(builtins)), **names}
-    exec(compile(source, filename, "exec", dont_inherit=True), scope)
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # For jumps out of a `finally`.
+        exec(compile(source, filename, "exec", dont_inherit=True), scope)
     return scope
 
 
