@@ -41,7 +41,7 @@ not repeated. Where releases of NumPy or SciPy differ, [the installed one decide
 """
 
 # Methods have rows of their own, "size." is ours, and `row_stack` is gone from NumPy 2.5.
-NOT_LISTED = ("ndarray.", "ufunc.", "size.", "row_stack")
+NOT_LISTED = ("ndarray.", "ufunc.", "row_stack")
 
 GROUPS = {
     "Conversion": "conversion",

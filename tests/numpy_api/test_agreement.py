@@ -13,7 +13,7 @@ from tensorbackend.tracing.array import FUNCTIONS
 # These have tests of their own, and `resize` is there only to be refused.
 ELSEWHERE = re.compile(
     r"linalg|fft|scipy\.(?!.*(softmax|logsumexp))|einsum|roots|ndenumerate"
-    r"|size\.|operator|ndarray\.(__|resize)"
+    r"|ndarray\.(__|resize)"
 )
 NAMES = [
     name

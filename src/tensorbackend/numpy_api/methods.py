@@ -17,7 +17,7 @@ from tensorbackend.tracing.array import Array, Kind, implements
 from tensorbackend.tracing.convert import as_array, as_element
 from tensorbackend.tracing.layout import copy, is_contiguous, reshape
 from tensorbackend.tracing.numbers import as_number
-from tensorbackend.tracing.symint import shape_of
+from tensorbackend.tracing.symint import public, shape_of
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import ufunc
 
@@ -71,7 +71,7 @@ def strides(x: Array) -> tuple[int, ...]:
     # Gaps are known only to be there, and NumPy puts any stride on an axis of length 1.
     if (x._storage.packed is not None and not all(x._storage.packed)) or any(length <= 1 for length in x.shape):
         raise refuse("the strides of this array cannot be traced")
-    return tuple([x._public(stride) * x.itemsize for stride in x._strides()])
+    return tuple([public(stride, x._storage.value.trace) * x.itemsize for stride in x._strides()])
 
 
 @implements("ndarray.flags")

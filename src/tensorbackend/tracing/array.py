@@ -13,7 +13,7 @@ from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.ops.creation import Constant
 from tensorbackend.ops.views import Broadcast, Reshape
 from tensorbackend.program.dtypes import DType
-from tensorbackend.program.sizes import Extent, Shape, product
+from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import unshared
 from tensorbackend.tracing.nested import is_undecided, state_of
@@ -75,17 +75,20 @@ def _forward(name: str) -> Callable[..., Any]:
     return method
 
 
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    key = f"ndarray.__{name}__"
+    return lambda self, other, /: FUNCTIONS[key](self, other)
+
+
 def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
-    """The plain, reflected and in-place operators for a ufunc."""
-    return (
-        lambda self, other, /: FUNCTIONS["operator"](name, self, other),
-        lambda self, other, /: FUNCTIONS["operator"](name, other, self),
-        lambda self, other, /: _done(FUNCTIONS["operator.in_place"](name, self, other)),
-    )
+    """The plain, reflected and in-place forms of an operator."""
+    in_place = f"ndarray.__i{name}__"
+    return _binary(name), _binary(f"r{name}"), lambda self, other, /: _done(FUNCTIONS[in_place](self, other))
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
-    return lambda self, /: FUNCTIONS["operator"](name, self)
+    key = f"ndarray.__{name}__"
+    return lambda self, /: FUNCTIONS[key](self)
 
 
 class Array:
@@ -168,9 +171,6 @@ class Array:
             source = source.operands[0].source
         return source.node.op.value if source is not None and isinstance(source.node.op, Constant) else None
 
-    def _public(self, extent: Extent) -> int:
-        return FUNCTIONS["size.public"](extent, self._storage.value.trace)
-
     @property
     def dtype(self) -> DType:
         return self._spec.dtype
@@ -182,7 +182,7 @@ class Array:
     @property
     def shape(self) -> tuple[int, ...]:
         """While tracing, these act as ints and stay symbolic until Python needs their values."""
-        return tuple([extent if type(extent) is int else self._public(extent) for extent in self._spec.shape])
+        return FUNCTIONS["ndarray.shape"](self)
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -190,7 +190,7 @@ class Array:
 
     @property
     def size(self) -> int:
-        return self._public(product(self._spec.shape))
+        return FUNCTIONS["ndarray.size"](self)
 
     @property
     def itemsize(self) -> int:
@@ -232,9 +232,6 @@ class Array:
             raise DTypeError("iteration over a 0-d array")
         return (self[i] for i in range(len(self)))
 
-    def __repr__(self) -> str:
-        return FUNCTIONS["ndarray.__repr__"](self)
-
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         """`tensorbackend.array_api`."""
         return FUNCTIONS["ndarray.__array_namespace__"](self, api_version)
@@ -257,29 +254,27 @@ class Array:
         return FUNCTIONS["ndarray.to_device"](self, device, stream=stream)
 
     __add__, __radd__, __iadd__ = _operators("add")
-    __sub__, __rsub__, __isub__ = _operators("subtract")
-    __mul__, __rmul__, __imul__ = _operators("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
-    __mod__, __rmod__, __imod__ = _operators("remainder")
-    __pow__, __rpow__, __ipow__ = _operators("power")
+    __sub__, __rsub__, __isub__ = _operators("sub")
+    __mul__, __rmul__, __imul__ = _operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
+    __mod__, __rmod__, __imod__ = _operators("mod")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
-    __and__, __rand__, __iand__ = _operators("bitwise_and")
-    __or__, __ror__, __ior__ = _operators("bitwise_or")
-    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
-    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
-    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
-    __divmod__, __rdivmod__ = _operators("divmod")[:2]
-    __lt__, __gt__ = _operators("less")[0], _operators("greater")[0]
-    __le__, __ge__ = _operators("less_equal")[0], _operators("greater_equal")[0]
-    __eq__, __ne__ = _operators("equal")[0], _operators("not_equal")[0]
-    __neg__, __pos__, __abs__, __invert__ = map(_unary, ("negative", "positive", "absolute", "invert"))
+    __and__, __rand__, __iand__ = _operators("and")
+    __or__, __ror__, __ior__ = _operators("or")
+    __xor__, __rxor__, __ixor__ = _operators("xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
+    __rshift__, __rrshift__, __irshift__ = _operators("rshift")
+    __divmod__, __rdivmod__ = map(_binary, ("divmod", "rdivmod"))
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_binary, ("lt", "le", "gt", "ge", "eq", "ne"))
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, ("neg", "pos", "abs", "invert"))
 
     __getitem__, __setitem__, __contains__ = map(_forward, ("__getitem__", "__setitem__", "__contains__"))
     __bool__, __int__, __float__ = map(_forward, ("__bool__", "__int__", "__float__"))
     __complex__, __index__, __hash__ = map(_forward, ("__complex__", "__index__", "__hash__"))
     __round__, __floor__, __ceil__, __trunc__ = map(_forward, ("__round__", "__floor__", "__ceil__", "__trunc__"))
-    __str__, __format__ = map(_forward, ("__str__", "__format__"))
+    __repr__, __str__, __format__ = map(_forward, ("__repr__", "__str__", "__format__"))
     __copy__, __deepcopy__, __reduce_ex__ = map(_forward, ("__copy__", "__deepcopy__", "__reduce_ex__"))
     __array__, __array_ufunc__ = map(_forward, ("__array__", "__array_ufunc__"))
     __array_function__, __dlpack_device__ = map(_forward, ("__array_function__", "__dlpack_device__"))

@@ -62,7 +62,6 @@ _NUMBER = re.compile(r"\d+\.?\d*(?:e[-+]\d+)?")
 _PERCENT = next(bytes([i.opcode, i.arg or 0]) for i in dis.get_instructions(lambda a, b: a % b) if i.argrepr == "%")
 
 
-@implements("operator")
 def operate(name: str, *operands: Any) -> Any:
     """A Python operator, by the name of its ufunc."""
     if not all(map(_is_operand, operands)):
@@ -93,7 +92,6 @@ def _leaves_sequences_alone(name: str, operands: tuple[Any, ...]) -> bool:
     return kinds == [Kind.NUMBER] or (kinds == [Kind.SCALAR] and name == "multiply")
 
 
-@implements("operator.in_place")
 def _operate_in_place(name: str, target: Array, other: Any) -> Any:
     if target._kind is Kind.ARRAY and is_undecided(other):
         return called(partial(_operate_in_place, name), (target, other), {})
@@ -103,6 +101,21 @@ def _operate_in_place(name: str, target: Array, other: Any) -> Any:
         return operate(name, target, other)
     store(target, ufunc(_OWN_OPERATORS.get(name, name), target, other), name)
     return target
+
+
+def _reflected(name: str, x: Any, other: Any) -> Any:
+    return operate(name, other, x)
+
+
+def _register(name: str, method: str) -> None:
+    """The forms of the operator for a ufunc that `ndarray` has: `__add__`, `__radd__` and `__iadd__`."""
+    for prefix, form in ("", operate), ("r", _reflected), ("i", _operate_in_place):
+        if hasattr(np.ndarray, special := f"__{prefix}{method}__"):
+            implements(f"ndarray.{special}")(partial(form, name))
+
+
+for _name, _function in _ON_INTEGERS.items():
+    _register(_name, _function.__name__.rstrip("_"))
 
 
 def _is_foreign(x: Any) -> bool:

@@ -15,9 +15,9 @@ from tensorbackend.ops.elementwise import UFUNCS, Cast
 from tensorbackend.program.dtypes import FLOAT64, INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent, Relation, Size, symbols_of
+from tensorbackend.program.sizes import Extent, Relation, Size, product, symbols_of
 from tensorbackend.tracing.apply import apply
-from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, wrap
+from tensorbackend.tracing.array import Array, Kind, implements, wrap
 from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, check_alive, innermost, refuse
 
@@ -28,16 +28,22 @@ _DEEPEST = 2
 _HIGHEST_POWER = 4
 
 
-def _arithmetic(name: str, function: Callable[[Any, Any], Any] | None) -> tuple[Callable[[Any, Any], Any], ...]:
-    """An operator and its reflection. `function` does it on extents; without one, Python does it on the values."""
+_Binary = Callable[[Any, Any], Any]
+
+
+def _arithmetic(name: str, function: _Binary | None, mixed: Callable[..., Any]) -> tuple[_Binary, ...]:
+    """An operator and its reflection. `function` does it on extents; without one, Python does it on the values.
+
+    `mixed` is `Array`'s operator, which takes any kind of number on either side.
+    """
 
     def calculate(self: SymInt, left: Any, right: Any) -> Any:
         if not all(type(operand) in (int, bool, SymInt) for operand in (left, right)):
             if name == "multiply" and isinstance(left if right is self else right, list | tuple | str):
                 return NotImplemented  # Python repeats the sequence by `__index__`.
-            return FUNCTIONS["operator"](name, left, right)
+            return mixed(left, right)
         if name == "divide":
-            return FUNCTIONS["operator"](name, left, right)
+            return mixed(left, right)
         if name in ("floor_divide", "remainder") and not holds(extent_of(right) != 0, self._trace):
             raise ZeroDivisionError("integer division or modulo by zero")
         if function is None:
@@ -48,11 +54,11 @@ def _arithmetic(name: str, function: Callable[[Any, Any], Any] | None) -> tuple[
     return lambda self, other: calculate(self, self, other), lambda self, other: calculate(self, other, self)
 
 
-def _comparison(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _comparison(function: _Binary, mixed: Callable[..., Any]) -> _Binary:
     def compare(self: SymInt, other: Any) -> Any:
         if type(other) in (int, bool, SymInt, Size) or (type(other) is not Array and isinstance(other, np.integer)):
             return compared(function(self._extent, extent_of(other)), self._trace)
-        return FUNCTIONS["operator"](name, self, other)
+        return mixed(self, other)
 
     return compare
 
@@ -134,30 +140,26 @@ class SymInt:
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
 
-    def __array_ufunc__(self, *args: Any, **kwargs: Any) -> Any:
-        return FUNCTIONS["ndarray.__array_ufunc__"](self, *args, **kwargs)
-
-    def __array_function__(self, *args: Any) -> Any:
-        return FUNCTIONS["ndarray.__array_function__"](self, *args)
+    __array_ufunc__, __array_function__ = Array.__array_ufunc__, Array.__array_function__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(int(self), dtype)
 
-    __add__, __radd__ = _arithmetic("add", operator.add)
-    __sub__, __rsub__ = _arithmetic("subtract", operator.sub)
-    __mul__, __rmul__ = _arithmetic("multiply", operator.mul)
-    __floordiv__, __rfloordiv__ = _arithmetic("floor_divide", operator.floordiv)
-    __mod__, __rmod__ = _arithmetic("remainder", operator.mod)
-    __truediv__, __rtruediv__ = _arithmetic("divide", None)
-    _raised, __rpow__ = _arithmetic("power", None)
-    __and__, __rand__ = _arithmetic("bitwise_and", None)
-    __or__, __ror__ = _arithmetic("bitwise_or", None)
-    __xor__, __rxor__ = _arithmetic("bitwise_xor", None)
-    __lshift__, __rlshift__ = _arithmetic("left_shift", None)
-    __rshift__, __rrshift__ = _arithmetic("right_shift", None)
-    __eq__, __ne__ = _comparison("equal", operator.eq), _comparison("not_equal", operator.ne)
-    __lt__, __le__ = _comparison("less", operator.lt), _comparison("less_equal", operator.le)
-    __gt__, __ge__ = _comparison("greater", operator.gt), _comparison("greater_equal", operator.ge)
+    __add__, __radd__ = _arithmetic("add", operator.add, Array.__add__)
+    __sub__, __rsub__ = _arithmetic("subtract", operator.sub, Array.__sub__)
+    __mul__, __rmul__ = _arithmetic("multiply", operator.mul, Array.__mul__)
+    __floordiv__, __rfloordiv__ = _arithmetic("floor_divide", operator.floordiv, Array.__floordiv__)
+    __mod__, __rmod__ = _arithmetic("remainder", operator.mod, Array.__mod__)
+    __truediv__, __rtruediv__ = _arithmetic("divide", None, Array.__truediv__)
+    _raised, __rpow__ = _arithmetic("power", None, Array.__pow__)
+    __and__, __rand__ = _arithmetic("bitwise_and", None, Array.__and__)
+    __or__, __ror__ = _arithmetic("bitwise_or", None, Array.__or__)
+    __xor__, __rxor__ = _arithmetic("bitwise_xor", None, Array.__xor__)
+    __lshift__, __rlshift__ = _arithmetic("left_shift", None, Array.__lshift__)
+    __rshift__, __rrshift__ = _arithmetic("right_shift", None, Array.__rshift__)
+    __eq__, __ne__ = _comparison(operator.eq, Array.__eq__), _comparison(operator.ne, Array.__ne__)
+    __lt__, __le__ = _comparison(operator.lt, Array.__lt__), _comparison(operator.le, Array.__le__)
+    __gt__, __ge__ = _comparison(operator.gt, Array.__gt__), _comparison(operator.ge, Array.__ge__)
 
 
 _ON_VALUES: dict[str, Callable[[int, int], Any]] = {
@@ -228,7 +230,17 @@ def _power(base: Extent, exponent: int) -> Extent:
     return 1 if exponent == 0 else base * _power(base, exponent - 1)
 
 
-@implements("size.public")
+@implements("ndarray.shape")
+def _shape(x: Array) -> tuple[int, ...]:
+    trace = x._storage.value.trace
+    return tuple([extent if type(extent) is int else public(extent, trace) for extent in x._spec.shape])
+
+
+@implements("ndarray.size")
+def _size(x: Array) -> int:
+    return public(product(x._spec.shape), x._storage.value.trace)
+
+
 def public(extent: Extent, trace: Trace | None = None) -> int:
     """An extent as users' code holds it: an int, or a `SymInt` that passes for one."""
     if not isinstance(extent, Size):
