@@ -53,6 +53,43 @@ def test_each_conformance_case_comes_back(path, row):
     assert_same(outcome(tb.compile(loaded), *args), outcome(tb.interpret, program, *args))
 
 
+def tails(x):
+    total = 0.0
+    for i in range(len(x)):
+        if x[i] > 0:
+            total += x[i:].sum()
+        while total > 3:
+            total *= 0.5
+    return total
+
+
+def eliminated(x):
+    a = np.outer(x, x) + 50 * np.eye(len(x))
+    for k in range(len(x) - 1):
+        a[k + 1 :, k] /= a[k, k]
+        for j in range(k + 1, len(x)):
+            a[k + 1 :, j] -= a[k + 1 :, k] * a[k, j]
+    return a
+
+
+def searched(x):
+    i = steps = 0
+    while x[i] < 1:
+        i, steps = (3 * i + 1) % len(x), steps + 1
+        if steps > 20:
+            break
+    return x[:i].sum() + steps
+
+
+@pytest.mark.parametrize("function", [tails, eliminated, searched])
+def test_pythons_own_loops_come_back(path, function):
+    program = tb.trace(function, N)
+    loaded = reloaded(path, program)
+    assert loaded.fingerprint == program.fingerprint
+    for x in (real(1), real(7)):
+        np.testing.assert_allclose(tb.compile(loaded)(x), function(x))
+
+
 @pytest.mark.parametrize("is_known_before", [False, True])
 def test_a_branch_keeps_its_lengths_whatever_becomes_known_later(path, is_known_before):
     def arm(f):

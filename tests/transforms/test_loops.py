@@ -291,10 +291,10 @@ MISTAKES = {
     "changing nesting": (lambda: tb.while_loop(lambda c: True, lambda c: c[0], (X, X)), TypeError, "nested as"),
     "text as a carry": (lambda: tb.scan(keep, "a", X), TypeError, "got a str"),
     "shape from data": (lambda: tb.scan(lambda c, x: (c, c[c > x]), X, X), ValueError, "depends on its data"),
-    "python branch": (
-        lambda: tb.scan(lambda c, x: (c if x else x, x), X[0], X),
+    "python branch with a derivative": (
+        lambda: tb.grad(lambda c: tb.scan(lambda c, x: (c if x else x, x), c, X)[0])(1.0),
         tb.UnsupportedError,
-        "Use where, cond",
+        "Use where",
     ),
     "many conditions": (lambda: tb.while_loop(lambda c: c > 0, lambda c: c, X), ValueError, "one bool"),
     "unequal branches": (lambda: tb.cond(True, lambda: X, lambda: X[1:]), ValueError, "false one must have shape"),
@@ -355,6 +355,10 @@ def test_a_branch_that_is_taken_raises_its_own_error():
         assert run(-np.ones(3), 0) == -1
         with pytest.raises(IndexError, match="index 5 is out of bounds"):
             run(np.ones(3), 0)
+
+
+def test_a_body_may_branch_in_python():
+    assert tb.scan(lambda c, x: (c * x if x > 0 else c + x, None), np.float64(2), np.array([3.0, -1.0, 2.0]))[0] == 10
 
 
 def test_a_loop_of_no_turns_gives_a_copy():
