@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.errors import UnsupportedError
 from tensorbackend.kernels.form import Kernel
 from tensorbackend.kernels.launch import Launch, Product
+from tensorbackend.kernels.routine import Activation, Routine
 from tensorbackend.program.op import Op
 from tensorbackend_cupy.kernels.scatter import SortedSchedule
 from tensorbackend_cupy.kernels.sizes import BLOCK, Schedule
@@ -55,6 +57,9 @@ class CudaEngine:
                 step(buffers)
 
         return run
+
+    def load(self, routine: Routine, on_build: Callable[[], None]) -> Callable[[], Activation]:
+        raise UnsupportedError("on a GPU, loops and branches are driven from the host", phase="compile")
 
     def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
         return evaluate

@@ -31,6 +31,7 @@ class _Namespace:
 
 class NumpyBackend(Backend):
     name = "numpy"
+    _has_routines = True
 
     @property
     def namespace(self) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorbackend.kernels.launch import Launch, Product
+from tensorbackend.kernels.routine import Activation, Routine
 from tensorbackend.program.op import Op
 from tensorbackend_numpy.buffers import BufferPool
 from tensorbackend_numpy.cores import default_threads
@@ -45,6 +47,12 @@ class NumpyEngine:
 
     def prepare(self, steps: Sequence[Launch | Product], on_build: Callable[[], None]) -> Callable[..., None]:
         return (self._runner or self._start()).prepare(steps, on_build)
+
+    def load(self, routine: Routine, on_build: Callable[[], None]) -> Callable[[], Activation]:
+        runner = self._runner or self._start()
+        from tensorbackend_numpy.routines.activations import LoadedRoutine, NativeActivation
+
+        return partial(NativeActivation, LoadedRoutine(routine, runner, self.allocate, on_build))
 
     def _start(self) -> Runner:
         from tensorbackend_numpy.native.machine import LOCK

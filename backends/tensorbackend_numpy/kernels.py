@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -114,6 +115,7 @@ class CompiledKernel:
         self._kernel, self._processor, self._loader = kernel, processor, loader
         self._built: list[_Built] = []
         self._best: dict[Schedule, _Built] = {}
+        self._tilers: dict[tuple[int | None, ...], tuple[Tiler, Code]] = {}
 
     def steps(self, launch: Launch, on_build: Callable[[], None]) -> list[Grid]:
         """Valid as long as this object lives."""
@@ -127,6 +129,19 @@ class CompiledKernel:
         with LOCK:
             self._best.setdefault(best.schedule, built := self._build(best, on_build))
         return built.steps(launch)
+
+    def tiler(self, known: tuple[int | None, ...], on_build: Callable[[], None]) -> Tiler:
+        """A variant in plain loops, which a routine can call by itself. `known` has the extents that are constants."""
+        with LOCK:
+            if known not in self._tilers:
+                extents = [_TYPICAL_EXTENT if extent is None else extent for extent in known]
+                built = self._build(variant := Nested(self._kernel, extents, self._processor), on_build)
+                self._built = self._built or [built]
+                self._tilers[known] = (
+                    Tiler(variant.schedule, built.code.addresses["kernel"], self._processor),
+                    built.code,
+                )
+            return self._tilers[known][0]
 
     def _build_first(self, launch: Launch, on_build: Callable[[], None]) -> list[_Built]:
         """Make sure of a variant that is right for any sizes."""
@@ -172,6 +187,10 @@ class KernelCache:
         entry = self._by_identity.get(id(kernel))
         return entry[0] if entry is not None else self._add(kernel)
 
+    def routine(self, source: str, imports: Mapping[str, int], on_build: Callable[[], None]) -> Code:
+        with LOCK:
+            return self._loader.load_routine(source, imports, self._processor, on_build)
+
     def _add(self, kernel: Kernel) -> CompiledKernel:
         with LOCK:
             compiled = self._by_content.get(kernel)
@@ -195,19 +214,28 @@ class KernelCache:
 
 
 class _Loader:
-    """Machine code by schedule, which different kernels may have in common."""
+    """Machine code by schedule, which different kernels may have in common, and by the text of a routine."""
 
     def __init__(self) -> None:
-        self._loaded: weakref.WeakValueDictionary[Schedule, Code] = weakref.WeakValueDictionary()
+        self._loaded: weakref.WeakValueDictionary[Schedule | str, Code] = weakref.WeakValueDictionary()
         self.compiles = 0
 
     def load(self, schedule: Schedule, processor: Processor, on_build: Callable[[], None]) -> Code:
-        def count() -> None:
-            self.compiles += 1
-            on_build()
-
         code = self._loaded.get(schedule)
         if code is None:
-            source = str(kernel_module(schedule, processor))
+            source, count = str(kernel_module(schedule, processor)), partial(self._count, on_build)
             code = self._loaded[schedule] = Code(source, processor, ("kernel",), on_build=count)
         return code
+
+    def load_routine(
+        self, source: str, imports: Mapping[str, int], processor: Processor, on_build: Callable[[], None]
+    ) -> Code:
+        code = self._loaded.get(source)
+        if code is None:
+            count = partial(self._count, on_build)
+            code = self._loaded[source] = Code(source, processor, ("routine",), imports, count, is_plain=True)
+        return code
+
+    def _count(self, on_build: Callable[[], None]) -> None:
+        self.compiles += 1
+        on_build()

@@ -31,11 +31,11 @@ class Runner:
 
     def prepare(self, steps: Sequence[Launch | Product], on_build: Callable[[], None]) -> Callable[..., None]:
         work = [(self.kernels.get(step.kernel), step) if isinstance(step, Launch) else step for step in steps]
-        run = _Run(work, self.workers, self.processor, on_build)
+        run = Run(work, self.workers, self.processor, on_build)
         return driver().builtin(address_of(run.table), run.attend)
 
 
-class _Run:
+class Run:
     """A table for the driver, and all that it points to."""
 
     def __init__(

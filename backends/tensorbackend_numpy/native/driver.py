@@ -380,8 +380,10 @@ class Driver:
     """The loaded driver. There is one, and it is never freed: workers and builtins outlive every module at exit."""
 
     def __init__(self) -> None:
-        module, exports = driver_module(host()), ("entry", "work", "wake", "hold_blas", "release_blas")
+        module = driver_module(host())
+        exports = "entry", "work", "wake", "hold_blas", "release_blas", "run_steps", "run_chunk", "share"
         self._code = Code(str(module), host(), exports, driver_imports(module), optimise=False)
+        self.addresses = self._code.addresses
         self._method = _MethodDefinition(b"run", self._code.addresses["entry"], _METH_FASTCALL, None)
         new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         self._new_builtin = new_builtin(("PyCFunction_NewEx", ctypes.pythonapi))

@@ -5,6 +5,7 @@ llvmlite has a builder of its own, but importing and printing it take longer tha
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -160,11 +161,11 @@ class Module:
         """The text that declares or defines each symbol."""
 
     @contextmanager
-    def function(self, name: str, *parameters: str, returns: str = "void") -> Iterator[Function]:
+    def function(self, name: str, *parameters: str, returns: str = "void", attributes: str = "") -> Iterator[Function]:
         code = Function(self, parameters)
         yield code
         code.do("ret void" if returns == "void" else "unreachable")
-        header = f"define {returns} @{name}({', '.join(map(str, code.arguments))}) nounwind {{"
+        header = f"define {returns} @{name}({', '.join(map(str, code.arguments))}) nounwind {attributes} {{"
         self.definitions[name] = "\n".join([header, *code.reserved, *code.lines, "}"])
 
     def __str__(self) -> str:
@@ -197,6 +198,9 @@ class Function:
     def constant(self, literal: object, scalar: str = "i64", lanes: int = 0) -> Value:
         text = "null" if scalar == "ptr" and literal == 0 else str(literal)
         return Value(self, scalar, lanes, f"splat ({scalar} {text})" if lanes else text)
+
+    def real(self, number: float) -> Value:
+        return self.constant("0x" + struct.pack(">d", number).hex(), "double")
 
     def value(self, value: Value | int) -> Value:
         return value if isinstance(value, Value) else self.constant(value)
@@ -261,9 +265,10 @@ class Function:
         self.lines += [f"ret {'void' if result is None else result}", f"{self.name()}:"]
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, is_rare: bool = False) -> Iterator[None]:
         inside, after = self.name(), self.name()
-        self.lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' * is_rare
+        self.lines += [f"br {condition}, label %{inside}, label %{after}{weights}", f"{inside}:"]
         yield
         self.place(after)
 

@@ -92,27 +92,38 @@ def _machine(processor: Processor, optimise: bool) -> binding.TargetMachine:
     return target.create_target_machine(processor.name, processor.features, 2 if optimise else 0, *addressing)
 
 
-def compile_object(source: str, processor: Processor, optimise: bool = True) -> bytes:
-    """The object file for IR text."""
+def compile_object(source: str, processor: Processor, optimise: bool = True, is_plain: bool = False) -> bytes:
+    """The object file for IR text. Text that `is_plain` scalar code gets all of LLVM's optimiser."""
     with (
         _using_llvm("build a kernel"),
         # A context of its own, because a context keeps every type and constant that it has seen.
         binding.create_context() as context,
         binding.parse_assembly(source, context) as module,
-        binding.create_pipeline_tuning_options(1) as options,
+        _tuning(is_plain) as options,
         # A builder serves once: a run leaves it with pointers into that run's stack.
         binding.create_pass_builder(machine := _machine(processor, optimise), options) as builder,
-        binding.create_new_module_pass_manager() as passes,
+        builder.getModulePassManager() if is_plain else _few_passes() as passes,
     ):
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        # The text is already vectorised and hoisted, so few passes are worth their time.
-        passes.add_always_inliner_pass()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_dead_code_elimination_pass()
         passes.run(module, builder)
         return bytes(machine.emit_object(module))
+
+
+def _tuning(is_plain: bool) -> binding.PipelineTuningOptions:
+    options = binding.create_pipeline_tuning_options(2 if is_plain else 1)
+    options.loop_vectorization = options.slp_vectorization = is_plain
+    return options
+
+
+def _few_passes() -> binding.ModulePassManager:
+    """A kernel's text is already vectorised and hoisted, so few are worth their time."""
+    passes = binding.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_dead_code_elimination_pass()
+    return passes
 
 
 class Code:
@@ -126,16 +137,17 @@ class Code:
         imports: Mapping[str, int] | None = None,
         on_build: Callable[[], None] | None = None,
         optimise: bool = True,
+        is_plain: bool = False,
     ) -> None:
         def build() -> bytes:
-            image = compile_object(source, processor, optimise)
+            image = compile_object(source, processor, optimise, is_plain)
             if on_build is not None:
                 on_build()
             return image
 
         versions = _PIPELINE_VERSION, llvmlite.__version__, binding.llvm_version_info
         target = processor.triple, processor.name, processor.features
-        image = cached(f"{versions} {target} {optimise}\n{source}", build)
+        image = cached(f"{versions} {target} {optimise} {is_plain}\n{source}", build)
         with _using_llvm("load a kernel"):
             _dispose_of_discarded()
             library = _link(image, {**named_imports(), **(imports or {})}, exports)

@@ -6,13 +6,16 @@ from collections.abc import Iterable
 
 from tensorbackend.compiler.places import Buffer
 from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductStep
+from tensorbackend.compiler.routines.plan import RoutinePlan
 from tensorbackend.kernels.form import Loop, Store, walk
 from tensorbackend.program.op import name_of
 from tensorbackend.program.spec import Spec
 
 
-def describe(plan: Plan, backend_name: str) -> str:
+def describe(plan: Plan | RoutinePlan, backend_name: str) -> str:
     """One line for each step. Slots are written `$0`, `$1` and so on, the inputs first."""
+    if isinstance(plan, RoutinePlan):
+        return "\n".join([f"routine for {backend_name}:", *plan.lines])
     kernels = {kernel: number for number, kernel in enumerate(plan.kernels())}
 
     def names(buffers: Iterable[Buffer]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorbackend.compiler.kinds import Kind, is_short, kind_of
+from tensorbackend.compiler.ownership import overwritten
 from tensorbackend.compiler.places import Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.creation import Constant
@@ -163,5 +164,7 @@ class Facts:
         whole_call = kind in (Kind.PRODUCT, Kind.LIBRARY)
         if in_place:
             self.overwritten[self.bases[node.operands[0]]] = position, kind
+        for value in overwritten(node):
+            self.overwritten[self.bases[value]] = position, Kind.SCATTER
         operands = node.operands if whole_call else node.operands[: in_place or kind is Kind.GATHER]
         self.resident.update(self.bases[value] for value in operands)

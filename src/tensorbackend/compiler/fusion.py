@@ -14,7 +14,8 @@ from tensorbackend.compiler import costs
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.groups import Group, Term, Write, every_index
 from tensorbackend.compiler.indices import Index, resolve, through_view, visits_each_once, within
-from tensorbackend.compiler.kinds import Kind, is_short
+from tensorbackend.compiler.kinds import Inline, Kind, is_short
+from tensorbackend.compiler.ownership import overwritten
 from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.reductions import Reduce
@@ -60,6 +61,8 @@ class _Fuser:
     def __init__(self, program: Program, facts: Facts, known: Guards) -> None:
         self.facts, self.known, self.specs = facts, known, program._specs
         self.steps: list[Group | Node] = []
+        self.counted = [0]
+        """For each rank, how many steps before it are more than scalar code."""
         self.position = 0
         self.last_update = -1
         self.terms: dict[int, dict[tuple[Group, Index], Term]] = {}
@@ -73,6 +76,7 @@ class _Fuser:
         self.specialisable: set[Symbol] = set()
         self.input_count = len(program._inputs + program._constants)
         makers = [bool(n.results) and facts.kinds[n.results[0]] in (Kind.PRODUCT, Kind.LIBRARY) for n in program.nodes]
+        makers = [makes and not _is_brief(node) for makes, node in zip(makers, program.nodes, strict=True)]
         self.calls_before = [0, *itertools.accumulate(makers)]
         """For each position, how many products and library calls have made their arrays by then."""
 
@@ -189,8 +193,12 @@ class _Fuser:
 
     # Decisions.
 
+    def distance(self, group: Group) -> int:
+        """How many steps run between here and `group`."""
+        return self.counted[-1] - self.counted[group.rank + 1]
+
     def is_near(self, group: Group) -> bool:
-        return len(self.steps) - 1 - group.rank <= _NEAR and group.rank >= self.last_update
+        return self.distance(group) <= _NEAR and group.rank >= self.last_update
 
     def has_room(self, term: Term) -> bool:
         """Whether the kernel of `term` could compute it."""
@@ -234,7 +242,7 @@ class _Fuser:
             self.suggest_specialising(value, [node] if facts.kinds[value] is Kind.REDUCE else [])
             return False
         if costs.times_computed(terms) <= 1 and len({term.group for term in terms}) == 1:
-            is_far = len(self.steps) - terms[0].group.rank > _FAR
+            is_far = self.distance(terms[0].group) >= _FAR
             return not is_far or sum(operand not in facts.spread for operand in set(node.operands)) < 2
         cone = facts.cone(value)
         if cone is None:
@@ -285,14 +293,16 @@ class _Fuser:
             place = self.facts.places[value]
             if kind is Kind.PRODUCT and not place.holds_matrices() and not place.repeats:
                 self.dense.add(value)
-        if isinstance(node.op, Store):
+        if isinstance(node.op, Store) or any(self.specs[value].ndim for value in overwritten(node)):
             self.last_update = len(self.steps)
         self.steps.append(node)
+        self.counted.append(self.counted[-1] + (not _is_brief(node)))
 
     def start(self, shape: Shape, update: Node | None = None, unrolled: int | None = None) -> Group:
         group = Group(len(self.steps), self.position, update)
         group.span(shape, unrolled)
         self.steps.append(group)
+        self.counted.append(self.counted[-1] + 1)
         return group
 
     def write(self, group: Group, write: Write) -> None:
@@ -392,6 +402,10 @@ class _Fuser:
         rank = self.specs[positions[0]].ndim
         leading = tuple([self.ask(group, position, index[:rank]) for position in positions])
         self.write(group, Write(value, shape, index[rank:], term, leading, op.combine))
+
+
+def _is_brief(node: Node) -> bool:
+    return isinstance(node.op, Inline) and node.op.is_brief
 
 
 def _count(shape: Shape) -> int:

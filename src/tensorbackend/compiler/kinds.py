@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
@@ -13,6 +14,7 @@ from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Barrier, Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
+from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
@@ -33,6 +35,17 @@ class Kind(enum.Enum):
     SCATTER = "a store at an offset"
     PRODUCT = "the engine's matrix product"
     LIBRARY = "a call of the backend's library"
+
+
+@dataclass(frozen=True, eq=False)
+class Inline(Op):
+    """A node that a routine does itself. To fusion it is a library call, of the operands that are in memory."""
+
+    node: Node
+    overwrites: tuple[int, ...] = ()
+    """The values that it would like to use up."""
+    is_brief: bool = True
+    """It is scalar code, which should not keep kernels apart."""
 
 
 _BY_TYPE: dict[type, Kind] = {

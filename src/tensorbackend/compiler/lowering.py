@@ -16,7 +16,7 @@ from tensorbackend.compiler.indices import ZERO, Affine, Index, Scope, axes_of, 
 from tensorbackend.compiler.places import Buffer, Place
 from tensorbackend.compiler.plan import KernelStep, Operand
 from tensorbackend.kernels.form import Combine
-from tensorbackend.kernels.scalars import Complex, Scalar, constant, storage
+from tensorbackend.kernels.scalars import Complex, Emitter, Scalar, constant, storage
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.elementwise.arithmetic import Add, Subtract
@@ -136,12 +136,12 @@ class Lowering:
             element = op.element(tuple([specs[value].dtype for value in node.operands]), *elements)
             return element if isinstance(element, Complex) else [element]
         if isinstance(op, Constant):
-            return _constant(self.builder, op.value)
+            return constant_parts(self.builder, op.value)
         if isinstance(op, SizeValue):
             return [self.builder.size(op.size)]
         if isinstance(op, Reduce):
             if term.loop is None:
-                return [_fold(op.combine, column) for column in zip(*operands, strict=True)]
+                return [fold(op.combine, column) for column in zip(*operands, strict=True)]
             return [self.builder.reduce(term.loop, op.combine, part) for part in operands[0]]
         index = resolve(term.index)
         if isinstance(op, Iota):
@@ -205,7 +205,7 @@ def _copy_pattern(
     rows = Scope()
     builder, index = Builder(rows), rows.span(shape)
     if source is None:
-        parts = _constant(builder, dtype.type(0))
+        parts = constant_parts(builder, dtype.type(0))
     else:
         parts = builder.load(Buffer(dtype, shape, "host" if from_host else "plan"), combine(index, source), rows)
     chosen = None if mask is None else builder.load(Buffer(BOOL, shape), combine(index, mask), rows)[0]
@@ -213,7 +213,7 @@ def _copy_pattern(
     return builder.finish()
 
 
-def _constant(builder: Builder, value: np.generic) -> Parts:
+def constant_parts(builder: Emitter, value: np.generic) -> Parts:
     dtype, _ = storage(value.dtype)
     return [constant(builder, part, dtype) for part in np.array([value]).view(dtype)]
 
@@ -227,7 +227,7 @@ def _select(condition: Scalar, if_true: Parts, if_false: Parts) -> Parts:
     return [condition.select(a, b) for a, b in zip(if_true, if_false, strict=True)]
 
 
-def _fold(how: Combine, scalars: Sequence[Scalar]) -> Scalar:
+def fold(how: Combine, scalars: Sequence[Scalar]) -> Scalar:
     """What a loop's reduction would give."""
     is_float = scalars[0].dtype.startswith("float")
     if how == "sum":

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensorbackend.compiler.ownership import Lease
 from tensorbackend.compiler.places import Buffer, Place
 from tensorbackend.kernels.form import Kernel
 from tensorbackend.program.guards import Guard
@@ -46,9 +47,15 @@ class LibraryStep(NamedTuple):
     node: Node
     operands: tuple[Place, ...]
     results: tuple[Buffer, ...]
+    lease: Lease = Lease()
+    """For a loop or a branch. A result that is kept in an operand, or is unused, leaves its buffer empty."""
 
 
 Step = KernelStep | ProductStep | LibraryStep
+
+
+def buffers_of(step: Step) -> list[Buffer]:
+    return [operand.buffer for operand in step.operands] + list(step.results if isinstance(step, LibraryStep) else ())
 
 
 class Scratch(NamedTuple):

@@ -9,8 +9,10 @@ from tensorbackend.compiler.assignments import with_stores
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import fuse
 from tensorbackend.compiler.ordering import ordered
+from tensorbackend.compiler.ownership import pinned_results
 from tensorbackend.compiler.places import LAZY_ZERO_BYTES, Buffer, Layout, Place
-from tensorbackend.compiler.plan import LibraryStep, Plan, Run, Scratch, Stage, Step
+from tensorbackend.compiler.plan import LibraryStep, Plan, Run, Scratch, Stage, Step, buffers_of
+from tensorbackend.compiler.savepoints import with_releases
 from tensorbackend.compiler.sharing import share_kernels
 from tensorbackend.compiler.simplify import simplify
 from tensorbackend.compiler.staging import Stager
@@ -27,11 +29,16 @@ def make_plan(
     writes: Mapping[int, int] = MappingProxyType({}),
     by_value: Collection[int] = (),
     fixed: Mapping[Symbol, int] = MappingProxyType({}),
+    donated: Collection[int] = (),
 ) -> Plan:
-    """The plan for inputs (and then constants) of these layouts, at any sizes but the `fixed` ones."""
+    """The plan for inputs (and then constants) of these layouts, at any sizes but the `fixed` ones.
+
+    It may overwrite the `donated` inputs, and give them as outputs.
+    """
+    pinned = pinned_results(program, writes)
     equalities = [Guard(Relation(symbol.size, "==", value)) for symbol, value in fixed.items()]
     known = Guards._knowing([*program.guards, *equalities])
-    program = simplify(program, known)
+    program = with_releases(simplify(program, known))
     inputs = {
         value: (layouts[position] if layouts else Layout()).place(position, program._specs[value], position in by_value)
         for position, value in enumerate(program._inputs + program._constants)
@@ -40,17 +47,15 @@ def make_plan(
     program = ordered(program, failures_first=bool(writes))
     facts = Facts(program, inputs)
     fused = fuse(program, facts, known)
-    staged = Stager(program, facts, known, fused.steps, inputs, writes, stored)
-    schedule = _schedule(share_kernels(staged.steps), staged.outputs, staged.storer.undo)
-    buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in _buffers(step)]
+    staged = Stager(program, facts, known, fused.steps, inputs)
+    for position in donated:
+        staged.own(inputs[program._inputs[position]], is_movable=True)
+    staged.pinned = pinned
+    outputs = staged.stage_with_writes(writes, stored)
+    schedule = _schedule(share_kernels(staged.steps), outputs, staged.storer.undo)
+    buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in buffers_of(step)]
     slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(buffers))}
-    return Plan(
-        tuple(inputs.values()), *schedule, staged.outputs, slots, program.guards, program._specs, fused.specialisable
-    )
-
-
-def _buffers(step: Step) -> list[Buffer]:
-    return [operand.buffer for operand in step.operands] + list(step.results if isinstance(step, LibraryStep) else ())
+    return Plan(tuple(inputs.values()), *schedule, outputs, slots, program.guards, program._specs, fused.specialisable)
 
 
 def _may_stay_untouched(buffer: Buffer) -> bool:
@@ -82,7 +87,7 @@ def _schedule(
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for index, step in enumerate(steps):
-        for buffer in _buffers(step):
+        for buffer in buffers_of(step):
             first.setdefault(buffer, index if buffer.origin in ("plan", "library") else -1)
             last[buffer] = index
     last.update({place.buffer: len(steps) for place in [*outputs, *(p for s in undo.values() for p in s.operands)]})
@@ -91,7 +96,7 @@ def _schedule(
     start = 0
     for members in _stages(steps, first):
         stop = start + len(members)
-        used = dict.fromkeys(buffer for step in members for buffer in _buffers(step))
+        used = dict.fromkeys(buffer for step in members for buffer in buffers_of(step))
         if isinstance(members[0], LibraryStep):
             stages.append(members[0])
             released.append(tuple([buffer for buffer in used if last[buffer] < stop]))

@@ -19,7 +19,7 @@ from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import map_sizes, op_key
 from tensorbackend.program.program import Node, Program, ancestors
-from tensorbackend.program.sizes import Shape, product
+from tensorbackend.program.sizes import Shape, product, symbols_of
 from tensorbackend.program.spec import Spec
 
 _FEW_BOOLS = 1 << 16
@@ -42,10 +42,13 @@ class _Search(Op):
 _Search.family = "tensorbackend.search.v1"
 
 
-def simplify(program: Program, known: Guards) -> Program:
-    """`program` without dead code, repeats and needless views, and with one spelling for each size."""
+def simplify(program: Program, known: Guards, *, for_routine: bool = False) -> Program:
+    """`program` without dead code, repeats and needless views, and with one spelling for each size.
+
+    A routine pays more for a library call than for a kernel, and so it does for a product whose sizes keep changing.
+    """
     nodes = ancestors(program)
-    rewriter = _Rewriter(program, nodes, known)
+    rewriter = _Rewriter(program, nodes, known, for_routine)
     for node in nodes:
         rewriter.visit(node)
     outputs = tuple(rewriter.renamed.get(value, value) for value in program._outputs)
@@ -56,8 +59,8 @@ def simplify(program: Program, known: Guards) -> Program:
 class _Rewriter:
     """Builds the new nodes. They use new values, but for inputs, which keep their numbers."""
 
-    def __init__(self, program: Program, nodes: list[Node], known: Guards) -> None:
-        self.known = known
+    def __init__(self, program: Program, nodes: list[Node], known: Guards, for_routine: bool) -> None:
+        self.known, self.for_routine = known, for_routine
         self.nodes: list[Node] = []
         self.renamed: dict[int, int] = {}
         self.producers: dict[int, Node] = {}
@@ -116,12 +119,12 @@ class _Rewriter:
             value = self.sliced(op, operands[0])
         elif isinstance(op, Update):
             value = self.updated(op, operands[0], operands[1])
-        elif isinstance(op, Max | Min) and spec.dtype == BOOL and not spec.shape:
+        elif isinstance(op, Max | Min) and spec.dtype == BOOL and not spec.shape and not self.for_routine:
             value = self.searched(operands[0], isinstance(op, Max))
         elif isinstance(op, Reduce) and spec.dtype == "float16":
             wide = self.add(op, (self.cast(operands[0], DTYPES["float32"]),), Spec("float32", spec.shape))
             value = self.cast(wide, spec.dtype)
-        elif isinstance(op, MatMul) and (spec.dtype.kind in "biu" or spec.shape[-2:] == (1, 1)):
+        elif isinstance(op, MatMul) and self.suits_kernel(operands[0], spec):
             value = self.summed_products(operands[0], operands[1], spec)
         return self.add(op, operands, spec) if value is None else value
 
@@ -193,6 +196,12 @@ class _Rewriter:
         if base in self.producers or (isinstance(count, int) and count <= _FEW_BOOLS):
             return None
         return self.add(_Search(wanted), (x,), Spec(BOOL))
+
+    def suits_kernel(self, left: int, spec: Spec) -> bool:
+        if spec.dtype.kind in "biu" or spec.shape[-2:] == (1, 1):
+            return True
+        changes = any(symbol.from_data for symbol in symbols_of(spec.shape + self.specs[left].shape))
+        return self.for_routine and changes and 1 in spec.shape[-2:] and spec.dtype != "float16"
 
     def summed_products(self, left: int, right: int, spec: Spec) -> int:
         """A dot product, or a matrix product of a dtype that BLAS lacks, as ops that fuse into a kernel."""

@@ -10,7 +10,9 @@ from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.groups import Group, Write
 from tensorbackend.compiler.indices import dense_strides
 from tensorbackend.compiler.kinds import Kind, can_fail
+from tensorbackend.compiler.lending import lend, surrendered
 from tensorbackend.compiler.lowering import Lowering, copy_step
+from tensorbackend.compiler.ownership import Extend
 from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.plan import LibraryStep, Operand, ProductStep, Step
 from tensorbackend.compiler.stores import Store
@@ -19,42 +21,43 @@ from tensorbackend.ops.views import Barrier, Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Shape, product, symbols_of
 
 
 class Stager:
-    """`steps`, `outputs` and `storer.undo` are its results.
-
-    `writes` maps positions of inputs to those of their new contents. Those in `stored` get them by `Store` nodes.
-    """
+    """`steps` and `storer.undo` are its results."""
 
     def __init__(
-        self,
-        program: Program,
-        facts: Facts,
-        known: Guards,
-        fused: Sequence[Group | Node],
-        inputs: Mapping[int, Place],
-        writes: Mapping[int, int],
-        stored: Collection[int],
+        self, program: Program, facts: Facts, known: Guards, fused: Sequence[Group | Node], inputs: Mapping[int, Place]
     ) -> None:
-        self.facts, self.known = facts, known
+        self.program, self.facts, self.known, self.fused, self.inputs = program, facts, known, fused, inputs
         self.steps: list[Step] = []
         self.places = dict(inputs)
         self.holders = {place.buffer: value for value, place in inputs.items()}
         """The value that each buffer holds now."""
         self.writable: set[Buffer] = set()
+        self.donated: set[Buffer] = set()
+        self.staying: set[Buffer] = set()
+        """Memory that is lent for editing, and holds an output in the end."""
+        self.pinned: Collection[int] = ()
+        """See `pinned_results`."""
+        self.destinations: dict[int, Place] = {}
         self.now = 0
         self.run = 0
         """Goes up wherever a run may end: at a library call, and before new zeros."""
         self.last_reads = self._last_reads(program, fused)
         self.storer = Storer(self, inputs)
-        targets = {output: list(inputs.values())[at] for at, output in writes.items() if at not in stored}
-        self.destinations = self._destinations({program._outputs[i]: place for i, place in targets.items()})
-        fallible = [i for i, step in enumerate(fused) if isinstance(step, Node) and can_fail(step, facts.specs)]
-        for self.now, step in enumerate(fused):
-            if self.now == (fallible[-1] + 1 if fallible else 0):
-                self.writable.update(place.buffer for place in targets.values())
+
+    def own(self, place: Place, is_movable: bool) -> None:
+        """Let steps overwrite memory that exists beforehand. If it is movable, it may end up holding any output."""
+        self.writable.add(place.buffer)
+        self.holders.setdefault(place.buffer, -1)
+        (self.donated if is_movable else self.staying).add(place.buffer)
+
+    def stage(self, start: int, stop: int) -> None:
+        for index in range(start, stop):
+            self.now, step = index, self.fused[index]
             if isinstance(step, Group):
                 self.kernel(step)
             elif self._is_product(step):
@@ -65,10 +68,23 @@ class Stager:
             else:
                 self.storer.call(step, step.op) if isinstance(step.op, Store) else self.call(step)
                 self.run += 1
-        self.now = len(fused)
+        self.now = stop
+
+    def stage_with_writes(self, writes: Mapping[int, int], stored: Collection[int]) -> tuple[Place, ...]:
+        """Stage everything, and give the places of the outputs.
+
+        `writes` maps positions of inputs to those of their new contents. Those in `stored` get them by `Store` nodes.
+        """
+        outputs, inputs, specs = self.program._outputs, list(self.inputs.values()), self.facts.specs
+        targets = {output: inputs[at] for at, output in writes.items() if at not in stored}
+        self.aim({outputs[i]: place for i, place in targets.items()})
+        fallible = [i + 1 for i, step in enumerate(self.fused) if isinstance(step, Node) and can_fail(step, specs)]
+        self.stage(0, max(fallible, default=0))
+        self.writable.update(place.buffer for place in targets.values())
+        self.stage(self.now, len(self.fused))
         for position in stored:
-            self.storer.finish(program._outputs[writes[position]])
-        self.outputs = self._hand_out(program._outputs, list(inputs.values()), writes)
+            self.storer.finish(outputs[writes[position]])
+        return self._hand_out(outputs, inputs, writes)
 
     def _is_product(self, node: Node) -> bool:
         return bool(node.results) and self.facts.kinds[node.results[0]] is Kind.PRODUCT
@@ -89,14 +105,12 @@ class Stager:
             )
         return last | {self.base(value): math.inf for value in program._outputs}
 
-    def _destinations(self, targets: Mapping[int, Place]) -> dict[int, Place]:
-        """The written input in which a value is best computed: that of the output that it becomes."""
-        destinations = {}
+    def aim(self, targets: Mapping[int, Place]) -> None:
+        """Note where outputs must end up. What becomes one of them is best computed there."""
         for value, place in targets.items():
             while self.facts.kinds.get(value) in (Kind.UPDATE, Kind.SCATTER):
                 value = self.facts.producers[value].operands[0]
-            destinations[value] = place
-        return destinations
+            self.destinations[value] = place
 
     # Places.
 
@@ -130,6 +144,15 @@ class Stager:
         """Whether the current step may overwrite `place`, as far as other steps care."""
         buffer = place.buffer
         return buffer in self.writable and self.last_reads.get(self.holders[buffer], -1) <= self.now
+
+    def is_movable(self, place: Place) -> bool:
+        """Whether `place` is all of an array that can be handed to another owner."""
+        return place.is_whole and (place.buffer.origin in ("plan", "library") or place.buffer in self.donated)
+
+    def own_copy(self, value: int, is_movable: bool = False) -> Place:
+        """A new array in C order. The stager of a routine has some that cannot be moved."""
+        place = self.locate(value)
+        return self.zeros_like(place) if value in self.facts.zeros else self.copied(place)
 
     def copied(self, source: Place) -> Place:
         target = fresh(source.buffer.dtype, source.shape)
@@ -190,8 +213,10 @@ class Stager:
         """Store the new elements, in the old array if it is free. Gives the steps that must follow the kernel."""
         base, op = self.locate(node.operands[0]), node.op
         shape = self.facts.specs[node.operands[1]].shape
-        margins = margins_of(op, base.shape, shape) if isinstance(op, Update) else None
         is_free = self.is_free(base) and not base.repeats
+        # A second array for a stencil would have to be copied back, frame and all.
+        must_stay = is_free and base.buffer in self.staying
+        margins = margins_of(op, base.shape, shape) if isinstance(op, Update) and not must_stay else None
         if is_free and not body.conflicts(body.target(write, base)):
             body.store(write, self.claim(write.value, base))
             return []
@@ -235,7 +260,16 @@ class Stager:
         self.steps.append(ProductStep((*batch, m, n, k), operands, copy_step(None, whole)))
 
     def call(self, node: Node) -> None:
-        operands = tuple([self.on_device(value) for value in node.operands])
+        if isinstance(node.op, Nesting):
+            arrays = {at: value for at, value in enumerate(node.operands) if self.facts.specs[value].ndim}
+            places, buffers, lease = lend(self, node, arrays)
+            given = [places.get(at) or self.on_device(value) for at, value in enumerate(node.operands)]
+            self.steps.append(LibraryStep(node, tuple(given), buffers, lease))
+            return
+        if isinstance(node.op, Extend):
+            operands: tuple[Place, ...] = (surrendered(self, node.operands[0]),)
+        else:
+            operands = tuple([self.on_device(value) for value in node.operands])
         specs = [self.facts.specs[value] for value in node.results]
         results = [fresh(spec.dtype, spec.shape, "library") for spec in specs]
         for value, place in zip(node.results, results, strict=True):
@@ -258,8 +292,9 @@ class Stager:
             if index in targets:
                 outputs.append(targets[index])
                 continue
-            if place.buffer.origin in ("input", "host") or place.buffer in taken or not place.is_whole:
-                place = self.zeros_like(place) if value in self.facts.zeros else self.copied(place)
+            is_ours = self.is_movable(place) or (place.buffer in self.donated and place in inputs)
+            if not is_ours or place.buffer in taken:
+                place = self.own_copy(value)
             # An empty array can get a size from data after its buffer was made.
             if place.buffer.origin == "plan" and symbols_of(place.shape) <= symbols_of(place.buffer.shape):
                 place.buffer.shape = place.shape

@@ -49,14 +49,14 @@ class Storer:
         body, target = stager.lowered(group), _at(place, op.path)
         conflicts, is_home = body.conflicts(body.target(write, target)), place.buffer is home.buffer
         margins = None if window is None else margins_of(window, place.shape, window.shape)
-        if margins is not None and (conflicts or self._is_needed(place.buffer) or (op.saves and is_home)):
+        if margins is not None and (conflicts or self.is_needed(place.buffer) or (op.saves and is_home)):
             place, conflicts, is_home = stager.copied_around(place, margins), False, False
             target = _at(place, op.path)
         elif conflicts and write.positions:
-            self._move_out(place.buffer)
+            self.move_out(place.buffer)
             body, conflicts = stager.lowered(group), False
-        elif self._is_needed(place.buffer):
-            self._move_out(place.buffer)
+        elif self.is_needed(place.buffer):
+            self.move_out(place.buffer)
         if not is_home:
             self._owed[home.buffer][op.path] = None
         elif op.saves:
@@ -76,8 +76,8 @@ class Storer:
         stager, (base, *others), (value,) = self.stager, node.operands, node.results
         home = self._homes[value] = self._come_home(base, op.saves)
         places = [stager.copied(p) if p.buffer is home.buffer else p for p in map(stager.on_device, others)]
-        if self._is_needed(home.buffer):
-            self._move_out(home.buffer)
+        if self.is_needed(home.buffer):
+            self.move_out(home.buffer)
         saved = [fresh(place.buffer.dtype, place.shape, "library") for place in places] if op.saves else []
         if op.saves:
             self.undo[len(stager.steps)] = LibraryStep(Node(op.undoing, (), ()), (home, *saved), ())
@@ -91,22 +91,22 @@ class Storer:
     def _come_home(self, value: int, saves: bool) -> Place:
         stager, home = self.stager, self._homes[value]
         if owed := self._owed.pop(home.buffer, None):
-            if self._is_needed(home.buffer, after=stager.now - 1):
-                self._move_out(home.buffer)
+            if self.is_needed(home.buffer, after=stager.now - 1):
+                self.move_out(home.buffer)
             for path in owed:
                 if saves:
                     self._save(home, path)
                 stager.steps.append(copy_step(_at(stager.locate(value), path), _at(home, path)))
         return home
 
-    def _is_needed(self, buffer: Buffer, after: int | None = None) -> bool:
+    def is_needed(self, buffer: Buffer, after: int | None = None) -> bool:
         """Whether a later step reads what `buffer` holds now."""
         stager = self.stager
         holder = stager.holders[buffer]
         is_there = stager.places[holder].buffer is buffer
         return is_there and stager.last_reads.get(holder, -1) > (stager.now if after is None else after)
 
-    def _move_out(self, buffer: Buffer) -> None:
+    def move_out(self, buffer: Buffer) -> None:
         """Let the steps to come read a copy of what `buffer` holds now."""
         stager, holder = self.stager, self.stager.holders[buffer]
         for value, place in list(stager.places.items()):

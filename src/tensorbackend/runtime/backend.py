@@ -13,6 +13,7 @@ import numpy as np
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.kernels.form import Kernel
 from tensorbackend.kernels.launch import Launch, Product
+from tensorbackend.kernels.routine import Activation, Routine
 from tensorbackend.program.op import Op
 
 REPEATABLE = ContextVar("tensorbackend.repeatable", default=False)
@@ -72,6 +73,9 @@ class Backend(ABC):
 
     # Generated kernels are not public: the loop form may change. Without them, compiled graphs are interpreted.
 
+    _has_routines = False
+    """Its engine runs loops and branches as native code."""
+
     def _engine(self, threads: int | None, device: Any) -> Engine | None:
         return None
 
@@ -103,6 +107,9 @@ class Engine(Protocol):
         It is called for every new size, so it must be cheap, and must build nothing for a kernel that it has seen.
         `on_build` is called for each kernel that is compiled, now or later.
         """
+
+    def load(self, routine: Routine, on_build: Callable[[], None]) -> Callable[[], Activation]:
+        """Build a routine with all its kernels, so that no call can fail for lack of code. See `_has_routines`."""
 
     def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
         """What a plan calls for `op`: `evaluate`, which takes the operands alone, or a quicker equivalent."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from tensorbackend.compiler.places import Layout
 from tensorbackend.errors import DTypeError, GuardError, ShapeError, TensorBackendError
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Extent, Size, Symbol, evaluate, symbols_of
@@ -75,7 +76,7 @@ def bind_sizes(program: Program, inputs: Sequence[Any]) -> dict[Symbol, int]:
                 f"{known and f' with {known}'}, but got shape {tuple(by_value[value].shape)}"
             )
     for guard in program.guards:
-        if guard.symbols <= sizes.keys():
+        if not guard.is_given and guard.symbols <= sizes.keys():
             guard.check(sizes)
     return sizes
 
@@ -101,10 +102,28 @@ def size_binder(program: Program) -> Callable[[Sequence[Any]], dict[Symbol, int]
     source.lines += ["sizes = {}", *[f"sizes[{source.name(symbol)}] = {name}" for symbol, name in given.items()]]
     giving = set(given.values())
     tests = [f"{source.size(extent)} == {name}" for extent, name in lengths if name not in giving]
-    relations = [guard.relation for guard in program.guards if guard.symbols <= given.keys()]
+    relations = [guard.relation for guard in program.guards if not guard.is_given and guard.symbols <= given.keys()]
     tests += [f"{source.size(each.left)} {each.operator} {source.size(each.right)}" for each in relations]
     source.lines += ["holds = True", *[f"holds &= {test}" for test in tests]]
     return source.function(["inputs"], f"sizes if holds else {source.name(slowly)}(inputs)")
+
+
+def layouts_of(inputs: Sequence[Any], sizes: dict[Symbol, int]) -> tuple[Layout, ...] | None:
+    """The class of each input; the strides that the classes leave open are added to `sizes`.
+
+    None if a stride is no whole number of elements, as in a complex field of a structured array.
+    """
+    layouts = []
+    for position, x in enumerate(inputs):
+        if type(x) is int or x.flags.c_contiguous:
+            layouts.append(Layout())
+            continue
+        if any(stride % x.dtype.itemsize for stride in x.strides):
+            return None
+        strides = [stride // x.dtype.itemsize for stride in x.strides]
+        layouts.append(Layout.of(x.shape, strides))
+        sizes.update({s: strides[axis] for axis, s in layouts[-1].stride_symbols(position, x.ndim).items()})
+    return tuple(layouts)
 
 
 def nest_outputs(program: Program, outputs: Sequence[Any]) -> Any:

@@ -63,12 +63,14 @@ class CompiledGraph:
 
     def describe(self, backend: str | Backend | Context = "numpy") -> str:
         """The plan for inputs in C order, as text for people. The backend need not be able to run here."""
-        name = _backend_of(backend).name
-        return "\n\ninner ".join(describe(plan, name) for plan in self._executable.plans())
+        found = _backend_of(backend)
+        return "\n\ninner ".join(describe(plan, found.name) for plan in self._executable.plans(found))
 
     def kernel_sources(self, backend: str | Backend | Context = "numpy") -> list[str]:
         """Self-contained source for each distinct kernel of that plan. The backend need not be able to run here."""
-        kernels = dict.fromkeys(kernel for plan in self._executable.plans() for kernel in plan.kernels())
+        kernels = dict.fromkeys(
+            kernel for plan in self._executable.plans(_backend_of(backend)) for kernel in plan.kernels()
+        )
         return list(map(_backend_of(backend)._kernel_source, kernels))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -12,22 +12,26 @@ import numpy as np
 
 from tensorbackend.compiler.assignments import with_stores
 from tensorbackend.compiler.kinds import SHORT
+from tensorbackend.compiler.ownership import Lease, pinned_results
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
+from tensorbackend.compiler.routines.plan import RoutinePlan
 from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.views import in_c_order
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.program import Program
+from tensorbackend.program.program import Node, Program
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol
-from tensorbackend.runtime.calls import size_binder
+from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.calls import layouts_of, size_binder
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import Interpreter
-from tensorbackend.runtime.regions import executable_of
+from tensorbackend.runtime.leases import Nested
+from tensorbackend.runtime.regions import Driven, planned
 from tensorbackend.runtime.runner import Prepared, Runner
-from tensorbackend.runtime.stages import faster_evaluate
 
 _CALLS_KEPT = 64
 _PLANS_KEPT = 32
@@ -40,15 +44,19 @@ class Executable:
     Inputs are as `gather_inputs` gives them. `writes` maps the position of an input to that of the output which must
     end up in its memory. Only the elements that the program assigns to are stored, and a run that raises leaves them
     as they were. `by_value` lists the inputs that arrive as 0-d NumPy arrays on the host, whatever the backend. Other
-    outputs are new, writable and in C order.
+    outputs are new, writable and in C order, or else are among the `donated` inputs, which may be overwritten.
     """
 
     def __init__(
-        self, program: Program, writes: Mapping[int, int] = MappingProxyType({}), by_value: Collection[int] = ()
+        self,
+        program: Program,
+        writes: Mapping[int, int] = MappingProxyType({}),
+        by_value: Collection[int] = (),
+        donated: Collection[int] = (),
     ) -> None:
         self.program = program
         self.writes = dict(writes)
-        self.by_value = frozenset(by_value)
+        self.by_value, self._donated = frozenset(by_value), donated
         self._runners: dict[Hashable, Runner] = {}
         self._calls: dict[Hashable, Prepared] = {}
         self._interpreted: dict[Hashable, Prepared] = {}
@@ -65,11 +73,15 @@ class Executable:
         """The plan for inputs in C order."""
         return self._runner((Layout(),) * len(self.program._inputs + self.program._constants)).plan
 
-    def plans(self) -> list[Plan]:
-        """That plan, and then those of the loop bodies and branches that it runs."""
-        ops = [stage.node.op for stage in self.plan().stages if isinstance(stage, LibraryStep)]
-        bodies = dict.fromkeys(executable_of(body) for op in ops if isinstance(op, Nesting) for body in op.bodies)
-        return [self.plan(), *(plan for body in bodies for plan in body.plans())]
+    def plans(self, backend: Backend) -> list[Plan | RoutinePlan]:
+        """That plan, and then those of the loops and branches that it runs on `backend`."""
+        plans: list[Plan | RoutinePlan] = [plan := self.plan()]
+        for step in plan.stages:
+            if isinstance(step, LibraryStep) and isinstance(step.node.op, Nesting):
+                inner = planned(step.node, plan.specs, step.lease, backend, Executable)
+                is_driven = isinstance(inner, Driven)
+                plans += [p for b in inner.bodies for p in b.plans(backend)] if is_driven else [inner.plan()]  # type: ignore[union-attr]
+        return plans
 
     def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Prepared:
         """A function from inputs to outputs, for any inputs with the shapes, strides and ints of these.
@@ -80,7 +92,7 @@ class Executable:
         sizes = self.bind_sizes(inputs)
         if reason := self._unbuildable.get(context):
             raise NativeCodeError(reason)
-        layouts = None if context._engine is None else _layouts(inputs, sizes)
+        layouts = None if context._engine is None else layouts_of(inputs, sizes)
         if layouts is None:
             return self.interpreted(context, sizes, on_build)
         runner = self._runner(layouts)
@@ -88,22 +100,28 @@ class Executable:
             runner = self._runner(layouts, short)
         try:
             with context._backend.on_device(context._device):
-                return _on_device(context, runner.prepare(context, sizes, on_build))
+                return _on_device(context, runner.prepare(context, sizes, on_build, partial(nested, context, on_build)))
         except NativeCodeError as error:
             _remember(self._unbuildable, context, str(error), _CONTEXTS_KEPT)  # Failing takes as long as compiling.
             raise
 
+    def prepared(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Prepared:
+        """As `prepare`. The latest preparations are kept, with the `on_build` that they were made with."""
+        key = context, *[x if type(x) is int else (tuple(x.shape), getattr(x, "strides", None)) for x in inputs]
+        call = self._calls.get(key)
+        if call is None:
+            call = self.prepare(context, inputs, on_build)
+            _remember(self._calls, key, call, _CALLS_KEPT)
+        return call
+
     def run(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> tuple[Any, ...]:
-        """Prepare and call. The latest preparations are kept, with the `on_build` that they were made with.
+        """Prepare and call.
 
         A program that writes to no input is interpreted, with a warning, if its machine code cannot be had.
         """
-        key = context, *[x if type(x) is int else (tuple(x.shape), getattr(x, "strides", None)) for x in inputs]
-        call = self._calls.get(key)
+        call = None
         try:
-            if call is None:
-                call = self.prepare(context, inputs, on_build)
-                _remember(self._calls, key, call, _CALLS_KEPT)
+            call = self.prepared(context, inputs, on_build)
             return call(*inputs)
         except NativeCodeError as error:
             may_have_acted = call is not None and any(node.op.effects for node in self.program.nodes)
@@ -116,7 +134,7 @@ class Executable:
     def _runner(self, layouts: tuple[Layout, ...], fixed: frozenset[tuple[Symbol, int]] = frozenset()) -> Runner:
         runner = self._runners.get((layouts, fixed))
         if runner is None:
-            plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed))
+            plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed), self._donated)
             runner = Runner(plan, self.program.guards)
             _remember(self._runners, (layouts, fixed), runner, _PLANS_KEPT)
         return runner
@@ -124,7 +142,7 @@ class Executable:
     def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None] | None) -> Prepared:
         """As `prepare`, for inputs with those sizes, but on the library's own calls.
 
-        Only the bodies of loops are compiled, and with no `on_build` not even those.
+        Only loops are compiled, and with no `on_build` not even those.
         """
         call = self._interpreted.get((context, on_build))
         if call is None:
@@ -139,15 +157,20 @@ class Executable:
             # A library without strides need not have views to write through.
             if writes and hasattr(xp.from_host(np.empty(0, bool)), "strides"):
                 program, stored = with_stores(program, writes, Guards._knowing(program.guards))
-        faster = partial(faster_evaluate, context=context, on_build=on_build) if on_build else lambda op: None
-        interpreter = Interpreter(program, faster, [writes[position] for position in stored])
+        interpreter = Interpreter(
+            program,
+            lambda op: op.implementation(context._backend.name) if on_build else None,
+            [writes[position] for position in stored],
+            nester=partial(nested, context, on_build) if on_build and context._engine else None,
+            pinned=pinned_results(self.program, writes),
+        )
 
         @np.errstate(all="ignore")
         def call(sizes: dict[Symbol, int], *inputs: Any) -> tuple[Any, ...]:
             given = [xp.from_host(x) if i in by_value else x for i, x in enumerate(inputs)] if by_value else inputs
             outputs = interpreter.run(xp, given, sizes)
             for position, output in writes.items():
-                if position not in stored:
+                if position not in stored and outputs[output] is not inputs[position]:
                     inputs[position][...] = outputs[output]
                 outputs[output] = inputs[position]
             return tuple([x if i in written else in_c_order(xp, x) for i, x in enumerate(outputs)])
@@ -156,22 +179,9 @@ class Executable:
         return call
 
 
-def _layouts(inputs: Sequence[Any], sizes: dict[Symbol, int]) -> tuple[Layout, ...] | None:
-    """The class of each input; the strides that the classes leave open are added to `sizes`.
-
-    None if a stride is no whole number of elements, as in a complex field of a structured array.
-    """
-    layouts = []
-    for position, x in enumerate(inputs):
-        if type(x) is int or x.flags.c_contiguous:
-            layouts.append(Layout())
-            continue
-        if any(stride % x.dtype.itemsize for stride in x.strides):
-            return None
-        strides = [stride // x.dtype.itemsize for stride in x.strides]
-        layouts.append(Layout.of(x.shape, strides))
-        sizes.update({s: strides[axis] for axis, s in layouts[-1].stride_symbols(position, x.ndim).items()})
-    return tuple(layouts)
+def nested(context: Context, on_build: Callable[[], None], node: Node, specs: Sequence[Spec], lease: Lease) -> Nested:
+    """A loop or a branch, compiled. Its first call builds all of it, before anything else is done."""
+    return planned(node, specs, lease, context._backend, Executable).on(context, on_build)
 
 
 def _on_device(context: Context, call: Prepared) -> Prepared:

@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import accumulate, pairwise
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tensorbackend.compiler.ownership import Extend, Lease
 from tensorbackend.compiler.stores import Store
 from tensorbackend.errors import ShapeError, TensorBackendError
-from tensorbackend.ops.views import copy_of
+from tensorbackend.ops.control import Savepoint
+from tensorbackend.ops.views import Concatenate, copy_of
 from tensorbackend.program.guards import Guard, SizeCheck, checker
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import size_resolver, symbols_in, with_sizes
 from tensorbackend.program.program import Node, Program, ancestors
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import Interrupted, Nesting
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.program.spec import Spec, concrete_shape
 from tensorbackend.runtime.backend import Backend
-from tensorbackend.runtime.calls import bind_sizes, check_well_formed, gather_inputs, nest_outputs
+from tensorbackend.runtime.calls import bind_sizes, check_well_formed, gather_inputs, nest_outputs, size_binder
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.journal import Journal
+from tensorbackend.runtime.leases import Nester, owned_by, owned_inside, settled, with_own_carries
 from tensorbackend.runtime.lifetimes import Lifetimes
 from tensorbackend.runtime.namespace import Namespace
 
-_Evaluator = Callable[[Namespace, dict[Symbol, int], Journal, list[Any]], Any]
-_OF_BODIES: WeakKeyDictionary[Program, Interpreter] = WeakKeyDictionary()
+_Evaluator = Callable[[Namespace, dict[Symbol, int], "_Progress", list[Any]], Any]
 
 
 def interpret(program: Program, *args: Any, backend: str | Backend | Context | None = None) -> Any:
@@ -45,8 +47,9 @@ def interpret(program: Program, *args: Any, backend: str | Backend | Context | N
 class Interpreter:
     """A program with what is worth working out once: the nodes that are needed, and when each value dies.
 
-    `faster` may give something to call in the place of the `evaluate` of an extension or a loop. The outputs at the
-    positions in `in_place` are inputs that the program has stored to, and are not copied.
+    `faster` may give something to call in the place of the `evaluate` of an extension, and `nester` of a loop. The
+    outputs at the positions in `in_place` are inputs that the program has stored to, and are not copied. The inputs at
+    the positions in `owned` may be overwritten: see `Lifetimes`.
     """
 
     def __init__(
@@ -54,34 +57,45 @@ class Interpreter:
         program: Program,
         faster: Callable[[Op], Callable[..., Any] | None] = lambda op: None,
         in_place: Collection[int] = (),
+        *,
+        nester: Nester | None = None,
+        owned: Collection[int] = (),
+        is_holding: bool = False,
+        pinned: Collection[int] = (),
     ) -> None:
-        self.program, self._faster = program, faster
+        self.program, self._faster, self._nester = program, faster, nester
         nodes = ancestors(program)
-        memory = Lifetimes(program, nodes)
+        memory = Lifetimes(program, nodes, [program._inputs[position] for position in owned], is_holding, pinned)
         self._steps = [
-            (
-                node,
-                self._evaluator(node, index in memory.in_place, index in memory.lingering, check),
-                memory.rescued[index],
-                memory.deaths[index],
-            )
+            (node, self._evaluator(node, index, memory, check), memory.rescued[index], memory.deaths[index])
             for index, (node, check) in enumerate(zip(nodes, late_checks(program.guards, nodes), strict=True))
         ]
+        self._overwritten = {
+            id(nodes[index]): owned_by(lease) for index, (lease, _) in memory.leases.items() if memory.rescued[index]
+        }
         self._copied = [is_borrowed and at not in in_place for at, is_borrowed in enumerate(memory.borrowed)]
 
-    def run(self, xp: Namespace, inputs: Sequence[Any], sizes: dict[Symbol, int] | None = None) -> list[Any]:
+    def run(
+        self,
+        xp: Namespace,
+        inputs: Sequence[Any],
+        sizes: dict[Symbol, int] | None = None,
+        outer: _Progress | None = None,
+    ) -> list[Any]:
         """The outputs, which share memory with nothing. `inputs` is as `gather_inputs` gives it."""
         program = self.program
         sizes = bind_sizes(program, inputs) if sizes is None else dict(sizes)
         values = dict(zip(program._inputs + program._constants, inputs, strict=True))
-        journal = Journal(xp)
+        progress = _Progress(Journal(xp), [] if outer is None else outer.latest)
+        node = None
         try:
             for node, evaluator, rescued, deaths in self._steps:
                 operands = [values[value] for value in node.operands]
                 if rescued:
                     values.update({value: copy_of(xp, values[value]) for value in rescued})
-                    operands[1:] = [values[value] for value in node.operands[1:]]
-                result = evaluator(xp, sizes, journal, operands)
+                    own = self._overwritten.get(id(node), (0,))
+                    operands = [x if at in own else values[node.operands[at]] for at, x in enumerate(operands)]
+                result = evaluator(xp, sizes, progress, operands)
                 if type(result) is np.ndarray:
                     values[node.results[0]] = result
                 else:
@@ -92,65 +106,119 @@ class Interpreter:
             outputs = zip(program._outputs, self._copied, strict=True)
             return [copy_of(xp, values[value]) if is_copied else values[value] for value, is_copied in outputs]
         except BaseException as error:
-            journal.undo()
-            if isinstance(error, TensorBackendError) and not getattr(error, "symbols", None):
+            progress.journal.undo()
+            if isinstance(error, Interrupted):
+                raise
+            if node and isinstance(error, TensorBackendError) and not getattr(error, "symbols", None):
                 _locate(error, node)
+            if holding := progress.holding if isinstance(error, Exception) else progress.latest:
+                raise Interrupted(*holding) from error
             raise
 
-    def _evaluator(self, node: Node, in_place: bool, lingers: bool, check: SizeCheck | None) -> _Evaluator:
+    def _evaluator(self, node: Node, index: int, memory: Lifetimes, check: SizeCheck | None) -> _Evaluator:
         op: Any = node.op
         specs, faster = self.program._specs, self._faster
         if isinstance(op, Store):
             op = replace(op, saves=True)
         resolve: Callable[..., Any] = size_resolver(op)
 
-        def store(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
+        def store(xp: Namespace, sizes: dict[Symbol, int], progress: _Progress, operands: list[Any]) -> Any:
             saved = (op := resolve(sizes)).evaluate(xp, *operands)
             size = sum([x.nbytes for x in saved])
-            journal.add(operands[0], lambda array: op.undoing.evaluate(xp, array, *saved), size)
+            progress.journal.add(operands[0], lambda array: op.undoing.evaluate(xp, array, *saved), size)
             return operands[0]
 
-        def update(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
+        def update(xp: Namespace, sizes: dict[Symbol, int], progress: _Progress, operands: list[Any]) -> Any:
             return resolve(sizes).evaluate_in_place(xp, *operands)
 
-        def part(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
+        def append(xp: Namespace, sizes: dict[Symbol, int], progress: _Progress, operands: list[Any]) -> Any:
+            ends = list(accumulate([x.shape[0] for x in operands]))
+            longer = Extend(ends[-1]).evaluate(xp, operands[0])
+            for (start, stop), piece in zip(pairwise(ends), operands[1:], strict=True):
+                longer[start:stop, ...] = piece
+            return longer
+
+        def part(xp: Namespace, sizes: dict[Symbol, int], progress: _Progress, operands: list[Any]) -> Any:
             view = resolve(sizes).evaluate(xp, *operands)
             return copy_of(xp, view) if 2 * view.size < operands[0].size else view
 
-        def in_full(xp: Namespace, sizes: dict[Symbol, int], journal: Journal, operands: list[Any]) -> Any:
+        def save(xp: Namespace, sizes: dict[Symbol, int], progress: _Progress, operands: list[Any]) -> Any:
+            progress.holding = progress.latest[:] = [op.point, operands, resolve(sizes).sizes]
+
+        def in_full(xp: Namespace, sizes: dict[Symbol, int], progress: _Progress, operands: list[Any]) -> Any:
             op = resolve(sizes)
-            results = run_node(node, specs, xp, operands, sizes, faster(op) or meaning(op, xp))
+            function = partial(nested, xp, sizes, progress) if nested else faster(op) or partial(op.evaluate, xp)
+            results = run_node(node, specs, xp, operands, sizes, function)
             if check is not None:
                 check(sizes)
             return tuple(results)
 
-        if isinstance(op, Store):
-            return store
-        if in_place or lingers:
-            return update if in_place else part
-        if node.binds or not is_builtin(op) or isinstance(op, Nesting):
+        nested = self._nested(node, *memory.leases[index]) if isinstance(op, Nesting) else None
+        if isinstance(op, Store | Savepoint):
+            return store if isinstance(op, Store) else save
+        if index in memory.in_place:
+            return append if isinstance(op, Concatenate) else update
+        if index in memory.lingering:
+            return part
+        if node.binds or not is_builtin(op) or nested:
             return in_full
         if symbols_in(op):
-            return lambda xp, sizes, journal, operands: resolve(sizes).evaluate(xp, *operands)
-        return lambda xp, sizes, journal, operands: op.evaluate(xp, *operands)
+            return lambda xp, sizes, progress, operands: resolve(sizes).evaluate(xp, *operands)
+        return lambda xp, sizes, progress, operands: op.evaluate(xp, *operands)
+
+    def _nested(self, node: Node, lease: Lease, is_held: bool) -> Callable[..., Any]:
+        op, specs, faster, nester = node.op, self.program._specs, self._faster, self._nester
+        assert isinstance(op, Nesting)
+        if nester is None or not op._repeats:
+            inside = partial(Interpreter, faster=faster, nester=nester, is_holding=is_held and not op._repeats)
+            return _interpreted(op, lease, inside)
+        owned = owned_by(lease)
+        # The copies are made here, where zeros are seen for what they are.
+        ours = lease._replace(donated=frozenset(owned_inside(op, owned)).difference(dict(lease.kept).values()))
+        compiled = cache(lambda: nester(node, specs, ours))
+
+        def run(xp: Namespace, sizes: dict[Symbol, int], progress: _Progress, *operands: Any) -> tuple[Any, ...]:
+            return tuple(compiled()(with_own_carries(xp, op, owned, operands), sizes))
+
+        return run
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How far one run of a program or a body has got. A savepoint is the arguments of an `Interrupted`."""
+
+    journal: Journal
+    latest: list[Any]
+    """The last savepoint passed, in any body. Ctrl-C can come at any moment, and that is the nearest."""
+    holding: Sequence[Any] = ()
+    """The last of this body's own."""
+
+
+def _interpreted(op: Nesting, lease: Lease, interpreter: Callable[..., Interpreter]) -> Callable[..., Any]:
+    """A function from the namespace, the sizes, the progress outside and the operands of `op` to its results."""
+    owned, resolve = owned_by(lease), size_resolver(op)
+
+    @cache
+    def ready(body: Program) -> tuple[Interpreter, Callable[[Sequence[Any]], dict[Symbol, int]]]:
+        return interpreter(body, owned=owned_inside(op, owned)), size_binder(body)
+
+    def run(xp: Namespace, sizes: dict[Symbol, int], progress: _Progress | None, *operands: Any) -> tuple[Any, ...]:
+        def run_body(body: Program, *inputs: Any) -> list[Any]:
+            inner, bind = ready(body)
+            return inner.run(xp, inputs, bind(inputs), progress)
+
+        resolved: Any = resolve(sizes)
+        results = resolved.run(xp, [partial(run_body, b) for b in op.bodies], with_own_carries(xp, op, owned, operands))
+        return tuple(settled(xp, lease, operands, results))
+
+    return run
 
 
 def meaning(op: Op, xp: Namespace) -> Callable[..., Any]:
     """A function from the operands of `op`, whose sizes are ints, to its results."""
-    if not isinstance(op, Nesting):
-        return partial(op.evaluate, xp)
-    bodies = [partial(_run_body, _interpreter_of(body), xp) for body in op.bodies]
-    return lambda *operands: op.run(xp, bodies, operands)
-
-
-def _run_body(interpreter: Interpreter, xp: Namespace, *inputs: Any) -> list[Any]:
-    return interpreter.run(xp, inputs)
-
-
-def _interpreter_of(body: Program) -> Interpreter:
-    if body not in _OF_BODIES:
-        _OF_BODIES[body] = Interpreter(replace(body))  # A twin, so that the entry does not keep its own key alive.
-    return _OF_BODIES[body]
+    if isinstance(op, Nesting):
+        return partial(_interpreted(op, Lease(), Interpreter), xp, {}, None)
+    return partial(op.evaluate, xp)
 
 
 def _locate(error: TensorBackendError, node: Node) -> None:

@@ -9,14 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductStep, Run, Stage
 from tensorbackend.errors import NativeCodeError, TensorBackendError
+from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.payload import symbols_in
+from tensorbackend.program.regions import Interrupted
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 from tensorbackend.program.source import Source
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import late_checks
 from tensorbackend.runtime.journal import Journal
 from tensorbackend.runtime.launches import launcher, shape_checker
+from tensorbackend.runtime.leases import Nester
 from tensorbackend.runtime.stages import Action, Binder, Slots
 
 Prepared = Callable[..., tuple[Any, ...]]
@@ -31,19 +34,23 @@ class Runner:
     def __init__(self, plan: Plan, guards: Sequence[Guard]) -> None:
         self.plan = plan
         self._checks = late_checks(guards, [s.node if isinstance(s, LibraryStep) else None for s in plan.stages])
+        ops = [stage.node.op if isinstance(stage, LibraryStep) else None for stage in plan.stages]
+        self._fence = next((at for at, op in enumerate(ops) if isinstance(op, CheckSizes)), len(ops))
+        """Until the stage at this position has run, the sizes of later ones may be nonsense."""
         # Even of what is never stored: NumPy would refuse it, and a loop over it would never end.
-        self._check_shapes = shape_checker(
-            s for s in set(plan.specs) if symbols_of(s.shape) and not _from_data(s.shape)
-        )
+        specs = set(plan.specs if self._fence == len(ops) else ())
+        self._check_shapes = shape_checker(s for s in specs if symbols_of(s.shape) and not _from_data(s.shape))
         self._launchers = {id(stage): launcher(stage) for stage in plan.stages if isinstance(stage, Run)}
         has_data_sizes = any(isinstance(stage, LibraryStep) and stage.node.binds for stage in plan.stages)
         self._late = [_late_symbols(stage) if has_data_sizes else () for stage in plan.stages]
         self._undo = [_Undo.by_input(plan, steps) for steps in plan.undo]
         self._numbering = _numbering(plan)
 
-    def prepare(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None]) -> Prepared:
+    def prepare(
+        self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None], nester: Nester
+    ) -> Prepared:
         self._check_shapes(sizes)
-        binder = Binder(self.plan, self._launchers, context, sizes, on_build)
+        binder = Binder(self.plan, self._launchers, context, sizes, on_build, nester)
         return self._staged(binder) if self._numbering is None else self._direct(binder, self._numbering)
 
     def _direct(self, binder: Binder, numbering: _Numbering) -> Prepared:
@@ -53,17 +60,18 @@ class Runner:
 
     def _staged(self, binder: Binder) -> Prepared:
         plan, known = self.plan, binder.sizes
-        stages, has_acted = [], False
+        stages: list[tuple[Any, ...]] = []
+        has_acted = False
         for stage, late, check, released, undo in zip(
             plan.stages, self._late, self._checks, plan.released, self._undo, strict=True
         ):
-            action = _late_action(binder, stage, late) if late else binder.action(stage)
+            action = _late_action(binder, stage, late) if late or len(stages) > self._fence else binder.action(stage)
             if has_acted:
                 action = partial(_after_effect, action)
             has_acted |= isinstance(stage, LibraryStep) and bool(stage.node.op.effects)
             stages.append((action, undo, check, [plan.slots[buffer] for buffer in released]))
         outputs = [_output(binder, place) for place in plan.outputs]
-        blanks = [None] * (len(plan.slots) - len(plan.inputs))
+        blanks = [None] * (len(plan.slots) - len(plan.inputs) + 1)
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             slots, sizes = [*inputs, *blanks], dict(known)
@@ -77,8 +85,10 @@ class Runner:
                         check(sizes)
                     for slot in released:
                         slots[slot] = None
-            except BaseException:
+            except BaseException as error:
                 journal.undo()
+                if slots[-1] is not None and not isinstance(error, Interrupted):
+                    raise Interrupted(*slots[-1]) from error
                 raise
             return tuple([get(slots, sizes) for get in outputs])
 
@@ -109,7 +119,7 @@ class _Undo(NamedTuple):
             slots[slot] = None
 
         def restore(array: Any) -> None:
-            late = Binder(binder.plan, binder.launchers, binder.context, sizes, binder.on_build)
+            late = binder.knowing(sizes)
             own = [array if slot == self.target else saved.get(slot) for slot in range(len(slots))]
             for step in self.steps:
                 late.action(step)(own, sizes)
@@ -161,8 +171,7 @@ def _once_known(
 
     @lru_cache(maxsize=_DATA_SIZES_KEPT)
     def bound(*values: int) -> T:
-        sizes = binder.sizes | dict(zip(symbols, values, strict=True))
-        return bind(Binder(binder.plan, binder.launchers, binder.context, sizes, binder.on_build))
+        return bind(binder.knowing(binder.sizes | dict(zip(symbols, values, strict=True))))
 
     return lambda sizes: bound(*[sizes[symbol] for symbol in symbols])
 

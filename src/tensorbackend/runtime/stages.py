@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import LibraryStep, Plan, Run
+from tensorbackend.compiler.savepoints import Release
+from tensorbackend.ops.control import Savepoint
 from tensorbackend.program.dtypes import DType
-from tensorbackend.program.op import Op, is_builtin
+from tensorbackend.program.op import is_builtin
 from tensorbackend.program.payload import with_sizes
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import run_node
 from tensorbackend.runtime.launches import Launcher, checked
-from tensorbackend.runtime.regions import compiled
+from tensorbackend.runtime.leases import Nester
 
 Slots = list[Any]
-"""The array that each buffer of a plan is, during one call."""
+"""The array that each buffer of a plan is, during one call. The last has the savepoint that holds, if one does."""
 Action = Callable[[Slots, dict[Symbol, int]], None]
 
 
@@ -29,14 +31,6 @@ class ReadyRun(NamedTuple):
     """Takes the run's given buffers, then an array for each allocation."""
     allocations: list[tuple[Callable[..., Any], tuple[int, ...], DType]]
     """A function and its arguments for each buffer that the run makes, and then for its arena if it needs one."""
-
-
-def faster_evaluate(op: Op, context: Context, on_build: Callable[[], None]) -> Callable[..., Any] | None:
-    """What a compiled graph calls in place of `op.evaluate`, if anything."""
-    implementation = op.implementation(context._backend.name)
-    if implementation is None and isinstance(op, Nesting):
-        return compiled(op, context, on_build)
-    return implementation
 
 
 class Binder:
@@ -49,16 +43,22 @@ class Binder:
         context: Context,
         sizes: dict[Symbol, int],
         on_build: Callable[[], None],
+        nester: Nester,
     ) -> None:
         """`launchers` has one for the `id` of each run."""
         engine = context._engine
         assert engine is not None
         self.plan, self.launchers, self.context, self.engine = plan, launchers, context, engine
-        self.sizes, self.on_build = sizes, on_build
+        self.sizes, self.on_build, self.nester = sizes, on_build, nester
+
+    def knowing(self, sizes: dict[Symbol, int]) -> Binder:
+        return Binder(self.plan, self.launchers, self.context, sizes, self.on_build, self.nester)
 
     def action(self, stage: Run | LibraryStep) -> Action:
         if isinstance(stage, LibraryStep):
-            return self._library_action(stage)
+            if isinstance(stage.node.op, Savepoint | Release):
+                return self._savepoint_action(stage)
+            return self._nested_action(stage) if isinstance(stage.node.op, Nesting) else self._library_action(stage)
         enter, allocations = self.ready_run(stage)
         given = [self.plan.slots[buffer] for buffer in stage.given]
         made = [self.plan.slots[life.buffer] for life in stage.made]
@@ -87,14 +87,37 @@ class Binder:
         layout = offset if math.prod(shape) else 0, shape, tuple(strides)
         return lambda slots: view(slots[slot], dtype, *layout)
 
+    def _savepoint_action(self, step: LibraryStep) -> Action:
+        op, getters = with_sizes(step.node.op, self.sizes), list(map(self.getter, step.operands))
+
+        def hold(slots: Slots, sizes: dict[Symbol, int]) -> None:
+            slots[-1] = (op.point, [get(slots) for get in getters], op.sizes) if isinstance(op, Savepoint) else None
+
+        return hold
+
+    def _nested_action(self, step: LibraryStep) -> Action:
+        node, specs, context = step.node, self.plan.specs, self.context
+        nested, getters = self.nester(node, specs, step.lease), list(map(self.getter, step.operands))
+        empty = step.lease.unused.union(dict(step.lease.kept))
+        targets = [(at, self.plan.slots[buffer]) for at, buffer in enumerate(step.results) if at not in empty]
+
+        def run(slots: Slots, sizes: dict[Symbol, int]) -> None:
+            results = nested([get(slots) for get in getters], sizes)
+            for symbol, position, axis in node.binds:
+                sizes[symbol] = results[position].shape[axis]
+            for position, slot in targets:
+                slots[slot] = adopted(context, results[position], False)
+
+        return run
+
     def _library_action(self, step: LibraryStep) -> Action:
         node, specs, xp = step.node, self.plan.specs, self.context._xp
         op = with_sizes(node.op, self.sizes)
-        function = faster_evaluate(op, self.context, self.on_build) or partial(op.evaluate, xp)
+        function = op.implementation(self.context._backend.name) or partial(op.evaluate, xp)
         function = self.engine.library_call(op, function)
         getters = list(map(self.getter, step.operands))
         targets = [self.plan.slots[buffer] for buffer in step.results]
-        adopt = partial(_adopted, self.context)
+        adopt = partial(adopted, self.context)
         shared = [position in op.aliases for position in range(len(targets))]
 
         def call_ours(slots: Slots, sizes: dict[Symbol, int]) -> None:
@@ -107,7 +130,7 @@ class Binder:
             results = run_node(node, specs, xp, operands, sizes, function)
             for slot, is_shared, result in zip(targets, shared, results, strict=True):
                 # Its word is not taken for it: a view, or an array that it gave twice, is not fresh.
-                slots[slot] = adopt(result, is_shared or not _looks_fresh(result, operands + results))
+                slots[slot] = adopt(result, is_shared or not looks_fresh(result, operands + results))
 
         return call_ours if is_builtin(op) else call_extension
 
@@ -120,12 +143,12 @@ def _read_only(array: Any) -> Any:
     return array
 
 
-def _looks_fresh(array: Any, all_arrays: list[Any]) -> bool:
+def looks_fresh(array: Any, all_arrays: list[Any]) -> bool:
     is_writable = getattr(array.flags, "writeable", True)
     return array.base is None and is_writable and sum(other is array for other in all_arrays) == 1
 
 
-def _adopted(context: Context, array: Any, is_shared: bool) -> Any:
+def adopted(context: Context, array: Any, is_shared: bool) -> Any:
     """A library's result as later steps expect it: in C order, writable, and in memory of its own."""
     flags = array.flags
     if not is_shared and flags.c_contiguous and getattr(flags, "writeable", True) and array.dtype.isnative:

@@ -8,15 +8,15 @@ from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
+from tensorbackend.compiler.ownership import Lease
 from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.views import copy_of
-from tensorbackend.program.payload import with_sizes
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.executable import nested
 from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import run_node
-from tensorbackend.runtime.regions import compiled
 from tensorbackend.tracing.examples import _Source
 from tensorbackend.tracing.trace import Trace, Value
 
@@ -123,10 +123,17 @@ class SingleUseTrace(Trace):
 
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         op = source.node.op
-        if isinstance(op, Nesting) and op._repeats:
-            loop = compiled(with_sizes(op, self.sizes), context, lambda: None)  # type: ignore[arg-type]
+        if isinstance(op, Nesting) and op._repeats and context._engine is not None:
+            loop = nested(context, lambda: None, source.node, source.specs, Lease())
             try:
-                return run_node(source.node, source.specs, context._xp, operands, self.sizes, loop)
+                return run_node(
+                    source.node,
+                    source.specs,
+                    context._xp,
+                    operands,
+                    self.sizes,
+                    lambda *given: tuple(loop(given, self.sizes)),
+                )
             except NativeCodeError as error:
                 warn_of(error)
         return run_node(source.node, source.specs, context._xp, operands, self.sizes)

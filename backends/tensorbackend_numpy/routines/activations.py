@@ -1,0 +1,119 @@
+"""A loaded routine, the state of each call of it, and the services that it asks of Python."""
+
+from __future__ import annotations
+
+import ctypes
+from array import array
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.kernels.routine import FRAME, Routine, Start, walk
+from tensorbackend_numpy.native.ir import WORD
+from tensorbackend_numpy.native.table import address_of
+from tensorbackend_numpy.routines.emit import routine_module
+from tensorbackend_numpy.routines.launches import Launcher
+from tensorbackend_numpy.routines.support import Service, Site, State, support
+from tensorbackend_numpy.runs import Run, Runner
+
+_BYTE = np.dtype(np.uint8)
+_NOTHING = np.empty(0, _BYTE)
+# An activation keeps arrays up to this size for the next call.
+_SMALL_BYTES = 1 << 14
+_TABLES_KEPT = 16
+
+_Entry = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
+
+
+class LoadedRoutine:
+    def __init__(
+        self, routine: Routine, runner: Runner, allocate: Callable[..., np.ndarray], on_build: Callable[[], None]
+    ) -> None:
+        self.routine, self.runner, self.allocate, self.on_build = routine, runner, allocate, on_build
+        self.state = [0] * (State.END + 2 * len(routine.memories))
+        self.state[State.WORKERS], self.state[State.ARRAY_COUNT] = runner.workers.address, len(routine.memories)
+        self.state[State.MAY_POLL] = not routine.has_savepoints
+        self.launchers: dict[int, Launcher] = {}
+        """By their words."""
+        for start in walk(routine.body):
+            if isinstance(start, Start):
+                word = len(self.state)
+                self.launchers[word] = Launcher(start, word, runner.kernels, runner.processor, on_build)
+                self.state += self.launchers[word].words
+        module = routine_module(routine, {id(launcher.start): launcher for launcher in self.launchers.values()})
+        self._code = runner.kernels.routine(str(module), support().addresses, on_build)
+        self.enter = _Entry(self._code.addresses["routine"])
+
+
+class NativeActivation:
+    """Implements `Activation`."""
+
+    def __init__(self, loaded: LoadedRoutine) -> None:
+        routine = loaded.routine
+        self._loaded, self._state = loaded, array("q", loaded.state)
+        self._address, self._arguments = address_of(self._state), range(1, 1 + routine.arguments)
+        self.frame = np.zeros(routine.frame_words, np.int64)
+        self.arrays: list[np.ndarray] = [_NOTHING] * len(routine.memories)
+        self.arrays[FRAME] = self.frame
+        self._large: set[int] = set()
+        self._tables: dict[int, dict[bytes, tuple[array[int], Run]]] = {word: {} for word in loaded.launchers}
+        self._latest: dict[int, Run] = {}
+
+    def hold(self, position: int, array: np.ndarray) -> None:
+        self.arrays[position], self._state[State.END + 2 * position + 1] = array, array.nbytes
+        if array.nbytes > _SMALL_BYTES or array.base is not None or position in self._arguments:
+            self._large.add(position)
+
+    def drop(self, position: int) -> None:
+        self._state[State.END + 2 * position + 1], self.arrays[position] = 0, _NOTHING
+
+    def reset(self) -> None:
+        while self._large:
+            self.drop(self._large.pop())
+        self.arrays[1 : 1 + len(self._arguments)] = [_NOTHING] * len(self._arguments)
+
+    def run(self, answer: Callable[[int], Any]) -> None:
+        self._loaded.enter(self._address, self.arrays, partial(self._serve, answer))
+
+    def _serve(self, answer: Callable[[int], Any]) -> None:
+        service, first, second, third = self._state[State.SERVICE : State.THIRD + 1]
+        if service == Service.REQUEST:
+            answer(first)
+        elif service == Service.GROW:
+            self._grow(first, second, third)
+        elif service == Service.ZEROS:
+            self.drop(first)
+            self.hold(first, np.zeros(second, _BYTE))
+        elif service == Service.TABLE:
+            self._make_table((first - self._address) // WORD, second)
+        elif service == Service.ATTEND:
+            self._latest[(first - self._address) // WORD].attend()
+        else:
+            self._loaded.runner.workers.start()
+
+    def _grow(self, position: int, size: int, kept: int) -> None:
+        # An array that has grown will grow again.
+        size = max(size, self.arrays[position].nbytes * (4 if kept else 3) // 2)
+        if not kept:
+            self.drop(position)
+        new = self._loaded.allocate((size,), _BYTE)
+        if kept:
+            new[:kept] = self.arrays[position].reshape(-1).view(_BYTE)[:kept]
+        self.hold(position, new)
+
+    def _make_table(self, word: int, numbers: int) -> None:
+        loaded, state, tables = self._loaded, self._state, self._tables[word]
+        key = ctypes.string_at(numbers, WORD * state[word + Site.KEY_LENGTH])
+        state[word + Site.TABLE] = 0
+        if key not in tables:
+            if len(tables) >= _TABLES_KEPT:
+                tables.clear()
+            words, runner = array("q", key), loaded.runner
+            tables[key] = (
+                words,
+                Run([loaded.launchers[word].work(words)], runner.workers, runner.processor, loaded.on_build),
+            )
+        words, self._latest[word] = tables[key]
+        state[word + Site.KEY], state[word + Site.TABLE] = address_of(words), address_of(self._latest[word].table)

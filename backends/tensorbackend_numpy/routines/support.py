@@ -1,0 +1,276 @@
+"""The native functions that all routines share: calling Python, looking for Ctrl-C, and starting large launches.
+
+A call begins with the GIL, and lets go of it once it has run for a while.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from functools import cache
+
+from tensorbackend_numpy.native.c_runtime import function_address
+from tensorbackend_numpy.native.driver import Shared, driver
+from tensorbackend_numpy.native.ir import WORD, Function, Module, Value, Variable
+from tensorbackend_numpy.native.machine import Code, host
+from tensorbackend_numpy.native.table import PARALLEL_NS, POLL_NS, Header, Record
+
+GIL_NS = 100_000
+"""How long a routine runs before it lets go of the GIL."""
+MOST_TILES = 64
+
+
+class State(IntEnum):
+    """The words of an activation. After them come an address and a capacity for each array, and then the sites."""
+
+    ARRAYS = 0  # The list.
+    ANSWER = 1  # Called without arguments, for the `Service` in the next words.
+    SERVICE = 2
+    FIRST = 3
+    SECOND = 4
+    THIRD = 5
+    THREAD = 6  # The saved thread state, or 0 while the GIL is held.
+    PENDING = 7  # Three words: what a signal's handler raised at a moment when the routine could not be left.
+    WORKERS = 10
+    ARRAY_COUNT = 11
+    MAY_POLL = 12  # Anywhere.
+    END = 14
+
+
+class Service(IntEnum):
+    """All but the first can be tried again."""
+
+    REQUEST = 0  # The routine's own, by number.
+    GROW = 1  # Which array, the bytes that it needs, and those to keep.
+    ZEROS = 2  # Which array, and its bytes.
+    TABLE = 3  # The address of a site, and that of its numbers.
+    ATTEND = 4  # The address of a site.
+    WORKERS = 5
+
+
+class Site(IntEnum):
+    """The words of a kernel or a product. An index into its numbers follows for each pointer: see `AXIS`."""
+
+    FUNCTION = 0
+    TABLE = 1  # The last that Python made for it, or 0.
+    KEY = 2  # The address of the numbers that this was for.
+    KEY_LENGTH = 3
+    MOST_CUT_NS = 4  # Longer work gets a table.
+    POINTERS = 5
+    AXES = 6
+    NUMBERS = 7
+    AXIS = 8  # Along which it is cut. The indices are of the strides along it, or -1.
+    UNIT = 9  # Of a block.
+    PHASE = 10  # If that axis is a loop's, the index of its phase. Otherwise 0.
+    PART_BYTES = 11  # Of the totals that each tile then saves.
+    END = 12
+
+
+def _true(code: Function, value: bool = True) -> Value:
+    return code.constant(int(value), "i1")
+
+
+def _define_gil(module: Module) -> None:
+    with module.function("take_gil", "ptr") as code:
+        (state,) = code.arguments
+        with code.when(state[State.THREAD].ne(0)):
+            code.call("PyEval_RestoreThread", state.pointer(State.THREAD))
+            state[State.THREAD] = 0
+    with module.function("drop_gil", "ptr") as code:
+        (state,) = code.arguments
+        with code.when(state[State.THREAD].eq(0)):
+            state[State.THREAD] = code.call("PyEval_SaveThread", returns="ptr")
+
+
+def _pending(state: Value) -> list[Value]:
+    return [state.pointer(State.PENDING + word) for word in range(3)]
+
+
+def _define_entry_and_exit(module: Module) -> None:
+    with module.function("find_arrays", "ptr") as code:
+        (state,) = code.arguments
+        with code.range(0, state[State.ARRAY_COUNT]) as index:
+            array = code.call("PyList_GetItem", state.pointer(State.ARRAYS), index, returns="ptr")
+            # An array's data pointer comes right after the header of an object.
+            state[index * 2 + State.END] = (array + object.__basicsize__)[0]
+    with module.function("finish", "ptr") as code:
+        (state,) = code.arguments
+        code.call("take_gil", state)
+        with code.when(state[State.PENDING].ne(0)):
+            code.call("PyErr_Restore", *_pending(state))
+            state[State.PENDING] = 0
+
+
+def _define_poll(module: Module) -> None:
+    """Gives the time until the next, or -1 if something was raised."""
+    with module.function("poll", "ptr", returns="i64") as code:
+        (state,) = code.arguments
+        code.call("take_gil", state)
+        with code.when(state[State.PENDING].ne(0)):
+            code.give(code.constant(-1))
+        with code.when(code.call("PyErr_CheckSignals", returns="i32").ne(0)):
+            code.give(code.constant(-1))
+        code.call("drop_gil", state)
+        code.give(code.constant(POLL_NS))
+
+
+def _define_ask(module: Module) -> None:
+    """Both say whether all went well. `ask` keeps the GIL, since one request is likely to follow another."""
+    with module.function("ask", "ptr", "i64", "i64", "i64", "i64", returns="i1") as code:
+        state, *words = code.arguments
+        for index, word in enumerate(words, State.SERVICE):
+            state[index] = word
+        code.call("take_gil", state)
+        result = code.call("PyObject_CallNoArgs", state.pointer(State.ANSWER), returns="ptr")
+        with code.when(result.eq(0)):
+            code.give(_true(code, False))
+        code.call("Py_DecRef", result)
+        code.call("find_arrays", state)
+        code.give(_true(code))
+    with module.function("serve", "ptr", "i64", "i64", "i64", "i64", returns="i1") as code:
+        state = code.arguments[0]
+        was_free = state[State.THREAD].ne(0)
+        with code.when(~code.call("ask", *code.arguments, returns="i1")):
+            # Any Python code may run a signal's handler. Its error waits for the next poll, where a savepoint holds.
+            with code.when(state[State.PENDING].ne(0)):
+                code.give(_true(code, False))
+            code.call("PyErr_Fetch", *[state.word(State.PENDING + word) for word in range(3)])
+            with code.when(~code.call("ask", *code.arguments, returns="i1")):
+                code.give(_true(code, False))
+        with code.when(was_free):
+            code.call("drop_gil", state)
+        code.give(_true(code))
+
+
+def _serve(state: Value, service: Service, *arguments: Value) -> None:
+    """Returns false from the function if that fails."""
+    code = state.code
+    words = [*[argument.convert("ptrtoint", "i64") for argument in arguments], 0, 0, 0][:3]
+    with code.when(~code.call("serve", state, service.value, *words, returns="i1")):  # type: ignore[arg-type]
+        code.give(_true(code, False))
+
+
+def _define_run_table(module: Module) -> None:
+    with module.function("run_table", "ptr", "ptr", "ptr", "ptr", returns="i1") as code:
+        state, site, frame, numbers = code.arguments
+        is_stale = Variable(site[Site.TABLE].eq(0))
+        with code.when(~is_stale.get()), code.range(0, site[Site.KEY_LENGTH]) as index:
+            is_stale.set(is_stale.get() | site.pointer(Site.KEY)[index].ne(numbers[index]))
+        with code.when(is_stale.get()):
+            _serve(state, Service.TABLE, site, numbers)
+        first = site.pointer(Site.TABLE)
+        first[Header.PATIENCE] = first[Header.PATIENCE] - 1
+        with code.when(first[Header.PATIENCE].eq(0)):
+            _serve(state, Service.ATTEND, site)
+        table = first[Header.SUCCESSOR].eq(0).select(first, first.pointer(Header.SUCCESSOR))
+        with code.when(table[Header.WORKERS].ne(0)):
+            _start_workers(state)
+        data = code.reserve_words(table[Header.BUFFERS] + 2)
+        data[0] = data[1] = 0
+        with code.range(0, table[Header.BUFFERS]) as index:
+            data[index + 2] = frame[table[index + Header.END]]
+        with code.when(table[Header.SCRATCH_BYTES].ne(0)):
+            data[0] = code.call("PyMem_RawMalloc", table[Header.SCRATCH_BYTES], returns="ptr")
+            with code.when(data[0].eq(0)):
+                code.call("take_gil", state)
+                code.call("PyErr_NoMemory", returns="ptr")
+                code.give(_true(code, False))
+        with code.when(table[Header.NANOSECONDS] > GIL_NS):
+            code.call("drop_gil", state)
+        with _holding(table.pointer(Header.BLAS)):
+            thread = (state[State.THREAD] * state[State.MAY_POLL]).convert("inttoptr", "ptr")
+            raised = code.call("run_steps", table, data, thread, returns="i1")
+        code.call("PyMem_RawFree", data.pointer(0))
+        code.give(~raised)
+
+
+@contextmanager
+def _holding(blas: Value) -> Iterator[None]:
+    with blas.code.when(blas.ne(0)):
+        blas.code.call("hold_blas", blas)
+    yield
+    with blas.code.when(blas.ne(0)):
+        blas.code.call("release_blas", blas)
+
+
+def _start_workers(state: Value) -> None:
+    with state.code.when(state.pointer(State.WORKERS)[Shared.THREADS].eq(0)):
+        _serve(state, Service.WORKERS)
+
+
+def _define_run_tiles(module: Module) -> None:
+    """Runs a step that is one tile to a chunk, with the workers if there are any to be had."""
+    with module.function("run_tiles", "ptr", "ptr", "ptr", "i64", returns="i1") as code:
+        state, step, data, tiles = code.arguments
+        step[Record.TILES], step[Record.CHUNK_TILES], step[Record.CUTS] = tiles, 1, 1
+        shared = state.pointer(State.WORKERS)
+        with code.when(shared.ne(0) & (tiles > 1)):
+            _start_workers(state)
+            with code.when(code.call("share", shared, step, data, 0, tiles, returns="i1")):
+                code.give(_true(code))
+        with code.range(0, tiles) as tile:
+            code.call("run_chunk", step, data, tile)
+        code.give(_true(code))
+
+
+def _define_start(module: Module) -> None:
+    """A launch that is too long for one tile. Where it is cut depends on its sizes alone."""
+    with module.function("start", "ptr", "ptr", "ptr", "ptr", "i64", returns="i1") as code:
+        state, site, frame, numbers, nanoseconds = code.arguments
+        with code.when(~(nanoseconds < site[Site.MOST_CUT_NS])):
+            code.give(code.call("run_table", state, site, frame, numbers, returns="i1"))
+        pointers, axes, axis, unit, phase = (
+            site[w] for w in (Site.POINTERS, Site.AXES, Site.AXIS, Site.UNIT, Site.PHASE)
+        )
+        extent, wanted = numbers[axis], (nanoseconds // (PARALLEL_NS // 4)).at_most(MOST_TILES)
+        block = ((extent + wanted - 1) // wanted + unit - 1) // unit * unit
+        tiles = (extent + block - 1) // block
+        step = code.reserve_words(pointers * 3 + site[Site.NUMBERS] + (Record.END + 3))
+        totals = code.reserve_words(site[Site.PART_BYTES] * (MOST_TILES // WORD))
+        step[Record.FUNCTION], step[Record.POINTERS], step[Record.AXES] = site[Site.FUNCTION], pointers, axes
+        step[Record.THREADS] = (nanoseconds // (PARALLEL_NS // 2)).at_most(tiles)
+        cut = step.word(pointers * 2 + Record.END)
+        cut[0], cut[1], cut[2] = tiles, axis, block
+        with code.range(0, pointers) as index:
+            step[index * 2 + Record.END], step[index * 2 + (Record.END + 1)], cut[index + 3] = index, 0, 0
+            with code.when(site[index + Site.END] > -1):
+                cut[index + 3] = numbers[site[index + Site.END]] * block
+        own = cut.word(pointers + 3)
+        with code.range(0, site[Site.NUMBERS]) as index:
+            own[index] = numbers[index]
+        own[axes + axis] = block
+        with code.when(phase.ne(0)):
+            frame[pointers - 1], cut[pointers + 2], own[phase + 2] = totals, site[Site.PART_BYTES], 1
+        with code.when(~code.call("run_tiles", state, step, frame, tiles, returns="i1")):
+            code.give(_true(code, False))
+        with code.when(phase.ne(0)):
+            numbers[phase], numbers[phase + 1] = 0, tiles
+            code.call(site.pointer(Site.FUNCTION), frame, numbers)
+        code.give(_true(code))
+
+
+def support_module() -> Module:
+    module = Module()
+    _define_gil(module)
+    _define_entry_and_exit(module)
+    _define_poll(module)
+    _define_ask(module)
+    _define_run_table(module)
+    _define_run_tiles(module)
+    _define_start(module)
+    return module
+
+
+EXPORTS = "find_arrays", "finish", "poll", "ask", "serve", "run_table", "run_tiles", "start"
+
+
+@cache
+def support() -> Code:
+    """Never freed, as the driver is not."""
+    module = support_module()
+    imports = {name: function_address(ctypes.pythonapi[name]) for name in module.definitions if name[:2] == "Py"}
+    code = Code(str(module), host(), EXPORTS, imports | driver().addresses, optimise=False)
+    ctypes.pythonapi["Py_IncRef"](ctypes.py_object(code))
+    return code

@@ -1,0 +1,93 @@
+"""Ops on arrays whose elements are in registers. Such an array is a list of its elements, in C order."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.compiler.lowering import constant_parts, fold
+from tensorbackend.compiler.routines.writer import Parts, Writer
+from tensorbackend.kernels.form import Combine
+from tensorbackend.kernels.scalars import Complex, Scalar
+from tensorbackend.ops.creation import Constant, Iota
+from tensorbackend.ops.elementwise import Elementwise
+from tensorbackend.ops.products import MatMul
+from tensorbackend.ops.reductions import Reduce
+from tensorbackend.ops.views import Reshape, Update
+from tensorbackend.program.op import Op
+from tensorbackend.program.spec import Spec
+
+Elements = list[Parts]
+
+# NumPy adds fewer numbers than this from left to right.
+_SHORT_SUM = 8
+
+
+def lengths(spec: Spec) -> tuple[int, ...]:
+    """The shape of a spec that has no symbols."""
+    return tuple([extent for extent in spec.shape if isinstance(extent, int)])
+
+
+def points(shape: Sequence[int]) -> list[tuple[int, ...]]:
+    return list(itertools.product(*map(range, shape)))
+
+
+def computed(writer: Writer, op: Op, specs: Sequence[Spec], operands: Sequence[Elements]) -> Elements:
+    """`specs` are those of the operands."""
+    if isinstance(op, Constant):
+        return [constant_parts(writer, op.value)]
+    if isinstance(op, Iota):
+        assert isinstance(op.length, int)
+        return [[writer.integer(number)] for number in range(op.length)]
+    if isinstance(op, Reshape):
+        return operands[0]
+    if isinstance(op, Elementwise):
+        return [_element(op, specs, each) for each in zip(*operands, strict=True)]
+    # The rest pick from the elements of their operands, and can do so among numbers that stand for them.
+    pool = [element for operand in operands for element in operand]
+    ends = itertools.accumulate(map(len, operands))
+    numbers: list[Any] = [
+        np.arange(e - math.prod(s), e).reshape(s) for e, s in zip(ends, map(lengths, specs), strict=True)
+    ]
+    if isinstance(op, Reduce):
+        kept = [axis for axis in range(specs[0].ndim) if axis not in op.axes]
+        rows = numbers[0].transpose(*kept, *op.axes).reshape(math.prod(numbers[0].shape[axis] for axis in kept), -1)
+        return [_reduced(op.combine, [pool[number] for number in row]) for row in rows]
+    if isinstance(op, MatMul):
+        left, right = np.broadcast_arrays(numbers[0][..., :, None, :], numbers[1].mT[..., None, :, :])
+        pairs = np.stack([left, right], -1).reshape(-1, left.shape[-1], 2)
+        return [_reduced("sum", [_product(pool[a], pool[b]) for a, b in row]) for row in pairs]
+    picked = op.evaluate_in_place(np, *numbers) if isinstance(op, Update) else op.evaluate(np, *numbers)
+    return [pool[number] for number in np.ravel(picked)]
+
+
+def joined(how: Combine | None, old: Parts, new: Parts) -> Parts:
+    """What a scatter leaves."""
+    if how is None:
+        return new
+    return [a + b if how == "sum" else fold(how, [a, b]) for a, b in zip(old, new, strict=True)]
+
+
+def _element(op: Elementwise, specs: Sequence[Spec], operands: Sequence[Parts]) -> Parts:
+    elements = [parts[0] if len(parts) == 1 else Complex(*parts) for parts in operands]
+    element = op.element(tuple([spec.dtype for spec in specs]), *elements)
+    return element if isinstance(element, Complex) else [element]
+
+
+def _product(a: Parts, b: Parts) -> Parts:
+    return [a[0] * b[0]] if len(a) == 1 else [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
+
+
+def _reduced(how: Combine, elements: Elements) -> Parts:
+    def total(scalars: Sequence[Scalar]) -> Scalar:
+        if how != "sum" or len(scalars) < _SHORT_SUM:
+            return fold(how, scalars)
+        return reduce(operator.add, map(total, [scalars[: len(scalars) // 2], scalars[len(scalars) // 2 :]]))
+
+    return [total(column) for column in zip(*elements, strict=True)]

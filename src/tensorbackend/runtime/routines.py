@@ -1,0 +1,233 @@
+"""Calls routines, and does for them what takes Python: library calls, and making the errors that they leave with."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tensorbackend.compiler.kinds import SHORT
+from tensorbackend.compiler.ownership import Lease
+from tensorbackend.compiler.places import Layout
+from tensorbackend.compiler.routines.plan import (
+    FAILED_CHECK,
+    FIRST_SIZE,
+    LONGEST,
+    SAVEPOINT,
+    Parcel,
+    Request,
+    RoutinePlan,
+)
+from tensorbackend.compiler.routines.planner import plan_routine, specialisable
+from tensorbackend.compiler.tidying import given_symbols, tidied
+from tensorbackend.errors import GuardError
+from tensorbackend.kernels.routine import Activation
+from tensorbackend.ops.control import Savepoint
+from tensorbackend.ops.views import copy_of
+from tensorbackend.program.op import is_builtin
+from tensorbackend.program.payload import size_resolver, with_sizes
+from tensorbackend.program.program import Node, Program
+from tensorbackend.program.regions import Interrupted, Nesting
+from tensorbackend.program.sizes import Symbol
+from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.calls import layouts_of
+from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.interpreter import run_node
+from tensorbackend.runtime.leases import Nested, settled
+from tensorbackend.runtime.stages import adopted
+
+_MOST_PLANS = 32
+_MOST_CALLS = 64
+_SIZES_KEPT = 32
+
+
+class Routines:
+    """The routines of a loop or a branch: one for each way in which its operands have been laid out."""
+
+    def __init__(self, node: Node, specs: Sequence[Spec], lease: Lease) -> None:
+        assert isinstance(node.op, Nesting)
+        # Twins, because this is kept for as long as the bodies live.
+        self._node = node._replace(op=replace(node.op, bodies=tuple(map(replace, node.op.bodies))))
+        self._specs, self.lease, self.symbols = specs, lease, given_symbols(node, specs)
+        self.used = [position for position in range(len(node.results)) if position not in lease.unused]
+        self.result_count = len(node.results)
+        self._plans: dict[Hashable, RoutinePlan] = {}
+        self._loaded: WeakKeyDictionary[Context, dict[RoutinePlan, _Loaded]] = WeakKeyDictionary()
+
+    @cached_property
+    def _general(self) -> Program:
+        return tidied(self._node, self._specs, self.lease.unused, {})
+
+    @cached_property
+    def _specialisable(self) -> list[list[Symbol]]:
+        outside = dict(zip([symbol for _, symbol in self._general._size_inputs], self.symbols, strict=True))
+        return [[outside[symbol] for symbol in symbols] for symbols in specialisable(self._general)]
+
+    def plan(
+        self, layouts: tuple[Layout, ...] | None = None, fixed: frozenset[tuple[Symbol, int]] = frozenset()
+    ) -> RoutinePlan:
+        """By default, for operands in C order."""
+        layouts = (Layout(),) * len(self._node.operands) if layouts is None else layouts
+        if (plan := self._plans.get((layouts, fixed))) is None:
+            program = tidied(self._node, self._specs, self.lease.unused, dict(fixed)) if fixed else self._general
+            kept = {self.used.index(result): operand for result, operand in self.lease.kept}
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+                self._loaded.clear()
+            plan = self._plans[layouts, fixed] = plan_routine(program, layouts, self.lease.donated, kept)
+        return plan
+
+    def on(self, context: Context, on_build: Callable[[], None]) -> Nested:
+        calls: dict[Hashable, tuple[_Loaded, np.ndarray]] = {}
+        symbols = self.symbols
+
+        def call(operands: Sequence[Any], sizes: dict[Symbol, int]) -> Sequence[Any]:
+            key = *[sizes[symbol] for symbol in symbols], *[x.strides for x in operands]
+            if (ready := calls.get(key)) is None:
+                strides: dict[Symbol, int] = {}
+                if (layouts := layouts_of(operands, strides)) is None:
+                    packed = [x if layouts_of([x], {}) else copy_of(context._xp, x) for x in operands]
+                    return settled(context._xp, self.lease, operands, call(packed, sizes))
+                if len(calls) >= _MOST_CALLS:
+                    calls.clear()
+                ready = calls[key] = self._ready(context, on_build, layouts, sizes, strides)
+            return ready[0].run(context, self, operands, ready[1])
+
+        return call
+
+    def _ready(
+        self,
+        context: Context,
+        on_build: Callable[[], None],
+        layouts: tuple[Layout, ...],
+        sizes: dict[Symbol, int],
+        strides: dict[Symbol, int],
+    ) -> tuple[_Loaded, np.ndarray]:
+        """The code for a call, and the first words of its frame."""
+        for symbol in self.symbols:
+            if not (-(2**63) <= sizes[symbol] < 2**63 if symbol.signed else 0 <= sizes[symbol] <= LONGEST):
+                raise GuardError(f"an integer must fit in int64, but a loop or a branch got {sizes[symbol]}")
+        short = [s for each in self._specialisable if all(1 <= sizes[s] <= SHORT for s in each) for s in each]
+        plan = self.plan(layouts, frozenset([(symbol, sizes[symbol]) for symbol in short]))
+        loaded = self._loaded.setdefault(context, {})
+        if plan not in loaded:
+            assert context._engine is not None
+            loaded[plan] = _Loaded(plan, context._engine.load(plan.routine, on_build))
+        words = (
+            [0] * FIRST_SIZE
+            + [sizes[s] for s in self.symbols]
+            + [strides[s] for s in plan.symbols[len(self.symbols) :]]
+        )
+        return loaded[plan], np.array(words, np.int64)
+
+
+class _Loaded:
+    """A plan on one context, which it must not keep alive."""
+
+    def __init__(self, plan: RoutinePlan, activate: Callable[[], Activation]) -> None:
+        self._plan, self._activate = plan, activate
+        self._idle: list[Activation] = []
+        self._functions: dict[int, Callable[..., Callable[..., Any]]] = {}
+
+    def run(self, context: Context, routines: Routines, operands: Sequence[Any], words: np.ndarray) -> list[Any]:
+        try:
+            activation = self._idle.pop()
+        except IndexError:
+            activation = self._activate()
+        frame = activation.frame
+        frame[: len(words)] = words
+        activation.arrays[1 : 1 + len(operands)] = operands
+        for position in routines.lease.donated:
+            if operands[position].flags.c_contiguous:
+                activation.hold(1 + position, operands[position])
+        try:
+            activation.run(partial(self._answer, context, activation))
+            if failed := frame.item(FAILED_CHECK):
+                request = self._plan.requests[failed - 1]
+                given = [_unpacked(context, activation, parcel) for parcel in request.operands]
+                run_node(request.node, request.specs, context._xp, given, _sizes(request, frame))
+                raise AssertionError(f"{request.node.op} failed in a routine alone")
+        except BaseException as error:
+            if not (held := frame.item(SAVEPOINT)):
+                raise
+            request = self._plan.requests[held - 1]
+            op = with_sizes(request.node.op, _sizes(request, frame))
+            assert isinstance(op, Savepoint)
+            values = [_unpacked(context, activation, parcel) for parcel in request.operands]
+            raise Interrupted(op.point, values, op.sizes) from error  # type: ignore[arg-type]
+        results: list[Any] = [None] * routines.result_count
+        for position, parcel in zip(routines.used, self._plan.outputs, strict=True):
+            if parcel is not None:
+                results[position] = _taken(context, activation, parcel)
+        for result, operand in routines.lease.kept:
+            results[result] = operands[operand]
+        activation.reset()
+        self._idle.append(activation)
+        return results
+
+    def _answer(self, context: Context, activation: Activation, number: int) -> None:
+        request, frame = self._plan.requests[number], activation.frame
+        node, sizes = request.node, _sizes(request, frame)
+        operands = [_unpacked(context, activation, parcel) for parcel in request.operands]
+        if not (is_ours := is_builtin(node.op)):
+            # It may keep them, and their memory will be used again.
+            operands = [copy_of(context._xp, x) for x in operands]
+        if number not in self._functions:
+            self._functions[number] = _library_function(context, request)
+        function = self._functions[number](*sizes.values())
+        results = run_node(node, request.specs, context._xp, operands, sizes, function)
+        for word, (symbol, _, _) in enumerate(node.binds, request.word + len(request.symbols)):
+            frame[word] = sizes[symbol]
+        for position, (parcel, result) in enumerate(zip(request.results, results, strict=True)):
+            if parcel.shape is not None:
+                _in_frame(frame, parcel, parcel.shape)[...] = result
+            else:
+                is_shared = position in node.op.aliases or not is_ours or bool(node.op.effects)
+                activation.hold(frame.item(parcel.word), adopted(context, result, is_shared))
+
+
+def _library_function(context: Context, request: Request) -> Callable[..., Callable[..., Any]]:
+    """A function from the values of the request's symbols to one of its operands."""
+    resolve, xp, engine, name = size_resolver(request.node.op), context._xp, context._engine, context._backend.name
+    assert engine is not None
+
+    @lru_cache(maxsize=_SIZES_KEPT)
+    def function(*values: int) -> Callable[..., Any]:
+        op = resolve(dict(zip(request.symbols, values, strict=True)))
+        return engine.library_call(op, op.implementation(name) or partial(op.evaluate, xp))
+
+    return function
+
+
+def _sizes(request: Request, frame: np.ndarray) -> dict[Symbol, int]:
+    return dict(zip(request.symbols, frame[request.word : request.word + len(request.symbols)].tolist(), strict=True))
+
+
+def _in_frame(frame: np.ndarray, parcel: Parcel, shape: tuple[int, ...]) -> np.ndarray:
+    return np.ndarray(shape, parcel.dtype, frame, parcel.word * frame.itemsize)
+
+
+def _unpacked(context: Context, activation: Activation, parcel: Parcel) -> np.ndarray:
+    if parcel.shape is not None:
+        return _in_frame(activation.frame, parcel, parcel.shape).copy()
+    which, offset, *numbers = activation.frame[parcel.word : parcel.word + 2 + 2 * parcel.ndim].tolist()
+    shape, strides = tuple(numbers[: parcel.ndim]), tuple(numbers[parcel.ndim :])
+    assert context._engine is not None
+    return context._engine.view(activation.arrays[which], parcel.dtype, offset, shape, strides)
+
+
+def _taken(context: Context, activation: Activation, parcel: Parcel) -> np.ndarray:
+    """An output, which is the caller's from now on."""
+    result = _unpacked(context, activation, parcel)
+    if parcel.shape is not None:
+        return result
+    which = activation.frame.item(parcel.word)
+    if activation.arrays[which].nbytes > 2 * math.prod(result.shape) * result.itemsize:
+        return result.copy()
+    activation.drop(which)
+    return result
