@@ -147,17 +147,16 @@ class Announce(tb.Op):
 
 
 def announcing(x):
-    """Its only kernels are the loop's, which are built after the effect."""
-    return doubled_past_7(Announce()(x))
+    """Its only kernel with a `tanh` is the loop's, which is built after the effect."""
+    return tb.while_loop(lambda x: x[0] < 7, lambda x: x * 2 + 0 * np.tanh(x), Announce()(x))
 
 
 def test_a_call_does_not_start_again_after_an_effect(monkeypatch, capsys):
-    np.testing.assert_array_equal(tb.jit(np.negative, strict=True)(ROW), -ROW)
-    monkeypatch.setattr("llvmlite.binding.check_jit_execution", _refuse)
+    break_kernels_that_call("tanh", monkeypatch)
     with pytest.raises(tb.TensorBackendError, match="an op with effects has run"):
         tb.compile(tb.trace(announcing, tb.Spec("float64", ["n"])))(X.ravel())
     with pytest.warns(tb.FallbackWarning):
-        assert tb.jit(announcing)(np.ones(2)).tolist() == [8, 8]
+        assert tb.jit(announcing)(np.ones(9)).tolist() == [8] * 9
     assert capsys.readouterr().out == "announced\n" * 2
 
 
