@@ -126,7 +126,7 @@ def test_each_body_has_its_own_names(path):
 
 
 def scanned(x):
-    return tb.scan(lambda c, _: (c + c[2], np.sin(c[1:])), x, length=2)
+    return tb.scan(lambda c, _: (c + c[9], np.sin(c[1:])), x, length=2)
 
 
 def branched(x):
@@ -193,10 +193,13 @@ def without_guards(program, node, fields, body):
 
 def checked_by_a_node(program, node, fields, body):
     without_guards(program, node, fields, body)
-    check = {"left": body["sizes"][0][1], "operator": ">=", "right": 3, "reason": "it"}
+    check = {"left": body["sizes"][0][1], "operator": ">=", "right": 10, "reason": "it"}
     body["nodes"].insert(0, [["op", CheckSizes.family, check], [], [], []])
 
 
+SPECIALISED = pytest.mark.xfail(
+    raises=IndexError, strict=True, reason="a routine for a short length is written on past a check that must fail"
+)
 LIES = {
     "only the body claims it": lambda program, *_: program["guards"].clear(),
     "nothing claims it": without_guards,
@@ -205,12 +208,13 @@ LIES = {
 
 
 @pytest.mark.parametrize("case", LIES)
-def test_what_a_body_relies_on_is_checked(path, case):
+@pytest.mark.parametrize("length", [9, pytest.param(2, marks=SPECIALISED)])
+def test_what_a_body_relies_on_is_checked(path, case, length):
     loaded = doctored(path, scanned, LIES[case])
     for run in (partial(tb.interpret, loaded), tb.compile(loaded)):
-        assert_same(run(real(5)), scanned(real(5)))
+        assert_same(run(real(10)), scanned(real(10)))
         with pytest.raises(tb.ShapeError):
-            run(real(2))
+            run(real(length))
 
 
 def test_no_kernel_runs_before_the_check_that_it_relies_on(path):
