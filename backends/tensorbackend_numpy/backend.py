@@ -56,6 +56,11 @@ class NumpyBackend(Backend):
 
         return NumpyEngine(threads)
 
+    def _can_sample(self, sampler: str) -> bool:
+        from tensorbackend_numpy.random.agreement import agreeing_way
+
+        return agreeing_way(sampler) is not None
+
     def _kernel_source(self, kernel: Kernel) -> str:
         from tensorbackend_numpy.kernels import general_source
 

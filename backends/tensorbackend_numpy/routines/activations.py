@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.kernels.routine import FRAME, Routine, Start, walk
+from tensorbackend.ops.control import HOST
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.table import address_of
-from tensorbackend_numpy.routines.emit import routine_module
+from tensorbackend_numpy.random import exported
+from tensorbackend_numpy.random.generators import Streams
+from tensorbackend_numpy.routines.emit import generators_of, routine_module
 from tensorbackend_numpy.routines.launches import Launcher
 from tensorbackend_numpy.routines.support import Service, Site, State, support
 from tensorbackend_numpy.runs import Run, Runner
@@ -34,7 +37,8 @@ class LoadedRoutine:
         self.routine, self.runner, self.allocate, self.on_build = routine, runner, allocate, on_build
         self.state = [0] * (State.END + 2 * len(routine.memories))
         self.state[State.WORKERS], self.state[State.ARRAY_COUNT] = runner.workers.address, len(routine.memories)
-        self.state[State.MAY_POLL] = not routine.has_savepoints
+        self.generators = generators_of(routine)
+        self.state[State.MAY_POLL] = not (routine.has_savepoints or self.generators)
         self.launchers: dict[int, Launcher] = {}
         """By their words."""
         for start in walk(routine.body):
@@ -43,7 +47,7 @@ class LoadedRoutine:
                 self.launchers[word] = Launcher(start, word, runner.kernels, runner.processor, on_build)
                 self.state += self.launchers[word].words
         module = routine_module(routine, {id(launcher.start): launcher for launcher in self.launchers.values()})
-        self._code = runner.kernels.routine(str(module), support().addresses, on_build)
+        self._code = runner.kernels.routine(str(module), support().addresses | exported.imports(module), on_build)
         self.enter = _Entry(self._code.addresses["routine"])
 
 
@@ -75,6 +79,9 @@ class NativeActivation:
         self.arrays[1 : 1 + len(self._arguments)] = [_NOTHING] * len(self._arguments)
 
     def run(self, answer: Callable[[int], Any]) -> None:
+        if self._loaded.generators:
+            streams = Streams([HOST.get()[position] for position in self._loaded.generators])
+            self._state[State.STREAMS], self._state[State.LOCKS] = streams.addresses
         self._loaded.enter(self._address, self.arrays, partial(self._serve, answer))
 
     def _serve(self, answer: Callable[[int], Any]) -> None:

@@ -14,7 +14,6 @@ from tensorbackend.kernels.routine import (
     Ask,
     Body,
     Branch,
-    CallC,
     Exit,
     Get,
     Leave,
@@ -23,6 +22,7 @@ from tensorbackend.kernels.routine import (
     Repeat,
     Reserve,
     Routine,
+    Sample,
     Set,
     Start,
     Swap,
@@ -32,6 +32,9 @@ from tensorbackend.kernels.routine import (
 )
 from tensorbackend_numpy.codegen.arithmetic import is_call
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
+from tensorbackend_numpy.random.agreement import agreeing_way
+from tensorbackend_numpy.random.generators import Stream
+from tensorbackend_numpy.random.samplers import SAMPLERS
 from tensorbackend_numpy.routines import scalars
 from tensorbackend_numpy.routines.launches import Launcher
 from tensorbackend_numpy.routines.support import GIL_NS, Service, Site, State
@@ -49,6 +52,11 @@ def routine_module(routine: Routine, launchers: Mapping[int, Launcher]) -> Modul
     return module
 
 
+def generators_of(routine: Routine) -> list[int]:
+    """The positions in `HOST` of those that it draws from, in the order of their streams."""
+    return sorted({statement.generator for statement in walk(routine.body) if isinstance(statement, Sample)})
+
+
 def turn_nanoseconds(body: Body) -> int:
     """Without the loops and launches in it, which pay for themselves."""
 
@@ -60,8 +68,10 @@ def turn_nanoseconds(body: Body) -> int:
             elif isinstance(statement, Let):
                 is_slow = statement.op in ("div", "rem", "sqrt", "floor_div", "floor_mod")
                 total += 8 if is_call(statement) else 2 if is_slow else 0.15 * (statement.op != "const")
+            elif isinstance(statement, Sample):
+                total += SAMPLERS[statement.sampler].nanoseconds
             else:
-                total += 8 if isinstance(statement, CallC) else 0.3 * isinstance(statement, Read | Write)
+                total += 0.3 * isinstance(statement, Read | Write)
         return total
 
     return int(cost(body)) + 1
@@ -85,6 +95,7 @@ class _Writer:
             Variable(Value(code, scalars.type_of(dtype), 0, "zeroinitializer")) for dtype in routine.variables
         ]
         self.memories: list[_Memory] = []
+        self.streams: dict[int, Value] = {}
         self.kinds = _kinds_of_memory(routine)
 
     def write(self) -> None:
@@ -95,6 +106,10 @@ class _Writer:
             entry = state.word(State.END + 2 * number)
             address = entry.pointer(0) if size is None else code.reserve(f"[{size} x i8], align 16")
             self.memories.append(_Memory(address, code.constant(number), entry[1]))
+        for at, generator in enumerate(generators_of(self.routine)):
+            self.streams[generator] = state.pointer(State.STREAMS).word(at * Stream.END)
+        if self.streams:
+            self._leave_unless(code.call("lock", state, returns="i1"), None)
         self.statements(self.routine.body)
         code.place(self.exits[None])
         code.call("finish", state)
@@ -136,8 +151,8 @@ class _Writer:
                     self.fuel.set(code.constant(GIL_NS))
                     for cell in changed:
                         self._reload(cell)
-                case CallC():
-                    self._call(statement)
+                case Sample():
+                    self._sample(statement)
                 case Reserve():
                     self._reserve(statement)
                 case Swap(first, second):
@@ -158,16 +173,11 @@ class _Writer:
         value = scalars.apply(self.code, let, operands, self.dtypes.get(last, let.dtype), self.literals.get(last))
         self._define(let.result, let.dtype, value)
 
-    def _call(self, call: CallC) -> None:
-        function, arguments = (
-            self.values[call.address].convert("inttoptr", "ptr"),
-            map(self.values.__getitem__, call.arguments),
-        )
-        result = self.code.call(
-            function, *arguments, returns="void" if call.result is None else scalars.type_of(call.dtype)
-        )
-        if call.result is not None:
-            self._define(call.result, call.dtype, result)
+    def _sample(self, sample: Sample) -> None:
+        way = agreeing_way(sample.sampler)
+        assert way is not None
+        arguments = [self.values[number] for number in sample.arguments]
+        self._define(sample.result, sample.dtype, way(self.streams[sample.generator], *arguments))
 
     # Memory.
 
@@ -257,7 +267,10 @@ class _Writer:
 
     def _repeat(self, loop: Repeat) -> None:
         code, cost = self.code, turn_nanoseconds(loop.body)
-        at = next(index for index, statement in enumerate(loop.body) if isinstance(statement, Poll))
+        at = next((index for index, statement in enumerate(loop.body) if isinstance(statement, Poll)), None)
+        if at is None:
+            self._unstoppable(loop, cost)
+            return
         head, poll, rest = loop.body[:at], loop.body[at], loop.body[at + 1 :]
         assert isinstance(poll, Poll)
         is_innermost = not any(isinstance(statement, Repeat | Start | Ask) for statement in walk(loop.body))
@@ -284,6 +297,14 @@ class _Writer:
                 self._turns(loop, first, start.get(), head + rest, 0)
         else:
             self._turns(loop, 0, None if loop.length is None else self.values[loop.length], loop.body, cost)
+
+    def _unstoppable(self, loop: Repeat, cost: int) -> None:
+        assert loop.length is not None
+        length = self.values[loop.length]
+        self._spend(length * cost)
+        with self.code.when(length * cost > GIL_NS, is_rare=True):
+            self.code.call("drop_gil", self.state)
+        self._turns(loop, 0, length, loop.body, 0)
 
     def _turns(self, loop: Repeat, start: Value | int, stop: Value | None, body: Body, cost: int) -> None:
         code, counter = self.code, Variable(self.code.value(start))

@@ -36,7 +36,18 @@ class State(IntEnum):
     WORKERS = 10
     ARRAY_COUNT = 11
     MAY_POLL = 12  # Anywhere.
-    END = 14
+    STREAMS = 13  # The address of the words for each generator of random numbers.
+    LOCKS = 14  # That of their `Locks`, or 0.
+    END = 16
+
+
+class Locks(IntEnum):
+    """A routine holds these whenever Python is not running. The `acquire` and `release` of each come after them."""
+
+    COUNT = 0
+    HELD = 1
+    PAUSE = 2  # If other threads may be waiting for one, a function that gives them time to wake.
+    END = 3
 
 
 class Service(IntEnum):
@@ -84,6 +95,31 @@ def _define_gil(module: Module) -> None:
             state[State.THREAD] = code.call("PyEval_SaveThread", returns="ptr")
 
 
+def _define_locks(module: Module) -> None:
+    """Both need the GIL. `lock` says whether all went well: a signal can end its wait."""
+    with module.function("lock", "ptr", returns="i1") as code:
+        locks = code.arguments[0].pointer(State.LOCKS)
+        with code.when(locks.ne(0)), code.range(locks[Locks.HELD], locks[Locks.COUNT]) as index:
+            with code.when(~_called(locks.pointer(index * 2 + Locks.END.value))):
+                code.give(_true(code, False))
+            locks[Locks.HELD] = index + 1
+        code.give(_true(code))
+    with module.function("unlock", "ptr") as code:
+        locks, error = code.arguments[0].pointer(State.LOCKS), code.reserve("[3 x i64]")
+        with code.when(locks.ne(0)):
+            code.call("PyErr_Fetch", *map(error.word, range(3)))
+            with code.range(0, locks[Locks.HELD]) as index:
+                _called(locks.pointer(index * 2 + (Locks.END + 1)))
+            locks[Locks.HELD] = 0
+            code.call("PyErr_Restore", *map(error.pointer, range(3)))
+
+
+def _called(function: Value) -> Value:
+    """Whether it raised nothing."""
+    function.code.call("Py_DecRef", result := function.code.call("PyObject_CallNoArgs", function, returns="ptr"))
+    return result.ne(0)
+
+
 def _pending(state: Value) -> list[Value]:
     return [state.pointer(State.PENDING + word) for word in range(3)]
 
@@ -98,6 +134,7 @@ def _define_entry_and_exit(module: Module) -> None:
     with module.function("finish", "ptr") as code:
         (state,) = code.arguments
         code.call("take_gil", state)
+        code.call("unlock", state)
         with code.when(state[State.PENDING].ne(0)):
             code.call("PyErr_Restore", *_pending(state))
             state[State.PENDING] = 0
@@ -107,10 +144,20 @@ def _define_poll(module: Module) -> None:
     """Gives the time until the next, or -1 if something was raised."""
     with module.function("poll", "ptr", returns="i64") as code:
         (state,) = code.arguments
+        locks, has_run_long = state.pointer(State.LOCKS), state[State.THREAD].ne(0)
         code.call("take_gil", state)
         with code.when(state[State.PENDING].ne(0)):
             code.give(code.constant(-1))
+        code.call("unlock", state)
+        with (
+            code.when(has_run_long & locks.ne(0)),
+            code.when(locks[Locks.PAUSE].ne(0)),
+            code.when(~_called(locks.pointer(Locks.PAUSE))),
+        ):
+            code.give(code.constant(-1))
         with code.when(code.call("PyErr_CheckSignals", returns="i32").ne(0)):
+            code.give(code.constant(-1))
+        with code.when(~code.call("lock", state, returns="i1")):
             code.give(code.constant(-1))
         code.call("drop_gil", state)
         code.give(code.constant(POLL_NS))
@@ -123,12 +170,11 @@ def _define_ask(module: Module) -> None:
         for index, word in enumerate(words, State.SERVICE):
             state[index] = word
         code.call("take_gil", state)
-        result = code.call("PyObject_CallNoArgs", state.pointer(State.ANSWER), returns="ptr")
-        with code.when(result.eq(0)):
+        code.call("unlock", state)
+        with code.when(~_called(state.pointer(State.ANSWER))):
             code.give(_true(code, False))
-        code.call("Py_DecRef", result)
         code.call("find_arrays", state)
-        code.give(_true(code))
+        code.give(code.call("lock", state, returns="i1"))
     with module.function("serve", "ptr", "i64", "i64", "i64", "i64", returns="i1") as code:
         state = code.arguments[0]
         was_free = state[State.THREAD].ne(0)
@@ -254,6 +300,7 @@ def _define_start(module: Module) -> None:
 def support_module() -> Module:
     module = Module()
     _define_gil(module)
+    _define_locks(module)
     _define_entry_and_exit(module)
     _define_poll(module)
     _define_ask(module)
@@ -263,7 +310,7 @@ def support_module() -> Module:
     return module
 
 
-EXPORTS = "find_arrays", "finish", "poll", "ask", "serve", "run_table", "run_tiles", "start"
+EXPORTS = "find_arrays", "finish", "poll", "ask", "serve", "run_table", "run_tiles", "start", "lock", "drop_gil"
 
 
 @cache

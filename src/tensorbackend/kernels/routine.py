@@ -86,7 +86,7 @@ class Leave(NamedTuple):
 
 
 class Poll(NamedTuple):
-    """Looks for Ctrl-C now and then, and leaves if a signal's handler raises. Each loop has one in its own body."""
+    """Looks for Ctrl-C now and then, and leaves if a signal's handler raises. A body's loop has one of its own."""
 
     label: int | None
 
@@ -99,12 +99,17 @@ class Ask(NamedTuple):
     changed: tuple[int, ...]
 
 
-class CallC(NamedTuple):
-    """Calls a C function that cannot fail and needs no GIL. Its address is an int64 value, as pointers are."""
+class Sample(NamedTuple):
+    """Draws one number from the generator at a position in `HOST`, as a method such as "Generator.normal" would.
 
-    result: int | None
+    The arguments are the method's, and valid. A "choice" gives the uniform number that picks by weight, and a
+    "permutation" the position, up to its argument, with which that one is swapped.
+    """
+
+    result: int
     dtype: str
-    address: int
+    generator: int
+    sampler: str
     arguments: tuple[int, ...]
 
 
@@ -162,7 +167,7 @@ Statement = (
     | Leave
     | Poll
     | Ask
-    | CallC
+    | Sample
     | Reserve
     | Swap
     | Start

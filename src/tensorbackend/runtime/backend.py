@@ -76,6 +76,10 @@ class Backend(ABC):
     _has_routines = False
     """Its engine runs loops and branches as native code."""
 
+    def _can_sample(self, sampler: str) -> bool:
+        """Whether its routines may hold such a `Sample`."""
+        return False
+
     def _engine(self, threads: int | None, device: Any) -> Engine | None:
         return None
 

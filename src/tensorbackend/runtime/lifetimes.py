@@ -10,6 +10,7 @@ from tensorbackend.compiler.savepoints import fails
 from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.control import Callback, Loop, Savepoint
 from tensorbackend.ops.indexing import Scatter
+from tensorbackend.ops.random import Draw
 from tensorbackend.ops.views import Concatenate, Reshape, Slice, Update
 from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.program.program import Node, Program
@@ -79,7 +80,7 @@ class Lifetimes:
                 self._carried.update(node.results if operands[0] in self._carried else ())
             elif isinstance(op, Slice) and not owners.get(operands[0], {operands[0]}) <= lasting:
                 slices[node.results[0]] = at
-            if not is_builtin(op) or (op.effects and not isinstance(op, Savepoint | Callback | Nesting)):
+            if not is_builtin(op) or (op.effects and not isinstance(op, Savepoint | Callback | Draw | Nesting)):
                 self._shown.update(node.results, *[owners.get(value, {value}) for value in operands])
                 self._ours -= self._shown
             for position, value in enumerate(node.results):

@@ -39,7 +39,11 @@ def planned(
     fields = [value for name, value in vars(op).items() if name in op.__dataclass_fields__ and name != "bodies"]
     key = backend._has_routines, lease, *op.bodies[1:], *fields, *[specs[v] for v in node.operands + node.results]
     if key not in known:
-        known[key] = Routines(node, specs, lease) if backend._has_routines else Driven(node, specs, lease, executable)
+        known[key] = (
+            Routines(node, specs, lease, backend._can_sample)
+            if backend._has_routines
+            else Driven(node, specs, lease, executable)
+        )
     return known[key]
 
 

@@ -27,7 +27,7 @@ from tensorbackend.compiler.routines.planner import plan_routine, specialisable
 from tensorbackend.compiler.tidying import given_symbols, tidied
 from tensorbackend.errors import GuardError
 from tensorbackend.kernels.routine import Activation
-from tensorbackend.ops.control import Savepoint
+from tensorbackend.ops.control import Callback, Savepoint
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.payload import size_resolver, with_sizes
@@ -49,8 +49,9 @@ _SIZES_KEPT = 32
 class Routines:
     """The routines of a loop or a branch: one for each way in which its operands have been laid out."""
 
-    def __init__(self, node: Node, specs: Sequence[Spec], lease: Lease) -> None:
+    def __init__(self, node: Node, specs: Sequence[Spec], lease: Lease, can_sample: Callable[[str], bool]) -> None:
         assert isinstance(node.op, Nesting)
+        self._can_sample = can_sample
         # Twins, because this is kept for as long as the bodies live.
         self._node = node._replace(op=replace(node.op, bodies=tuple(map(replace, node.op.bodies))))
         self._specs, self.lease, self.symbols = specs, lease, given_symbols(node, specs)
@@ -79,7 +80,9 @@ class Routines:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
                 self._loaded.clear()
-            plan = self._plans[layouts, fixed] = plan_routine(program, layouts, self.lease.donated, kept)
+            plan = self._plans[layouts, fixed] = plan_routine(
+                program, layouts, self.lease.donated, kept, self._can_sample
+            )
         return plan
 
     def on(self, context: Context, on_build: Callable[[], None]) -> Nested:
@@ -187,7 +190,7 @@ class _Loaded:
             if parcel.shape is not None:
                 _in_frame(frame, parcel, parcel.shape)[...] = result
             else:
-                is_shared = position in node.op.aliases or not is_ours or bool(node.op.effects)
+                is_shared = position in node.op.aliases or not is_ours or isinstance(node.op, Callback)
                 activation.hold(frame.item(parcel.word), adopted(context, result, is_shared))
 
 

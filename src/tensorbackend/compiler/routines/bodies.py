@@ -9,6 +9,7 @@ from tensorbackend.compiler.ownership import Extend, edits
 from tensorbackend.compiler.places import Buffer, fresh
 from tensorbackend.compiler.plan import KernelStep, LibraryStep, ProductStep, buffers_of
 from tensorbackend.compiler.routines import exchange, scalars
+from tensorbackend.compiler.routines.draws import write_draw
 from tensorbackend.compiler.routines.handover import Given, Lent, Target, Variables, deliver, whole
 from tensorbackend.compiler.routines.plan import LONGEST
 from tensorbackend.compiler.routines.registers import ON_SIZES, inlined
@@ -22,6 +23,7 @@ from tensorbackend.compiler.simplify import simplify
 from tensorbackend.kernels.routine import Branch, Repeat
 from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.ops.control import Loop, Savepoint
+from tensorbackend.ops.random import Draw
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program
@@ -106,7 +108,7 @@ def _write_step(storage: Storage, step: LibraryStep) -> None:
         storage.pass_on(old, new)
     elif isinstance(op, Copy) or kind_of(step.node, storage.specs) is not Kind.LIBRARY:
         scalars.on_elements(storage, step)
-    else:
+    elif not (isinstance(op, Draw) and write_draw(storage, step)):
         exchange.call_python(storage, step)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from tensorbackend.compiler.kinds import Kind, kind_of
 from tensorbackend.compiler.places import Layout, fresh
@@ -19,7 +19,11 @@ from tensorbackend.program.sizes import Symbol, symbols_of
 
 
 def plan_routine(
-    program: Program, layouts: Sequence[Layout], donated: Collection[int], kept: Mapping[int, int]
+    program: Program,
+    layouts: Sequence[Layout],
+    donated: Collection[int],
+    kept: Mapping[int, int],
+    can_sample: Callable[[str], bool],
 ) -> RoutinePlan:
     """`program` is as `tidied` gives it. `kept` maps outputs to the inputs that must hold them, by position."""
     specs = [program._specs[value] for value in program._inputs[: len(layouts)]]
@@ -32,7 +36,7 @@ def plan_routine(
         else:
             access = "edit" if position in kept.values() else "read"
             given.append(Lent.at(1 + position, access, layout.place(position, spec, False)))  # type: ignore[arg-type]
-    writer = Writer(len(layouts), FIRST_SIZE + len(symbols))
+    writer = Writer(len(layouts), FIRST_SIZE + len(symbols), can_sample)
     sizes = Sizes(writer)
     for word, symbol in enumerate(symbols, FIRST_SIZE):
         sizes.bind(symbol, exchange.get_word(writer, word))

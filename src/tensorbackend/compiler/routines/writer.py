@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tensorbackend.compiler.routines.plan import Request
@@ -19,7 +19,8 @@ Parts = Sequence[Scalar]
 class Writer:
     """An `Emitter` that defines a value only if no equal one is in reach."""
 
-    def __init__(self, arguments: int, frame_words: int) -> None:
+    def __init__(self, arguments: int, frame_words: int, can_sample: Callable[[str], bool]) -> None:
+        self.can_sample = can_sample
         self.statements: list[Statement] = []
         self.variables: list[str] = []
         self.memories: list[int | None] = [None] * (1 + arguments)

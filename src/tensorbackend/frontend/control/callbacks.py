@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls
+from tensorbackend.frontend.control.draws import draw
 from tensorbackend.frontend.control.slots import UNBOUND
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.text import Text
@@ -31,6 +32,8 @@ _WRITERS = re.compile(
 
 def call_back(capture: Capture, call: calls.Call, *, is_silent: bool) -> Any:
     """Have `call` made at this point of each turn."""
+    if (drawn := draw(capture, call)) is not NotImplemented:
+        return drawn
     flow = capture.flow
     if not capture.repeats or not (is_silent or (not call.is_used and _WRITERS.fullmatch(call.name))):
         raise refuse(f"{call.name} cannot be traced, and is called in a loop or a branch on data")

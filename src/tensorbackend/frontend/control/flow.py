@@ -171,6 +171,8 @@ class Flow(Rolling, rewriter.Flow):
             return self.fork(self.truth(test()), arms, loop.blocks, (loop.key, "test"), loop.dead)
 
         def is_constant(body: Body) -> bool:
+            if _draws(body):
+                return False
             region = body.region
             return is_fresh and not region.closure and free_symbols(region.recorder.freeze([])) <= region.own_symbols
 
@@ -206,6 +208,8 @@ class Flow(Rolling, rewriter.Flow):
             return signal
 
         def is_light(body: Body) -> bool:
+            if _draws(body) and not self.bodies:
+                return False  # Each would be an outside call.
             nodes = body.region.recorder.nodes
             is_straight = not is_undecided(body.answer) and not any(isinstance(node.op, Nesting) for node in nodes)
             return isinstance(length, int) and is_straight and length * max(len(nodes), 1) <= limit
@@ -322,6 +326,10 @@ class Flow(Rolling, rewriter.Flow):
             return left()
         ran_out = state_of(signal).when(is_over) if is_undecided(signal) else is_over(signal)
         return self.fork(ran_out, (orelse, left), [orelse, signal], (loop.key, "else"), loop.dead)
+
+
+def _draws(body: Body) -> bool:
+    return any("draw" in node.op.effects for node in body.region.recorder.nodes)
 
 
 def _example_of(length: Extent | None) -> int | None:

@@ -1,0 +1,1 @@
+"""Random draws in routines, from the very generators that NumPy uses."""
