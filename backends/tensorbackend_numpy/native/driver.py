@@ -66,7 +66,7 @@ def _read(address: Value) -> Value:
     return address.code.let("i64", 0, f"load atomic i64, {address} seq_cst, align 8")
 
 
-def _update(address: Value, op: str, operand: Value | int) -> Value:
+def update(address: Value, op: str, operand: Value | int) -> Value:
     """Atomically, giving the old value."""
     return address.code.let("i64", 0, f"atomicrmw {op} {address}, {address.code.value(operand)} seq_cst")
 
@@ -118,7 +118,7 @@ def _define_take_chunks(module: Module) -> None:
         with code.when(own < threads), code.range(0, threads) as turn:
             seat = _seat(shared, (own + turn) % threads)
             with code.forever() as done:
-                chunk = _update(seat.word(Seat.NEXT), "add", 1)
+                chunk = update(seat.word(Seat.NEXT), "add", 1)
                 code.jump_if(~(chunk < seat[Seat.STOP]), done)
                 code.call("run_chunk", shared.pointer(Shared.STEP), shared.pointer(Shared.DATA), chunk)
 
@@ -130,7 +130,7 @@ def _define_wake(module: Module) -> None:
             seat = _seat(shared, index)
             with (
                 code.when(_read(seat.word(Seat.ASLEEP)).ne(0)),
-                code.when(_update(seat.word(Seat.ASLEEP), "xchg", 0).ne(0)),
+                code.when(update(seat.word(Seat.ASLEEP), "xchg", 0).ne(0)),
             ):
                 code.call("PyThread_release_lock", seat.pointer(Seat.ALARM))
 
@@ -147,25 +147,25 @@ def _define_work(module: Module, processor: Processor) -> None:
                 seen.set(job)
                 with code.when((job & 1).ne(0)):
                     # The caller closes the job and then waits for ACTIVE to be 0, so one of the two sees the other.
-                    _update(shared.word(Shared.ACTIVE), "add", 1)
+                    update(shared.word(Shared.ACTIVE), "add", 1)
                     with code.when(_read(shared.word(Shared.JOB)).eq(job)):
                         code.call("take_chunks", shared, seat[Seat.INDEX])
                         spins.set((seat[Seat.INDEX] < shared[Shared.TEAM]).select(code.constant(0), spins.get()))
-                    _update(shared.word(Shared.ACTIVE), "sub", 1)
+                    update(shared.word(Shared.ACTIVE), "sub", 1)
             _pause(code, processor)
             spins.set(spins.get() + 1)
             with code.when(spins.get() > _read(shared.word(Shared.LINGER)) + _SPINS):
                 _sleep(seat, job)
                 spins.set(code.constant(0))
-        _update(seat.word(Seat.ALIVE), "xchg", 0)
+        update(seat.word(Seat.ALIVE), "xchg", 0)
 
 
 def _sleep(seat: Value, job: Value) -> None:
     """Wait for a job after `job`. Whoever else clears ASLEEP releases the alarm, which must then be taken."""
     code, awake = seat.code, seat.code.name()
-    _update(seat.word(Seat.ASLEEP), "xchg", 1)
+    update(seat.word(Seat.ASLEEP), "xchg", 1)
     with code.when(_read(seat.pointer(Seat.SHARED).word(Shared.JOB)).ne(job)):
-        code.jump_if(_update(seat.word(Seat.ASLEEP), "xchg", 0).ne(0), awake)
+        code.jump_if(update(seat.word(Seat.ASLEEP), "xchg", 0).ne(0), awake)
     code.call("PyThread_acquire_lock", seat.pointer(Seat.ALARM), code.constant(1, "i32"), returns="i32")
     code.place(awake)
 
@@ -176,7 +176,7 @@ def _define_share(module: Module, processor: Processor) -> None:
         shared, step, data, first, count = code.arguments
         with code.when(shared[Shared.THREADS].eq(0)):  # A signal handler forked in the middle of this step.
             code.give(code.constant(0, "i1"))
-        with code.when(_update(shared.word(Shared.OWNED), "xchg", 1).ne(0)):
+        with code.when(update(shared.word(Shared.OWNED), "xchg", 1).ne(0)):
             code.give(code.constant(0, "i1"))
         threads = shared[Shared.THREADS].at_most(step[Record.THREADS])
         shared[Shared.STEP], shared[Shared.DATA], shared[Shared.TEAM] = step, data, threads
@@ -184,10 +184,10 @@ def _define_share(module: Module, processor: Processor) -> None:
             seat = _seat(shared, index)
             seat[Seat.NEXT] = first + count * index // threads
             seat[Seat.STOP] = first + count * (index + 1) // threads
-        _update(shared.word(Shared.JOB), "add", 1)
+        update(shared.word(Shared.JOB), "add", 1)
         code.call("wake", shared, threads)
         code.call("take_chunks", shared, 0)
-        _update(shared.word(Shared.JOB), "add", 1)
+        update(shared.word(Shared.JOB), "add", 1)
         spins = Variable(code.constant(0))
         with code.forever() as finished:
             code.jump_if(_read(shared.word(Shared.ACTIVE)).eq(0), finished)
@@ -195,7 +195,9 @@ def _define_share(module: Module, processor: Processor) -> None:
             spins.set(spins.get() + 1)
             with code.when(spins.get() > _SPINS // 8):  # The worker may be waiting for this very core.
                 code.call("yield_core", returns="i32")
-        _update(shared.word(Shared.OWNED), "xchg", 0)
+                with code.when((spins.get() % _SPINS).eq(0) & step[Record.WHILE_WAITING].ne(0)):
+                    code.call(step.pointer(Record.WHILE_WAITING), data)
+        update(shared.word(Shared.OWNED), "xchg", 0)
         code.give(code.constant(1, "i1"))
 
 
@@ -323,19 +325,19 @@ def _data_pointers(table: Value, arguments: Value, argument_count: Value) -> Val
 
 
 @contextmanager
-def _locked(lock: Value) -> Iterator[None]:
+def locked(lock: Value) -> Iterator[None]:
     """Its holder stays attached to the interpreter, so no fork finds it held."""
     with lock.code.forever() as taken:
-        lock.code.jump_if(_update(lock, "xchg", 1).eq(0), taken)
+        lock.code.jump_if(update(lock, "xchg", 1).eq(0), taken)
         lock.code.call("yield_core", returns="i32")
     yield
-    _update(lock, "xchg", 0)
+    update(lock, "xchg", 0)
 
 
 def _define_blas_holders(module: Module) -> None:
     with module.function("hold_blas", "ptr") as code:
         (state,) = code.arguments
-        with _locked(state.word(BlasThreads.LOCKED)):
+        with locked(state.word(BlasThreads.LOCKED)):
             state[BlasThreads.HOLDERS] = state[BlasThreads.HOLDERS] + 1
             with code.when(state[BlasThreads.HOLDERS].eq(1)):
                 threads = code.call(state.pointer(BlasThreads.GET), returns="i32")
@@ -343,7 +345,7 @@ def _define_blas_holders(module: Module) -> None:
                 code.call(state.pointer(BlasThreads.SET), code.constant(1, "i32"))
     with module.function("release_blas", "ptr") as code:
         (state,) = code.arguments
-        with _locked(state.word(BlasThreads.LOCKED)):
+        with locked(state.word(BlasThreads.LOCKED)):
             state[BlasThreads.HOLDERS] = state[BlasThreads.HOLDERS] - 1
             with code.when(state[BlasThreads.HOLDERS].eq(0)):
                 code.call(state.pointer(BlasThreads.SET), state[BlasThreads.SAVED].convert("trunc", "i32"))

@@ -89,7 +89,8 @@ class Record(IntEnum):
     CHUNKS = 7
     CHUNK_NS = 8
     THREADS = 9  # The most that are to work on it.
-    END = 10
+    WHILE_WAITING = 10  # A function of the data, which the caller calls now and then while it waits for others, or 0.
+    END = 11
 
 
 def tile_count(cuts: Sequence[Cut]) -> int:
@@ -117,7 +118,7 @@ def encode(steps: Sequence[Grid], patience: int, workers: int) -> array[int]:
         chunks = -(-tiles // per_chunk)
         threads = min(chunks, int(2 * nanoseconds / PARALLEL_NS) or 1, threads) if workers and chunks > 1 else 1
         chunk_ns = min(int(nanoseconds / chunks) + 1, POLL_NS)
-        records += (0, function, len(pointers), axes, len(cuts), tiles, per_chunk, chunks, chunk_ns, threads)
+        records += (0, function, len(pointers), axes, len(cuts), tiles, per_chunk, chunks, chunk_ns, threads, 0)
         for buffer, offset in pointers:
             records += (slots.setdefault(buffer, len(slots)), offset)
         for count, axis, block, moves in cuts:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorbackend_numpy.native.ir import WORD, Value
 from tensorbackend_numpy.native.table import address_of
-from tensorbackend_numpy.routines.support import Locks
+from tensorbackend_numpy.routines.state import Locks
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)

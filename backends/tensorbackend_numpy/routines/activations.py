@@ -12,13 +12,15 @@ import numpy as np
 
 from tensorbackend.kernels.routine import FRAME, Routine, Start, walk
 from tensorbackend.ops.control import HOST
+from tensorbackend_numpy.native.c_runtime import yield_core
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.table import address_of
 from tensorbackend_numpy.random import exported
 from tensorbackend_numpy.random.generators import Streams
-from tensorbackend_numpy.routines.emit import generators_of, routine_module
 from tensorbackend_numpy.routines.launches import Launcher
-from tensorbackend_numpy.routines.support import Service, Site, State, support
+from tensorbackend_numpy.routines.parallel import generators_of, routine_module
+from tensorbackend_numpy.routines.state import Service, Site, State
+from tensorbackend_numpy.routines.support import support
 from tensorbackend_numpy.runs import Run, Runner
 
 _BYTE = np.dtype(np.uint8)
@@ -46,8 +48,12 @@ class LoadedRoutine:
                 word = len(self.state)
                 self.launchers[word] = Launcher(start, word, runner.kernels, runner.processor, on_build)
                 self.state += self.launchers[word].words
-        module = routine_module(routine, {id(launcher.start): launcher for launcher in self.launchers.values()})
-        self._code = runner.kernels.routine(str(module), support().addresses | exported.imports(module), on_build)
+        module = routine_module(
+            routine, {id(launcher.start): launcher for launcher in self.launchers.values()}, runner.processor
+        )
+        self._code = runner.kernels.routine(
+            str(module), support().addresses | exported.imports(module) | {"yield_core": yield_core()}, on_build
+        )
         self.enter = _Entry(self._code.addresses["routine"])
 
 

@@ -1,4 +1,4 @@
-"""Write a routine as a function of its state, the list of its arrays, and the function that answers for Python.
+"""Write the statements of a routine.
 
 Fuel is a rough count of the nanoseconds until the next look for Ctrl-C. Every loop spends some.
 """
@@ -6,7 +6,8 @@ Fuel is a rough count of the nanoseconds until the next look for Ctrl-C. Every l
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 from tensorbackend.kernels.form import BYTES, Let
@@ -30,89 +31,44 @@ from tensorbackend.kernels.routine import (
     Write,
     walk,
 )
-from tensorbackend_numpy.codegen.arithmetic import is_call
-from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
+from tensorbackend_numpy.native.ir import Function, Value, Variable
+from tensorbackend_numpy.native.machine import Processor
 from tensorbackend_numpy.random.agreement import agreeing_way
-from tensorbackend_numpy.random.generators import Stream
-from tensorbackend_numpy.random.samplers import SAMPLERS
 from tensorbackend_numpy.routines import scalars
+from tensorbackend_numpy.routines.costs import is_innermost, turn_nanoseconds
 from tensorbackend_numpy.routines.launches import Launcher
-from tensorbackend_numpy.routines.support import GIL_NS, Service, Site, State
+from tensorbackend_numpy.routines.state import GIL_NS, Service, Site, State
 
 # An innermost loop runs so many turns between polls, which leaves LLVM a plain loop to vectorise.
 _STRIP = 1 << 14
 _FEW_TURNS = 256
 
 
-def routine_module(routine: Routine, launchers: Mapping[int, Launcher]) -> Module:
-    """`launchers` has one for the `id` of each `Start`."""
-    module = Module()
-    with module.function("routine", "ptr", "ptr", "ptr") as code:
-        _Writer(code, routine, launchers).write()
-    return module
+class Memory:
+    def __init__(self, address: Value, which: int, capacity: Value) -> None:
+        self.address, self.which, self.capacity = self.fields = [
+            Variable(x) for x in (address, address.code.constant(which), capacity)
+        ]
 
 
-def generators_of(routine: Routine) -> list[int]:
-    """The positions in `HOST` of those that it draws from, in the order of their streams."""
-    return sorted({statement.generator for statement in walk(routine.body) if isinstance(statement, Sample)})
-
-
-def turn_nanoseconds(body: Body) -> int:
-    """Without the loops and launches in it, which pay for themselves."""
-
-    def cost(statements: Body) -> float:
-        total = 0.0
-        for statement in statements:
-            if isinstance(statement, Branch):
-                total += 0.3 + (not statement.is_rare) * max(cost(statement.if_true), cost(statement.if_false))
-            elif isinstance(statement, Let):
-                is_slow = statement.op in ("div", "rem", "sqrt", "floor_div", "floor_mod")
-                total += 8 if is_call(statement) else 2 if is_slow else 0.15 * (statement.op != "const")
-            elif isinstance(statement, Sample):
-                total += SAMPLERS[statement.sampler].nanoseconds
-            else:
-                total += 0.3 * isinstance(statement, Read | Write)
-        return total
-
-    return int(cost(body)) + 1
-
-
-class _Memory:
-    def __init__(self, address: Value, which: Value, capacity: Value) -> None:
-        self.address, self.which, self.capacity = self.fields = [Variable(x) for x in (address, which, capacity)]
-
-
-class _Writer:
-    def __init__(self, code: Function, routine: Routine, launchers: Mapping[int, Launcher]) -> None:
-        self.code, self.routine, self.launchers = code, routine, launchers
+class Writer:
+    def __init__(
+        self, code: Function, routine: Routine, launchers: Mapping[int, Launcher], processor: Processor
+    ) -> None:
+        self.code, self.routine, self.launchers, self.processor = code, routine, launchers, processor
         self.state = code.arguments[0]
         self.values: dict[int, Value] = {}
         self.dtypes: dict[int, str] = {}
         self.literals: dict[int, int] = {}
         self.exits: dict[int | None, str] = {None: code.name()}
-        self.fuel = Variable(code.constant(GIL_NS))
+        self.fuel = Variable(code.constant(0))
         self.variables = [
             Variable(Value(code, scalars.type_of(dtype), 0, "zeroinitializer")) for dtype in routine.variables
         ]
-        self.memories: list[_Memory] = []
+        self.memories: dict[int, Memory] = {}
         self.streams: dict[int, Value] = {}
         self.kinds = _kinds_of_memory(routine)
-
-    def write(self) -> None:
-        code, state = self.code, self.state
-        state[State.ARRAYS], state[State.ANSWER] = code.arguments[1:]
-        code.call("find_arrays", state)
-        for number, size in enumerate(self.routine.memories):
-            entry = state.word(State.END + 2 * number)
-            address = entry.pointer(0) if size is None else code.reserve(f"[{size} x i8], align 16")
-            self.memories.append(_Memory(address, code.constant(number), entry[1]))
-        for at, generator in enumerate(generators_of(self.routine)):
-            self.streams[generator] = state.pointer(State.STREAMS).word(at * Stream.END)
-        if self.streams:
-            self._leave_unless(code.call("lock", state, returns="i1"), None)
-        self.statements(self.routine.body)
-        code.place(self.exits[None])
-        code.call("finish", state)
+        self._lanes_for: Processor | None = None
 
     def statements(self, body: Sequence[object]) -> None:
         code, values = self.code, self.values
@@ -136,16 +92,14 @@ class _Writer:
                 case Branch():
                     self._branch(statement)
                 case Repeat():
-                    self._repeat(statement)
+                    self.repeat(statement)
                 case Exit():
-                    self._exit(statement)
-                case Leave(label):
-                    code.jump(self.exits[label])
+                    self.exit(statement)
                 case Poll():
                     with code.when(self.fuel.get() < 0, is_rare=True):
-                        self._poll(statement)
+                        self.poll(statement)
                 case Ask(request, label, changed):
-                    self._leave_unless(
+                    self.leave_unless(
                         code.call("ask", self.state, Service.REQUEST.value, request, 0, 0, returns="i1"), label
                     )
                     self.fuel.set(code.constant(GIL_NS))
@@ -170,7 +124,9 @@ class _Writer:
         if let.op == "const":
             self.literals[let.result] = let.literal
         operands, last = [self.values[operand] for operand in let.operands], let.operands[-1] if let.operands else -1
-        value = scalars.apply(self.code, let, operands, self.dtypes.get(last, let.dtype), self.literals.get(last))
+        value = scalars.apply(
+            self.code, let, operands, self.dtypes.get(last, let.dtype), self.literals.get(last), self._lanes_for
+        )
         self._define(let.result, let.dtype, value)
 
     def _sample(self, sample: Sample) -> None:
@@ -180,6 +136,9 @@ class _Writer:
         self._define(sample.result, sample.dtype, way(self.streams[sample.generator], *arguments))
 
     # Memory.
+
+    def local(self, size: int) -> Value:
+        return self.code.reserve(f"[{size} x i8], align 16")
 
     def _element(self, scalar: str, dtype: str, memory: int, offset: int) -> str:
         """The end of a load or a store. LLVM takes accesses of different kinds to be apart."""
@@ -201,7 +160,7 @@ class _Writer:
             0 if reserve.kept is None else self.values[reserve.kept],
         )
         with code.when(code.constant(1, "i1") if reserve.is_zero else size > memory.capacity.get(), is_rare=True):
-            self._leave_unless(
+            self.leave_unless(
                 code.call("serve", self.state, service.value, memory.which.get(), size, kept, returns="i1"),
                 reserve.label,
             )
@@ -224,7 +183,7 @@ class _Writer:
             with code.when(nanoseconds < launcher.most_direct_ns):
                 code.call(site.pointer(Site.FUNCTION.value), frame, numbers)
                 code.jump(done := code.name())
-            self._leave_unless(
+            self.leave_unless(
                 code.call("start", self.state, site, frame, numbers, nanoseconds, returns="i1"), start.label
             )
             code.place(done)
@@ -240,12 +199,20 @@ class _Writer:
     def _branch(self, branch: Branch) -> None:
         code, after = self.code, self.code.name()
         with code.when(self.values[branch.condition], is_rare=branch.is_rare):
-            self.statements(branch.if_true)
+            last = branch.if_true[-1] if branch.if_true else None
+            with self.failing(last.label) if isinstance(last, Leave) else nullcontext():
+                self.statements(branch.if_true)
             code.jump(after)
         self.statements(branch.if_false)
         code.place(after)
 
-    def _exit(self, exit: Exit) -> None:
+    @contextmanager
+    def failing(self, label: int | None) -> Iterator[None]:
+        """Around the statements before a `Leave`."""
+        yield
+        self.code.jump(self.exits[label])
+
+    def exit(self, exit: Exit) -> None:
         code, after = self.code, self.code.name()
         code.jump(after)
         self.exits[exit.label] = code.name()
@@ -254,71 +221,93 @@ class _Writer:
         code.jump(self.exits[None])
         code.place(after)
 
-    def _leave_unless(self, succeeded: Value, label: int | None) -> None:
+    def leave_unless(self, succeeded: Value, label: int | None) -> None:
         with self.code.when(~succeeded, is_rare=True):
             self.code.jump(self.exits[label])
 
     def _spend(self, nanoseconds: Value | int) -> None:
         self.fuel.set(self.fuel.get() - nanoseconds)
 
-    def _poll(self, poll: Poll) -> None:
+    def poll(self, poll: Poll) -> None:
         self.fuel.set(fuel := self.code.call("poll", self.state, returns="i64"))
-        self._leave_unless(fuel > 0, poll.label)
+        self.leave_unless(fuel > 0, poll.label)
 
-    def _repeat(self, loop: Repeat) -> None:
-        code, cost = self.code, turn_nanoseconds(loop.body)
-        at = next((index for index, statement in enumerate(loop.body) if isinstance(statement, Poll)), None)
-        if at is None:
-            self._unstoppable(loop, cost)
-            return
-        head, poll, rest = loop.body[:at], loop.body[at], loop.body[at + 1 :]
-        assert isinstance(poll, Poll)
-        is_innermost = not any(isinstance(statement, Repeat | Start | Ask) for statement in walk(loop.body))
-        if is_innermost and loop.length is not None and self.literals.get(loop.length, _STRIP) <= _FEW_TURNS:
-            self._spend(cost * max(self.literals[loop.length], 0))
-            self._turns(loop, 0, self.values[loop.length], head + rest, 0)
-        elif (
-            is_innermost
-            and loop.length is not None
-            and loop.going is None
-            and all(isinstance(s, Let | Read | Get | Exit) for s in head)
-        ):
-            length, start = self.values[loop.length], Variable(code.constant(0))
+    def is_brief(self, loop: Repeat) -> bool:
+        """Whether it needs no poll."""
+        return loop.length is not None and self.literals.get(loop.length, _STRIP) <= _FEW_TURNS and is_innermost(loop)
+
+    def repeat(self, loop: Repeat) -> None:
+        self.turns(loop, self.code.constant(0), None if loop.length is None else self.values[loop.length])
+
+    def turns(self, loop: Repeat, first: Value, stop: Value | None) -> None:
+        code, cost = self.code, turn_nanoseconds(loop)
+        if stop is not None and self.is_brief(loop):
+            self._spend((stop - first) * cost)
+            self._plain_turns(loop, first, stop, _without_poll(loop), 0)
+        elif stop is not None and not any(isinstance(statement, Poll) for statement in loop.body):
+            self._spend(stop * cost)
+            with code.when(stop * cost > GIL_NS, is_rare=True):
+                code.call("drop_gil", self.state)
+            self._plain_turns(loop, first, stop, loop.body, 0)
+        elif stop is not None and loop.going is None and is_innermost(loop) and split_at_poll(loop) is not None:
+            start = Variable(first)
             with code.forever() as done:
-                first = start.get()
-                code.jump_if(~(first < length), done)
-                count = (length - first).at_most(_STRIP)
-                self._spend(count * cost)
-                with code.when(self.fuel.get() < 0, is_rare=True):
-                    self._define(loop.counter, "int64", first)
-                    self.statements(head)
-                    self._poll(poll)
-                start.set(first.binary("add nsw", count))
-                self._turns(loop, first, start.get(), head + rest, 0)
+                code.jump_if(~(start.get() < stop), done)
+                start.set(self.strip(loop, start.get(), stop))
         else:
-            self._turns(loop, 0, None if loop.length is None else self.values[loop.length], loop.body, cost)
+            self._plain_turns(loop, first, stop, loop.body, cost)
 
-    def _unstoppable(self, loop: Repeat, cost: int) -> None:
-        assert loop.length is not None
-        length = self.values[loop.length]
-        self._spend(length * cost)
-        with self.code.when(length * cost > GIL_NS, is_rare=True):
-            self.code.call("drop_gil", self.state)
-        self._turns(loop, 0, length, loop.body, 0)
+    def strip(self, loop: Repeat, first: Value, stop: Value) -> Value:
+        """Poll, and run some turns that do not. Gives the next."""
+        count = (stop - first).at_most(_STRIP)
+        self._spend(count * turn_nanoseconds(loop))
+        self.poll_before(loop, first)
+        self._plain_turns(loop, first, end := first.binary("add nuw nsw", count), _without_poll(loop), 0)
+        return end
 
-    def _turns(self, loop: Repeat, start: Value | int, stop: Value | None, body: Body, cost: int) -> None:
-        code, counter = self.code, Variable(self.code.value(start))
+    def poll_before(self, loop: Repeat, turn: Value) -> None:
+        parts = split_at_poll(loop)
+        assert parts is not None
+        with self.code.when(self.fuel.get() < 0, is_rare=True):
+            self.turn(loop, turn, parts[0], 0)
+            self.poll(parts[1])
+
+    def _plain_turns(self, loop: Repeat, first: Value, stop: Value | None, body: Body, cost: int) -> None:
+        code, counter = self.code, Variable(first)
         with code.forever() as done:
             turn = counter.get()
             if stop is not None:
                 code.jump_if(~(turn < stop), done)
             if loop.going is not None:
                 code.jump_if(~self.variables[loop.going].get(), done)
-            self._define(loop.counter, "int64", turn)
-            if cost:
-                self._spend(cost)
-            self.statements(body)
+            self.turn(loop, turn, body, cost)
             counter.set(turn.binary("add nuw nsw", 1))
+
+    def turn(self, loop: Repeat, turn: Value, body: tuple[object, ...], cost: int) -> None:
+        self._define(loop.counter, "int64", turn)
+        if cost:
+            self._spend(cost)
+        outside, self._lanes_for = self._lanes_for, self.processor if _suits_vectors(loop) else None
+        self.statements(body)
+        self._lanes_for = outside
+
+
+def split_at_poll(loop: Repeat) -> tuple[Body, Poll] | None:
+    """What comes before a loop's poll, and that. None if the former cannot be run twice."""
+    for at, statement in enumerate(loop.body):
+        if isinstance(statement, Poll):
+            return loop.body[:at], statement
+        if not isinstance(statement, Let | Read | Get | Exit):
+            break
+    return None
+
+
+def _without_poll(loop: Repeat) -> Body:
+    return tuple([statement for statement in loop.body if not isinstance(statement, Poll)])
+
+
+def _suits_vectors(loop: Repeat) -> bool:
+    return loop.is_parallel and not any(isinstance(statement, Repeat | Leave) for statement in walk(loop.body))
 
 
 def _kinds_of_memory(routine: Routine) -> list[int]:

@@ -20,7 +20,7 @@ from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
 from tensorbackend_numpy.native.ir import WORD, Value
 from tensorbackend_numpy.native.machine import Processor
 from tensorbackend_numpy.native.table import PARALLEL_NS
-from tensorbackend_numpy.routines.support import Site
+from tensorbackend_numpy.routines.state import Site
 from tensorbackend_numpy.transposing import can_tile, transposes
 
 _MOST_CUT_NS = 2_000_000

@@ -5,17 +5,24 @@ from __future__ import annotations
 import math
 import struct
 
-from tensorbackend.kernels.form import Let
+from tensorbackend.kernels.form import BYTES, Let
 from tensorbackend_numpy.codegen import arithmetic
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
+from tensorbackend_numpy.native.ir import type_of as type_in_lanes
+from tensorbackend_numpy.native.machine import Processor
 
 
 def type_of(dtype: str) -> str:
     return arithmetic.TYPES.get(dtype) or "i" + dtype.removeprefix("int")
 
 
-def apply(code: Function, let: Let, operands: list[Value], operand_dtype: str, last: int | None) -> Value:
-    """`operand_dtype` is that of the last operand, and `last` its literal if it is a constant."""
+def apply(
+    code: Function, let: Let, operands: list[Value], operand_dtype: str, last: int | None, lanes_for: Processor | None
+) -> Value:
+    """`operand_dtype` is that of the last operand, and `last` its literal if it is a constant.
+
+    With `lanes_for`, math functions are those of kernels, which LLVM can call on whole vectors.
+    """
     scalar = type_of(let.dtype)
     is_wide = let.dtype not in arithmetic.TYPES or operand_dtype not in arithmetic.TYPES
     if let.op == "const":
@@ -32,9 +39,25 @@ def apply(code: Function, let: Let, operands: list[Value], operand_dtype: str, l
         x, y = operands
         whole = code.intrinsic("trunc", x.binary("fdiv", y)).binary("fmul", y)
         return code.intrinsic("copysign", x.binary("fsub", whole), x)
+    if lanes_for is not None:
+        return _vector_math(let, operands, lanes_for)
     name = ("fmod" if let.op == "rem" else let.op) + "f" * (let.dtype == "float32")
     # As a builtin, LLVM would fold it or trade it for another function, which may round differently.
     return code.call(name, *operands, returns=scalar, attributes="nobuiltin nounwind willreturn memory(none)")
+
+
+def _vector_math(let: Let, operands: list[Value], processor: Processor) -> Value:
+    """A lane's result does not depend on how many there are, so it does not matter which turns LLVM puts in vectors."""
+    code, scalar, module = operands[0].code, operands[0].scalar, operands[0].code.module
+    name, lanes = f"{let.op}.{let.dtype}", processor.vector_bytes // BYTES[let.dtype]
+    for symbol, width in (name, 0), (f"{name}.{lanes}", lanes):
+        if symbol not in module.definitions:
+            kind = type_in_lanes(scalar, width)
+            with module.function(symbol, *[kind] * len(operands), returns=kind, attributes="noinline") as inner:
+                arguments = [Value(inner, scalar, width, argument.text) for argument in inner.arguments]
+                inner.give(arithmetic.call(let.op, let.dtype, arguments, processor, True))
+    variant = f'"vector-function-abi-variant"="_ZGV_LLVM_N{lanes}{"v" * len(operands)}_{name}({name}.{lanes})"'
+    return code.call(name, *operands, returns=scalar, attributes=f"nounwind willreturn memory(none) {variant}")
 
 
 def _is_whole_power_of_two(dtype: str, bits: int) -> bool:

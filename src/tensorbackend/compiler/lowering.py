@@ -38,6 +38,8 @@ class Lowering:
         self.builder = Builder(group.rows)
         self._facts, self._known, self._locate = facts, known, locate
         self._elements: dict[Term, Parts] = {}
+        self._indices: dict[tuple[Buffer, Affine], tuple[Place, Index]] = {}
+        """Where in its array each plain load lies, by its address."""
         for term in reversed(group.computed):
             self._element(term)
         for write in group.writes:
@@ -53,10 +55,27 @@ class Lowering:
         scope = innermost(axes_of(index), self.builder.rows)
         return Reference(place.buffer, combine(index, place.strides, place.offset), scope)
 
-    def conflicts(self, target: Reference) -> bool:
-        """Whether storing at `target` could change an element that the kernel has yet to load."""
+    def conflicts(self, write: Write, place: Place) -> bool:
+        """Whether `write`, with its value at `place`, could change an element that the kernel has yet to load."""
+        target = self.target(write, place)
         loads = [load for load in self.builder.loads if load.buffer is target.buffer]
-        return any(load != target or not target.is_plain for load in loads)
+        if not target.is_plain:
+            return bool(loads)
+        return any(load != target and not self._misses(load, resolve(write.index), place) for load in loads)
+
+    def _misses(self, load: Reference, index: Index, place: Place) -> bool:
+        """Whether along some axis all that is loaded lies to one side of `index`."""
+        array, loaded = self._indices.get((load.buffer, load.address), (None, ()))
+        if array != place or not load.is_plain:
+            return False
+        for ours, theirs in zip(map(limits, index), map(limits, loaded), strict=True):
+            if (
+                ours
+                and theirs
+                and any(self._known._prove(a[0] - b[1] >= 1) for a, b in ((ours, theirs), (theirs, ours)))
+            ):
+                return True
+        return False
 
     def store(self, write: Write, place: Place) -> None:
         offset, mask = self._offset(place, write.positions) if write.positions else (None, None)
@@ -84,6 +103,8 @@ class Lowering:
                     conditions += self._between(position, 0, extent)
         address = combine(walked + index, place.strides, place.offset)
         scope = innermost(axes_of(walked + index), self.builder.rows)
+        if offset is None and not conditions:
+            self._indices[place.buffer, address] = place, walked + index
         return self.builder.load(place.buffer, address, scope, offset, _all(conditions))
 
     def _gathered(self, place: Place, positions: Sequence[Term]) -> tuple[Index, Scalar | None, list[Scalar]]:

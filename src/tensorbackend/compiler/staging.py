@@ -205,7 +205,7 @@ class Stager:
                 candidates.append(Place(buffer, 0, spec.shape, dense_strides(spec.shape)))
         taken = {store.buffer for store in body.builder.stores}
         for place in candidates:
-            if place.buffer not in taken and self.is_free(place) and not body.conflicts(body.target(write, place)):
+            if place.buffer not in taken and self.is_free(place) and not body.conflicts(write, place):
                 return place
         return None
 
@@ -217,7 +217,7 @@ class Stager:
         # A second array for a stencil would have to be copied back, frame and all.
         must_stay = is_free and base.buffer in self.staying
         margins = margins_of(op, base.shape, shape) if isinstance(op, Update) and not must_stay else None
-        if is_free and not body.conflicts(body.target(write, base)):
+        if is_free and not body.conflicts(write, base):
             body.store(write, self.claim(write.value, base))
             return []
         if is_free and margins is None and isinstance(op, Update):

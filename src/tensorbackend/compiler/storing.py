@@ -47,7 +47,7 @@ class Storer:
         if window is None:
             place = self._come_home(base, op.saves)
         body, target = stager.lowered(group), _at(place, op.path)
-        conflicts, is_home = body.conflicts(body.target(write, target)), place.buffer is home.buffer
+        conflicts, is_home = body.conflicts(write, target), place.buffer is home.buffer
         margins = None if window is None else margins_of(window, place.shape, window.shape)
         if margins is not None and (conflicts or self.is_needed(place.buffer) or (op.saves and is_home)):
             place, conflicts, is_home = stager.copied_around(place, margins), False, False

@@ -71,7 +71,7 @@ class Repeat(NamedTuple):
     going: int | None
     body: Body
     is_parallel: bool = False
-    """No turn reads or writes what another writes. It sets no variable from outside, and only its polls can leave."""
+    """No turn reads or writes what another writes. It sets no variable from outside, and what fails has no exit."""
 
 
 class Exit(NamedTuple):
@@ -82,6 +82,8 @@ class Exit(NamedTuple):
 
 
 class Leave(NamedTuple):
+    """The last statement of the `if_true` of a `Branch`."""
+
     label: int | None
 
 

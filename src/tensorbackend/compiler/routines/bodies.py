@@ -11,6 +11,7 @@ from tensorbackend.compiler.plan import KernelStep, LibraryStep, ProductStep, bu
 from tensorbackend.compiler.routines import exchange, scalars
 from tensorbackend.compiler.routines.draws import write_draw
 from tensorbackend.compiler.routines.handover import Given, Lent, Target, Variables, deliver, whole
+from tensorbackend.compiler.routines.independence import turns_are_independent
 from tensorbackend.compiler.routines.plan import LONGEST
 from tensorbackend.compiler.routines.registers import ON_SIZES, inlined
 from tensorbackend.compiler.routines.sizes import INT64_RANGE, Sizes
@@ -190,7 +191,9 @@ def _write_loop(storage: Storage, node: Node, op: Loop, given: list[Given], targ
             own = body._specs[body._inputs[at]].shape[axis]
             assert isinstance(own, Size) and isinstance(own.atom, Symbol)
             changing[own.atom] = variable
-    length = None if op.length is None else sizes.clamped(op.length)
+    length = (
+        None if op.length is None else sizes.clamped(max(op.length, 0) if isinstance(op.length, int) else op.length)
+    )
     turns = "for ever" if op.length is None else f"{op.length} times"
     with writer.block(f"loop {turns}{', or until it stops' * op.stops}:") as statements, sizes.scope():
         turn: Scalar = writer.value("int64")
@@ -208,7 +211,15 @@ def _write_loop(storage: Storage, node: Node, op: Loop, given: list[Given], targ
             writer, sizes, body, [*inputs, *[_row(x, counter) for x in stacks], *rest], targets[: op.carries] + rows
         )
     going = targets[0].numbers[0][0] if op.stops and isinstance(targets[0], Variables) else None
-    writer.add(Repeat(turn.number, None if length is None else length.number, going, tuple(statements)))
+    writer.add(
+        Repeat(
+            turn.number,
+            None if length is None else length.number,
+            going,
+            tuple(statements),
+            turns_are_independent(node, storage.specs, tuple(statements)),
+        )
+    )
 
 
 def _row(stack: Given | Target, counter: Symbol) -> Lent:

@@ -31,7 +31,8 @@ def on_sizes(storage: Storage, node: Node) -> None:
     elif isinstance(op, Require):
         fail_unless(storage, operands[0], node)
     elif isinstance(op, CheckSizes):
-        fail_unless(storage, sizes.holds(op.relation), node)
+        if not sizes.is_sure(op.relation):
+            fail_unless(storage, sizes.holds(op.relation), node)
         sizes.learn(op.relation)
     elif isinstance(op, CheckIndex):
         (least, greatest), extent = operands, sizes.wrapped(op.extent)

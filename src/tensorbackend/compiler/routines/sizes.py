@@ -65,7 +65,22 @@ class Sizes:
             if sign < 0 or relation.operator == "==":
                 high = min(high, -shift * sign)
             self._facts[core] = low, max(low, high)
+            self._narrow_symbols(slack)
         self._ranges.clear()
+
+    def _narrow_symbols(self, slack: Size) -> None:
+        """From `slack >= 0`, for each symbol that it adds or subtracts."""
+        for atoms, sign in slack.terms:
+            if len(atoms) == 1 and isinstance(atoms[0], Symbol) and abs(sign) == 1:
+                (low, high), most = self._facts[size := atoms[0].size], self.range(slack - sign * atoms[0].size)[1]
+                low, high = (max(low, -most), high) if sign > 0 else (low, min(high, most))
+                self._facts[size] = low, max(low, high)
+
+    def is_sure(self, relation: Relation) -> bool:
+        low, high = self.range(relation.slack)
+        if relation.operator == "!=":
+            return not low <= 0 <= high or relation.slack in self._nonzero
+        return low == high == 0 if relation.operator == "==" else low >= 0
 
     # Ranges.
 
