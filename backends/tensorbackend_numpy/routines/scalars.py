@@ -7,9 +7,10 @@ import struct
 
 from tensorbackend.kernels.form import BYTES, Let
 from tensorbackend_numpy.codegen import arithmetic
-from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
+from tensorbackend_numpy.native.ir import Function, Value
 from tensorbackend_numpy.native.ir import type_of as type_in_lanes
 from tensorbackend_numpy.native.machine import Processor
+from tensorbackend_numpy.routines.division import bits_of, floor_divided, resized
 
 
 def type_of(dtype: str) -> str:
@@ -28,10 +29,10 @@ def apply(
     if let.op == "const":
         return code.constant(let.literal, scalar) if is_wide else arithmetic.constant(code, let.dtype, let.literal)
     if let.op == "cast" and is_wide:
-        return _resized(operands[0], _bits(scalar))
+        return resized(operands[0], bits_of(scalar))
     if let.op in ("floor_div", "floor_mod"):
-        return _floor_divided(operands[0], operands[1], last is not None)[let.op == "floor_mod"]
-    if let.op == "shr" and last is not None and let.dtype.startswith("int") and 0 <= last < _bits(scalar):
+        return floor_divided(operands[0], operands[1], last is not None)[let.op == "floor_mod"]
+    if let.op == "shr" and last is not None and let.dtype.startswith("int") and 0 <= last < bits_of(scalar):
         return operands[0].binary("ashr", operands[1])
     if not arithmetic.is_call(let):
         return arithmetic.apply(let.op, let.dtype, operand_dtype, operands)
@@ -66,57 +67,3 @@ def _is_whole_power_of_two(dtype: str, bits: int) -> bool:
         "<d" if dtype == "float64" else "<f", bits.to_bytes(8 if dtype == "float64" else 4, "little")
     )
     return number >= 1 and math.frexp(number)[0] == 0.5
-
-
-def _bits(scalar: str) -> int:
-    return int(scalar[1:])
-
-
-def _resized(value: Value, bits: int) -> Value:
-    old = _bits(value.scalar)
-    return value if old == bits else value.convert("sext" if bits > old else "trunc", f"i{bits}")
-
-
-def _floor_divided(a: Value, b: Value, is_constant: bool) -> tuple[Value, Value]:
-    code, bits = a.code, _bits(a.scalar)
-    quotient, rest, done = Variable(a.like(0)), Variable(a), code.name()
-    if not is_constant:
-        # An index that wraps round mostly does not, and dividing is slow.
-        code.jump_if((b > 0) & a.binary("icmp ult", b, "i1"), done)
-    x, y = _resized(a, 64), _resized(b, 64)
-    with code.when((y > 0) & _resized(x, bits).eq(a) & _resized(y, bits).eq(b)):
-        q, r = _floored(x, y)
-        quotient.set(_resized(q, bits))
-        rest.set(_resized(r, bits))
-        code.jump(done)
-    # LLVM leaves 128 bits to a helper that not every process has, and writes more than that out.
-    slow = bits if bits != 128 else 192
-    with code.when(b.ne(0)):
-        q = _resized(
-            code.call(_slow_division(code.module, slow), _resized(a, slow), _resized(b, slow), returns=f"i{slow}"), bits
-        )
-        quotient.set(q)
-        rest.set(a - q * b)
-    code.place(done)
-    return quotient.get(), rest.get()
-
-
-def _floored(a: Value, b: Value) -> tuple[Value, Value]:
-    """For a divisor that is neither 0 nor -1."""
-    quotient, rest = a.binary("sdiv", b), a.binary("srem", b)
-    is_above = rest.ne(0) & (rest.binary("xor", b) < 0)
-    return is_above.select(quotient - 1, quotient), is_above.select(rest + b, rest)
-
-
-def _slow_division(module: Module, bits: int) -> str:
-    name, scalar = f"floor_div{bits}", f"i{bits}"
-    if name not in module.definitions:
-        attributes = "noinline optnone willreturn memory(none)"
-        with module.function(name, scalar, scalar, returns=scalar, attributes=attributes) as code:
-            a, b = code.arguments
-            with code.when(b.eq(-1)):
-                code.give(a.like(0) - a)
-            quotient = a.binary("sdiv", b)
-            is_above = (quotient * b).ne(a) & (a.binary("xor", b) < 0)
-            code.give(is_above.select(quotient - 1, quotient))
-    return name

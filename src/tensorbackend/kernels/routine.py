@@ -6,6 +6,7 @@ Where a kernel promises that its points are independent, a routine promises noth
   in one nested in it. What changes from turn to turn, or comes out of a branch, passes through a variable.
 - Besides the types of kernels there are "int128", "int192" and so on, for sizes that may outgrow 64 bits. Signed
   integers also have "floor_div" and "floor_mod", as in Python, but dividing by 0 gives 0 and leaves the dividend.
+  The divisor may be an int64 whatever the dividend is.
 - Memories are numbered too. The first is the frame, through which words pass to Python and back. The arguments follow.
   Any other is a local, which lies on the stack, or a cell, which holds an array of Python's and may trade it.
 - Memories do not overlap, but for arguments that are only read.

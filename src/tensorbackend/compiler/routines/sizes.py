@@ -180,7 +180,8 @@ class Sizes:
                 return self.wrapped(dividend, bits) & self.wrapped(divisor - 1, bits)
             result = self.wrapped(dividend, exact) >> self.wrapped(divisor.bit_length() - 1, exact)
         else:
-            result = self.wrapped(dividend, exact).call(op, self.wrapped(divisor, exact))
+            a, b = self.wrapped(dividend, exact), self.wrapped(divisor, 64 if self.bits(divisor) == 64 else exact)
+            result = Scalar(self._writer, self._writer.let(a.dtype, op, (a.number, b.number)), a.dtype)
         return result.cast(f"int{bits}")
 
     def clamped(self, extent: Extent) -> Scalar:
