@@ -214,7 +214,7 @@ def test_a_long_unrolled_loop_needs_few_kernels():
 
 def test_a_value_used_twice_is_not_expanded_twice():
     def function(x):
-        for _ in range(200):
+        for _ in [None] * 200:
             x = x[1:] * 0.5 + x[:-1] * 0.5
         return x
 

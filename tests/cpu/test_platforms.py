@@ -13,11 +13,12 @@ from cpu.sketch import Sketch
 from cpu.symbols import undefined_symbols
 from tensorbackend.kernels.form import ARITHMETIC, FLOATS, FUNCTIONS, INTEGERS, SCALAR_TYPES
 from tensorbackend_numpy.codegen.emit import kernel_module
-from tensorbackend_numpy.kernels import general_variant
+from tensorbackend_numpy.kernels import KernelCache, general_variant
 from tensorbackend_numpy.native.c_runtime import C_FUNCTIONS, named_imports
 from tensorbackend_numpy.native.driver import driver_imports, driver_module
 from tensorbackend_numpy.native.machine import Processor, compile_object
 from tensorbackend_numpy.products import routines, tasks
+from tensorbackend_numpy.routines import support
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
@@ -87,6 +88,27 @@ def test_the_driver_and_products_need_only_what_they_are_given(platform, monkeyp
     monkeypatch.setattr(tasks, "Code", needs)
     needed = routines.blas_callers.__wrapped__(processor) | tasks._caller.__wrapped__(processor)
     assert needed | routines.direct.__wrapped__("float32", processor) <= set(extras)
+
+
+def scalar_work(x, k):
+    out, state = np.zeros_like(x), 1
+    for i in range(len(x)):
+        out[i] = np.exp(x[i]) + np.floor(x[i]) % 3
+    for i in range(len(x)):
+        state = (state * state * k + 1) % (k * k + 1) % 2**40
+        out[i] += np.sin(out[i - 1]) * np.cos(out[i - 1]) * state + np.sum(x[:i])
+    return out
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_routines_need_only_c_functions_and_their_support(platform, monkeypatch):
+    (processor, extras), sources = PLATFORMS[platform], []
+    build = KernelCache.routine
+    monkeypatch.setattr(KernelCache, "routine", lambda self, *given: sources.append(given[0]) or build(self, *given))
+    tb.compile(tb.trace(scalar_work, np.ones(30), 5))(np.ones(30), 5)
+    needed = set().union(*(undefined_symbols(compile_object(source, processor, True, True)) for source in sources))
+    assert {"sin", "share_turns"} <= needed <= {*C_FUNCTIONS, *support.EXPORTS, *extras}
+    assert needs(module := support.support_module(), processor, optimise=False) <= {*module.definitions, *extras}
 
 
 def test_this_system_has_every_c_function():

@@ -11,7 +11,6 @@ from typing import Any
 
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.base import require_lengths, require_same_dtype, require_shape
-from tensorbackend.ops.views import copy_of
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
@@ -93,8 +92,7 @@ class Loop(Nesting):
                 for result, row in zip(results, carries[self.carries :], strict=True):
                     result[index] = row
                 carries = carries[: self.carries]
-        # After no turns they are still the operands, and a result has memory of its own.
-        return *[copy_of(xp, x) if x is first else x for x, first in zip(carries, operands, strict=False)], *results
+        return *carries, *results
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Nesting(Op):
             return any(node.op._checks for body in self.bodies for node in body.nodes)
 
     def run(self, xp: Any, bodies: Sequence[Run], operands: Sequence[Any]) -> tuple[Any, ...]:
-        """The op's meaning, in the place of `evaluate`. Its sizes are ints by now."""
+        """The op's meaning, in the place of `evaluate`. Its sizes are ints by now, and any carries are its own."""
         raise NotImplementedError
 
 
