@@ -9,9 +9,10 @@ import numpy as np
 
 from tensorbackend import errors
 from tensorbackend.ops.base import require_kind, require_shape
+from tensorbackend.ops.views import stacked
 from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.guards import AN_INDEX, Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.sizes import Extent, Relation
 from tensorbackend.program.spec import Spec
 
@@ -54,6 +55,9 @@ class Require(Check):
             raise _ERRORS[self.error](self.message, phase="run")
         return ()
 
+    def batch(self, xp: Any, mapped: Mapped, condition: Any) -> Any:
+        return self(xp.all(condition))
+
 
 @dataclass(frozen=True)
 class CheckIndex(Check):
@@ -76,6 +80,12 @@ class CheckIndex(Check):
             message = f"index {index} is out of bounds for axis {self.axis} with size {self.extent}"
             raise errors.IndexingError(message, phase="run")
         return ()
+
+    def batch(self, xp: Any, mapped: Mapped, *ends: Any) -> Any:
+        # These two pass on an axis of any length, and so stand in for the indices of an empty batch.
+        low, high = (xp.full(1, end, dtype=xp.int64) for end in (0, -1))
+        least, greatest = (xp.astype(x, xp.int64) for x in stacked(mapped, ends))
+        return self(xp.min(xp.concat([least, low])), xp.max(xp.concat([greatest, high])))
 
 
 @dataclass(frozen=True)

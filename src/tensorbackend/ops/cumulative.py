@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tensorbackend.ops.base import require_axes, require_kind, require_same_dtype, require_shape
 from tensorbackend.ops.elementwise.chain import ChainMultiply, chain
-from tensorbackend.ops.views import Slice
+from tensorbackend.ops.views import Slice, stacked
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 
@@ -29,6 +29,9 @@ class Cumulative(Op):
         for other in others:
             require_shape(guards, other.shape, x.shape)
         return x
+
+    def batch(self, xp: Any, mapped: Mapped, *operands: Any) -> Any:
+        return replace(self, axis=self.axis + 1)(*stacked(mapped, operands))
 
 
 @dataclass(frozen=True)

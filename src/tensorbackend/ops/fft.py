@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.ops.base import require_axes, require_kind
+from tensorbackend.ops.views import shifted
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.sizes import Extent, Shape
 from tensorbackend.program.spec import Spec
 
@@ -42,6 +43,9 @@ class Fft(Op):
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (Fft(self.axes, not self.inverse, OPPOSITE[self.norm])(cotangent),)
 
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return replace(self, axes=shifted(self.axes))(x)
+
 
 @dataclass(frozen=True)
 class RealFft(Op):
@@ -66,6 +70,9 @@ class RealFft(Op):
         halved = xp.where(_has_mirror(xp, result, self.axis, length), cotangent * 0.5, cotangent)
         return (InverseRealFft(self.axis, length, OPPOSITE[self.norm])(halved),)
 
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return replace(self, axis=self.axis + 1)(x)
+
 
 @dataclass(frozen=True)
 class InverseRealFft(Op):
@@ -89,6 +96,9 @@ class InverseRealFft(Op):
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         spectrum = RealFft(self.axis, OPPOSITE[self.norm])(cotangent)
         return (xp.where(_has_mirror(xp, x, self.axis, result.shape[self.axis]), spectrum * 2, spectrum),)
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return replace(self, axis=self.axis + 1)(x)
 
 
 def _require_transform(guards: Guards, lengths: list[Extent], norm: str) -> None:

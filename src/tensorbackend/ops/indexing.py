@@ -13,11 +13,12 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.base import require_kind, require_same_dtype, require_shape
+from tensorbackend.ops.creation import Iota
 from tensorbackend.ops.elementwise.chain import chain
-from tensorbackend.ops.views import copy_of
+from tensorbackend.ops.views import Broadcast, Reshape, copy_of, stacked
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import AtMost, Spec
 
@@ -38,6 +39,12 @@ class Gather(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any, *indices: Any) -> tuple[Any, ...]:
         return Scatter("sum")(xp.zeros_like(x), cotangent, *indices), *[None] * len(indices)
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any, *indices: Any) -> Any:
+        if not mapped[0]:
+            return self(x, *stacked(mapped[1:], indices))
+        x, *stacks = stacked(mapped, (x, *indices))
+        return self(x, places_in_batch(stacks[0]), *stacks)
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,10 @@ class Scatter(Op):
         share = cotangent / Scatter("sum")(xp.astype(kept, base.dtype), xp.astype(won, base.dtype), *indices)
         return xp.where(kept, share, 0), xp.where(won, picked(share), 0), *unmoved
 
+    def batch(self, xp: Any, mapped: Mapped, *operands: Any) -> Any:
+        base, new, *indices = stacked(mapped, operands)
+        return self(base, new, places_in_batch(indices[0]), *indices)
+
     def _other_factors(self, xp: Any, base: Any, new: Any, indices: tuple[Any, ...]) -> list[Any]:
         """For each factor, the product of the others at its place. `result / factor` would fail at zeros."""
 
@@ -113,6 +124,12 @@ class Nonzero(Op):
 
     def evaluate(self, xp: Any, mask: Any) -> Any:
         return xp.astype(xp.nonzero(mask)[0], xp.int64, copy=False)
+
+
+def places_in_batch(index: Any) -> Any:
+    """For each element of a traced array, its place along the first axis."""
+    size, *rest = shape = index._spec.shape
+    return Broadcast(shape)(Reshape((size, *[1] * len(rest)))(Iota(size)()))
 
 
 def gather(x: np.ndarray, *indices: np.ndarray) -> np.ndarray:

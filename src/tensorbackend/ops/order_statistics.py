@@ -9,11 +9,13 @@ import numpy as np
 
 from tensorbackend.errors import DTypeError, ShapeError
 from tensorbackend.ops.base import require_shape
+from tensorbackend.ops.batching import as_more_rows
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.sorting import ArgSort
+from tensorbackend.ops.views import Reshape, stacked
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 # NumPy sorts a row this short in registers, about as fast as it selects from one.
@@ -45,6 +47,11 @@ class OrderStatistics(Op):
         places = xp.take_along_axis(ArgSort(1, stable=True)(x), ranks, axis=1)
         rows = xp.broadcast_to(xp.arange(x.shape[0])[:, None], places.shape)
         return Scatter("sum")(xp.zeros(x.shape, dtype=cotangent.dtype), cotangent, rows, places), None
+
+    def batch(self, xp: Any, mapped: Mapped, *operands: Any) -> Any:
+        x, ranks = stacked(mapped, operands)
+        size, rows, count = ranks._spec.shape
+        return as_more_rows(lambda matrix: self(matrix, Reshape((size * rows, count))(ranks)), x)
 
 
 def order_statistics(x: np.ndarray, ranks: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from tensorbackend.ops.base import require_axes
 from tensorbackend.ops.sorting import ArgSort
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import Spec
 
@@ -37,6 +37,9 @@ class Partition(Op):
         places = xp.take_along_axis(order(result), order(order(x)), axis=self.axis)
         return (xp.take_along_axis(cotangent, places, axis=self.axis),)
 
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return replace(self, axis=self.axis + 1)(x)
+
 
 @dataclass(frozen=True)
 class ArgPartition(Op):
@@ -55,6 +58,9 @@ class ArgPartition(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[None]:
         return (None,)
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return replace(self, axis=self.axis + 1)(x)
 
 
 def _require_pivots(guards: Guards, x: Spec, axis: int, pivots: Shape) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 
 from tensorbackend.errors import ShapeError
 from tensorbackend.ops.base import require_same_dtype, require_shape
+from tensorbackend.ops.batching import as_more_rows
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 
@@ -33,6 +34,13 @@ class MatMul(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, left: Any, right: Any) -> tuple[Any, ...]:
         return self(cotangent, xp.conj(right).mT), self(xp.conj(left).mT, cotangent)
+
+    def batch(self, xp: Any, mapped: Mapped, left: Any, right: Any) -> Any:
+        if all(mapped):
+            return self(left, right)
+        if mapped[0]:
+            return as_more_rows(lambda rows: self(rows, right), left)
+        return as_more_rows(lambda rows: self(rows, left.mT), right.mT).mT
 
     def without_dropped(self, xp: Any, cotangent: Any, left: Any, right: Any) -> list[Any]:
         """The operands for `vjp`, with zeros for the infinities and NaNs that reach only unused results.

@@ -10,12 +10,13 @@ import numpy as np
 
 from tensorbackend.kernels.form import Combine
 from tensorbackend.ops.base import require_axes, require_kind
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.cumulative import CumulativeProd, delayed
 from tensorbackend.ops.elementwise.chain import ChainMultiply, chain
-from tensorbackend.ops.views import inverse
+from tensorbackend.ops.views import inverse, shifted
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 
@@ -31,6 +32,9 @@ class Reduce(Op):
         require_kind(x, self.kinds)
         require_axes(x, self.axes)
         return Spec(x.dtype, [extent for axis, extent in enumerate(x.shape) if axis not in self.axes])
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return type(self)(shifted(self.axes))(x)
 
     def spread(self, xp: Any, reduced: Any, x: Any) -> Any:
         """`reduced` repeated to the shape of `x`."""
@@ -114,7 +118,7 @@ class Min(_Extreme):
 
 
 @dataclass(frozen=True)
-class FindFirst(Op):
+class FindFirst(Stackable):
     """The first position along the last axis of a bool array that holds `wanted`, or 0. It reads no further."""
 
     family = "tensorbackend.find_first.v1"

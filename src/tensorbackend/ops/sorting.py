@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from tensorbackend.errors import ShapeError
 from tensorbackend.ops.base import require_axes, require_same_dtype
 from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 
@@ -36,6 +36,9 @@ class Sort(Op):
         order = ArgSort(self.axis, stable=True)
         return (xp.take_along_axis(cotangent, order(order(x)), axis=self.axis),)
 
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return replace(self, axis=self.axis + 1)(x)
+
 
 @dataclass(frozen=True)
 class ArgSort(Op):
@@ -56,6 +59,9 @@ class ArgSort(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[None]:
         return (None,)
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return replace(self, axis=self.axis + 1)(x)
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,9 @@ class SearchSorted(Op):
     def vjp(self, xp: Any, cotangent: Any, result: Any, ascending: Any, wanted: Any) -> tuple[None, None]:
         return None, None
 
+    def batch(self, xp: Any, mapped: Mapped, ascending: Any, wanted: Any) -> Any:
+        return NotImplemented if mapped[0] else self(ascending, wanted)
+
 
 @dataclass(frozen=True)
 class IsIn(Op):
@@ -98,6 +107,9 @@ class IsIn(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, wanted: Any, members: Any) -> tuple[None, None]:
         return None, None
+
+    def batch(self, xp: Any, mapped: Mapped, wanted: Any, members: Any) -> Any:
+        return NotImplemented if mapped[1] else self(wanted, members)
 
 
 def _has_standard_order(xp: Any, x: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,8 @@ import numpy as np
 from tensorbackend.errors import ArgumentError, ShapeError
 from tensorbackend.ops.base import require_axes, require_lengths, require_same_dtype, require_shape
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
-from tensorbackend.program.sizes import Extent, Nonpolynomial, Shape, Size, minimum, product
+from tensorbackend.program.op import Mapped, Op
+from tensorbackend.program.sizes import Extent, Nonpolynomial, Shape, Size, minimum, product, symbols_of
 from tensorbackend.program.spec import Spec
 
 
@@ -29,6 +30,9 @@ class Copy(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (cotangent,)
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return self(x)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,9 @@ class Barrier(Op):
 
     def evaluate(self, xp: Any, *arrays: Any) -> tuple[Any, ...]:
         return arrays[: self.count]
+
+    def batch(self, xp: Any, mapped: Mapped, *arrays: Any) -> Any:
+        return self(*stacked(mapped, arrays))
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,9 @@ class Broadcast(Op):
         axes = tuple(axis for axis, extent in enumerate(x._spec.shape) if extent == 1 and self.shape[axis] != 1)
         return (xp.sum(cotangent, axis=axes, keepdims=True),)
 
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return Broadcast((x._spec.shape[0], *self.shape))(x)
+
 
 @dataclass(frozen=True)
 class Reshape(Op):
@@ -95,6 +105,9 @@ class Reshape(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (Reshape(x._spec.shape)(cotangent),)
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return Reshape((x._spec.shape[0], *self.shape))(x)
 
 
 @dataclass(frozen=True)
@@ -117,6 +130,9 @@ class Transpose(Op):
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (Transpose(inverse(self.axes))(cotangent),)
 
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return Transpose((0, *shifted(self.axes)))(x)
+
 
 @dataclass(frozen=True)
 class Slice(Op):
@@ -137,6 +153,9 @@ class Slice(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (Update(self.starts, self.steps)(xp.zeros_like(x), cotangent),)
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
+        return Slice((0, *self.starts), (1, *self.steps), (x._spec.shape[0], *self.shape))(x)
 
 
 @dataclass(frozen=True)
@@ -161,6 +180,9 @@ class Update(Op):
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, base: Any, new: Any) -> tuple[Any, ...]:
         return self(cotangent, xp.zeros_like(new)), Slice(self.starts, self.steps, new._spec.shape)(cotangent)
+
+    def batch(self, xp: Any, mapped: Mapped, *arrays: Any) -> Any:
+        return Update((0, *self.starts), (1, *self.steps))(*stacked(mapped, arrays))
 
 
 @dataclass(frozen=True)
@@ -187,9 +209,38 @@ class Concatenate(Op):
             starts[self.axis] += array._spec.shape[self.axis]
         return tuple(pieces)
 
+    def batch(self, xp: Any, mapped: Mapped, *arrays: Any) -> Any:
+        stacks = stacked(mapped, arrays)
+        if self.axis == 0 and any(symbol.from_data for symbol in symbols_of(stacks[0]._spec.shape[1:2])):
+            # A list that grows in a loop. It is extended in place only along its outermost axis.
+            return moved(self(*[moved(x, 0, 1) for x in stacks]), 1, 0)
+        return Concatenate(self.axis + 1)(*stacks)
+
 
 def inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def shifted(axes: tuple[int, ...]) -> tuple[int, ...]:
+    """The same axes behind a new first one."""
+    return tuple([axis + 1 for axis in axes])
+
+
+def moved(x: Any, source: int, destination: int) -> Any:
+    """A traced array with one axis in another place. Both count from the front."""
+    axes = [axis for axis in range(x.ndim) if axis != source]
+    return x if source == destination else Transpose((*axes[:destination], source, *axes[destination:]))(x)
+
+
+def repeated(x: Any, size: Extent) -> Any:
+    """A traced array, so many times along a new first axis. Unlike NumPy's broadcasting, this never guards a size."""
+    return Broadcast((size, *x._spec.shape))(Reshape((1, *x._spec.shape))(x))
+
+
+def stacked(mapped: Mapped, operands: Sequence[Any]) -> list[Any]:
+    """The operands of a batching rule, now all with the batch's axis."""
+    size = operands[mapped.index(True)]._spec.shape[0]
+    return [x if is_mapped else repeated(x, size) for x, is_mapped in zip(operands, mapped, strict=True)]
 
 
 def copy_of(xp: Any, x: Any) -> Any:

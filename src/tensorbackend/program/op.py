@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 _FAMILY = re.compile(r"\S+\.v[0-9]+")
 
+Mapped = tuple[bool, ...]
+"""For each operand of an op, whether it differs along a batch."""
+
 FAMILIES: dict[str, type[Op]] = {}
 """The op classes defined in this process, by family. A later definition replaces an earlier one."""
 
@@ -22,7 +25,7 @@ class Op:
     """An operation. Subclass it as a frozen dataclass: the fields are its payload, and equal payloads are one op.
 
     Call an instance to apply it, to plain arrays or traced ones. Several results are a tuple, in `infer`,
-    `evaluate` and `vjp` alike.
+    `evaluate`, `vjp` and `batch` alike.
     """
 
     family: ClassVar[str]
@@ -68,6 +71,7 @@ class Op:
         def infer(self, guards: Guards, *specs: Any, **_: Any) -> Any: ...
         def evaluate(self, xp: Any, *arrays: Any, **_: Any) -> Any: ...
         def vjp(self, *arguments: Any, **_: Any) -> Any: ...
+        def batch(self, *arguments: Any, **_: Any) -> Any: ...
 
     else:
 
@@ -85,6 +89,14 @@ class Op:
             With several results, `cotangent` is a tuple like `result`, with zeros for those that are unused.
             """
             raise UnsupportedError(f"{name_of(self)} has no derivative. Define vjp on {type(self).__name__}.")
+
+        def batch(self, xp, mapped, *operands):
+            """The results for a whole batch, stacked along a new first axis. This is traced code, as `vjp` is.
+
+            `mapped` has a bool for each operand, and not all are false. Where it is true the operand has such an axis
+            too; the others are the same throughout the batch. NotImplemented asks for a loop over the batch.
+            """
+            return NotImplemented
 
     def implementation(self, backend_name: str) -> Callable[..., Any] | None:
         """A faster `evaluate` for compiled graphs, which takes that backend's arrays alone; or None."""

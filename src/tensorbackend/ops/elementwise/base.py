@@ -10,17 +10,18 @@ import numpy as np
 from tensorbackend.errors import DTypeError
 from tensorbackend.kernels.scalars import Element, Scalar
 from tensorbackend.ops.base import require_kind, require_shape
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.elementwise.half import from_half, to_half
 from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op, name_of
+from tensorbackend.program.op import name_of
 from tensorbackend.program.spec import Spec
 
 _RULES = {"b": "on_bool", "i": "on_integer", "u": "on_integer", "f": "on_real", "c": "on_complex"}
 
 
 @dataclass(frozen=True)
-class Elementwise(Op):
+class Elementwise(Stackable):
     """Operands of one shape, and one result of that shape whose every element depends on theirs at its place alone.
 
     A subclass says how to compute one element in `on_bool`, `on_integer`, `on_real` and `on_complex`, by the kind of

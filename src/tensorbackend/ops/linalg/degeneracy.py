@@ -10,9 +10,10 @@ from tensorbackend.errors import DegenerateSpectrumWarning
 from tensorbackend.ops.base import require_kind, require_shape
 from tensorbackend.ops.checks import Check
 from tensorbackend.ops.linalg.base import columns, epsilon, is_complex, require_like, require_matrices, rows
+from tensorbackend.ops.views import repeated, stacked
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 NOISE = 16
@@ -42,6 +43,9 @@ class WarnDegenerate(Check):
                 stacklevel=2,
             )
         return ()
+
+    def batch(self, xp: Any, mapped: Mapped, condition: Any) -> Any:
+        return self(xp.any(condition))
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,11 @@ class UsesDegenerate(Op):
         differ = xp.abs(rows(for_values) - columns(for_values)) > rows(slack)
         uses_zero = xp.any(is_zero & (is_used | (xp.abs(for_values) > slack)))
         return uses_zero | xp.any(is_repeat & (columns(is_used) | differ))
+
+    def batch(self, xp: Any, mapped: Mapped, *operands: Any) -> Any:
+        # The answer only ever leads to one warning, so that for the whole batch will do for each.
+        stacks = stacked(mapped, operands)
+        return repeated(self(*stacks), stacks[0]._spec.shape[0])
 
 
 def noise_floor(xp: Any, values: Any) -> Any:

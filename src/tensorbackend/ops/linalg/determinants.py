@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend.ops.linalg.base import adjoint, columns, conjugate, is_complex, on_diagonal, require_square, rows
 from tensorbackend.ops.linalg.solving import TransposedInverse, inverse_or_nan, require_factors
 from tensorbackend.ops.linalg.svd import Svd
+from tensorbackend.ops.views import stacked
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 
 @dataclass(frozen=True)
-class Det(Op):
+class Det(Stackable):
     family = "tensorbackend.det.v1"
 
     def infer(self, guards: Guards, a: Spec) -> Spec:
@@ -58,9 +60,12 @@ class SlogDet(Op):
             return (None,) * (1 + len(factors))
         return _each_times(xp, total, conjugate(xp, TransposedInverse()(a, *factors))), *[None] * len(factors)
 
+    def batch(self, xp: Any, mapped: Mapped, a: Any, *factors: Any) -> Any:
+        return self(stacked(mapped, (a, *factors))[0])
+
 
 @dataclass(frozen=True)
-class Adjugate(Op):
+class Adjugate(Stackable):
     """The determinant times the inverse, which is a polynomial and so exists for singular matrices too."""
 
     family = "tensorbackend.adjugate.v1"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.linalg.base import (
     adjoint,
     checked,
@@ -24,14 +25,13 @@ from tensorbackend.ops.linalg.resolvents import EigenResolvent, in_row, with_pha
 from tensorbackend.ops.linalg.solving import Solve
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
 
 _WARNING = WarnDegenerate("the vectors of repeated eigenvalues")
 
 
 @dataclass(frozen=True)
-class Eigh(Op):
+class Eigh(Stackable):
     """The ascending values, and the vectors if asked, of the Hermitian matrix that one triangle stands for."""
 
     family = "tensorbackend.eigh.v1"
@@ -64,7 +64,7 @@ class Eigh(Op):
 
 
 @dataclass(frozen=True)
-class Eig(Op):
+class Eig(Stackable):
     """The values, and the unit vectors if asked, of any square matrix. Both are always complex."""
 
     family = "tensorbackend.eig.v1"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.linalg.base import adjoint, require_like, require_square
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
 
 # The degree 13 Padé approximant, and the 1-norm up to which it and its derivative are exact in double precision
@@ -23,7 +23,7 @@ Jet = list[Any]
 
 
 @dataclass(frozen=True)
-class Expm(Op):
+class Expm(Stackable):
     """The exponential of the first operand; given more operands, its mixed derivative along those."""
 
     family = "tensorbackend.expm.v1"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import ShapeError
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.linalg.base import (
     adjoint,
     checked,
@@ -21,14 +22,15 @@ from tensorbackend.ops.linalg.base import (
 from tensorbackend.ops.linalg.degeneracy import reciprocal_unless
 from tensorbackend.ops.linalg.resolvents import SingularResolvent
 from tensorbackend.ops.linalg.svd import Svd
+from tensorbackend.ops.views import Reshape, moved, repeated
 from tensorbackend.program.dtypes import BOOL, FLOAT64, INT64, real_of
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 
 @dataclass(frozen=True)
-class PseudoInverse(Op):
+class PseudoInverse(Stackable):
     """Takes a matrix, its thin SVD, and which singular values to keep.
 
     The derivative goes to the matrix alone, and not through the factors, so repeated values do no harm.
@@ -102,6 +104,14 @@ class LeastSquares(Op):
         if for_s is not None:
             for_a = for_a + (u * for_s) @ vh
         return for_a, for_b, None
+
+    def batch(self, xp: Any, mapped: Mapped, a: Any, b: Any, rcond: Any) -> Any:
+        if mapped != (False, True, False):
+            return NotImplemented
+        size, rows, count = b._spec.shape
+        x, residuals, rank, s = self(a, Reshape((rows, size * count))(moved(b, 0, 1)), rcond)
+        x = moved(Reshape((a._spec.shape[1], size, count))(x), 1, 0)
+        return x, Reshape((size, count))(residuals), repeated(rank, size), repeated(s, size)
 
 
 def pseudo_inverse(xp: Any, a: Any, floor: float) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import ArgumentError
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.linalg.base import (
     adjoint,
     columns,
@@ -24,12 +25,11 @@ from tensorbackend.ops.linalg.degeneracy import NOISE, WarnDegenerate
 from tensorbackend.ops.linalg.least_squares import pseudo_inverse
 from tensorbackend.ops.linalg.triangular import SolveTriangular
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
 
 
 @dataclass(frozen=True)
-class Qr(Op):
+class Qr(Stackable):
     """`q` and `r` if `mode` is "reduced" or "complete", and the reduced `r` alone if it is "r"."""
 
     family = "tensorbackend.qr.v1"

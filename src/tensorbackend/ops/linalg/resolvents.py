@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tensorbackend.errors import ShapeError
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.linalg.base import (
     adjoint,
     column_products,
@@ -29,13 +30,12 @@ from tensorbackend.ops.linalg.base import (
 from tensorbackend.ops.linalg.degeneracy import inverse_gaps, noise_floor, reciprocal_unless
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
 
 Blocks = tuple[Any, ...]
 
 
-class _Resolvent(Op):
+class _Resolvent(Stackable):
     """Takes the matrix, its values, the blocks of its vectors, then as many blocks to work on, column by column."""
 
     count: ClassVar[int]

@@ -1,7 +1,8 @@
 """Square linear systems and inverses.
 
 Some ops take `*factors`: nothing, or what `Factor` gave for the same matrix. Equal nodes are merged, so solutions,
-determinants and all their derivatives then share one factorisation. The derivative goes to the matrix alone.
+determinants and all their derivatives then share one factorisation. The derivative goes to the matrix alone, and
+a batch of matrices does without them.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import LinAlgError, ShapeError
+from tensorbackend.ops.batching import Stackable, as_more_columns
 from tensorbackend.ops.linalg import lapack
 from tensorbackend.ops.linalg.base import adjoint, checked, require_like, require_square, require_system
+from tensorbackend.ops.views import stacked
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 _LEAST_COLUMNS = 48
@@ -64,9 +67,14 @@ class Solve(Op):
         left, right = (result, for_b) if self.adjoint else (for_b, result)
         return -left @ adjoint(xp, right), for_b, *[None] * len(factors)
 
+    def batch(self, xp: Any, mapped: Mapped, a: Any, b: Any, *factors: Any) -> Any:
+        if mapped[0] or any(mapped[2:]):
+            return self(*stacked(mapped, (a, b, *factors))[:2])
+        return as_more_columns(lambda columns: self(a, columns, *factors), b)
+
 
 @dataclass(frozen=True)
-class Inverse(Op):
+class Inverse(Stackable):
     family = "tensorbackend.inverse.v1"
     _checks = True
 
@@ -99,6 +107,9 @@ class TransposedInverse(Op):
         is_used = xp.any(cotangent != 0, axis=(-2, -1), keepdims=True)
         result = xp.where(xp.isnan(result) & ~is_used, 0, result)
         return _through_inverse(xp, cotangent, result).mT, *[None] * len(factors)
+
+    def batch(self, xp: Any, mapped: Mapped, a: Any, *factors: Any) -> Any:
+        return self(stacked(mapped, (a, *factors))[0])
 
 
 def _through_inverse(xp: Any, cotangent: Any, inverse: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.errors import ArgumentError, LinAlgError
+from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.linalg.base import (
     adjoint,
     checked,
@@ -23,14 +24,13 @@ from tensorbackend.ops.linalg.degeneracy import UsesDegenerate, WarnDegenerate
 from tensorbackend.ops.linalg.resolvents import SingularResolvent, in_row, with_phases
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
 
 _WARNING = WarnDegenerate("the vectors of repeated or zero singular values")
 
 
 @dataclass(frozen=True)
-class Svd(Op):
+class Svd(Stackable):
     """`u`, `s` and `vh` if `mode` is "thin" or "full", and `s` alone if it is "values"."""
 
     family = "tensorbackend.svd.v1"

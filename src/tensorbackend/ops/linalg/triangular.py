@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.ops.batching import Stackable, as_more_columns, as_more_rows
 from tensorbackend.ops.linalg import lapack
 from tensorbackend.ops.linalg.base import (
     adjoint,
@@ -24,9 +25,10 @@ from tensorbackend.ops.linalg.base import (
     split,
 )
 from tensorbackend.ops.linalg.degeneracy import WarnDegenerate
+from tensorbackend.ops.views import stacked
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Op
+from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 # Each task copies the triangle, which takes this many right-hand sides to repay.
@@ -62,13 +64,18 @@ class SolveTriangular(Op):
         skipped = int(self.unit_diagonal)
         return xp.tril(for_a, k=-skipped) if self.lower else xp.triu(for_a, k=skipped), for_b
 
+    def batch(self, xp: Any, mapped: Mapped, a: Any, b: Any) -> Any:
+        if mapped[0]:
+            return self(*stacked(mapped, (a, b)))
+        return (as_more_rows if self.from_right else as_more_columns)(partial(self, a), b)
+
     def by_adjoint(self, xp: Any, a: Any, b: Any) -> Any:
         """The same, with the adjoint of the triangle."""
         return replace(self, lower=not self.lower)(adjoint(xp, a), b)
 
 
 @dataclass(frozen=True)
-class Cholesky(Op):
+class Cholesky(Stackable):
     """Reads only the triangle that it gives."""
 
     family = "tensorbackend.cholesky.v1"
@@ -94,7 +101,7 @@ class Cholesky(Op):
 
 
 @dataclass(frozen=True)
-class Lu(Op):
+class Lu(Stackable):
     """`places`, `lower` and `upper`, such that `a` is `lower[places] @ upper`."""
 
     family = "tensorbackend.lu.v1"
