@@ -218,6 +218,10 @@ class Capture:
         self.twins[known := known or twin_of(self, kind)] = kind
         return known
 
+    def instance(self, kind: type) -> Any:
+        """A new one with no attributes, whose methods are followed."""
+        return bare_instance(self.root(kind) if self.plain is None and self.is_constant(kind) else kind)
+
     def rebuilt(self, place: Place) -> Any:
         """A library's function, to be followed."""
         return rebuild(self, place)

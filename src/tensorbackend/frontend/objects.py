@@ -31,7 +31,7 @@ from tensorbackend.frontend.bytecode import is_loading
 from tensorbackend.frontend.shadows import OPERATORS, State, assigned_to, new_shadow
 from tensorbackend.frontend.trust import is_python
 from tensorbackend.frontend.watch import MISSING, Place
-from tensorbackend.tracing.nested import is_tuple, state_of
+from tensorbackend.tracing.nested import attribute_names, is_cached, is_tuple, state_of
 from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
@@ -240,6 +240,16 @@ class Object(State):
     def attributes(self, shadow: Any) -> Any:
         """Where an assignment goes."""
         return assigned_to(shadow) if self._dict is None else self._dict
+
+    def attribute_names(self, shadow: Any) -> tuple[str, ...]:
+        """As `nested.attribute_names` gives them for a dataclass."""
+        watch, names = self.capture.watch, ()
+        if self.place is not None:
+            names = watch.look(self.place, attribute_names)
+            watch.demand(self.place, f"{watch.constant(attribute_names)}({{0}}) == {watch.constant(names)}")
+        given = [name for name in self.attributes(shadow) if not is_cached(self.kind, name)]
+        fields = [name for name in self.kind.__dataclass_fields__ if name in names or name in given]  # type: ignore[attr-defined]
+        return tuple(dict.fromkeys([*fields, *names, *given]))
 
     def member(self, name: str) -> tuple[Member, Any]:
         return self.capture.watch.ask(lambda: _member(self.kind.__mro__, name))

@@ -196,7 +196,7 @@ def traced_call(
     In that case the arrays among `args` are traced and their writes copied back, and the results are computed.
     `outlived` says that `function` keeps data of that trace, which must then share no memory with the caller's.
     """
-    found = [] if CURRENT.get() else nested.leaves(args)
+    found = [] if CURRENT.get() else nested.flatten(args)[0]
     if (trace := CURRENT.get() or trace_in(found)) is not None:
         check_alive(trace)
         with made_current(trace):

@@ -1,14 +1,20 @@
-"""Walks nested arguments and results: tuples, lists and dicts, or the shadows that traced code holds for them."""
+"""Walks nested arguments and results: tuples, lists, dicts and dataclasses, or traced code's shadows of them."""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import optree
+
+from tensorbackend.errors import DTypeError
+from tensorbackend.program.op import Op
+from tensorbackend.tracing.trace import CURRENT, made_current
 
 DICTS = (dict, OrderedDict, defaultdict)
 
@@ -98,6 +104,126 @@ def opened(tree: Any) -> Any:
     return mapped(lambda leaf: leaf, tree)
 
 
-def flatten(tree: Any) -> tuple[list[Any], optree.PyTreeSpec]:
-    """The leaves, in the order that programs and files use, and how to nest others like them."""
-    return optree.tree_flatten(opened(tree))
+def attribute_names(instance: Any) -> tuple[str, ...]:
+    """Of a real dataclass: its fields, and what else it has been given. What is only cached can be computed again."""
+    kind = type(instance)
+    fields = [field.name for field in dataclasses.fields(kind) if hasattr(instance, field.name)]
+    others = [name for name in getattr(instance, "__dict__", ()) if not is_cached(kind, name)]
+    return tuple(dict.fromkeys(fields + others))
+
+
+def is_cached(kind: type, name: str) -> bool:
+    return isinstance(getattr(kind, name, None), cached_property)
+
+
+def attributes_of(obj: Any) -> dict[str, Any] | None:
+    """What an instance of a user's dataclass holds, or its shadow. None for anything else."""
+    kind = getattr(state := state_of(obj), "kind", type(obj))
+    if not dataclasses.is_dataclass(kind) or issubclass(kind, Op) or kind.__module__.startswith("tensorbackend."):
+        return None
+    is_traced = hasattr(state, "attribute_names")
+    names = state.attribute_names(obj) if is_traced else attribute_names(getattr(state, "real", obj))
+    return {name: getattr(obj, name) for name in names}
+
+
+@dataclasses.dataclass
+class _Instance:
+    """A dataclass as optree sees it. Users' own classes stay out of its registry."""
+
+    kind: type
+    attributes: dict[str, Any]
+
+
+def _instance(form: tuple[type, tuple[str, ...]], values: Iterable[Any]) -> Any:
+    """Its `__init__` is not run: that may check, or work out again, what a gradient has no reason to satisfy."""
+    kind, attributes = form[0], dict(zip(form[1], values, strict=True))
+    trace = CURRENT.get()
+    instance = object.__new__(kind) if trace is None or not trace.root.frontend else trace.root.frontend.instance(kind)
+    for name, value in attributes.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+_NAMESPACE = "tensorbackend"
+optree.register_pytree_node(
+    _Instance,
+    lambda node: (node.attributes.values(), (node.kind, tuple(node.attributes)), tuple(node.attributes)),
+    _instance,
+    path_entry_type=optree.GetAttrEntry,
+    namespace=_NAMESPACE,
+)
+
+
+def _as_nodes(tree: Any) -> Any:
+    def node(leaf: Any) -> Any:
+        attributes = attributes_of(leaf)
+        return (
+            leaf
+            if attributes is None
+            else _Instance(getattr(state_of(leaf), "kind", type(leaf)), _as_nodes(attributes))
+        )
+
+    return mapped(node, tree)
+
+
+def flatten(tree: Any, *, none_is_leaf: bool = False) -> tuple[list[Any], optree.PyTreeSpec]:
+    """The leaves, in the order that programs and files use, and how to nest others like them. It opens dataclasses."""
+    return optree.tree_flatten(_as_nodes(tree), none_is_leaf=none_is_leaf, namespace=_NAMESPACE)
+
+
+def rebuilt(change: Callable[[Any], Any], tree: Any) -> Any:
+    """As `mapped`, but through dataclasses too."""
+    before, nesting = flatten(tree)
+    after = list(map(change, before))
+    return tree if are_identical(before, after) else nesting.unflatten(after)
+
+
+def leaves_like(nesting: optree.PyTreeSpec, tree: Any, what: str) -> list[Any]:
+    try:
+        return nesting.flatten_up_to(_as_nodes(tree))
+    except ValueError:
+        raise DTypeError(f"the {what} must be nested as {_shown(nesting)}, not as {_shown(flatten(tree)[1])}") from None
+
+
+def _shown(nesting: optree.PyTreeSpec) -> str:
+    with made_current(None):
+        return repr(nesting.unflatten([...] * nesting.num_leaves)).replace("Ellipsis", "*")
+
+
+def in_dataclass(nesting: optree.PyTreeSpec) -> list[bool]:
+    """For each leaf, whether it lies in one."""
+    if not nesting.namespace:
+        return [False] * nesting.num_leaves
+    return [any(entry.type is _Instance for entry in accessor) for accessor in nesting.accessors()]
+
+
+class Template(NamedTuple):
+    """A nested value with holes for its numbers. What else a dataclass holds, such as a name, stays as it is."""
+
+    nesting: optree.PyTreeSpec
+    fixed: dict[int, Any]
+    """By its position among all the leaves, each that is no hole."""
+
+    @classmethod
+    def of(cls, tree: Any, is_hole: Callable[[Any], bool]) -> tuple[list[Any], Template]:
+        """What the holes held, and the template. Outside dataclasses every leaf is a hole."""
+        found, nesting = flatten(tree)
+        pairs = enumerate(zip(found, in_dataclass(nesting), strict=True))
+        template = cls(nesting, {place: leaf for place, (leaf, is_inside) in pairs if is_inside and not is_hole(leaf)})
+        return template._holes(found), template
+
+    def filled(self, values: Iterable[Any]) -> Any:
+        given = iter(values)
+        places = range(self.nesting.num_leaves)
+        return self.nesting.unflatten([self.fixed[place] if place in self.fixed else next(given) for place in places])
+
+    def leaves_of(self, tree: Any, what: str) -> list[Any]:
+        """What another value has in the holes."""
+        return self._holes(leaves_like(self.nesting, tree, what))
+
+    def names(self, root: str) -> list[str]:
+        """For errors: an expression for each hole."""
+        return self._holes([accessor.codify(root) for accessor in self.nesting.accessors()])
+
+    def _holes(self, items: list[Any]) -> list[Any]:
+        return [item for place, item in enumerate(items) if place not in self.fixed]
