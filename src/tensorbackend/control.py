@@ -9,7 +9,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import optree
 
 from tensorbackend.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tensorbackend.frontend import followed, traced_call
@@ -27,7 +26,6 @@ from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.ufuncs import weak_type
 from tensorbackend.transforms.bodies import Body
 from tensorbackend.transforms.branches import record_if
-from tensorbackend.transforms.linearize import leaves_like
 from tensorbackend.transforms.loops import record_loop, trace_turn
 from tensorbackend.transforms.rules import require_like
 
@@ -128,8 +126,8 @@ class _Carry:
     """A loop's state. A Python number in it takes the dtype that the body gives it."""
 
     def __init__(self, init: Any) -> None:
-        accessors, self._leaves, self._nesting = optree.tree_flatten_with_accessor(nested.opened(init))
-        self._names = [accessor.codify("the carry") for accessor in accessors]
+        self._leaves, self._nesting = nested.flatten(init)
+        self._names = [accessor.codify("the carry") for accessor in self._nesting.accessors()]
         self._arrays = [as_kept(leaf) for leaf in self._leaves]
         self._returned: list[Array] = []
 
@@ -148,7 +146,7 @@ class _Carry:
 
     def flat(self, returned: Any) -> list[Value]:
         """The values of what a body gave for its next turn."""
-        leaves = leaves_like(self._nesting, returned, "carry that the body returns")
+        leaves = nested.leaves_like(self._nesting, returned, "carry that the body returns")
         self._returned = [as_kept(leaf, x.dtype) for leaf, x in zip(leaves, self._arrays, strict=True)]
         return [x._value for x in self._returned]
 
@@ -218,7 +216,8 @@ class _Branch:
         self._again = partial(_Branch, trace, f, operands)
 
         def function(inner: Trace, _: list[Value]) -> list[Value]:
-            own = nested.mapped(lambda x: _adopted(inner, x), operands, copies=True)
+            given, nesting = nested.flatten(operands)
+            own = nesting.unflatten([_adopted(inner, x) for x in given])
             leaves, self.nesting = nested.flatten(followed(f)(*own))
             self._weak = [bool(weak_type(leaf)) for leaf in leaves]
             arrays = list(map(as_kept, leaves, dtypes or [None] * len(leaves)))

@@ -126,7 +126,9 @@ def is_numeric(obj: Any) -> bool:
 def as_kept(obj: Any, dtype: DType | None = None) -> Array:
     """A leaf of a nested value as an array of its own kind. A Python number takes `dtype` where NumPy would."""
     if not is_numeric(obj):
-        raise DTypeError(f"expected arrays and numbers, in tuples, lists and dicts, but got a {type(obj).__name__}")
+        raise DTypeError(
+            f"expected arrays and numbers, in tuples, lists, dicts and dataclasses, but got a {type(obj).__name__}"
+        )
     x = as_array(obj) if type(obj) is not int or dtype is None or dtype.kind == "b" else as_array(obj, dtype)
     if type(obj) not in (int, float, complex, SymInt) and getattr(obj, "_kind", None) is not Kind.NUMBER:
         return x

@@ -23,7 +23,7 @@ from tensorbackend.tracing.symint import SymInt, public, trace_in
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
 from tensorbackend.transforms.cotangents import zeros
 from tensorbackend.transforms.indeterminate import pull_masks
-from tensorbackend.transforms.linearize import Port, leaves_like
+from tensorbackend.transforms.linearize import Port
 from tensorbackend.transforms.rules import require_count
 from tensorbackend.transforms.survey import Survey
 from tensorbackend.transforms.sweeps import Reverse, Values
@@ -43,7 +43,7 @@ def stop_gradient(x: Any) -> Any:
         port, value = Port.of(trace, leaf)
         return port.array(detach(trace, value))
 
-    return nested.mapped(stopped, x)
+    return nested.rebuilt(stopped, x)
 
 
 def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomVjp:
@@ -81,7 +81,7 @@ class CustomVjp(Wrapper):
         if orders > 1:
             # The backward rule will be differentiated too, so the residuals need their own derivatives.
             residuals = self._forward(arguments.read_only(operands), orders - 1)[1]
-        outputs, computed = _Nest.of(trace, nested.mapped(as_kept, output))
+        outputs, computed = _Nest.of(trace, nested.rebuilt(as_kept, output))
         results = [detach(trace, value) for value in computed]
         for value in results:
             value.varies = value.has_derivative = True
@@ -141,7 +141,7 @@ class _Nest(NamedTuple):
 
     def read_only(self, values: Sequence[Value]) -> Any:
         tree = self.filled(values)
-        for leaf in nested.leaves(tree):
+        for leaf in nested.flatten(tree)[0]:
             if type(leaf) is Array:
                 leaf._storage.unwritable = "a function with a custom derivative received"
         return tree
@@ -226,6 +226,6 @@ class _Custom(Transposed):
         for position, argument in enumerate(self.call.arguments.nesting.children()):
             term = None if position in self.call.fixed else terms.pop(0)
             what = f"cotangent from {self.unproven} for argument {position}"
-            for part in [None] * argument.num_leaves if term is None else leaves_like(argument, term, what):
+            for part in [None] * argument.num_leaves if term is None else nested.leaves_like(argument, term, what):
                 if type(leaf := next(leaves)) is Port:
                     yield position, leaf, part

@@ -66,7 +66,7 @@ def jvp(
 
     def call(trace: Trace, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, ...]:
         # `f` may write to an argument that is also a tangent.
-        tangents = nested.mapped(_as_it_is_now, tangents)
+        tangents = nested.rebuilt(_as_it_is_now, tangents)
         output, aux, taped = linearize(trace, followed(f), primals, range(len(primals)), has_aux=has_aux)
         tangent = taped.push(trace, tangents)
         return (output, tangent, aux) if has_aux else (output, tangent)
@@ -148,7 +148,14 @@ class _Pullback:
         taped = self._taped
         if isinstance(root := trace.root, SingleUseTrace) and root.context is self._context:
             taped = replace(taped, values={number: root.given(x.data) for number, x in taped.values.items()})
+            # What a dataclass holds beside floats has outlived its trace too.
+            fixed = {place: _traced_again(leaf) for place, leaf in taped.input_nesting.fixed.items()}
+            taped = replace(taped, input_nesting=taped.input_nesting._replace(fixed=fixed))
         return taped.pull(trace, cotangent)
+
+
+def _traced_again(leaf: Any) -> Any:
+    return wrap(as_array(leaf._concrete())._value, leaf._kind) if type(leaf) is Array else leaf
 
 
 def _as_it_is_now(leaf: Any) -> Any:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import optree
 
 from tensorbackend import array_api as xp
 from tensorbackend.errors import DTypeError, UnsupportedError
@@ -21,6 +20,8 @@ from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_kept, constant, filled, is_numeric
 from tensorbackend.tracing.layout import in_order, laid_out, memory_order
+from tensorbackend.tracing.nested import Template
+from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
 from tensorbackend.tracing.views import transposed
 from tensorbackend.transforms import masks
@@ -69,29 +70,29 @@ class Linearized:
     active: set[int]
     inputs: list[tuple[Port, int]]
     """Each with its number on the tape."""
-    input_nesting: optree.PyTreeSpec
+    input_nesting: Template
     outputs: list[tuple[Port, int]]
-    output_nesting: optree.PyTreeSpec
+    output_nesting: Template
 
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
         sweep = Reverse(trace, self.values, self.active, self._survey(trace))
         plan_limits(sweep.survey)
         for (port, number), leaf in zip(
-            self.outputs, leaves_like(self.output_nesting, cotangents, "cotangent"), strict=True
+            self.outputs, self.output_nesting.leaves_of(cotangents, "cotangent"), strict=True
         ):
             if leaf is not None and port.spec.dtype.kind in "fc":
                 sweep.add(number, port.value(leaf, "the cotangent"))
         sweep.run(self.entries)
-        return self.input_nesting.unflatten([port.array(sweep.total(n)) for port, n in self.inputs])
+        return self.input_nesting.filled([port.array(sweep.total(n)) for port, n in self.inputs])
 
     def push(self, trace: Trace, tangents: Any) -> Any:
-        leaves = leaves_like(self.input_nesting, tangents, "tangents")
+        leaves = self.input_nesting.leaves_of(tangents, "tangents")
         given = {n: port.value(leaf, "a tangent") for (port, n), leaf in zip(self.inputs, leaves, strict=True)}
         needed = demanded(self.entries, self.active, [number for _, number in self.outputs])
         sweep = Forward(trace, self.values, given, needed, self._survey(trace, is_forward=True))
         sweep.run(self.entries)
         self._warn_as_in_reverse(trace)
-        return self.output_nesting.unflatten([port.array(self._vouched(sweep, n)) for port, n in self.outputs])
+        return self.output_nesting.filled([port.array(self._vouched(sweep, n)) for port, n in self.outputs])
 
     def _survey(self, trace: Trace, *, is_forward: bool = False) -> Survey:
         outer = tape_of(trace)
@@ -138,13 +139,6 @@ class Linearized:
             sweep.run(self.entries[warns.index(True) :], Prunable.NONE)
 
 
-def leaves_like(nesting: optree.PyTreeSpec, tree: Any, what: str) -> list[Any]:
-    try:
-        return nesting.flatten_up_to(tree := nested.opened(tree))
-    except ValueError:
-        raise DTypeError(f"the {what} must be nested as {nesting}, not as {optree.tree_structure(tree)}") from None
-
-
 def linearize(
     trace: Trace,
     f: Callable[..., Any],
@@ -156,7 +150,7 @@ def linearize(
 ) -> tuple[Any, Any, Linearized]:
     """The output of `f(*args)`, its auxiliary one, and the call as a function of the arguments at `positions`."""
     for position in positions:
-        _require_differentiable(nested.opened(args[position]), position)
+        _require_differentiable(args[position], position)
     # Marks belong on an enclosing tape, which must see through them, and not on ours.
     marked = _MarkedArguments(trace, tuple([args[position] for position in positions]))
     given = dict(zip(positions, marked.tree, strict=True))
@@ -165,7 +159,7 @@ def linearize(
         if has_aux:
             output, aux = _split_aux(output)
         check(output)
-        leaves, output_nesting = nested.flatten(output)
+        leaves, output_nesting = Template.of(output, _is_inexact)
         outputs = [Port.of(trace, as_kept(leaf)) for leaf in leaves]
     if trace.refusal is not None:
         raise trace.refusal
@@ -182,15 +176,20 @@ def _split_aux(output: Any) -> tuple[Any, Any]:
     return output[0], output[1]
 
 
+def _is_inexact(leaf: Any) -> bool:
+    return is_numeric(leaf) and type(leaf) not in (int, SymInt) and as_array(leaf).dtype.kind in "fc"
+
+
 def _require_differentiable(argument: Any, position: int) -> None:
-    for accessor, leaf in zip(*optree.tree_flatten_with_accessor(argument)[:2], strict=True):
+    leaves, template = Template.of(argument, _is_inexact)
+    for place, leaf in enumerate(leaves):
         if not is_numeric(leaf):
-            kind, advice = type(leaf).__name__, "Pass arrays and floats, in tuples, lists and dicts."
+            kind, advice = type(leaf).__name__, "Pass arrays and floats, in tuples, lists, dicts and dataclasses."
         elif (dtype := as_array(leaf).dtype if type(leaf) is not int else np.dtype(int)).kind not in "fc":
             kind, advice = f"{dtype.name} ({'a bool' if dtype.kind == 'b' else 'an integer'})", "Convert it to floats."
         else:
             continue
-        name = accessor.codify(f"argument {position}")
+        name = template.names(f"argument {position}")[place]
         raise DTypeError(f"cannot differentiate with respect to {name}, which is {kind}. {advice}")
 
 
@@ -199,10 +198,10 @@ class _MarkedArguments:
         self._trace = trace
         self.ports: list[tuple[Port, Value]] = []
         self._originals: list[tuple[Array, Value]] = []
-        self._leaves, self.nesting = nested.flatten(args)
+        self._leaves, self.nesting = Template.of(args, _is_inexact)
         self._marks = list(map(self._marked, self._leaves))
-        self.tree = self.nesting.unflatten(self._marks)
-        self._containers = [(given, own, nested.parts_of(own)) for given, own in _containers(args, self.tree)]
+        self.tree = self.nesting.filled(self._marks)
+        self._containers = [(given, own, _contents(own)) for given, own in _containers(args, self.tree)]
 
     def _marked(self, leaf: Any) -> Array:
         x = as_kept(leaf)
@@ -228,12 +227,23 @@ class _MarkedArguments:
         pairs = [*zip(self._leaves, self._marks, strict=True), *[pair[:2] for pair in self._containers]]
         originals = {id(own): given for given, own in pairs}
         for given, own, parts in self._containers:
-            if not nested.are_identical(now := nested.parts_of(own) or [], parts or []):
+            if type(now := _contents(own)) is dict:
+                for name in [name for name in now if name not in parts or now[name] is not parts[name]]:
+                    setattr(given, name, originals.get(id(now[name]), now[name]))
+            elif not nested.are_identical(now, parts):
                 nested.refill(given, [originals.get(id(part), part) for part in now])
 
 
+def _contents(container: Any) -> Any:
+    return nested.attributes_of(container) if (parts := nested.parts_of(container)) is None else parts
+
+
 def _containers(given: Any, own: Any) -> Iterator[tuple[Any, Any]]:
-    """Each list or dict of the caller's, with the copy that the function gets."""
+    """Each list, dict or dataclass of the caller's, with the copy that the function gets."""
+    if (attributes := nested.attributes_of(own)) is not None:
+        yield given, own
+        for name, part in attributes.items():
+            yield from _containers(getattr(given, name), part)
     if isinstance(own, list | dict | deque):
         yield given, own
     if isinstance(own, list | dict | deque | tuple):

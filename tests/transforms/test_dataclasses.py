@@ -1,0 +1,152 @@
+"""Parameters that are dataclasses."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tensorbackend as tb
+
+X = np.array([0.5, -1.0])
+SCALE = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    w: np.ndarray
+    b: float = 0.25
+    name: str = "layer"
+
+    def __call__(self, x):
+        return SCALE * (self.w * x + self.b)
+
+
+@dataclass
+class Model:
+    layers: list
+    order: np.ndarray
+    activation: object = np.sin
+    repeats: int = 2
+    extra: None = None
+
+    def __post_init__(self):
+        assert self.repeats > 0 and len(self.layers) == 2
+
+
+def model():
+    return Model([Layer(np.array([1.0, 2.0])), Layer(np.array([3.0, -1.0]), 0.5, "last")], np.array([1, 0]))
+
+
+def loss(m, x):
+    for layer in m.layers:
+        x = m.activation(layer(x))[m.order]
+    return m.repeats * np.sum(x)
+
+
+def floats(m):
+    return [x for layer in m.layers for x in (layer.w, layer.b)]
+
+
+def loss_of_floats(parts):
+    return loss(replace(model(), layers=[Layer(*parts[:2]), Layer(*parts[2:])]), X)
+
+
+GRADIENTS = {
+    "grad": lambda m: tb.grad(loss)(m, X),
+    "value_and_grad": lambda m: tb.value_and_grad(loss)(m, X)[1],
+    "vjp": lambda m: tb.vjp(lambda m: loss(m, X), m)[1](1.0)[0],
+    "checkpoint": lambda m: tb.grad(tb.checkpoint(loss))(m, X),
+}
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_a_gradient_is_of_the_same_class(wrap, name):
+    found = wrap(GRADIENTS[name])(model())
+    assert type(found) is Model and [type(layer) for layer in found.layers] == [Layer, Layer]
+    assert (found.activation, found.repeats, found.extra, found.layers[1].name) == (np.sin, 2, None, "last")
+    assert type(found.order) is np.ndarray and list(found.order) == [1, 0]
+    for got, wanted in zip(floats(found), tb.grad(loss_of_floats)(floats(model())), strict=True):
+        assert type(got) is type(wanted)
+        assert_allclose(got, wanted)
+
+
+def test_tangents_are_of_the_same_class(wrap):
+    m = model()
+    assert_allclose(
+        wrap(lambda m: tb.jvp(lambda m: loss(m, X), (m,), (m,))[1])(m),
+        tb.jvp(loss_of_floats, (floats(m),), (floats(m),))[1],
+    )
+    found = wrap(lambda m: tb.hvp(lambda m: loss(m, X), m, m))(m)
+    for got, wanted in zip(floats(found), tb.hvp(loss_of_floats, floats(m), floats(m)), strict=True):
+        assert_allclose(got, wanted)
+
+
+def test_methods_are_followed_and_one_trace_serves_other_instances(monkeypatch):
+    slope = tb.jit(tb.grad(lambda layer: np.sum(layer(1.0) ** 2)), strict=True)
+    assert slope(Layer(X, 0.0)).b == -1
+    assert slope(Layer(np.ones(3), 1.0)).b == 12
+    assert slope.stats().traces == 1
+    monkeypatch.setitem(globals(), "SCALE", 2.0)
+    assert slope(Layer(np.ones(3), 1.0)).b == 48
+
+
+def test_stop_gradient_and_custom_rules_see_inside(wrap):
+    @tb.custom_vjp
+    def total(layer):
+        return np.sum(layer.w) + layer.b
+
+    total.defvjp(lambda layer: (total(layer), layer), lambda layer, g: (Layer(g * layer.w, 7 * g),))
+    found = wrap(tb.grad(lambda layer: total(layer) + tb.stop_gradient(layer).b))(Layer(X))
+    assert (list(found.w), found.b) == (list(X), 7)
+
+
+def test_loops_carry_them(wrap):
+    @dataclass
+    class State:
+        q: float
+        p: float
+
+    def energy(state):
+        last = tb.scan(lambda s, _: (State(s.q + s.p, s.p), None), state, length=3)[0]
+        return tb.cond(last.q > 0, lambda s: s.q * s.p, lambda s: s.q, last)
+
+    assert wrap(tb.grad(energy))(State(1.0, 2.0)) == State(2.0, 13.0)
+
+
+@dataclass
+class Plate:
+    side: float
+    calls: int = 0
+    notes: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.depth = 3.0
+
+    @cached_property
+    def area(self):
+        return self.side**2
+
+
+def test_other_attributes_count_and_cached_ones_are_computed_again(wrap):
+    plate = Plate(2.0)
+    assert plate.area == 4
+    found = wrap(tb.grad(lambda p: p.area * p.depth))(plate)
+    assert (found.side, found.depth) == (12, 4)
+
+
+def test_assignments_reach_the_callers_instance(wrap):
+    def counted(p):
+        p.calls += 1
+        p.notes.append("seen")
+        return p.side
+
+    plate = Plate(2.0)
+    wrap(tb.grad(counted))(plate)
+    assert (plate.calls, plate.notes, plate.side) == (1, ["seen"], 2)
+
+
+def test_a_tangent_of_another_class_is_named():
+    with pytest.raises(TypeError, match=r"nested as \(Layer\(w=\*, b=\*, name=\*\),\), not as \(\[\*, \*\],\)"):
+        tb.jvp(lambda layer: layer.b, (Layer(X),), ([X, 1.0],))
