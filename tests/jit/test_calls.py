@@ -151,7 +151,7 @@ def test_writes_before_an_error_stay_as_in_numpy():
 
 def relax(u):
     u += 1
-    for _ in iter(lambda: bool(np.abs(u).max() > 1), False):
+    for _ in iter(lambda: bool(np.abs(u).max() > 1), False):  # noqa: B023
         u *= 0.5
     return u.sum()
 

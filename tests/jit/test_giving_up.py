@@ -25,7 +25,7 @@ def test_sixteen_variants_are_no_reason_to_give_up():
 
 def relax(u):
     """A loop that cannot be compiled, and so takes a decision on each turn."""
-    for _ in iter(lambda: np.abs(u).max() > 1, False):
+    for _ in iter(lambda: np.abs(u).max() > 1, False):  # noqa: B023
         u = 0.97 * u
     return u
 

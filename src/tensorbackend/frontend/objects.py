@@ -555,14 +555,17 @@ class Module(Object):
     def attribute(self, shadow: Any, name: str) -> Any:
         if name == "__dict__":
             return self._globals
-        route = f"{self.name}.{name}"
+        route, is_lazy = f"{self.name}.{name}", self.name.partition(".")[0] in ("numpy", "scipy", "cupy", "cupyx")
+        assert self.place is not None
+        if is_lazy:
+            # Importing a submodule adds it to the globals, which would not then be as they were read.
+            self.capture.watch.look(self.place, lambda module: name in getattr(module, "__all__", ()) and hasattr(module, name))
         value = state_of(self._globals).item(name, route, route)
         if value is not MISSING or name.startswith("__") or "__getattr__" not in self._globals:
             return value
-        if self.name.partition(".")[0] not in ("numpy", "scipy", "cupy", "cupyx"):
+        if not is_lazy:
             return self._outside(getattr, shadow, name, MISSING)
-        assert self.place is not None
-        return self.capture.shadow(self.capture.watch.attribute(self.place, name, route), route)  # It imports lazily.
+        return self.capture.shadow(self.capture.watch.attribute(self.place, name, route), route)
 
     def set(self, shadow: Any, name: str, value: Any) -> None:
         if value is MISSING:
