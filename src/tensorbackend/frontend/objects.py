@@ -559,7 +559,9 @@ class Module(Object):
         assert self.place is not None
         if is_lazy:
             # Importing a submodule adds it to the globals, which would not then be as they were read.
-            self.capture.watch.look(self.place, lambda module: name in getattr(module, "__all__", ()) and hasattr(module, name))
+            self.capture.watch.look(
+                self.place, lambda module: name in getattr(module, "__all__", ()) and hasattr(module, name)
+            )
         value = state_of(self._globals).item(name, route, route)
         if value is not MISSING or name.startswith("__") or "__getattr__" not in self._globals:
             return value

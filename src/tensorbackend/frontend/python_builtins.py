@@ -77,7 +77,8 @@ def _folded(capture: Capture, real: Any, args: tuple[Any, ...], kwargs: dict[str
         return None
     items = args[0]
     if type(items) in (tuple, list) and real in (min, max):
-        if not all(map(is_number, items)) or not any(calls.varies(x) or is_undecided(x) for x in items):
+        is_traced = any(calls.varies(x) or is_undecided(x) or type(x) is SymInt for x in items)
+        if not is_traced or not all(map(is_number, items)) or all(type(x) in (int, SymInt) for x in items):
             return None
         best = items[0]
         for item in items[1:]:

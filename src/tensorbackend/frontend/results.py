@@ -151,22 +151,25 @@ class Results:
             return str(storage.external.lying)
         if storage not in self._whole:
             place = Place(self.capture.watch.variable(), label)
-            expression, links = self.capture.at_home(f"out[{self.output(storage.value)}]"), self._links(storage)
-            for link in links:
-                other = self._viewed(self.memory(link.other(), label), link.view)
-                expression = f"{other} if out[{self.output(link.condition._value)}] else {expression}"
-            self._memory.append(f"{place.name} = {expression}")
+            self._memory.append(f"{place.name} = {self.capture.at_home(f'out[{self.output(storage.value)}]')}")
             self._whole[storage] = place.name
             if not self.is_last:
                 self.leaves.append(leaf := Leaf.for_storage(place, storage))
-                leaf.is_own = not links
+                leaf.is_own = True
         return self._whole[storage]
 
-    def _links(self, storage: Storage) -> list[Any]:
-        """To the memory that it may really be."""
-        return [
-            link for link in storage.links(self.capture.trace) if link.storage() is storage and link.view is not None
-        ]
+    def true_memory(self, storage: Storage, label: str) -> str:
+        """As `memory`, for what is seen from outside. If a loop has left it in another array's memory, it is that."""
+        name, trace = self.memory(storage, label), self.capture.trace
+        links = [link for link in storage.links(trace) if link.storage() is storage and link.view is not None]
+        trace.links[:] = [link for link in trace.links if not any(link is each for each in links)]
+        for link in links:
+            other = self._viewed(self.true_memory(link.other(), label), link.view)  # type: ignore[arg-type]
+            self._memory.append(f"{name} = {other} if out[{self.output(link.condition._value)}] else {name}")
+            if not self.is_last:
+                storage.external.is_own = False
+                self._memory.append(f"variables[{name!r}] = {name}")
+        return name
 
     def _viewed(self, memory: str, view: tuple[ViewStep, ...]) -> str:
         if not view:
@@ -335,7 +338,7 @@ class Results:
             order = memory_order(x) if has_strides else tuple(range(x.ndim))
             array = f"out[{self.output(in_order(x, order))}]"
             return array if order == tuple(range(x.ndim)) else f"{array}.transpose({inverse(order)})"
-        return self._viewed(self.memory(storage, "an array that the function made"), x._view)
+        return self._viewed(self.true_memory(storage, "an array that the function made"), x._view)
 
 
 def _holds_only_values(array: Any) -> bool:

@@ -25,6 +25,8 @@ from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.trace import CURRENT
 
+LOOP = "a loop"
+"""The name of the pause that follows a compiled loop, in which nothing is called."""
 _AT_WORK = ("_as_it_is", "as_array", "joined", "narrowed")
 """Functions of the front end that go on working with what they are given."""
 
@@ -68,7 +70,7 @@ class Handover(Inputs):
         self.texts = []
         alive = watch.ask(lambda: list(trace.arrays()))
         if not self._keeps_values:
-            self._make_real(results, alive)
+            self._make_real(results, alive, is_seen=call.name != LOOP)
         trace.keep_arrays(alive)
         symbols = [*self.sizes, *(symbol for node in trace.recorder.nodes for symbol, _, _ in node.binds)]
         sizes = [f"variables[{symbol.name!r}] = {results.size(symbol.size)}" for symbol in symbols]
@@ -91,11 +93,11 @@ class Handover(Inputs):
         lines += [*sizes, *(f"variables[{name!r}] = {name}" for name in kept if name not in old)]
         return Ending(outputs, results.writes, lines, via=call.via), before, symbols
 
-    def _make_real(self, results: Results, positions: list[int]) -> None:
-        """Later segments can then write to those arrays in place."""
+    def _make_real(self, results: Results, positions: list[int], *, is_seen: bool) -> None:
+        """Later segments can then write to those arrays in place. `is_seen` says that foreign code runs next."""
         for x in map(self.trace.arrays().__getitem__, positions):
             if x._kind is Kind.ARRAY and x._storage.value.varies and x._storage.value.trace is self.trace:
-                results.memory(x._storage, "an array that the function made")
+                (results.true_memory if is_seen else results.memory)(x._storage, "an array that the function made")
 
     def _read_again(self, old: Leaf) -> Leaf:
         """The outside call may change any memory, but must leave alone what has a derivative."""
@@ -148,11 +150,13 @@ class Handover(Inputs):
         trace, arrays = self.trace, self.trace.arrays().values()
         if memories is None:
             memories = {}
-            for storage in [
-                x._storage for x in arrays if x._storage.value.trace is trace and x._storage not in memories
-            ]:
+            for storage in [x._storage for x in arrays if x._storage.value.trace is trace]:
                 if (data := storage.value.data) is not None:  # Otherwise nothing but a cycle holds it.
                     memories[storage] = data if storage.external else self._home().asarray(data).copy()
+        for link in [link for each in reversed(list((CURRENT.get() or trace).around())) for link in each.links]:
+            ours, other, condition = link.storage(), link.other(), memories.get(link.condition._storage)
+            if link.view is not None and ours in memories and other in memories and condition:
+                memories[ours] = viewed(memories[other], link.view, trace.sizes)
         known = trace.sizes.keys()
         reals: list[tuple[Any, Any]]
         reals = [

@@ -14,7 +14,7 @@ from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import TensorBackendError
 from tensorbackend.frontend.control.bodies import Body
 from tensorbackend.frontend.leaves import lying
-from tensorbackend.frontend.results import symbols_of_view, viewed
+from tensorbackend.frontend.results import symbols_of_view
 from tensorbackend.jit.flight import Flight, Left
 from tensorbackend.jit.handover import Handover
 from tensorbackend.ops.control import Savepoint
@@ -40,7 +40,7 @@ class Savepoints(Handover):
             return
         interrupted, self.left = self.left.interrupted, None
         self._take_sizes(dict(zip(symbols, interrupted.sizes, strict=True)))
-        memories = self._memories(region, dict(zip(storages, interrupted.values, strict=True)))
+        memories = self._memories(dict(zip(storages, interrupted.values, strict=True)))
         cause, interrupted.values = interrupted.__cause__, ()
         self._go_on_plainly(None, memories)
         # A failed check is found again by the code that it stood for. Anything else came from outside, at this point.
@@ -78,20 +78,15 @@ class Savepoints(Handover):
         trace.sizes.clear()
         trace.sizes.update(sizes | inside)
 
-    def _memories(self, region: Trace, data: dict[Storage, Any]) -> dict[Storage, Any]:
+    def _memories(self, data: dict[Storage, Any]) -> dict[Storage, Any]:
         """The real memory of each storage. The caller's is brought up to date."""
         home = self._home()
         leaves = [leaf for leaf in self.leaves if leaf.storage is not None]
-        reals = {leaf.storage: lying(self.watch.value(leaf.place), leaf.layout) for leaf in leaves}
+        reals: dict[Any, Any] = {leaf.storage: lying(self.watch.value(leaf.place), leaf.layout) for leaf in leaves}
         copies = {s: home.asarray(x).copy() for s, x in data.items() if s not in reals or not _is_same(x, reals[s])}
         for storage in copies.keys() & reals.keys():
             write_changes(reals[storage], reals[storage], copies[storage])
-        memories: dict[Any, Any] = copies | reals
-        for link in [link for trace in reversed(list(region.around())) for link in trace.links]:
-            ends, condition = (link.storage(), link.other()), memories.get(link.condition._storage)
-            if link.view is not None and all(end in memories for end in ends) and condition:
-                memories[ends[0]] = viewed(memories[ends[1]], link.view, self.trace.sizes)
-        return memories
+        return copies | reals
 
 
 def _is_same(x: Any, y: Any) -> bool:

@@ -127,7 +127,7 @@ class JitTrace(Trace):
         for value in self.values():
             value.data = value.source = None
         self._unrun_checks, self._backlog.unrun = [], []
-        for held in (self._size_sources, self.memo, self.view_guesses, self.links):
+        for held in (self._size_sources, self.memo, self.view_guesses):
             held.clear()
         if self.tape is None:
             self.texts.clear()  # Until then one may be parsed, and its derivative lost.
@@ -146,6 +146,7 @@ class JitTrace(Trace):
 
     def release(self) -> None:
         self.drop_examples()
+        self.homes.clear()
         self.refusal = self.failure = None
-        self.examples, self.held = {}, []
+        self.examples, self.held, self.links = {}, [], []
         self._on_node = lambda op, results, trace: None

@@ -18,6 +18,7 @@ from tensorbackend.frontend.results import Results
 from tensorbackend.frontend.watch import Miss, Place
 from tensorbackend.jit import costs
 from tensorbackend.jit.flight import Flight, Left, Plainly
+from tensorbackend.jit.handover import LOOP
 from tensorbackend.jit.inputs import Lessons
 from tensorbackend.jit.overlap import Overlap, find_overlap
 from tensorbackend.jit.savepoints import Savepoints
@@ -34,7 +35,6 @@ _FUNCTION = Place("function", "the function")
 # Even `strict` unrolls no more than this.
 _MOST_NODES, _MOST_SCALAR_NODES, _MOST_CHECKS = 150_000, 15_000, 2_000
 _MANY_TURNS = 100_000
-_LOOP = "a loop"
 
 
 class Traced(NamedTuple):
@@ -331,7 +331,7 @@ class Tracer(Savepoints):
         return None
 
     def end_loop(self) -> None:
-        self.pause(_LOOP)
+        self.pause(LOOP)
 
     def note_unrolled(self, reason: str) -> None:
         self.settings.report.unrolled(reason)
@@ -360,7 +360,7 @@ class Tracer(Savepoints):
         is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict
         if is_patient and self.flight.can_start_again and self.flow.turns_ahead >= _MANY_TURNS:
             self._give_up()  # It can still be run as it is, which is faster than going on from the middle.
-        if self.on_trial is not None and call.name != _LOOP:
+        if self.on_trial is not None and call.name != LOOP:
             raise refuse(f"{call.name} cannot be traced")
         self._keeps_values = self.is_differentiating or CURRENT.get() is not self.trace
         try:
@@ -375,7 +375,7 @@ class Tracer(Savepoints):
         self._spend(costs.HANDOVER)
         self._is_cutting = True
         aliases = self.aliases(results.changed)
-        is_harmless = call.name == _LOOP and not self.hosted
+        is_harmless = call.name == LOOP and not self.hosted
         is_repeatable = (is_harmless or calls.is_repeatable(call)) and results.changes_nothing_outside
         ending, before, symbols = self._hand_over(results, call, arguments)
         ending = ending._replace(aliases=aliases)
@@ -394,7 +394,7 @@ class Tracer(Savepoints):
                 raise
             if self.repeats:
                 segment.branch.use(segment)
-                if call.name != _LOOP:
+                if call.name != LOOP:
                     self.settings.report.calls_outside(call.name)
             self._on_cut()
             watch.values = {}

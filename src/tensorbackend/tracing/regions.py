@@ -145,6 +145,7 @@ class Region(Trace):
 
     def _own_symbol(self, bound: Extent | None = None) -> Symbol:
         self.own_symbols.add(symbol := Symbol(self.fresh_name("t"), from_data=True, bound=bound))
+        self.homes[symbol.name] = self
         return symbol
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 from weakref import ref
@@ -48,19 +47,12 @@ class Link(NamedTuple):
     storage: ref[Storage]
     other: ref[Storage]
     view: tuple[ViewStep, ...] | None
-    """From the other's memory to this one's, if that can be said. With no steps, a write can be made to both."""
+    """From the other's memory to this one's, if that can be said."""
     condition: Any
     """A traced bool: whether it is."""
 
 
-_PARTLY = "an array is written that is part of another"
-
-
-def _only_if(condition: Value | None, target: Storage, view: tuple[ViewStep, ...], new: Value, trace: Trace) -> Value:
-    def written() -> list[Value]:
-        return [target._with(view, new) if view else reshaped(new, target.value.spec.shape)]
-
-    return written()[0] if condition is None else choose(trace, condition, written, lambda: [target.value])[0]
+_PARTLY = "an array is written that overlaps another"
 
 
 class Storage:
@@ -102,8 +94,8 @@ class Storage:
         trace = trace_of([self.value, new])
         if trace is not None:
             self.hold(self._with(view, new), trace)
-            for other, condition in self._twins(trace):
-                other.hold(_only_if(condition, other, view, new, trace), trace)
+            for link in self.links(trace):
+                self._write_through(link, view, new, trace)
             return
         self.written = True
         if len(view) == 1 and isinstance(window := view[0], Window):
@@ -142,23 +134,25 @@ class Storage:
 
         return [links[position] for position in trace.ask(positions)]
 
-    def _twins(self, trace: Trace) -> Iterator[tuple[Storage, Value | None]]:
-        """The storages that a write must reach too, each with the condition for that, if it has one."""
-        for link in self.links(trace):
-            other = link.other() if link.storage() is self else link.storage()
-            condition: Value | None = link.condition._value
-            assert other is not None and condition is not None
-            if condition.trace is trace.root:
-                with made_current(trace.root):
-                    if not link.condition:
-                        continue
-                condition = None
-            if link.view != () and condition is not None:
-                apply(Require("body", _PARTLY), apply(UFUNCS["logical_not"], condition))
-            elif link.view != () or other.unwritable:
-                raise refuse(f"cannot follow a write to an array that {other.unwritable or 'may be part of another'}")
-            else:
-                yield other, condition
+    def _write_through(self, link: Link, view: tuple[ViewStep, ...], new: Value, trace: Trace) -> None:
+        """Do a write to the other end of `link` too, if the two are one."""
+        is_part, condition, way = link.storage() is self, link.condition._value, link.view
+        other = link.other() if is_part else link.storage()
+        assert other is not None
+        if is_decided := condition.trace is trace.root:
+            with made_current(trace.root):
+                if not link.condition:
+                    return
+        if way is None and not is_decided:
+            return apply(Require("body", _PARTLY), apply(UFUNCS["logical_not"], condition))
+        if way is None or other.unwritable:
+            raise refuse(f"cannot follow a write to an array that {other.unwritable or 'may overlap another'}")
+
+        def written() -> list[Value]:
+            value = other._with(way + view, new) if is_part or not way else self.read(way)
+            return [reshaped(value, other.value.spec.shape)]
+
+        other.hold((written() if is_decided else choose(trace, condition, written, lambda: [other.value]))[0], trace)
 
     def _with(self, view: tuple[ViewStep, ...], new: Value) -> Value:
         bases = [self.value]

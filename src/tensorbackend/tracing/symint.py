@@ -14,6 +14,7 @@ from tensorbackend.ops.creation import Constant, SizeValue
 from tensorbackend.ops.elementwise import UFUNCS, Cast
 from tensorbackend.program.dtypes import FLOAT64, INT64
 from tensorbackend.program.guards import Guards
+from tensorbackend.program.respelling import age_of
 from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Relation, Size, product, symbols_of
 from tensorbackend.tracing.apply import apply
@@ -70,7 +71,8 @@ class SymInt:
     __array_priority__ = 1000
 
     def __init__(self, extent: Size, trace: Trace) -> None:
-        self._extent, self._home = extent, trace if is_from_data(extent) else trace.root
+        inside = [symbol for symbol in extent.symbols if symbol.name in trace.homes] if trace.homes else ()
+        self._extent, self._home = extent, trace.homes[max(inside, key=age_of).name] if inside else trace.root
         trace.root.note(self)
 
     @property
@@ -300,8 +302,13 @@ def trace_in(*numbers: Any) -> Trace | None:
 
 
 def compared(relation: Relation | bool, trace: Trace) -> Any:
-    """The answer of a comparison. Where it depends on data, it stays traced for a branch to take."""
-    if isinstance(relation, Relation) and trace.rolls and is_from_data(relation.slack):
+    """The answer of a comparison. It stays traced, for a branch to take, where a guard would be dear.
+
+    That is where it depends on data; or on an int argument, if another trace would have to compile a loop again.
+    """
+    symbols = symbols_of([relation.slack]) if isinstance(relation, Relation) else ()
+    has_loop = trace.is_rolled or trace.root.has_looped
+    if isinstance(relation, Relation) and trace.rolls and any(s.from_data or (s.signed and has_loop) for s in symbols):
         if (verdict := trace.guards._prove(relation)) is not None:
             return verdict
         return wrap(apply(Holds(relation.left, relation.operator, relation.right), trace=trace), Kind.NUMBER)  # type: ignore[arg-type]

@@ -89,6 +89,8 @@ class Trace:
     """It has written to memory since Python could last have taken over."""
     may_roll = False
     """On the root: Python's loops and branches on data are to become regions."""
+    has_looped = False
+    """On the root: one of those loops has."""
 
     def __init__(self, context: Context | None = None, parent: Trace | None = None) -> None:
         self.context = context
@@ -107,6 +109,8 @@ class Trace:
         self._counter: Iterator[int] = parent._counter if parent else itertools.count()
         self.sizes: dict[Symbol, int] = parent.sizes if parent else {}
         """Example values of symbols."""
+        self.homes: dict[str, Trace] = parent.homes if parent else {}
+        """By its name, the body in which each size that is its own can be used."""
         self.guards: Guards = Guards(self._example_size)
         self.recorder = Recorder(self.guards, self.fresh_name)
         self.open = True
@@ -262,6 +266,8 @@ class Trace:
             self._backlog.unrun.append(ref(source))
         for symbol, _, _ in node.binds:
             self._size_sources.setdefault(symbol, source)
+            if self.parent is not None:
+                self.homes[symbol.name] = self
         if op._checks or op.effects:
             if self.prunable < (Prunable.CHECKS_WITH_RESULTS if node.results and not op.effects else Prunable.ALL):
                 self.recorder.optional.discard(position)

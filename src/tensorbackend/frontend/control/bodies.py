@@ -33,6 +33,7 @@ class Body:
         """What it left in those that it changed."""
         self.storages: dict[Storage, Value] = {}
         self.answer: Any = None
+        self._texts = len(flow.capture.texts)
         self.replaced: set[int] = set()
         """The ids of the arrays that a loop's carries began as, and that Python can no longer reach."""
 
@@ -70,6 +71,7 @@ class Body:
         """Its values are of no more use. Cycles must not keep the caller's arrays alive."""
         region = self.region
         region.open, region.refusal = False, None
+        del self.flow.capture.texts[self._texts :]
         for held in (region.written, region.links, region.memo, region.closure, self.slots, self.storages):
             held.clear()
 

@@ -86,8 +86,12 @@ class Flow(Rolling, rewriter.Flow):
                 return self._of_each(one, lambda each, other=other: self.is_(each, other))  # type: ignore[misc]
             if type(one) is Array and is_bool(one) and is_bool(other):
                 return one == other
-        if type(left) is type(right) is Array and any(left._storage.links(current())):
-            raise refuse("cannot tell whether two arrays are one, after a loop or a branch has moved them")
+        if type(left) is type(right) is Array and (trace := CURRENT.get()) is not None:
+            for link in left._storage.links(trace):
+                if {link.storage(), link.other()} == {left._storage, right._storage}:
+                    if link.view != () or left._view or right._view:
+                        raise refuse("cannot tell whether two views are one, after a loop or a branch has moved them")
+                    return link.condition
         return left is right
 
     def in_(self, item: Any, container: Any) -> Any:
@@ -233,6 +237,7 @@ class Flow(Rolling, rewriter.Flow):
                 self._light.add((loop.key, length, limit))
             except Refused as error:
                 if not start and self.capture.plain is None:
+                    self.failed[loop.key, "whole"] = str(error)
                     # The first turn may set something up.
                     arms = after_first, _nothing
                     return self.fork(size is None or size >= 1, arms, loop.blocks, (loop.key, "first"), loop.dead)

@@ -72,7 +72,7 @@ class Scope:
             fields = [e for step in obj._view for part in vars(step).values() if type(part) is tuple for e in part]
             return self.owns(obj._storage) and self.knows(*obj._spec.shape, *[e for e in fields if type(e) is Size])
         if type(obj) is SymInt:
-            return self.knows(obj._extent) and obj._home.open
+            return self.knows(obj._extent)
         if self.snapshot is not None and self.snapshot.has(obj):
             return True
         if isinstance(obj, tuple) and state_of(obj) is None:

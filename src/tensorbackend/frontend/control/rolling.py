@@ -106,7 +106,7 @@ class Rolling:
         """
         if type(condition) is not Array or not condition._value.varies:
             return arms[not condition]()
-        if raising is None and (self.is_on if key is None else self.may_try(key)):
+        if raising is None and (self.is_on if key is None or self.bodies else self.may_try(key)):
             try:
                 return self.region(lambda scope: record_branch(self, scope, condition, arms, list(dead)), roots, key)
             except WentOn as went_on:
@@ -171,6 +171,7 @@ class Rolling:
         finally:
             self._active.pop()
         self.sites[key] = None
+        trace.root.has_looped |= is_loop
         if not is_outermost and (trace.is_dirty or self._saves != saves):
             self.save()
         elif is_outermost and trace.parent is None and (self._is_resumable or self._has_loop):
