@@ -170,8 +170,8 @@ class Capture:
     def end_loop(self) -> None:
         """What has been traced so far is never to run twice in a call."""
 
-    def note_unrolled(self, reason: str) -> None:
-        """A loop could not be compiled as one."""
+    def note_loop(self, refusal: str | None) -> None:
+        """The loop that the user's code is at has been compiled as one, or could not be."""
 
     # Shadows.
 

@@ -31,7 +31,7 @@ class Report:
     def __init__(self, name: str) -> None:
         self.name = name
         self.traces = self._compiles = self._fallbacks = 0
-        self._outside: dict[str, None] = {}
+        self._notes: dict[str, None] = {}
         self._events: deque[str] = deque(maxlen=100)
 
     def traced(self, reason: str) -> None:
@@ -43,11 +43,14 @@ class Report:
 
     def calls_outside(self, name: str) -> None:
         """Told of each outside call as it is traced."""
-        site = user_site()
-        self._outside[f"outside call: {name}" + (f"\n  at {site}" if site else "")] = None
+        self._note(f"outside call: {name}")
 
-    def unrolled(self, reason: str) -> None:
-        self._outside[f"a loop is unrolled: {reason}"] = None
+    def met_loop(self, refusal: str | None) -> None:
+        self._note("compiled loop" if refusal is None else f"unrolled loop: {refusal}")
+
+    def _note(self, text: str) -> None:
+        site = user_site()
+        self._notes[text + (f"\n  at {site}" if site and "\n  at " not in text else "")] = None
 
     def rests(self) -> None:
         event = (
@@ -67,4 +70,4 @@ class Report:
 
     def explain(self) -> str:
         counts = f"{self.name}: {self.traces} traces, {self._compiles} kernels built, {self._fallbacks} fallbacks"
-        return "\n".join([counts, *self._events, *self._outside])
+        return "\n".join([counts, *self._events, *self._notes])

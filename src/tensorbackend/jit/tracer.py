@@ -333,8 +333,8 @@ class Tracer(Savepoints):
     def end_loop(self) -> None:
         self.pause(LOOP)
 
-    def note_unrolled(self, reason: str) -> None:
-        self.settings.report.unrolled(reason)
+    def note_loop(self, refusal: str | None) -> None:
+        self.settings.report.met_loop(refusal)
 
     def objection(self, call: calls.Call) -> str | None:
         why = super().objection(call)

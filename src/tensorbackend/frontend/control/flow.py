@@ -277,7 +277,7 @@ class Flow(Rolling, rewriter.Flow):
 
     def _give_up(self, loop: Construct, reason: str) -> None:
         self.failed[loop.key] = reason
-        self.capture.note_unrolled(reason)
+        self.capture.note_loop(reason)
 
     def _unrolled(self, loop: Construct, iterable: Any, body: Any, start: int, *, is_pure: bool) -> Any:
         """`is_pure` says that it ends, and that taking an item does nothing, so turns after a `break` can be traced."""

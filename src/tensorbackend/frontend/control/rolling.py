@@ -171,6 +171,8 @@ class Rolling:
         finally:
             self._active.pop()
         self.sites[key] = None
+        if is_loop and is_outermost:
+            self.capture.note_loop(None)
         trace.root.has_looped |= is_loop
         if not is_outermost and (trace.is_dirty or self._saves != saves):
             self.save()

@@ -1,0 +1,203 @@
+"""An error, an int that outgrows 64 bits or Ctrl-C in a compiled loop leaves what plain Python would."""
+
+import math
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import tensorbackend as tb
+from agreement import real
+
+both_ways = pytest.mark.parametrize("strict", [False, True])
+
+
+@both_ways
+def test_ints_outgrow_64_bits(rolls, strict):
+    def fibonacci(n, digits):
+        a, b = 0, 1
+        for i in range(n):
+            a, b = b, a + b
+            digits[i] = a % 10
+        return a
+
+    def factorial(n):
+        product = 1
+        for i in range(2, n + 1):
+            product *= i
+        return product, product >> 3, -product // 7
+
+    rolls(fibonacci, *[(n, np.zeros(300)) for n in (50, 300, 60, 92, 93)], fallbacks=3, strict=strict)
+    rolls(factorial, (10,), (12,), (25,), (20,), (21,), fallbacks=2, strict=strict)
+
+
+@both_ways
+def test_shifts_and_powers_outgrow_64_bits(rolls, strict):
+    def f(n):
+        total = 0
+        for i in range(n):
+            total += (1 << i) + 3**i - abs(-i)
+        return total
+
+    rolls(f, (20,), (30,), (70,), (39,), fallbacks=1, strict=strict)
+
+
+def divides(x, out):
+    for i in range(len(x)):
+        out[i] = 1
+        out[i] += 10 // int(x[i]) + 1.0 / float(x[i])
+
+
+def indexes(x, out):
+    for i in range(len(x)):
+        out[i] = 1
+        out[i] += x[int(1000 * (x[i] == 0))]
+
+
+def raises(x, out):
+    for i, value in enumerate(x):
+        out[i] = 1
+        if value == 0:
+            raise ValueError(f"nothing at {i}, after {out.sum():.0f}")
+        out[i] += value
+
+
+def asserts(x, out):
+    for i, value in enumerate(x):
+        print(i) if i % 50 == 0 else None
+        out[i] = value
+        if not value:
+            raise AssertionError
+
+
+def leaves_the_domain(x, out):
+    for i in range(len(x)):
+        out[i] = math.log(x[i])
+
+
+def catches_inside(x, out):
+    for i in range(len(x)):
+        try:
+            out[i] = 1 / float(x[i])
+        except ZeroDivisionError:
+            out[i] = -1
+
+
+def catches_outside(x, out):
+    done = 0
+    try:
+        for i in range(len(x)):
+            out[i] = 1 / float(x[i])
+            done += 1
+    except ZeroDivisionError:
+        return "stopped", done
+    finally:
+        out[-1] = 9
+    return "done", done
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "function", [divides, indexes, raises, asserts, leaves_the_domain, catches_inside, catches_outside]
+)
+def test_an_error_on_the_way(rolls, function, strict):
+    def call(zero):
+        x = np.arange(1.0, 201)
+        x[zero] = 0
+        return x, np.zeros(200)
+
+    rolls(function, call([]), call([120]), call([]), call([0]), call([]), fallbacks=2, strict=strict)
+
+
+def test_an_error_in_the_first_call(rolls):
+    x = np.arange(200.0)[::-1].copy()
+    rolls(raises, (x, np.zeros(200)), (x + 1, np.zeros(200)), traces=2)
+
+
+def test_an_error_leaves_an_objects_attributes_and_lists(rolls):
+    class Run:
+        def __init__(self):
+            self.u, self.steps, self.sums = real(10), 0, []
+
+        def go(self, limit):
+            for _ in range(1000):
+                self.u = self.u * 1.01
+                self.steps += 1
+                self.sums.append(self.u.sum())
+                if np.abs(self.u).max() > limit:
+                    raise OverflowError(self.steps)
+
+    rolls(Run.go, (Run(), 1e9), (Run(), 50.0), (Run(), 1e8))
+
+
+@pytest.fixture
+def ctrl_c():
+    """Presses it once the function has run for a while."""
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    yield lambda: signal.setitimer(signal.ITIMER_REAL, 0.1)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, before)
+
+
+def spins(state, n):
+    x = 0.3
+    for _ in range(n):
+        x = 3.9 * x * (1 - x)
+    return x
+
+
+def counts(state, n):
+    while state[0] < n:
+        state[0] += 1
+
+
+def steps(state, n):
+    u = np.ones(100_000)
+    for _ in range(n):
+        u[1:] = np.sqrt(u[:-1] + 1)
+    return u
+
+
+@pytest.mark.parametrize("function", [spins, counts, steps])
+def test_ctrl_c_stops_a_loop_that_would_take_for_ever(ctrl_c, function):
+    jitted, state = tb.jit(function), np.zeros(1)
+    jitted(state, 200)
+    ctrl_c()
+    with pytest.raises(KeyboardInterrupt):
+        jitted(state, 10**15)
+    assert state[0] > 200 or function is not counts
+    jitted(state, 300)
+    assert jitted.stats().traces == 1
+
+
+def test_ctrl_c_can_be_caught_around_the_loop(ctrl_c):
+    @tb.jit
+    def f(counter, n):
+        done = 0
+        try:
+            for _ in range(n):
+                counter[0] += 1
+                done += 1
+        except KeyboardInterrupt:
+            return "stopped", done
+        return "done", done
+
+    assert f(np.zeros(1), 200) == ("done", 200)
+    ctrl_c()
+    word, done = f(counter := np.zeros(1), 10**15)
+    assert word == "stopped" and done > 0 and counter[0] - done in (0, 1)
+
+
+def test_sleeping_in_a_loop_can_be_interrupted(ctrl_c):
+    @tb.jit
+    def f(counter, pause):
+        for _ in range(200):
+            counter[0] += 1
+            time.sleep(pause)
+
+    f(np.zeros(1), 0.0)
+    ctrl_c()
+    with pytest.raises(KeyboardInterrupt):
+        f(counter := np.zeros(1), 1000.0)
+    assert counter[0] == 1
