@@ -31,7 +31,7 @@ def rolls():
             assert_same(shown(jitted, args), shown(function, args))
         stats, why = jitted.stats(), jitted.explain()
         assert stats.traces <= traces and stats.fallbacks <= fallbacks, why
-        assert "compiled loop" in why and "unrolled" not in why, why
+        assert "compiled loop" in why and "unrolled" not in why and "Python runs" not in why, why
         return jitted
 
     return rolls

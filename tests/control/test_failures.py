@@ -40,7 +40,7 @@ def test_shifts_and_powers_outgrow_64_bits(rolls, strict):
             total += (1 << i) + 3**i - abs(-i)
         return total
 
-    rolls(f, (20,), (30,), (70,), (39,), fallbacks=1, strict=strict)
+    rolls(f, (20,), (30,), (70,), (39,), traces=2, fallbacks=1, strict=strict)
 
 
 def divides(x, out):

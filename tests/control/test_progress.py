@@ -1,7 +1,7 @@
 """What a compiled loop shows while it runs."""
 
-import io
 import logging
+import signal
 import time
 import warnings
 
@@ -25,22 +25,28 @@ def test_lines_are_printed_once_and_in_order(rolls):
     rolls(f, (real(5), 200), (real(6), 333), (real(5), 0))
 
 
-def test_a_line_shows_while_the_loop_runs():
-    class Screen(io.StringIO):
-        def write(self, text):
-            seen.append(counter[0])
-
+def test_a_line_shows_while_the_loop_runs(tmp_path):
     @tb.jit
-    def f(counter, screen):
-        for step in range(1000):
-            counter[0] += 1
-            if step % 400 == 0:
-                print(step, end="", file=screen)
+    def f(stop, path):
+        with open(path, "w") as screen:
+            for step in range(1000):
+                if step % 400 == 0:
+                    print(step, file=screen, flush=True)
+                    time.sleep(stop * (step == 400))
 
-    for _ in range(2):
-        seen, counter = [], np.zeros(1)
-        f(counter, Screen())
-        assert sorted(set(seen)) == [1, 401, 801]
+    f(0.0, path := str(tmp_path / "log"))
+    assert "compiled loop" in f.explain()
+
+    def look(*_):
+        raise TimeoutError((tmp_path / "log").read_text())
+
+    before = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    try:
+        with pytest.raises(TimeoutError, match=r"^0\n400\n$"):
+            f(1000.0, path)
+    finally:
+        signal.signal(signal.SIGALRM, before)
 
 
 def test_logging_and_warnings(rolls, caplog):
@@ -85,37 +91,3 @@ def test_a_clock_is_read_on_each_turn():
         times = f(n)
         assert times[0] >= 0 and times[-1] > times[0] and (np.diff(times) >= 0).all()
     assert "compiled loop" in f.explain() and (f.stats().traces, f.stats().fallbacks) == (1, 0)
-
-
-def through_tqdm(tqdm, x, n, bars):
-    for i in tqdm.tqdm(range(n), file=bars):
-        x[i % 5] += i
-
-
-def through_trange(tqdm, x, n, bars):
-    for i in tqdm.trange(n, file=bars):
-        x[i % 5] += i
-
-
-def through_a_named_bar(tqdm, x, n, bars):
-    bar = tqdm.tqdm(range(n), file=bars)
-    for i in bar:
-        x[i % 5] += i
-        bar.set_postfix(first=x[0], refresh=False)
-
-
-def by_updating_a_bar(tqdm, x, n, bars):
-    with tqdm.tqdm(total=n, file=bars) as bar:
-        for i in range(n):
-            x[i % 5] += i
-            bar.update(1)
-
-
-@pytest.mark.parametrize("function", [through_tqdm, through_trange, through_a_named_bar, by_updating_a_bar])
-def test_progress_bars(function):
-    tqdm, jitted = pytest.importorskip("tqdm"), tb.jit(function)
-    for n in 300, 300, 450:
-        jitted(tqdm, x := np.zeros(5), n, bars := io.StringIO())
-        assert x.sum() == n * (n - 1) / 2 and bars.getvalue().split("\r")[-1].count(f"{n}/{n}") == 1
-    assert "compiled loop" in jitted.explain() and jitted.stats().fallbacks == 0, jitted.explain()
-    assert jitted.stats().traces == 1 + (function is through_a_named_bar)

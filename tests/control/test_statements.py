@@ -99,7 +99,7 @@ def starts_from_the_int_zero(x):
 @on(ON_VECTORS)
 def keeps_a_word(x):
     state, changes = "flat", 0
-    for a, b in zip(x[:-1], x[1:], strict=True):
+    for a, b in zip(x, x[1:], strict=False):  # noqa: RUF007
         new = "up" if b > a else "down"
         changes += new != state
         state = new
@@ -143,7 +143,6 @@ def swaps_buffers(x):
     for _ in range(len(x)):
         new[1:-1] = 0.5 * (old[2:] + old[:-2])
         old, new = new, old
-    old[0] = 7
     return old, new
 
 

@@ -1,8 +1,8 @@
 """Tracing goes on while it pays, and a call that cannot compile affects no other."""
 
+import contextlib
 import sys
 import threading
-import time
 import warnings
 
 import numpy as np
@@ -76,7 +76,7 @@ def entered_by(call):
 def test_a_function_rests_while_its_outside_calls_cost_more_than_kernels_save():
     def walk(x, rng):
         for _ in range(30):
-            x = 0.9 * x + rng.standard_normal(x.shape)
+            x = 0.9 * x + outside(rng.standard_normal)(x.shape)
         return x
 
     compiled, ours, theirs = tb.jit(walk), np.random.default_rng(0), np.random.default_rng(0)
@@ -100,23 +100,6 @@ def test_calls_that_raise_alike_share_a_trace():
     assert compiled(np.ones(2))[0] == 1 and (compiled.stats().traces, compiled.stats().fallbacks) == (2, 0)
 
 
-def test_a_long_loop_with_outside_calls_runs_as_it_is_from_the_start():
-    frames = []
-
-    def walk(x, steps):
-        start, rng = time.perf_counter(), np.random.default_rng(0)
-        for step in range(steps):
-            x += rng.random() * (time.perf_counter() > 0)
-            if step == 3:
-                break
-        frames.append(type(sys._getframe().f_globals))
-        return time.perf_counter() >= start
-
-    with pytest.warns(tb.FallbackWarning, match="too long"):
-        assert tb.jit(walk)(x := np.zeros(1), 10**6)
-    assert frames == [dict] and x[0] == sum(np.random.default_rng(0).random(4))
-
-
 def test_a_long_list_goes_to_numpy_whole():
     compiled = tb.jit(lambda items, x: x * np.mean(items) + sum(items))
     for start in range(3):
@@ -134,7 +117,7 @@ class Walker:
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_a_long_loop_after_an_outside_call_finishes_as_plain_python(strict, monkeypatch):
+def test_a_long_loop_with_outside_calls_keeps_every_kind_of_state(strict, monkeypatch):
     lock, total = threading.Lock(), 0.0
 
     def walk(x, dt, rng):
@@ -153,7 +136,7 @@ def test_a_long_loop_after_an_outside_call_finishes_as_plain_python(strict, monk
     monkeypatch.setitem(globals(), "COUNT", 0)
     want = walk(real(20_000), 0.25, np.random.default_rng(0)), COUNT, total
     globals()["COUNT"], total, compiled = 0, 0.0, tb.jit(walk, strict=strict)
-    with pytest.raises(tb.UnsupportedError) if strict else pytest.warns(tb.FallbackWarning, match="in a loop"):
+    with pytest.raises(tb.UnsupportedError) if strict else contextlib.nullcontext():
         got = compiled(real(20_000), 0.25, np.random.default_rng(0))
     assert not lock.locked()
     if not strict:

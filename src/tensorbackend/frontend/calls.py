@@ -83,7 +83,7 @@ def outside(capture: Capture, call: Call) -> Any:
             note_text(x._value, "")  # The function may read it back.
     if is_rolled:
         # A stream or a handler of the user's would see the function's objects as they were before the loop.
-        return capture.call_back(call, is_silent=is_silent and (capture.flow.is_long or _only_writes(capture, call)))
+        return capture.call_back(call, is_silent=is_silent and _only_writes(capture, call))
     if is_silent:
         args, kwargs = mapped(lambda leaf: _shown(capture, leaf), (call.args, call.kwargs), opens=False)
         call = call._replace(args=args, kwargs=kwargs, is_used=False)

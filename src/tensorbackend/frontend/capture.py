@@ -69,6 +69,8 @@ class Capture:
     """The trace is to be a program, whose inputs have no values to show or to store."""
     defers_text = is_strict = False
     has_views = True
+    cost = 0.0
+    """The time that tracing is thought to have taken."""
     is_abandoned = False
     """The function is being left by an error of ours, and must do nothing more on its way out."""
 
@@ -170,8 +172,22 @@ class Capture:
     def end_loop(self) -> None:
         """What has been traced so far is never to run twice in a call."""
 
-    def note_loop(self, refusal: str | None) -> None:
-        """The loop that the user's code is at has been compiled as one, or could not be."""
+    def note_loop(self, text: str) -> None:
+        """Of the loop that the user's code is at."""
+
+    def may_step(self, key: Hashable) -> bool:
+        return False
+
+    def steps(self, key: Hashable) -> bool:
+        """Whether Python is to run that loop."""
+        return False
+
+    def cannot_step(self, key: Hashable) -> None:
+        """Trace again, and unroll it after all."""
+
+    def stepper(self, key: Hashable) -> Callable[..., Any]:
+        """Takes the loop as a function of its items, and the items."""
+        raise NotImplementedError
 
     # Shadows.
 

@@ -32,6 +32,8 @@ _FIRST_KERNEL, _PLANNED_OP, _NEW_SIZES = 0.15, 200e-6, 100e-6
 # one that had to run to show that.
 INTERPRETED_OP, LOOKING, CUT, MISS, FAILED_RUN = 5e-6, 20e-6, 5e-6, 2e-6, 15e-6
 _CHECK = 10e-6
+LEAST_TURN = 30e-6
+"""What the turn of a loop must take as plain code, for a jitted call of it to pay."""
 # What any call may lose, and for how many calls what has just happened is expected to go on.
 _TOLERATED, _CALLS_AHEAD = 12e-6, 32
 # A pass that costs so many additions is no small work, and its temporaries are worth avoiding.

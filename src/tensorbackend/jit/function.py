@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from types import CodeType, MethodType
 from typing import Any, overload
 
@@ -44,15 +44,17 @@ class Jitted:
         backend: str | Backend | Context | None,
         strict: bool,
         shared: Branch | None = None,
+        report: Report | None = None,
     ) -> None:
         """If it was unpickled, it has the traces in `shared` in common with other copies."""
         if not callable(function):
             raise DTypeError(f"jit takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        report = Report(getattr(function, "__qualname__", None) or repr(function))
+        report = report or Report(getattr(function, "__qualname__", None) or repr(function))
         budget = Budget(self._savings, self._rest)
-        self._settings = Settings(backend, strict, shared is not None, shared or Branch(), budget, report)
+        stepper = functools.cache(lambda key: _Turns(backend, report).run)
+        self._settings = Settings(backend, strict, shared is not None, shared or Branch(), budget, report, stepper)
         self._lessons = Lessons()
         self._latest: Any = Nothing()
         self._fallback = Fallback(
@@ -189,7 +191,7 @@ class Jitted:
     def _without_tracing(self, flight: Flight, miss: Miss) -> Any:
         """The answer for a call that is not to be traced; otherwise None."""
         settings = self._settings
-        if error_state.asks_for_errors() and not trust.is_ours(self._function):
+        if error_state.asks_for_errors() and not trust.is_ours(flight.function):
             return error_state.ASKED
         if settings.strict or settings.budget.can_trace():
             return None
@@ -238,6 +240,31 @@ class Jitted:
             return self._inner(gradient, *args, **kwargs)
         finally:
             INNER_JIT.reset(token)
+
+
+class _Turns(Jitted):
+    """Runs a loop in Python with each turn as a jitted call, unless they are too small for that to pay."""
+
+    def __init__(self, backend: str | Backend | Context | None, report: Report) -> None:
+        super().__init__(self.run, backend, False, Branch(), report)
+        self._lessons.is_turn = True
+
+    def run(self, loop: Callable[[Iterable[Any]], Any], iterable: Iterable[Any]) -> Any:
+        for done, item in enumerate(items := iter(iterable)):
+            flight, latest = Flight(loop, ((item,),), {}), self._latest
+            if (signal := self._go_on(flight, [flight.run(latest)], latest)) is not None:
+                return signal
+            del flight, item
+            if done & (done + 1) == 0 and not self._pays():
+                return loop(items)
+        return None
+
+    def _pays(self) -> bool:
+        if type(self._latest) is Resting or self._settings.budget.has_given_up:
+            self._wake()
+            return False
+        works = [segment.runs.patience for segment in self._settings.first.all_segments()]
+        return any(work.has_loops or work.plain >= costs.LEAST_TURN for work in works if work is not None)
 
 
 _STEADIER = "Pass what changes as an array, and choose between results with np.where"

@@ -36,7 +36,11 @@ class Lessons:
     """The labels of captured numbers, shapes and texts that have changed, and so are no longer taken for constants."""
     left_outside: set[Hashable] = field(default_factory=set)
     """The calls that could not be followed, and the loops and branches that are better not compiled as such."""
+    stepped: dict[Hashable, bool] = field(default_factory=dict)
+    """The loops that Python is to run, and with False those whose variables cannot be handed to it."""
     defers_text: bool = True
+    is_turn: bool = False
+    """It is the turn of a loop, whose variables are as good as arguments."""
     by_identity: bool = False
     """Its code asks whether two arrays are one."""
 
@@ -63,7 +67,10 @@ class Inputs(Capture):
         self._labels: Counter[str] = Counter()
 
     def is_varying(self, label: str) -> bool:
-        return self.watch.ask(lambda: label in self.lessons.varying)
+        lessons = self.lessons
+        return self.watch.ask(
+            lambda: label in lessons.varying or (lessons.is_turn and label.startswith("the variable"))
+        )
 
     def _is_constant(self, place: Place) -> bool:
         return not (place.is_argument or place.is_result or self.is_varying(place.label))

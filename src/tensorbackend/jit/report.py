@@ -43,12 +43,9 @@ class Report:
 
     def calls_outside(self, name: str) -> None:
         """Told of each outside call as it is traced."""
-        self._note(f"outside call: {name}")
+        self.note(f"outside call: {name}")
 
-    def met_loop(self, refusal: str | None) -> None:
-        self._note("compiled loop" if refusal is None else f"unrolled loop: {refusal}")
-
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         site = user_site()
         self._notes[text + (f"\n  at {site}" if site and "\n  at " not in text else "")] = None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,6 +71,8 @@ class Settings(NamedTuple):
     first: Branch
     budget: Budget
     report: Report
+    stepper: Callable[[Hashable], Callable[..., Any]]
+    """Gives what takes the turns of a loop that Python runs."""
 
 
 class Ending(NamedTuple):

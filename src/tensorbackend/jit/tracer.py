@@ -34,7 +34,6 @@ _ARGUMENTS, _KEYWORDS = Place("args", "the number of arguments"), Place("kwargs"
 _FUNCTION = Place("function", "the function")
 # Even `strict` unrolls no more than this.
 _MOST_NODES, _MOST_SCALAR_NODES, _MOST_CHECKS = 150_000, 15_000, 2_000
-_MANY_TURNS = 100_000
 
 
 class Traced(NamedTuple):
@@ -95,7 +94,6 @@ class Tracer(Savepoints):
         super().__init__(JitTrace(self._count), settings.backend, lessons, overlap)
         self.serves_copies, self.is_strict, self._start = settings.is_copy, settings.strict, Tracer._run.__code__
         self.flight, self.settings, self._on_cut = flight, settings, on_cut
-        self.cost = 0.0
         self.is_over = self.is_too_long = False
         self._allowance = settings.budget.allowance(0, 0)
         self._taped = self._longest_taped = 0.0
@@ -240,12 +238,36 @@ class Tracer(Savepoints):
                 self._give_up()
 
     def _give_up(self) -> None:
+        self._prefer_stepping(is_too_long=True)
         self.is_too_long = self.is_abandoned = True
         self.trace.refusal = None
-        why = next(
-            reversed(self.flow.failed.values()), "its source was not found, or it goes through Python's own objects"
+        why = (
+            self.flow.unrolling[0].reason
+            if self.flow.unrolling
+            else "its source was not found, or it is in a generator"
         )
         raise refuse(f"a loop is too long to unroll, and cannot be compiled as a loop: {why}")
+
+    def _prefer_stepping(self, *, is_too_long: bool) -> None:
+        if (found := self.flow.to_step(is_too_long=is_too_long)) is not None:
+            key = found.loop.key
+            raise self._again(lambda: self.lessons.stepped.update({key: True}))
+
+    def may_step(self, key: Hashable) -> bool:
+        is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict
+        return is_patient and key not in self.lessons.stepped and not (self.following or self.is_differentiating)
+
+    def steps(self, key: Hashable) -> bool:
+        is_free = self.sees_each_call and not (self.following or self.is_differentiating)
+        return is_free and self.watch.ask(lambda: self.lessons.stepped.get(key, False) and not self.is_finishing)
+
+    def cannot_step(self, key: Hashable) -> None:
+        if not self.is_abandoned and self.trace.replayed is None:
+            self._again(lambda: self.lessons.stepped.update({key: False}))
+
+    def stepper(self, key: Hashable) -> Callable[..., Any]:
+        run = self.settings.stepper(key)
+        return lambda *args: run(*args)  # Unlike a method, a function is a constant to traced code.
 
     def _count(self, op: Op, results: list[Value], trace: Trace) -> None:
         if trace.is_rolled:
@@ -333,8 +355,8 @@ class Tracer(Savepoints):
     def end_loop(self) -> None:
         self.pause(LOOP)
 
-    def note_loop(self, refusal: str | None) -> None:
-        self.settings.report.met_loop(refusal)
+    def note_loop(self, text: str) -> None:
+        self.settings.report.note(text)
 
     def objection(self, call: calls.Call) -> str | None:
         why = super().objection(call)
@@ -357,9 +379,7 @@ class Tracer(Savepoints):
             raise handled  # It is not the function's own. The call is replayed, and left from there.
         if self.repeats or self.is_abandoned:
             self._require_sound()
-        is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict
-        if is_patient and self.flight.can_start_again and self.flow.turns_ahead >= _MANY_TURNS:
-            self._give_up()  # It can still be run as it is, which is faster than going on from the middle.
+        self._prefer_stepping(is_too_long=False)
         if self.on_trial is not None and call.name != LOOP:
             raise refuse(f"{call.name} cannot be traced")
         self._keeps_values = self.is_differentiating or CURRENT.get() is not self.trace

@@ -5,19 +5,24 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from tensorbackend.frontend import calls
+import numpy as np
+
+from tensorbackend.frontend import calls, trust
+from tensorbackend.frontend.control.bodies import current
 from tensorbackend.frontend.control.draws import draw
 from tensorbackend.frontend.control.slots import UNBOUND
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.text import Text
 from tensorbackend.ops.control import Callback
 from tensorbackend.ops.views import inverse
+from tensorbackend.program.dtypes import FLOAT64, INT64
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.source import as_tuple
-from tensorbackend.tracing.apply import apply
-from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.layout import in_order, memory_order
 from tensorbackend.tracing.nested import is_undecided, state_of
+from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Value, refuse
 
@@ -35,7 +40,8 @@ def call_back(capture: Capture, call: calls.Call, *, is_silent: bool) -> Any:
     if (drawn := draw(capture, call)) is not NotImplemented:
         return drawn
     flow = capture.flow
-    if not capture.repeats or not (is_silent or (not call.is_used and _WRITERS.fullmatch(call.name))):
+    is_clock = trust.is_clock(call.name)
+    if not capture.repeats or not (is_silent or is_clock or (not call.is_used and _WRITERS.fullmatch(call.name))):
         raise refuse(f"{call.name} cannot be traced, and is called in a loop or a branch on data")
     flow.note_effect()
     if not flow.save():
@@ -44,11 +50,14 @@ def call_back(capture: Capture, call: calls.Call, *, is_silent: bool) -> Any:
         return calls.outside(capture, call)
     writer = _Writer(capture)
     expression = f"{capture.watch.constant(call.via)}{writer.arguments(call)}"
-    capture.hosted.append(f"lambda *out: ({expression}, None)[1]")
-    apply(Callback(len(capture.hosted) - 1, tuple(writer.sizes[::-1])), *writer.operands)
+    specs = (Spec(INT64 if call.name.endswith("_ns") else FLOAT64),) * is_clock
+    given = f"[{capture.watch.constant(np.array)}({expression})]" if is_clock else f"({expression}, None)[1]"
+    capture.hosted.append(f"lambda *out: {given}")
+    results = current().record(Callback(len(capture.hosted) - 1, tuple(writer.sizes[::-1]), specs), writer.operands)
+    time = as_number(wrap(results[0], Kind.SCALAR)) if is_clock else None
     del writer
     flow.save()
-    return None
+    return time
 
 
 class _Writer:

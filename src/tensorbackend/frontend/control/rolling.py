@@ -118,7 +118,8 @@ class Rolling:
             if not self.bodies:
                 self.failed[key] = refusal or "one arm raises"
             elif refusal is not None:
-                if raising is None or not (self.is_long and self._can_resume):
+                # An arm that goes by the counter is sure to be taken. One that goes by data may be for emergencies.
+                if raising is None or not (self.is_long and self._can_resume) or _is_on_sizes(condition):
                     raise refuse(refusal)
                 self.exits.append(refusal)
         trace = current()
@@ -172,7 +173,7 @@ class Rolling:
             self._active.pop()
         self.sites[key] = None
         if is_loop and is_outermost:
-            self.capture.note_loop(None)
+            self.capture.note_loop("compiled loop")
         trace.root.has_looped |= is_loop
         if not is_outermost and (trace.is_dirty or self._saves != saves):
             self.save()
@@ -219,17 +220,19 @@ class Rolling:
             raise Refused("Python has taken over")
 
     def _make_room(self, scope: Scope, box: list[Any], added: list[Any]) -> None:
-        if (state := state_of(box[0])) is None:
-            assert scope.snapshot is not None
-            if (slots := scope.snapshot.slots_of(box)) is None:
-                raise refuse("a list grows in a loop or a branch, and is held where that cannot be followed")
-            state = Growing(self.capture, list(box[0]))
-            state.make_room(scope, added)
-            shadow = self.note_made(new_shadow(state))
-            for slot in slots:
-                slot.set(shadow)
-        else:
-            state.make_room(scope, added)
+        assert scope.snapshot is not None
+        if (state := state_of(box[0]) or self.shadow_list(scope.snapshot, box)) is None:
+            raise refuse("a list grows in a loop or a branch, and is held where that cannot be followed")
+        state.make_room(scope, added)
+
+    def shadow_list(self, snapshot: Snapshot, box: list[Any]) -> Growing | None:
+        """Put a shadow wherever the list in `box` is held, unless that is not known."""
+        if (slots := snapshot.slots_of(box)) is None:
+            return None
+        shadow = self.note_made(new_shadow(state := Growing(self.capture, list(box[0]))))
+        for slot in slots:
+            slot.set(shadow)
+        return state
 
     def note_effect(self, *, is_needed: bool = True) -> None:
         """The body does something that outlives the call, so that it should not, or must not, be run again."""
@@ -268,3 +271,7 @@ class Rolling:
 
     def next_segment(self) -> None:
         self.sites, self.exits, self.is_long = {}, [], False
+
+
+def _is_on_sizes(condition: Array) -> bool:
+    return any(next(conditions.facts_of(condition._value, truth), None) is not None for truth in (True, False))

@@ -12,9 +12,6 @@ from tensorbackend.tracing.nested import is_undecided, state_of
 if TYPE_CHECKING:
     from tensorbackend.frontend.control.rolling import Rolling
 
-DONE = 4
-"""The kind of jump by which a `while` ends when its test fails."""
-
 
 def falls_through(signal: Any) -> Condition:
     return state_of(signal).when(lambda each: each is None) if is_undecided(signal) else signal is None

@@ -216,14 +216,6 @@ class Snapshot:
         raise refuse(f"a loop or a branch uses a {kind.__name__}, and what it does to that cannot be followed")
 
 
-def cells_of(blocks: Iterable[Any]) -> dict[str, CellType]:
-    """The variables of the rewriter's blocks, by name."""
-    functions = [block for block in blocks if type(block) is FunctionType]
-    return {
-        name: cell for f in functions for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
-    }
-
-
 def empty(cells: Iterable[CellType]) -> None:
     for cell in cells:
         _refill(cell, [])

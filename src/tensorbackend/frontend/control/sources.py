@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import builtins
 import itertools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,56 +20,78 @@ from tensorbackend.tracing.symint import SymInt, extent_of, holds, public
 from tensorbackend.tracing.trace import CURRENT
 
 
+class Recipe(NamedTuple):
+    """A call that has been put off. Making it while tracing may tie the trace to this length."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
 @dataclass
 class Source:
     length: Extent | None
     """None if it never ends. Less than 0 counts as 0."""
     item: Callable[[Any], Any]
-    real: Callable[[], Any]
-    """Gives what the user's expression does. That may tie the trace to this length."""
+    recipe: Any
+    """For what the user's expression gives, or that itself."""
     parts: tuple[Any, ...]
     """The objects that its items come from."""
     may_roll: bool = True
     """Not if its items are Python's own objects, each with a type of its own."""
 
 
+def recipe_of(iterable: Any) -> Any:
+    return iterable.recipe if type(iterable) is Source else iterable
+
+
 def real(iterable: Any) -> Any:
-    return iterable.real() if type(iterable) is Source else iterable
+    recipe = recipe_of(iterable)
+    return recipe.function(*map(real, recipe.args), **recipe.kwargs) if type(recipe) is Recipe else recipe
+
+
+def items_from(source: Source, start: int) -> Iterator[Any]:
+    """Once Python has taken over."""
+    whole = real(source)
+    return iter(whole[start:]) if type(whole) is range else itertools.islice(whole, start, None)
+
+
+def rough_length(part: Any) -> int:
+    state = state_of(part)
+    if state is None or state.place is None:
+        return len(part) if isinstance(part, list | tuple | str) and state is None else sys.maxsize
+    return state.capture.watch.look(state.place, len)
 
 
 def source_of(obj: Any) -> Source | None:
     if type(obj) is Source:
         return obj
     if type(obj) is range:
-        return Source(
-            max(-((obj.start - obj.stop) // obj.step), 0), partial(_stepped, obj.start, obj.step), lambda: obj, ()
-        )
+        return Source(max(-((obj.start - obj.stop) // obj.step), 0), partial(_stepped, obj.start, obj.step), obj, ())
     if type(obj) is Array and obj.ndim:
-        return Source(obj._spec.shape[0], lambda turn: obj[turn], lambda: obj, (obj,))
+        return Source(obj._spec.shape[0], lambda turn: obj[turn], obj, (obj,))
     if type(state := state_of(obj)) is Growing:
-        return Source(state.length, lambda turn: obj[turn], lambda: obj, (obj,))
+        return Source(state.length, lambda turn: obj[turn], obj, (obj,))
     if (state is None and isinstance(obj, list | tuple | str)) or getattr(state, "kind", None) is list:
-        return Source(None, lambda turn: obj[turn], lambda: obj, (obj,), may_roll=False)
+        return Source(None, lambda turn: obj[turn], obj, (obj,), may_roll=False)
     return None
 
 
 def made_by(function: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What `call`, which stands for the real `function`, gives; as a source, if that is one that we know."""
-
-    def make_real() -> Any:
-        return call(*map(real, args), **kwargs)
-
+    if function is itertools.product:  # It copies its arguments first, which matters if the loop writes to them.
+        args = tuple([x.copy() if type(x) is Array and x.ndim == 1 else x for x in args])
+    recipe = Recipe(call, tuple(map(recipe_of, args)), kwargs)
     make = next((make for known, make in _MAKERS if known is function), None)
     try:
         found = make and make(*args, **kwargs)
     except TypeError:
         found = None  # The real one says what is wrong.
     if not found:
-        return make_real()
-    length, item, parts = found
-    return Source(
-        length, item, make_real, tuple(x for part in parts for x in part.parts), all(part.may_roll for part in parts)
-    )
+        return real(recipe)
+    length, item, inner = found
+    parts = tuple([part for each in inner for part in each.parts])
+    return Source(length, item, recipe, parts, all(each.may_roll for each in inner))
 
 
 _Made = tuple[Extent | None, Callable[[Any], Any], list[Source]] | None
@@ -149,12 +172,12 @@ def _reversed(sequence: Any, /) -> _Made:
 
 
 def _product(*iterables: Any, repeat: int = 1) -> _Made:
-    # The real one copies its arguments first, which matters if the loop writes to them.
-    frozen = [x.copy() if type(x) is Array and x.ndim == 1 else x for x in iterables]
-    inner = _sources(tuple(frozen)) * repeat
+    inner = _sources(iterables) * repeat
     if not all(each.may_roll for each in inner):
         return None, tuple, inner
-    if any(each.length is None or (type(x) is Source and each.parts) for each, x in zip(inner, frozen, strict=False)):
+    if any(
+        each.length is None or (type(x) is Source and each.parts) for each, x in zip(inner, iterables, strict=False)
+    ):
         return None
     lengths = [_counted(each.length) for each in inner]  # type: ignore[arg-type]
     sizes = list(map(public, lengths))
@@ -177,14 +200,14 @@ def _ndindex(*shape: Any) -> _Made:
     trace = CURRENT.get()
     if not all(_is_integer(n) and holds(extent_of(n) >= 0, trace) for n in shape):
         return None
-    return _product(*[Source(extent_of(n), partial(_stepped, 0, 1), tuple, ()) for n in shape])
+    return _product(*[Source(extent_of(n), partial(_stepped, 0, 1), None, ()) for n in shape])
 
 
 def _ndenumerate(array: Any) -> _Made:
     if type(array) is not Array or (made := _ndindex(array.shape)) is None:
         return None
     length, index, _ = made
-    return length, lambda turn: (where := index(turn), array[where]), [Source(None, index, tuple, (array,))]
+    return length, lambda turn: (where := index(turn), array[where]), [Source(None, index, None, (array,))]
 
 
 def _counted(length: Extent) -> Extent:

@@ -7,6 +7,7 @@
 | `simplify`, `scopes`, `liveness` | Fewer kinds of statement, and what each reads and assigns |
 | `expressions`, `comprehensions`, `statements` | Control flow becomes calls of a `Flow`, in the order of `passes` |
 | `assembly` | Compiles the result |
+| `outlines` | A function of one loop, for Python to run |
 
 Without a source, code is left as it is.
 """
@@ -19,7 +20,8 @@ from types import CodeType
 from tensorbackend.frontend.bytecode import has_control_flow, is_block
 from tensorbackend.frontend.rewriter import assembly, passes, sources, text
 from tensorbackend.frontend.rewriter.assembly import original
-from tensorbackend.frontend.rewriter.flow import BREAK, CONTINUE, FLOW, RETURN, Flow, Jump, Site
+from tensorbackend.frontend.rewriter.flow import BREAK, CONTINUE, DONE, FLOW, RETURN, Flow, Jump, Site
+from tensorbackend.frontend.rewriter.outlines import outlined
 from tensorbackend.frontend.rewriter.pickles import sources_for
 from tensorbackend.frontend.rewriter.scopes import Scope
 from tensorbackend.frontend.rewriter.sources import register, source_of
@@ -28,6 +30,7 @@ from tensorbackend.frontend.rewriter.text import TEXT, TEXT_METHOD, TEXT_VALUE
 __all__ = [
     "BREAK",
     "CONTINUE",
+    "DONE",
     "FLOW",
     "RETURN",
     "TEXT",
@@ -39,6 +42,7 @@ __all__ = [
     "has_source",
     "is_block",
     "original",
+    "outlined",
     "register",
     "rewritten",
     "source_of",

@@ -13,6 +13,7 @@ import ast
 import inspect
 import weakref
 from collections import defaultdict
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
@@ -27,7 +28,7 @@ _originals: dict[int, CodeType] = {}
 
 
 def original(code: CodeType) -> CodeType:
-    """The user's code, for a function that rewritten code has defined."""
+    """The user's code, for a function or a block that rewritten code has defined."""
     return _originals.get(id(code), code)
 
 
@@ -47,18 +48,35 @@ def bare(node: Function | ast.Lambda, code: CodeType) -> Function:
 
 def assembled(function: Function, owner: str, code: CodeType) -> CodeType | None:
     """The code of `function`, which takes the place of `code`. None if it could not share the same closure."""
-    outer: Any = define(function, "<outer>", code.co_freevars, [function])
+    made = _compiled(function, owner, code, code.co_freevars)
+    pairs = [(made, code), *_pairs(made, code)]
+    if any(new.co_freevars != old.co_freevars for new, old in pairs if _can_escape(old)):
+        return None
+    return _named(made, code, {id(new): old for new, old in pairs})
+
+
+def part_of(function: Function, owner: str, code: CodeType, variables: Sequence[str]) -> CodeType:
+    """The code of `function`, which holds some statements of `code` as they are, and shares those variables."""
+
+    def named(part: CodeType) -> CodeType:
+        constants = tuple([named(x) if type(x) is CodeType else x for x in part.co_consts])
+        qualified = code.co_qualname + part.co_qualname.partition(_NAME)[2]
+        return part.replace(
+            co_consts=constants, co_name=part.co_name.replace(_NAME, code.co_name), co_qualname=qualified
+        )
+
+    return named(_compiled(function, owner, code, variables))
+
+
+def _compiled(function: Function, owner: str, code: CodeType, variables: Sequence[str]) -> CodeType:
+    outer: Any = define(function, "<outer>", variables, [function])
     if owner:
         generic: Any = {"type_params": []} if "type_params" in ast.ClassDef._fields else {}
         outer = at(
             function, ast.ClassDef(name=owner, bases=[], keywords=[], body=[outer], decorator_list=[], **generic)
         )
     module = compile_like([outer], code.co_filename, code.co_flags)
-    made = next(part for part in with_nested(module) if part.co_name == _NAME)
-    pairs = [(made, code), *_pairs(made, code)]
-    if any(new.co_freevars != old.co_freevars for new, old in pairs if _can_escape(old)):
-        return None
-    return _named(made, code, {id(new): old for new, old in pairs})
+    return next(part for part in with_nested(module) if part.co_name == _NAME)
 
 
 def _pairs(made: CodeType, code: CodeType) -> list[tuple[CodeType, CodeType]]:
@@ -92,12 +110,17 @@ def _named(code: CodeType, parent: CodeType, olds: dict[int, CodeType]) -> CodeT
     constants = [_named(x, old or parent, olds) if type(x) is CodeType else x for x in code.co_consts]
     if _is_ours(code):
         names: Any = {"co_name": parent.co_name, "co_qualname": parent.co_qualname + BLOCK_SUFFIX}
-        return code.replace(co_consts=tuple(constants), co_flags=code.co_flags & ~inspect.CO_VARARGS, **names)
+        return _known_as(
+            parent, code.replace(co_consts=tuple(constants), co_flags=code.co_flags & ~inspect.CO_VARARGS, **names)
+        )
     if old is None:
         return code.replace(co_consts=tuple(constants))
     # The body of a class holds its qualified name as a constant.
     constants = [old.co_qualname if type(x) is str and x == code.co_qualname != code.co_name else x for x in constants]
-    named = code.replace(co_consts=tuple(constants), co_name=old.co_name, co_qualname=old.co_qualname)
+    return _known_as(old, code.replace(co_consts=tuple(constants), co_name=old.co_name, co_qualname=old.co_qualname))
+
+
+def _known_as(old: CodeType, named: CodeType) -> CodeType:
     _originals[id(named)] = old
     weakref.finalize(named, _originals.pop, id(named)).atexit = False
     return named

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 FLOW = "__flow__"
 """The builtin name under which rewritten code finds a `Flow`."""
-CONTINUE, BREAK, RETURN = 1, 2, 3
+CONTINUE, BREAK, RETURN, DONE = 1, 2, 3, 4
+"""The kinds of jump. A turn of a `while` gives the last if its test fails."""
 
 
 class Jump(NamedTuple):

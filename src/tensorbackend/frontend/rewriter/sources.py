@@ -9,6 +9,7 @@ import io
 import linecache
 import os
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, reduce
@@ -28,6 +29,7 @@ with suppress(OSError):
     _FIRST_FOLDER = os.getcwd()
 _registered: dict[CodeType, str] = {}
 """Texts that came from another process. The name of their file may not have come with them."""
+_declared: dict[int, Definition] = {}
 
 
 class Definition(NamedTuple):
@@ -63,6 +65,12 @@ def register(code: CodeType, source: str) -> None:
     _registered.update(dict.fromkeys(with_nested(code), source))
 
 
+def declare(code: CodeType, definition: Definition) -> None:
+    """For code that was compiled from a tree of ours."""
+    _declared[id(code)] = definition
+    weakref.finalize(code, _declared.pop, id(code)).atexit = False
+
+
 def candidates(code: CodeType) -> tuple[str, ...]:
     filename = code.co_filename
     lines = linecache.getlines(filename) or linecache.getlines(os.path.join(_FIRST_FOLDER, filename))
@@ -70,6 +78,8 @@ def candidates(code: CodeType) -> tuple[str, ...]:
 
 
 def definition_of(code: CodeType, texts: tuple[str, ...]) -> Definition | None:
+    if id(code) in _declared:
+        return _declared[id(code)]
     for source in texts:
         for position, top in enumerate(_parsed(source)[0]):
             if not _first_line(top) <= code.co_firstlineno <= (top.end_lineno or 0):
