@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import tensorbackend as tb
 from agreement import real
 
 VECTORS = [(real(n, seed=n),) for n in (120, 37, 250)]
@@ -409,3 +410,15 @@ def test_a_variable_that_no_turn_has_assigned_is_unbound(rolls):
     jitted = rolls(f, (real(200), 200), (real(200), 3))
     with pytest.raises(UnboundLocalError):
         jitted(real(200), 0)
+
+
+def test_a_program_gives_a_sum_that_no_turn_added_to():
+    def f(x):
+        total = 0
+        for value in x:
+            if value > 0:
+                total += value
+        return total
+
+    run = tb.compile(tb.trace(f, tb.Spec("float64", ["n"])))
+    assert run(-np.ones(9)) == 0 and run(np.ones(9)) == 9
