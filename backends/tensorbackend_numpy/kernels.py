@@ -187,9 +187,9 @@ class KernelCache:
         entry = self._by_identity.get(id(kernel))
         return entry[0] if entry is not None else self._add(kernel)
 
-    def routine(self, source: str, imports: Mapping[str, int], on_build: Callable[[], None]) -> Code:
+    def routine(self, source: str, imports: Mapping[str, int], is_plain: bool, on_build: Callable[[], None]) -> Code:
         with LOCK:
-            return self._loader.load_routine(source, imports, self._processor, on_build)
+            return self._loader.load_routine(source, imports, is_plain, self._processor, on_build)
 
     def _add(self, kernel: Kernel) -> CompiledKernel:
         with LOCK:
@@ -228,12 +228,17 @@ class _Loader:
         return code
 
     def load_routine(
-        self, source: str, imports: Mapping[str, int], processor: Processor, on_build: Callable[[], None]
+        self,
+        source: str,
+        imports: Mapping[str, int],
+        is_plain: bool,
+        processor: Processor,
+        on_build: Callable[[], None],
     ) -> Code:
         code = self._loaded.get(source)
         if code is None:
             count = partial(self._count, on_build)
-            code = self._loaded[source] = Code(source, processor, ("routine",), imports, count, is_plain=True)
+            code = self._loaded[source] = Code(source, processor, ("routine",), imports, count, is_plain=is_plain)
         return code
 
     def _count(self, on_build: Callable[[], None]) -> None:

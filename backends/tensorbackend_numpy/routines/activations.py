@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import ctypes
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorbackend.kernels.routine import FRAME, Routine, Start, walk
+from tensorbackend.kernels.routine import FRAME, Repeat, Routine, Start, walk
 from tensorbackend.ops.control import HOST
 from tensorbackend_numpy.native.c_runtime import yield_core
 from tensorbackend_numpy.native.ir import WORD
 from tensorbackend_numpy.native.table import address_of
 from tensorbackend_numpy.random import exported
 from tensorbackend_numpy.random.generators import Streams
+from tensorbackend_numpy.routines.costs import is_innermost
 from tensorbackend_numpy.routines.launches import Launcher
 from tensorbackend_numpy.routines.parallel import generators_of, routine_module
 from tensorbackend_numpy.routines.state import Service, Site, State
@@ -28,6 +29,7 @@ _NOTHING = np.empty(0, _BYTE)
 # An activation keeps arrays up to this size for the next call.
 _SMALL_BYTES = 1 << 14
 _TABLES_KEPT = 16
+_FEW_LAUNCHES = 5
 
 _Entry = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
 
@@ -51,9 +53,11 @@ class LoadedRoutine:
         module = routine_module(
             routine, {id(launcher.start): launcher for launcher in self.launchers.values()}, runner.processor
         )
-        self._code = runner.kernels.routine(
-            str(module), support().addresses | exported.imports(module) | {"yield_core": yield_core()}, on_build
-        )
+        imports = support().addresses | exported.imports(module) | {"yield_core": yield_core()}
+        # Optimising the code between many launches takes longer than it ever saves.
+        loops = [statement for statement in walk(routine.body) if isinstance(statement, Repeat)]
+        is_plain = len(self.launchers) <= _FEW_LAUNCHES or any(map(is_innermost, loops))
+        self._code = runner.kernels.routine(str(module), imports, is_plain, on_build)
         self.enter = _Entry(self._code.addresses["routine"])
 
 
@@ -63,7 +67,8 @@ class NativeActivation:
     def __init__(self, loaded: LoadedRoutine) -> None:
         routine = loaded.routine
         self._loaded, self._state = loaded, array("q", loaded.state)
-        self._address, self._arguments = address_of(self._state), range(1, 1 + routine.arguments)
+        self._address, self._arguments = address_of(self._state), slice(1, 1 + routine.arguments)
+        self._no_arguments = [_NOTHING] * routine.arguments
         self.frame = np.zeros(routine.frame_words, np.int64)
         self.arrays: list[np.ndarray] = [_NOTHING] * len(routine.memories)
         self.arrays[FRAME] = self.frame
@@ -73,18 +78,25 @@ class NativeActivation:
 
     def hold(self, position: int, array: np.ndarray) -> None:
         self.arrays[position], self._state[State.END + 2 * position + 1] = array, array.nbytes
-        if array.nbytes > _SMALL_BYTES or array.base is not None or position in self._arguments:
+        if array.nbytes > _SMALL_BYTES or array.base is not None or position < self._arguments.stop:
             self._large.add(position)
 
-    def drop(self, position: int) -> None:
+    def take(self, position: int, shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:
+        held = self.arrays[position]
+        result: np.ndarray = np.ndarray(shape, dtype, held)
+        # A small one stays, which spares the next call asking for it. Of a large one most should be in use.
+        return result if position in self._large and 2 * result.nbytes >= held.nbytes else result.copy()
+
+    def _drop(self, position: int) -> None:
         self._state[State.END + 2 * position + 1], self.arrays[position] = 0, _NOTHING
 
     def reset(self) -> None:
         while self._large:
-            self.drop(self._large.pop())
-        self.arrays[1 : 1 + len(self._arguments)] = [_NOTHING] * len(self._arguments)
+            self._drop(self._large.pop())
+        self.arrays[self._arguments] = self._no_arguments
 
-    def run(self, answer: Callable[[int], Any]) -> None:
+    def run(self, arguments: Sequence[np.ndarray], answer: Callable[[int], Any]) -> None:
+        self.arrays[self._arguments] = arguments
         if self._loaded.generators:
             streams = Streams([HOST.get()[position] for position in self._loaded.generators])
             self._state[State.STREAMS], self._state[State.LOCKS] = streams.addresses
@@ -97,7 +109,7 @@ class NativeActivation:
         elif service == Service.GROW:
             self._grow(first, second, third)
         elif service == Service.ZEROS:
-            self.drop(first)
+            self._drop(first)
             self.hold(first, np.zeros(second, _BYTE))
         elif service == Service.TABLE:
             self._make_table((first - self._address) // WORD, second)
@@ -110,7 +122,7 @@ class NativeActivation:
         # An array that has grown will grow again.
         size = max(size, self.arrays[position].nbytes * (4 if kept else 3) // 2)
         if not kept:
-            self.drop(position)
+            self._drop(position)
         new = self._loaded.allocate((size,), _BYTE)
         if kept:
             new[:kept] = self.arrays[position].reshape(-1).view(_BYTE)[:kept]

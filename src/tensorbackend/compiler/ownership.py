@@ -46,7 +46,13 @@ class Extend(Op):
         return longer
 
 
-# Named only now, which keeps it out of the families that a file can hold.
+@dataclass(frozen=True)
+class Once(Nesting):
+    """Runs its one body as a routine, and so on the host."""
+
+
+# Named only now, which keeps them out of the families that a file can hold.
+Once.family = "tensorbackend.once.v1"
 Extend.family = "tensorbackend.extend.v1"
 
 _blocks: dict[int, tuple[object, Any]] = {}

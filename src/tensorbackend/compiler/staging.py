@@ -12,7 +12,7 @@ from tensorbackend.compiler.indices import dense_strides
 from tensorbackend.compiler.kinds import Kind, can_fail
 from tensorbackend.compiler.lending import lend, surrendered
 from tensorbackend.compiler.lowering import Lowering, copy_step
-from tensorbackend.compiler.ownership import Extend
+from tensorbackend.compiler.ownership import Extend, Once
 from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.plan import LibraryStep, Operand, ProductStep, Step
 from tensorbackend.compiler.stores import Store
@@ -263,7 +263,8 @@ class Stager:
         if isinstance(node.op, Nesting):
             arrays = {at: value for at, value in enumerate(node.operands) if self.facts.specs[value].ndim}
             places, buffers, lease = lend(self, node, arrays)
-            given = [places.get(at) or self.on_device(value) for at, value in enumerate(node.operands)]
+            scalar = self.locate if isinstance(node.op, Once) else self.on_device
+            given = [places.get(at) or scalar(value) for at, value in enumerate(node.operands)]
             self.steps.append(LibraryStep(node, tuple(given), buffers, lease))
             return
         if isinstance(node.op, Extend):

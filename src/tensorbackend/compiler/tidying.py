@@ -16,7 +16,7 @@ from typing import Any
 from tensorbackend.compiler.ownership import Extend
 from tensorbackend.compiler.savepoints import LookForSignals, fails, fails_early, intervals
 from tensorbackend.ops.checks import CheckSizes
-from tensorbackend.ops.control import Loop, Savepoint
+from tensorbackend.ops.control import If, Loop, Savepoint
 from tensorbackend.ops.views import Concatenate, Update
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import Op
@@ -291,7 +291,7 @@ class _Pruner:
                 outputs |= more
             needs = _Needs(outputs & carries, set(symbols_of([op.length or 0])), outputs, False)
         else:
-            needs = _Needs({0}, set(), outputs, False)
+            needs = _Needs({0} if isinstance(op, If) else set(), set(), outputs, False)
         parts = [self.of_block(block, outputs) for block in nest.blocks]
         needs.inputs.update(*[part.inputs for part in parts])
         for block, part in zip(nest.blocks, parts, strict=True):

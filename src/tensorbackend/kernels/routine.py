@@ -14,7 +14,7 @@ Where a kernel promises that its points are independent, a routine promises noth
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -202,11 +202,11 @@ class Activation(Protocol):
     def hold(self, position: int, array: np.ndarray) -> None:
         """Put a writable array in C order among `arrays`, for a cell to use as it likes."""
 
-    def run(self, answer: Callable[[int], Any]) -> None:
+    def run(self, arguments: Sequence[np.ndarray], answer: Callable[[int], Any]) -> None:
         """`answer` takes the request of each `Ask`. What it or a signal's handler raises comes out here."""
 
-    def drop(self, position: int) -> None:
-        """Forget one of `arrays`."""
+    def take(self, position: int, shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:
+        """The first elements of one of `arrays` that a cell holds, for the caller to keep."""
 
     def reset(self) -> None:
         """Forget the arguments and all large arrays."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
@@ -17,6 +17,7 @@ from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
 from tensorbackend.compiler.routines.plan import RoutinePlan
+from tensorbackend.compiler.routines.whole import as_one_routine
 from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.views import in_c_order
 from tensorbackend.program.guards import Guards
@@ -69,13 +70,13 @@ class Executable:
             self._binder = size_binder(self.program)
         return self._binder(inputs)
 
-    def plan(self) -> Plan:
+    def plan(self, has_routines: bool = False) -> Plan:
         """The plan for inputs in C order."""
-        return self._runner((Layout(),) * len(self.program._inputs + self.program._constants)).plan
+        return self._runner(has_routines, (Layout(),) * len(self.program._inputs + self.program._constants)).plan
 
     def plans(self, backend: Backend) -> list[Plan | RoutinePlan]:
         """That plan, and then those of the loops and branches that it runs on `backend`."""
-        plans: list[Plan | RoutinePlan] = [plan := self.plan()]
+        plans: list[Plan | RoutinePlan] = [plan := self.plan(backend._has_routines)]
         for step in plan.stages:
             if isinstance(step, LibraryStep) and isinstance(step.node.op, Nesting):
                 inner = planned(step.node, plan.specs, step.lease, backend, Executable)
@@ -95,9 +96,9 @@ class Executable:
         layouts = None if context._engine is None else layouts_of(inputs, sizes)
         if layouts is None:
             return self.interpreted(context, sizes, on_build)
-        runner = self._runner(layouts)
+        runner = self._runner(context._backend._has_routines, layouts)
         if short := frozenset((s, sizes[s]) for s in runner.plan.specialisable if 1 <= sizes[s] <= SHORT):
-            runner = self._runner(layouts, short)
+            runner = self._runner(context._backend._has_routines, layouts, short)
         try:
             with context._backend.on_device(context._device):
                 return _on_device(context, runner.prepare(context, sizes, on_build, partial(nested, context, on_build)))
@@ -131,12 +132,19 @@ class Executable:
         with context._backend.on_device(context._device):
             return tuple(Interpreter(self.program).run(context._xp, inputs))
 
-    def _runner(self, layouts: tuple[Layout, ...], fixed: frozenset[tuple[Symbol, int]] = frozenset()) -> Runner:
-        runner = self._runners.get((layouts, fixed))
+    @cached_property
+    def _as_one_routine(self) -> Program:
+        return as_one_routine(self.program, self.writes)
+
+    def _runner(
+        self, has_routines: bool, layouts: tuple[Layout, ...], fixed: frozenset[tuple[Symbol, int]] = frozenset()
+    ) -> Runner:
+        program = self._as_one_routine if has_routines else self.program
+        runner = self._runners.get((program, layouts, fixed))
         if runner is None:
-            plan = make_plan(self.program, layouts, self.writes, self.by_value, dict(fixed), self._donated)
+            plan = make_plan(program, layouts, self.writes, self.by_value, dict(fixed), self._donated)
             runner = Runner(plan, self.program.guards)
-            _remember(self._runners, (layouts, fixed), runner, _PLANS_KEPT)
+            _remember(self._runners, (program, layouts, fixed), runner, _PLANS_KEPT)
         return runner
 
     def interpreted(self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None] | None) -> Prepared:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
+from array import array
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
+from operator import attrgetter, itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -44,6 +45,8 @@ from tensorbackend.runtime.stages import adopted
 _MOST_PLANS = 32
 _MOST_CALLS = 64
 _SIZES_KEPT = 32
+
+_strides_of = attrgetter("strides")
 
 
 class Routines:
@@ -86,12 +89,13 @@ class Routines:
         return plan
 
     def on(self, context: Context, on_build: Callable[[], None]) -> Nested:
-        calls: dict[Hashable, tuple[_Loaded, np.ndarray]] = {}
-        symbols = self.symbols
+        calls: dict[Hashable, tuple[_Loaded, array[int]]] = {}
+        sizes_of = itemgetter(*self.symbols) if self.symbols else lambda sizes: None
 
         def call(operands: Sequence[Any], sizes: dict[Symbol, int]) -> Sequence[Any]:
-            key = *[sizes[symbol] for symbol in symbols], *[x.strides for x in operands]
+            key = sizes_of(sizes), *map(_strides_of, operands)
             if (ready := calls.get(key)) is None:
+                assert all(isinstance(x, np.ndarray) for x in operands)
                 strides: dict[Symbol, int] = {}
                 if (layouts := layouts_of(operands, strides)) is None:
                     packed = [x if layouts_of([x], {}) else copy_of(context._xp, x) for x in operands]
@@ -110,7 +114,7 @@ class Routines:
         layouts: tuple[Layout, ...],
         sizes: dict[Symbol, int],
         strides: dict[Symbol, int],
-    ) -> tuple[_Loaded, np.ndarray]:
+    ) -> tuple[_Loaded, array[int]]:
         """The code for a call, and the first words of its frame."""
         for symbol in self.symbols:
             if not (-(2**63) <= sizes[symbol] < 2**63 if symbol.signed else 0 <= sizes[symbol] <= LONGEST):
@@ -126,7 +130,17 @@ class Routines:
             + [sizes[s] for s in self.symbols]
             + [strides[s] for s in plan.symbols[len(self.symbols) :]]
         )
-        return loaded[plan], np.array(words, np.int64)
+        return loaded[plan], array("q", words)
+
+
+class _Call:
+    """An activation, with what is worth keeping for its next use."""
+
+    def __init__(self, activation: Activation, outputs: Sequence[Parcel | None], positions: Sequence[int]) -> None:
+        self.activation, self.words = activation, activation.frame.data.cast("B").cast("q")
+        given = [(at, parcel) for at, parcel in zip(positions, outputs, strict=True) if parcel is not None]
+        self.tiny = [(at, _in_frame(activation.frame, x, x.shape)) for at, x in given if x.shape is not None]
+        self.arrays = [(at, parcel) for at, parcel in given if parcel.shape is None]
 
 
 class _Loaded:
@@ -134,43 +148,43 @@ class _Loaded:
 
     def __init__(self, plan: RoutinePlan, activate: Callable[[], Activation]) -> None:
         self._plan, self._activate = plan, activate
-        self._idle: list[Activation] = []
+        self._idle: list[_Call] = []
         self._functions: dict[int, Callable[..., Callable[..., Any]]] = {}
 
-    def run(self, context: Context, routines: Routines, operands: Sequence[Any], words: np.ndarray) -> list[Any]:
+    def run(self, context: Context, routines: Routines, operands: Sequence[Any], first: array[int]) -> list[Any]:
         try:
-            activation = self._idle.pop()
+            call = self._idle.pop()
         except IndexError:
-            activation = self._activate()
-        frame = activation.frame
-        frame[: len(words)] = words
-        activation.arrays[1 : 1 + len(operands)] = operands
-        for position in routines.lease.donated:
+            call = _Call(self._activate(), self._plan.outputs, routines.used)
+        activation, words, (donated, kept, _) = call.activation, call.words, routines.lease
+        words[: len(first)] = first
+        for position in donated:
             if operands[position].flags.c_contiguous:
                 activation.hold(1 + position, operands[position])
         try:
-            activation.run(partial(self._answer, context, activation))
-            if failed := frame.item(FAILED_CHECK):
-                request = self._plan.requests[failed - 1]
+            activation.run(operands, lambda number: self._answer(context, activation, number))
+            if words[FAILED_CHECK]:
+                request = self._plan.requests[words[FAILED_CHECK] - 1]
                 given = [_unpacked(context, activation, parcel) for parcel in request.operands]
-                run_node(request.node, request.specs, context._xp, given, _sizes(request, frame))
+                run_node(request.node, request.specs, context._xp, given, _sizes(request, activation.frame))
                 raise AssertionError(f"{request.node.op} failed in a routine alone")
         except BaseException as error:
-            if not (held := frame.item(SAVEPOINT)):
+            if not words[SAVEPOINT]:
                 raise
-            request = self._plan.requests[held - 1]
-            op = with_sizes(request.node.op, _sizes(request, frame))
+            request = self._plan.requests[words[SAVEPOINT] - 1]
+            op = with_sizes(request.node.op, _sizes(request, activation.frame))
             assert isinstance(op, Savepoint)
             values = [_unpacked(context, activation, parcel) for parcel in request.operands]
             raise Interrupted(op.point, values, op.sizes) from error  # type: ignore[arg-type]
         results: list[Any] = [None] * routines.result_count
-        for position, parcel in zip(routines.used, self._plan.outputs, strict=True):
-            if parcel is not None:
-                results[position] = _taken(context, activation, parcel)
-        for result, operand in routines.lease.kept:
+        for position, view in call.tiny:
+            results[position] = view.copy()
+        for position, (dtype, word, ndim, _) in call.arrays:
+            results[position] = activation.take(words[word], words[word + 2 : word + 2 + ndim].tolist(), dtype)
+        for result, operand in kept:
             results[result] = operands[operand]
         activation.reset()
-        self._idle.append(activation)
+        self._idle.append(call)
         return results
 
     def _answer(self, context: Context, activation: Activation, number: int) -> None:
@@ -222,15 +236,3 @@ def _unpacked(context: Context, activation: Activation, parcel: Parcel) -> np.nd
     shape, strides = tuple(numbers[: parcel.ndim]), tuple(numbers[parcel.ndim :])
     assert context._engine is not None
     return context._engine.view(activation.arrays[which], parcel.dtype, offset, shape, strides)
-
-
-def _taken(context: Context, activation: Activation, parcel: Parcel) -> np.ndarray:
-    """An output, which is the caller's from now on."""
-    result = _unpacked(context, activation, parcel)
-    if parcel.shape is not None:
-        return result
-    which = activation.frame.item(parcel.word)
-    if activation.arrays[which].nbytes > 2 * math.prod(result.shape) * result.itemsize:
-        return result.copy()
-    activation.drop(which)
-    return result

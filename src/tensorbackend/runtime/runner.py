@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
+from tensorbackend.compiler.ownership import Once
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductStep, Run, Stage
 from tensorbackend.errors import NativeCodeError, TensorBackendError
@@ -14,7 +15,7 @@ from tensorbackend.program.guards import Guard
 from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.regions import Interrupted
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
-from tensorbackend.program.source import Source
+from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import late_checks
 from tensorbackend.runtime.journal import Journal
@@ -45,18 +46,31 @@ class Runner:
         self._late = [_late_symbols(stage) if has_data_sizes else () for stage in plan.stages]
         self._undo = [_Undo.by_input(plan, steps) for steps in plan.undo]
         self._numbering = _numbering(plan)
+        is_one_routine = len(ops) == 1 and isinstance(ops[0], Once)
+        self._only_routine = plan.stages[0] if is_one_routine and isinstance(plan.stages[0], LibraryStep) else None
 
     def prepare(
         self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None], nester: Nester
     ) -> Prepared:
         self._check_shapes(sizes)
         binder = Binder(self.plan, self._launchers, context, sizes, on_build, nester)
+        if self._only_routine is not None:
+            return self._one_routine(binder, self._only_routine)
         return self._staged(binder) if self._numbering is None else self._direct(binder, self._numbering)
 
     def _direct(self, binder: Binder, numbering: _Numbering) -> Prepared:
         enter, allocations = binder.ready_run(numbering.run)
         make = _straight_line(len(self.plan.inputs), numbering.given, numbering.outputs, len(allocations))
         return make(enter, *[item for allocation in allocations for item in allocation])
+
+    def _one_routine(self, binder: Binder, step: LibraryStep) -> Prepared:
+        """Its operands are inputs, and its results the outputs."""
+        plan, sizes, routine = self.plan, binder.sizes, binder.nester(step.node, self.plan.specs, step.lease)
+        operands = [plan.slots[place.buffer] for place in step.operands]
+        positions = {buffer: position for position, buffer in enumerate(step.results)}
+        positions |= {step.operands[operand].buffer: result for result, operand in step.lease.kept}
+        outputs = [positions[place.buffer] for place in plan.outputs]
+        return _reordering(len(plan.inputs), tuple(operands), tuple(outputs))(routine, sizes)
 
     def _staged(self, binder: Binder) -> Prepared:
         plan, known = self.plan, binder.sizes
@@ -71,7 +85,7 @@ class Runner:
             has_acted |= isinstance(stage, LibraryStep) and bool(stage.node.op.effects)
             stages.append((action, undo, check, [plan.slots[buffer] for buffer in released]))
         outputs = [_output(binder, place) for place in plan.outputs]
-        blanks = [None] * (len(plan.slots) - len(plan.inputs) + 1)
+        blanks = [None] * (len(plan.slots) - len(plan.inputs) + 2)
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             slots, sizes = [*inputs, *blanks], dict(known)
@@ -87,8 +101,9 @@ class Runner:
                         slots[slot] = None
             except BaseException as error:
                 journal.undo()
-                if slots[-1] is not None and not isinstance(error, Interrupted):
-                    raise Interrupted(*slots[-1]) from error
+                holding = slots[-1] or (None if isinstance(error, Exception) else slots[-2])
+                if holding is not None and not isinstance(error, Interrupted):
+                    raise Interrupted(*holding) from error
                 raise
             return tuple([get(slots, sizes) for get in outputs])
 
@@ -162,6 +177,18 @@ def _straight_line(
         f"    return ({listed(outputs)})",
     ]
     return source.function(["enter", listed(new, "allocate{0}, shape{0}, dtype{0}")], "call")
+
+
+@lru_cache(maxsize=512)
+def _reordering(inputs: int, operands: tuple[int, ...], outputs: tuple[int, ...]) -> Callable[..., Prepared]:
+    """Makes calls that pass some of their inputs to a routine, and return its results in some order."""
+    source = Source()
+    source.lines += [
+        f"def call({', '.join([f'a{number}' for number in range(inputs)])}):",
+        f"    results = routine({as_tuple([f'a{number}' for number in operands])}, sizes)",
+        f"    return {as_tuple([f'results[{position}]' for position in outputs])}",
+    ]
+    return source.function(["routine", "sizes"], "call")
 
 
 def _once_known(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import LibraryStep, Plan, Run
-from tensorbackend.compiler.savepoints import Release
+from tensorbackend.compiler.savepoints import LookForSignals, Release
 from tensorbackend.ops.control import Savepoint
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.op import is_builtin
@@ -22,7 +22,7 @@ from tensorbackend.runtime.launches import Launcher, checked
 from tensorbackend.runtime.leases import Nester
 
 Slots = list[Any]
-"""The array that each buffer of a plan is, during one call. The last has the savepoint that holds, if one does."""
+"""The array that each buffer of a plan is, during one call. The last two are for savepoints."""
 Action = Callable[[Slots, dict[Symbol, int]], None]
 
 
@@ -56,7 +56,7 @@ class Binder:
 
     def action(self, stage: Run | LibraryStep) -> Action:
         if isinstance(stage, LibraryStep):
-            if isinstance(stage.node.op, Savepoint | Release):
+            if isinstance(stage.node.op, Savepoint | Release | LookForSignals):
                 return self._savepoint_action(stage)
             return self._nested_action(stage) if isinstance(stage.node.op, Nesting) else self._library_action(stage)
         enter, allocations = self.ready_run(stage)
@@ -88,12 +88,19 @@ class Binder:
         return lambda slots: view(slots[slot], dtype, *layout)
 
     def _savepoint_action(self, step: LibraryStep) -> Action:
+        """The last slot has the savepoint that holds, and the one before it that at the head of the turn.
+
+        Ctrl-C can come when none holds. The head's arrays are then at worst some assignments ahead.
+        """
         op, getters = with_sizes(step.node.op, self.sizes), list(map(self.getter, step.operands))
+
+        def note_head(slots: Slots, sizes: dict[Symbol, int]) -> None:
+            slots[-2] = slots[-1]
 
         def hold(slots: Slots, sizes: dict[Symbol, int]) -> None:
             slots[-1] = (op.point, [get(slots) for get in getters], op.sizes) if isinstance(op, Savepoint) else None
 
-        return hold
+        return note_head if isinstance(op, LookForSignals) else hold
 
     def _nested_action(self, step: LibraryStep) -> Action:
         node, specs, context = step.node, self.plan.specs, self.context

@@ -23,7 +23,7 @@ from tensorbackend.compiler.sharing import share_kernels
 from tensorbackend.compiler.simplify import simplify
 from tensorbackend.kernels.routine import Branch, Repeat
 from tensorbackend.kernels.scalars import Scalar
-from tensorbackend.ops.control import Loop, Savepoint
+from tensorbackend.ops.control import If, Loop, Savepoint
 from tensorbackend.ops.random import Draw
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.guards import Guards
@@ -149,8 +149,10 @@ def _write_nest(storage: Storage, step: LibraryStep, op: Nesting) -> None:
         targets[at] = ragged._replace(lengths={**ragged.lengths, axis: variable})
     if isinstance(op, Loop):
         _write_loop(storage, node, op, given, targets)
-    else:
+    elif isinstance(op, If):
         _write_if(storage, op, given, targets)
+    else:
+        write_body(writer, storage.sizes, op.bodies[0], given, targets)
     for value, target in zip(node.results, targets, strict=True):
         if isinstance(target, Variables):
             storage.registers[value] = target.get(writer)
@@ -194,6 +196,7 @@ def _write_loop(storage: Storage, node: Node, op: Loop, given: list[Given], targ
     length = (
         None if op.length is None else sizes.clamped(max(op.length, 0) if isinstance(op.length, int) else op.length)
     )
+    writer.loops += 1
     turns = "for ever" if op.length is None else f"{op.length} times"
     with writer.block(f"loop {turns}{', or until it stops' * op.stops}:") as statements, sizes.scope():
         turn: Scalar = writer.value("int64")
@@ -210,6 +213,7 @@ def _write_loop(storage: Storage, node: Node, op: Loop, given: list[Given], targ
         write_body(
             writer, sizes, body, [*inputs, *[_row(x, counter) for x in stacks], *rest], targets[: op.carries] + rows
         )
+    writer.loops -= 1
     going = targets[0].numbers[0][0] if op.stops and isinstance(targets[0], Variables) else None
     writer.add(
         Repeat(

@@ -14,8 +14,9 @@ from tensorbackend.compiler.routines.registers import is_tiny
 from tensorbackend.compiler.routines.sizes import Sizes
 from tensorbackend.compiler.routines.writer import Writer
 from tensorbackend.kernels.routine import Exit, Routine, walk
+from tensorbackend.ops.control import Loop
 from tensorbackend.program.program import Program, bodies_of
-from tensorbackend.program.sizes import Symbol, symbols_of
+from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 
 
 def plan_routine(
@@ -68,11 +69,19 @@ def plan_routine(
 
 
 def specialisable(program: Program) -> set[frozenset[Symbol]]:
-    """Sets of the sizes of the call that, if they were short constants, would bring some array work into registers."""
+    """Sets of the sizes of the call that, if they were short constants, would make some array work much cheaper."""
     found = set(_worked_on(program))
     # A new number of turns should never need new code.
-    lengths = symbols_of([getattr(node.op, "length", None) or 0 for node in program.nodes])
+    lengths = symbols_of(_outermost_lengths(program))
     return {each for each in found if each and each.isdisjoint(lengths) and not any(s.from_data for s in each)}
+
+
+def _outermost_lengths(program: Program) -> Iterator[Extent]:
+    for node in program.nodes:
+        if isinstance(node.op, Loop):
+            yield node.op.length or 0
+        else:
+            yield from (length for body in bodies_of(node.op) for length in _outermost_lengths(body))
 
 
 def _worked_on(program: Program) -> Iterator[frozenset[Symbol]]:
@@ -85,3 +94,5 @@ def _worked_on(program: Program) -> Iterator[frozenset[Symbol]]:
             operands = node.operands[kind in (Kind.UPDATE, Kind.SCATTER, Kind.GATHER) :]
             values = operands + (node.results if kind is Kind.GATHER else ())
             yield symbols_of([extent for value in values for extent in specs[value].shape])
+            # Such as the 3 of many positions, which kernels then write out.
+            yield from (symbols_of(specs[value].shape[-1:]) for value in values if specs[value].ndim > 1)

@@ -133,7 +133,7 @@ class Storage:
             f"kernel {self.writer.kernels.setdefault(kernel, len(self.writer.kernels))}",
         )
         is_copy = [type(statement) for statement in kernel.body] == [Load, Store]
-        if is_copy and product(step.extents) == product(target.shape):
+        if is_copy and self.writer.loops and product(step.extents) == product(target.shape):
             text += f": copies a whole array, {Spec(target.dtype, target.shape)},"
         self.writer.note(f"{text} over {list(step.extents)}")
 

@@ -26,6 +26,8 @@ class Writer:
         self.memories: list[int | None] = [None] * (1 + arguments)
         self.frame_words = frame_words
         self.requests: list[Request] = []
+        self.loops = 0
+        """How many the next statement is in."""
         self.lines: list[str] = []
         self.kernels: dict[Kernel, int] = {}
         self.in_reach: dict[Hashable, Scalar] = {}
