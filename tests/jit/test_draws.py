@@ -1,5 +1,6 @@
 """Random draws in compiled loops have NumPy's values and types, and leave the generator where NumPy would."""
 
+import platform
 import signal
 import sys
 import threading
@@ -48,6 +49,9 @@ OF_BOTH = {
     "lists": lambda r, x, k: (r.normal([1, 2.5], (x[0], 2)), r.exponential(x[::-1].astype("float32"))),
     "counts": lambda r, x, k: (r.poisson(k), r.poisson(x), r.binomial(9 * k, x[0] / 9), r.binomial([3, 400], 0.7)),
     "shapes": lambda r, x, k: (r.laplace(), r.gumbel(k), r.logistic(), r.lognormal(), r.triangular(0, x[0], 9)),
+    "gamma": lambda r, x, k: (r.gamma(x[0], 2), r.standard_gamma(x), r.beta(x[0], 0.5), r.chisquare(3), r.f(2, 3)),
+    "tails": lambda r, x, k: (r.standard_cauchy(), r.standard_t(3), r.pareto(2), r.weibull(2), r.power(2)),
+    "waits": lambda r, x, k: (r.rayleigh(), r.geometric(x / 3), r.negative_binomial(3, 0.5)),
     "choice": lambda r, x, k: (r.choice(k + 1), r.choice(x), r.choice([-1, 1]), r.choice((0.5, k), 3), r.choice(x, ())),
     "weights": lambda r, x, k: (r.choice(x, p=x / x.sum()), r.choice(3, 2, p=[0.25, 0, 0.75])),
     "orders": lambda r, x, k: (
@@ -59,20 +63,8 @@ OF_BOTH = {
     "shuffle": lambda r, x, k: (shuffled(r, x), shuffled(r, x[:, None] - x), r.shuffle(x[::2])),
 }
 RARER = {
-    "gamma": lambda r, x, k: (r.gamma(x[0], 2), r.standard_gamma(x), r.beta(x[0], 0.5), r.chisquare(3), r.f(2, 3)),
-    "tails": lambda r, x, k: (
-        r.standard_cauchy(),
-        r.standard_t(3),
-        r.pareto(2),
-        r.weibull(2),
-        r.power(2),
-        r.wald(1, 2),
-    ),
-    "others": lambda r, x, k: (r.vonmises(0, 1), r.rayleigh(), r.noncentral_chisquare(2, k), r.noncentral_f(2, 3, 1)),
-    "discrete": lambda r, x, k: (
-        *(r.geometric(0.2), r.zipf(2), r.logseries(0.5)),
-        *(r.negative_binomial(3, 0.5), r.hypergeometric(5, k, 3)),
-    ),
+    "noncentral": lambda r, x, k: (r.noncentral_chisquare(2, k), r.noncentral_f(2, 3, 1)),
+    "others": lambda r, x, k: (r.vonmises(0, 1), r.wald(1, 2), r.zipf(2), r.logseries(0.5), r.hypergeometric(5, k, 3)),
 }
 BY_PYTHON = {
     "vectors": lambda r, x, k: (r.dirichlet(x), r.multinomial(k, [0.2, 0.8], 2), r.multivariate_normal(x, np.diag(x))),
@@ -202,13 +194,19 @@ def test_rare_cases_have_numpys_bits(kind, never_python):
         total = 0
         for k in range(n // 100):
             total += rng.binomial(k, 0.01 + k % 7 / 7) + rng.choice(2**31 + k)
-        for _ in range(n // 50_000):
-            normal = rng.standard_normal(n)
-        return total, normal
+        for k in range(n // 50_000):
+            last = rng.standard_normal(n), rng.exponential(size=n), rng.beta(k / 4 + 0.01, 0.6, n)
+        return total, last
 
     ours, theirs = kind(np.random.PCG64(1)), kind(np.random.PCG64(1))
     np.testing.assert_equal(tb.jit(many, strict=True)(ours, 300_001), many(theirs, 300_001))
     assert_same_state(ours, theirs)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere NumPy may round a product and a sum only once")
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_the_quickest_way_of_each_sampler_agrees(name):
+    assert agreement.agreeing_way(name) is SAMPLERS[name].ways[0]
 
 
 def test_a_sampler_that_disagrees_or_is_missing_is_not_used(monkeypatch):
@@ -226,7 +224,7 @@ def test_native_draws_and_pythons_share_a_spare_normal_number():
     def mixed(rng, count):
         total = 0.0
         for _ in range(count):
-            total += rng.randn() + rng.standard_t(3) + rng.multivariate_normal([0], [[1]])[0]
+            total += rng.randn() + rng.wald(1, 2) + rng.multivariate_normal([0], [[1]])[0]
         return total + rng.randn()
 
     agree(mixed, np.random.RandomState, [lambda n=n: (5 + n,) for n in range(4)])

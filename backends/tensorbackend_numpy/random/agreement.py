@@ -14,7 +14,7 @@ from tensorbackend_numpy.native.ir import Module
 from tensorbackend_numpy.native.machine import Code, host
 from tensorbackend_numpy.random import exported
 from tensorbackend_numpy.random.generators import Streams
-from tensorbackend_numpy.random.samplers import SAMPLERS, Write
+from tensorbackend_numpy.random.samplers import SAMPLERS, Write, write
 
 # Odd, so that half of a 64-bit draw, or a spare normal number, is left over for the next example.
 _DRAWS = 1001
@@ -62,7 +62,7 @@ def _sampled(way: Write, generator: Any, columns: list[np.ndarray], count: int) 
         stream, length, given, results = code.arguments
         with code.range(0, length) as index:
             parameters = [given.word(length * at + index).load(TYPES[x.dtype.name]) for at, x in enumerate(columns)]
-            result = way(stream, *parameters)
+            result = write(way, stream, parameters)
             if result.scalar == "float":
                 result = result.convert("fpext", "double")
             results[index] = result

@@ -8,7 +8,7 @@ import time
 from array import array
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,8 @@ class Stream(IntEnum):
 
     BITS = 0
     GAUSS = 1  # Of a `RandomState`: the address of an int that says whether the next word holds a spare normal number.
-    BINOMIAL = 2  # Room for a `binomial_t`, which only saves work and may start as zeros.
+    HAS_TOP_BITS = 2  # Its doubles are the top 53 of 64 bits.
+    BINOMIAL = 3  # Room for a `binomial_t`, which only saves work and may start as zeros.
     END = 34
 
 
@@ -61,6 +62,7 @@ class Streams:
             self._kept.append(bits := generator._bit_generator)
             locks[id(bits.lock)] = bits.lock
             self.words[first + Stream.BITS] = _capsule_pointer(bits.capsule, b"BitGenerator")
+            self.words[first + Stream.HAS_TOP_BITS] = _has_top_bits(bits.__class__)
             if type(generator) is np.random.RandomState and (offset := gauss_offset()):
                 self.words[first + Stream.GAUSS] = id(generator) + offset
         # Every thread takes them in the same order.
@@ -70,6 +72,14 @@ class Streams:
         self.locks[Locks.COUNT] = len(locks)
         self.locks[Locks.PAUSE] = id(_PAUSE) * (threading.active_count() > 1)
         self.addresses = address_of(self.words), address_of(self.locks)
+
+
+@lru_cache(maxsize=16)
+def _has_top_bits(kind: Any) -> bool:
+    if not kind.__module__.startswith("numpy.random."):
+        return False  # There may be no harmless way to make another.
+    integers = np.random.Generator(kind(0)).integers(2**64, size=64, dtype=np.uint64)
+    return np.array_equal((integers >> 11) * 2.0**-53, np.random.Generator(kind(0)).random(64))
 
 
 @cache

@@ -34,6 +34,7 @@ from tensorbackend.kernels.routine import (
 from tensorbackend_numpy.native.ir import Function, Value, Variable
 from tensorbackend_numpy.native.machine import Processor
 from tensorbackend_numpy.random.agreement import agreeing_way
+from tensorbackend_numpy.random.samplers import write
 from tensorbackend_numpy.routines import scalars
 from tensorbackend_numpy.routines.costs import is_innermost, turn_nanoseconds
 from tensorbackend_numpy.routines.launches import Launcher
@@ -133,7 +134,7 @@ class Writer:
         way = agreeing_way(sample.sampler)
         assert way is not None
         arguments = [self.values[number] for number in sample.arguments]
-        self._define(sample.result, sample.dtype, way(self.streams[sample.generator], *arguments))
+        self._define(sample.result, sample.dtype, write(way, self.streams[sample.generator], arguments))
 
     # Memory.
 

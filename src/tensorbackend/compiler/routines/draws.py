@@ -30,6 +30,8 @@ from tensorbackend.program.sizes import Shape, product
 
 # A little inside NumPy's own limits. Beyond them Python takes over, and NumPy decides.
 _MOST_EVENTS, _MOST_BALLS, _SUM_TOLERANCE = 9e18, 10**9, 1.4e-8
+_LEAST_CHANCE = 1e-15
+"""Below it, a count of trials may not fit in int64."""
 _REJECTED = CheckSizes(0, "==", 1, BAD_PARAMETERS)
 
 
@@ -82,7 +84,7 @@ _RULES = {
         ("n", "p"),
         lambda n, p: (n > 0) & (p > 0) & (p <= 1) & ((1 - p) / p * (n + 10 * n.call("sqrt")) <= _MOST_EVENTS),
     ),
-    "geometric": _Rule(("p",), lambda p: (p > 0) & (p <= 1)),
+    "geometric": _Rule(("p",), lambda p: (p >= _LEAST_CHANCE) & (p <= 1)),
     "logseries": _Rule(("p",), lambda p: (p >= 0) & (p < 1)),
     "zipf": _Rule(("a",), lambda a: a > 1),
     "hypergeometric": _Rule(
