@@ -65,7 +65,7 @@ class Handover(Inputs):
         Gives how it ends, its inputs, and the sizes that it has given values to.
         """
         trace, watch = self.trace, self.watch
-        for position in watch.ask(lambda: [i for i in range(len(self.texts)) if is_shared(self.texts, i)]):
+        for position in watch.ask(self._texts_in_use):
             results.build(self.texts[position])
         self.texts = []
         alive = watch.ask(lambda: list(trace.arrays()))
@@ -92,6 +92,13 @@ class Handover(Inputs):
         lines += [f"del variables[{name!r}]" for name in old if name not in kept]
         lines += [*sizes, *(f"variables[{name!r}] = {name}" for name in kept if name not in old)]
         return Ending(outputs, results.writes, lines, via=call.via), before, symbols
+
+    def _texts_in_use(self) -> list[int]:
+        """Their positions. The others are dropped from the last, since a text holds the earlier ones it is made of."""
+        for position in reversed(range(len(self.texts))):
+            if not is_shared(self.texts, position):
+                self.texts[position] = None
+        return [position for position, text in enumerate(self.texts) if text is not None]
 
     def _make_real(self, results: Results, positions: list[int], *, is_seen: bool) -> None:
         """Later segments can then write to those arrays in place. `is_seen` says that foreign code runs next."""
