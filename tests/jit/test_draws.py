@@ -53,6 +53,7 @@ OF_BOTH = {
     "tails": lambda r, x, k: (r.standard_cauchy(), r.standard_t(3), r.pareto(2), r.weibull(2), r.power(2)),
     "waits": lambda r, x, k: (r.rayleigh(), r.geometric(x / 3), r.negative_binomial(3, 0.5)),
     "choice": lambda r, x, k: (r.choice(k + 1), r.choice(x), r.choice([-1, 1]), r.choice((0.5, k), 3), r.choice(x, ())),
+    "distinct": lambda r, x, k: (r.choice(k + 2, 2, False), r.choice(x, (2, 2), False), r.choice(9, replace=False)),
     "weights": lambda r, x, k: (r.choice(x, p=x / x.sum()), r.choice(3, 2, p=[0.25, 0, 0.75])),
     "orders": lambda r, x, k: (
         r.permutation(4),
@@ -68,7 +69,7 @@ RARER = {
 }
 BY_PYTHON = {
     "vectors": lambda r, x, k: (r.dirichlet(x), r.multinomial(k, [0.2, 0.8], 2), r.multivariate_normal(x, np.diag(x))),
-    "samples": lambda r, x, k: (r.choice(len(x), 2, replace=False), r.choice(x, 20, p=x / x.sum())),
+    "samples": lambda r, x, k: (r.choice(k + 30, 20, replace=False), r.choice(x, 20, p=x / x.sum())),
 }
 NATIVE = {
     np.random.Generator: OF_BOTH
@@ -244,6 +245,17 @@ def test_draws_in_branches_and_in_loops_with_no_inputs():
     agree(walk, np.random.Generator, [lambda n=n: (np.full(3, n - 1.5),) for n in range(4)])
 
 
+def test_turns_that_share_only_a_generator_run_in_order(never_python):
+    def fill(rng, out):
+        for k in range(len(out)):
+            out[k] = np.sin(rng.random()) + rng.standard_normal(3)
+
+    ours, theirs = [(np.random.default_rng(0), np.empty((100_000, 3))) for _ in range(2)]
+    tb.jit(fill, strict=True, backend=tb.Context("numpy", threads=2))(*ours)
+    fill(*theirs)
+    assert_same(ours[1], theirs[1])
+
+
 def test_the_global_generator_is_followed_through_its_changes(tell, never_python):
     def story(jit):
         @jit
@@ -326,6 +338,7 @@ ERRORS = {
     "empty": lambda r, x, k: r.choice(x[k:]),
     "size": lambda r, x, k: r.random(5 - k).sum(),
     "weights": lambda r, x, k: r.choice(2, p=[0.5, 0.5 + (k > 5)]),
+    "too few": lambda r, x, k: r.choice(8 - k, 3, replace=False).sum(),
     "too many": lambda r, x, k: r.choice(5, k, replace=False).sum(),
     "after drawing": lambda r, x, k: r.multivariate_normal([0, 0], [[1, k / 5.5], [k / 5.5, 1]], check_valid="raise")[
         0

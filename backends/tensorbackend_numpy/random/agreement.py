@@ -18,6 +18,7 @@ from tensorbackend_numpy.random.samplers import SAMPLERS, Write, write
 
 # Odd, so that half of a 64-bit draw, or a spare normal number, is left over for the next example.
 _DRAWS = 1001
+_FEW = 16
 _Fill = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -37,10 +38,10 @@ def _agrees(name: str, way: Write) -> bool:
     owner, method, *dtype = name.split(".")
     ours, theirs = throwaway(owner), throwaway(owner)  # type: ignore[arg-type]
     if method == "permutation":
-        order, lasts = list(range(_DRAWS)), np.arange(_DRAWS - 1, 0, -1)
-        for last, other in zip(lasts.tolist(), _sampled(way, ours, [lasts], len(lasts)).tolist(), strict=True):
-            order[last], order[other] = order[other], order[last]
-        got, wanted = np.array(order), theirs.permutation(_DRAWS)
+        got, wanted = _shuffled(way, ours, list(range(_DRAWS))), theirs.permutation(_DRAWS)
+    elif method == "distinct":
+        got = np.array([_distinct(way, ours, count) for count in (_FEW, 20, 10**6)])
+        wanted = np.array([theirs.choice(count, _FEW, replace=False) for count in (_FEW, 20, 10**6)])
     elif method == "choice":
         p = np.arange(10) / 45
         got = np.searchsorted(p.cumsum() / p.cumsum()[-1], _sampled(way, ours, [], _DRAWS), side="right")
@@ -53,6 +54,20 @@ def _agrees(name: str, way: Write) -> bool:
             options = {"dtype": "int64"}
         wanted = np.concatenate([getattr(theirs, method)(*each, size=_DRAWS, **options) for each in examples])
     return np.array_equal(got, wanted) and repr(state_of(ours)) == repr(state_of(theirs))
+
+
+def _shuffled(way: Write, generator: Any, items: list[int]) -> np.ndarray:
+    lasts = np.arange(len(items) - 1, 0, -1)
+    for last, other in zip(lasts.tolist(), _sampled(way, generator, [lasts], len(lasts)).tolist(), strict=True):
+        items[last], items[other] = items[other], items[last]
+    return np.array(items)
+
+
+def _distinct(way: Write, generator: Any, count: int) -> np.ndarray:
+    chosen, largest = list[int](), np.arange(count - _FEW, count)
+    for most, drawn in zip(largest.tolist(), _sampled(way, generator, [largest], _FEW).tolist(), strict=True):
+        chosen.append(most if drawn in chosen else drawn)
+    return _shuffled(way, generator, chosen)
 
 
 def _sampled(way: Write, generator: Any, columns: list[np.ndarray], count: int) -> np.ndarray:

@@ -76,6 +76,7 @@ _OF_BOTH = {
     **{name: _exported(name, *_PLACES) for name in ("laplace", "gumbel", "logistic")},
 }
 _OF_GENERATOR = {
+    "distinct": Sampler((lambda s, most: by_product(s, most + 1),), nanoseconds=4),
     "random": Sampler((fraction,), nanoseconds=3),
     "integers": Sampler((lambda s, low, high: low + by_product(s, high - low),), _RANGES, 4),
     "standard_normal": Sampler((ziggurat.NORMAL, _numpys("standard_normal")), nanoseconds=4),

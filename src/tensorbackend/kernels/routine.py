@@ -105,8 +105,8 @@ class Ask(NamedTuple):
 class Sample(NamedTuple):
     """Draws one number from the generator at a position in `HOST`, as a method such as "Generator.normal" would.
 
-    The arguments are the method's, and valid. A "choice" gives the uniform number that picks by weight, and a
-    "permutation" the position, up to its argument, with which that one is swapped.
+    The arguments are the method's, and valid. A "choice" gives the uniform number that picks by weight. A
+    "permutation", and "distinct" for a choice without replacement, give a position up to their argument.
     """
 
     result: int

@@ -18,7 +18,7 @@ from tensorbackend.program.spec import Spec
 
 Owner = Literal["Generator", "RandomState"]
 
-BAD_PARAMETERS = "a random draw has parameters that NumPy may reject"
+_BAD_PARAMETERS = "a random draw has parameters that NumPy may reject"
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,20 @@ class Draw(Op):
         except (ValueError, TypeError, OverflowError, Warning) as error:
             if before is not None:
                 _restore(generator, before)
-            raise BodyError(f"{BAD_PARAMETERS}: {error}", phase="run") from None
+            raise BodyError(f"{_BAD_PARAMETERS}: {error}", phase="run") from None
 
 
-# It belongs to one jitted call, so no file can name it.
+@dataclass(frozen=True)
+class Rejected(Op):
+    """The error of a routine that has looked at the parameters of a `Draw` itself."""
+
+    def evaluate(self, xp: Any) -> tuple[()]:
+        raise BodyError(_BAD_PARAMETERS, phase="run")
+
+
+# They belong to one jitted call, so no file can name them.
 Draw.family = "tensorbackend.draw.v1"
+Rejected.family = "tensorbackend.rejected.v1"
 
 
 def state_of(generator: Any) -> Any:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,17 +22,16 @@ from tensorbackend.compiler.routines.storage import Storage
 from tensorbackend.compiler.routines.writer import Writer
 from tensorbackend.kernels.routine import Repeat, Sample
 from tensorbackend.kernels.scalars import Scalar, constant
-from tensorbackend.ops.checks import CheckSizes
-from tensorbackend.ops.random import BAD_PARAMETERS, Draw
+from tensorbackend.ops.random import Draw, Rejected
 from tensorbackend.program.dtypes import FLOAT64, INT64
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Shape, product
+from tensorbackend.program.spec import Spec
 
 # A little inside NumPy's own limits. Beyond them Python takes over, and NumPy decides.
 _MOST_EVENTS, _MOST_BALLS, _SUM_TOLERANCE = 9e18, 10**9, 1.4e-8
 _LEAST_CHANCE = 1e-15
 """Below it, a count of trials may not fit in int64."""
-_REJECTED = CheckSizes(0, "==", 1, BAD_PARAMETERS)
 
 
 def _not_negative(x: Scalar) -> Scalar:
@@ -96,6 +95,7 @@ _RULES = {
     ),
     **dict.fromkeys(("integers", "randint"), _Rule(("low", "high"), None, 2)),
     "permutation": _Rule(),
+    "distinct": _Rule(("a",), None, 1),
     "choice": _Rule(("a", "p"), None, 1),
 }
 
@@ -104,23 +104,28 @@ def write_draw(storage: Storage, step: LibraryStep) -> bool:
     """Gives False, and writes nothing, if it takes Python."""
     op = step.node.op
     assert isinstance(op, Draw)
-    sampler = f"{op.owner}.{op.method}" + ".float32" * (op.dtype == np.float32)
+    is_distinct = op.method == "choice" and "p" not in op.names
+    method = "distinct" if is_distinct else op.method
+    sampler = f"{op.owner}.{method}" + ".float32" * (op.dtype == np.float32)
     specs = dict(zip(op.names, [storage.specs[value] for value in step.node.operands], strict=True))
-    if not _fits(op, specs) or not storage.writer.can_sample(sampler):
+    if not _fits(op, method, specs) or not storage.writer.can_sample(sampler):
         return False
-    drawing = _Drawing(storage, step, op, sampler)
-    {"permutation": drawing.permutation, "choice": drawing.choice}.get(op.method, drawing.distribution)()
+    drawing = _Drawing(storage, step, op, _RULES[method], sampler)
+    special = {"permutation": drawing.permutation, "choice": drawing.choice, "distinct": drawing.distinct}
+    special.get(method, drawing.distribution)()
     storage.writer.note(f"draw {sampler}")
     return True
 
 
-def _fits(op: Draw, specs: dict[str, Any]) -> bool:
+def _fits(op: Draw, method: str, specs: dict[str, Spec]) -> bool:
     constants = dict(op.constants)
     # Narrower integers share the bits of one draw between them.
-    least = 4 if op.dtype.kind == "f" or op.method in ("integers", "randint") else 8
-    if (rule := _RULES.get(op.method)) is None or op.dtype.itemsize < least or constants.get("method", "zig") != "zig":
+    least = 4 if op.dtype.kind == "f" or method in ("integers", "randint") else 8
+    if (rule := _RULES.get(method)) is None or op.dtype.itemsize < least or constants.get("method", "zig") != "zig":
         return False
-    if op.method == "choice":
+    if method == "distinct" and not (constants["shuffle"] and is_tiny(op.shape)):
+        return False
+    if method == "choice":
         # Each element takes a pass over `p`.
         is_weighted = "p" in specs and specs["p"].dtype == FLOAT64 and specs["p"].ndim == 1
         if not (is_weighted and constants["replace"] and is_tiny(op.shape)):
@@ -133,9 +138,9 @@ def _fits(op: Draw, specs: dict[str, Any]) -> bool:
 
 
 class _Drawing:
-    def __init__(self, storage: Storage, step: LibraryStep, op: Draw, sampler: str) -> None:
+    def __init__(self, storage: Storage, step: LibraryStep, op: Draw, rule: _Rule, sampler: str) -> None:
         self.storage, self.writer, self.op, self.sampler = storage, storage.writer, op, sampler
-        self.site, self.rule, self.constants = step.node.site, _RULES[op.method], dict(op.constants)
+        self.site, self.rule, self.constants = step.node.site, rule, dict(op.constants)
         self.numbers: dict[str, Scalar] = {}
         self.arrays: dict[str, Place] = {}
         places = iter(step.operands)
@@ -167,10 +172,26 @@ class _Drawing:
             self._write(self._sample(parameters), self._offset(fresh(self.op.dtype, shape), point))
 
     def permutation(self) -> None:
-        """Fisher and Yates's shuffle, from the far end."""
-        (length,), writer = self.op.shape, self.writer
-        with self._points((length,)) as (position,):
+        with self._points(self.op.shape) as (position,):
             self._write(position, position)
+        self._shuffle()
+
+    def distinct(self) -> None:
+        """Floyd's way to choose a few without replacement: whichever is taken already gives way to the largest yet."""
+        writer, length = self.writer, product(self.op.shape)
+        first = (count := self._parameter("a", "int64", ())) - self.storage.sizes.wrapped(length)
+        self._require(count >= self.storage.sizes.wrapped(length))
+        with self._points((length,)) as (position,):
+            chosen = _variable(writer, drawn := self._sample([first + position]))
+            with _counting(writer, position, None) as earlier:
+                is_taken = writer.read(INT64, self.result, earlier)[0].eq(drawn)
+                writer.set(chosen, is_taken.select(first + position, writer.get(chosen)))
+            self._write(writer.get(chosen), position)
+        self._shuffle()
+
+    def _shuffle(self) -> None:
+        """Fisher and Yates's, from the far end."""
+        length, writer = product(self.op.shape), self.writer
         with self._points((length - 1,)) as (turn,):
             last = self.storage.sizes.wrapped(length - 1) - turn
             other = self._sample([last])
@@ -209,7 +230,7 @@ class _Drawing:
         return accepts | self.storage.sizes.wrapped(product(self.op.shape)).eq(0)
 
     def _require(self, holds: Scalar) -> None:
-        fail_unless(self.storage, holds, Node(_REJECTED, (), (), self.site))
+        fail_unless(self.storage, holds, Node(Rejected(), (), (), self.site))
 
     def _parameters(self, point: Sequence[Scalar]) -> list[Scalar]:
         names = enumerate(self.rule.parameters)

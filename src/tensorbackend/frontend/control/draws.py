@@ -6,7 +6,6 @@ Python can take over at any savepoint, and would draw again what was drawn since
 from __future__ import annotations
 
 import inspect
-import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -20,12 +19,13 @@ from tensorbackend.program.dtypes import INT64, as_dtype
 from tensorbackend.program.sizes import Extent, Shape, product
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind, wrap
-from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.convert import as_array, cast, iota
 from tensorbackend.tracing.layout import arranged, broadcast_to, copy, is_contiguous, join_shapes, normal_axis
 from tensorbackend.tracing.nested import is_undecided, leaves, state_of
 from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public, shape_of
 from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.views import reshaped
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -76,15 +76,11 @@ def _recognised(capture: Capture, call: calls.Call) -> tuple[str, Owner, str, tu
     watch, place = capture.watch, getattr(state_of(call.function), "place", None)
     if place is None or not call.name.startswith("numpy.random.") or (found := watch.look(place, _method)) is None:
         return None
-    owner, method, is_bound = found
+    owner, method = found
     kind = getattr(np.random, owner)
     if method in ("ranf", "sample"):
         watch.same_object(place, getattr(np.random.mtrand, method))
         return watch.constant(np.random.mtrand._rand), owner, "random_sample", call.args
-    if is_bound:
-        holder = watch.part(place, ".__self__")
-        watch.same_type(holder, kind)
-        return holder.name, owner, method, call.args
     watch.same_object(place, vars(kind)[method])
     # NumPy's methods call each other, so those of a subclass may do anything.
     state = state_of(call.args[0]) if call.args else None
@@ -93,28 +89,18 @@ def _recognised(capture: Capture, call: calls.Call) -> tuple[str, Owner, str, tu
     return state.place.name, owner, method, call.args[1:]
 
 
-def _method(function: Any) -> tuple[Owner, str, bool] | None:
-    """The class and the name of a method that draws, and whether it is bound, as in some releases of NumPy."""
+def _method(function: Any) -> tuple[Owner, str] | None:
+    """The class and the name of a method that draws."""
     name = getattr(function, "__name__", "_")
     if name in ("ranf", "sample"):
-        return ("RandomState", name, False) if function is getattr(np.random.mtrand, name) else None
-    for owner in () if name.startswith("_") or name in _NO_DRAWS else _OWNERS:
-        kind = getattr(np.random, owner)
-        if name in vars(kind) and (function is vars(kind)[name] or type(getattr(function, "__self__", 0)) is kind):
-            return owner, name, function is not vars(kind)[name]
-    return None
+        return ("RandomState", name) if function is getattr(np.random.mtrand, name) else None
+    owners = () if name.startswith("_") or name in _NO_DRAWS else _OWNERS
+    return next(((owner, name) for owner in owners if function is vars(getattr(np.random, owner)).get(name)), None)
 
 
 @cache
 def _signature(owner: Owner, method: str) -> inspect.Signature:
-    bound = getattr(throwaway(owner), method)
-    try:
-        return inspect.signature(bound)
-    except ValueError:
-        # Older releases have it only at the head of the docstring.
-        if (found := re.match(rf"\s*{method}\((.*?)\)\s*\n\s*\n", bound.__doc__ or "", re.DOTALL)) is None:
-            raise refuse(f"this NumPy does not say which arguments {owner}.{method} takes") from None
-        return inspect.signature(eval(f"lambda {' '.join(found[1].split())}: None", {"np": np}))
+    return inspect.signature(getattr(throwaway(owner), method))
 
 
 class _Drawer:
@@ -210,6 +196,8 @@ class _Drawer:
         if p is None and options["replace"]:
             method = "integers" if self._owner == "Generator" else "randint"
             indices = self._record(method, {"low": 0, "high": count}, {}, size, shape, dtype)
+        elif p is None and self._owner == "RandomState":
+            indices = self._first_of_order(extent_of(count), shape)
         else:
             indices = self._record(
                 "choice", {"a": count, **({} if p is None else {"p": p})}, options, size, shape, dtype
@@ -223,6 +211,12 @@ class _Drawer:
 
     def _order(self, count: Extent) -> Array:
         return self._record("permutation", {"x": public(count)}, {}, None, (count,), self._like("permutation", 1).dtype)
+
+    def _first_of_order(self, count: Extent, shape: Shape) -> Array:
+        trace = current()
+        if not (all(holds(length >= 0, trace) for length in shape) and holds(product(shape) <= count, trace)):
+            raise refuse("cannot choose that many without replacement")
+        return _picked(self._order(count), wrap(reshaped(iota(product(shape))._value, shape)), 0)
 
     def _permutation(self, x: Any, axis: Any) -> Array:
         array = as_array(x)
