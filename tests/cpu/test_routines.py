@@ -172,6 +172,13 @@ def tail_products(a):
     return v
 
 
+def leading_products(a):
+    stack, total = (a[:100] + 1j * a[100:200]).reshape(2, 150, 100), np.zeros((2, 150, 150), complex)
+    for k in range(0, len(a) // 3, 11):
+        total[:, :k, :k] += stack[:, :k, :k] @ stack[:, :k, :k].mT + a[:k, :1] @ a[:1, :k]
+    return total
+
+
 def powers(a):
     b = a
     for _ in range(len(a) // 30):
@@ -179,7 +186,7 @@ def powers(a):
     return b
 
 
-@pytest.mark.parametrize("function", [eliminated, tail_sums, tail_products, powers])
+@pytest.mark.parametrize("function", [eliminated, tail_sums, tail_products, leading_products, powers])
 def test_large_launches_give_the_same_bits_on_any_threads(function):
     a = normal(300, 300)
     graph = tb.compile(tb.trace(function, a))

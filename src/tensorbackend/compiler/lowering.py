@@ -14,7 +14,7 @@ from tensorbackend.compiler.fusion import piece_starts
 from tensorbackend.compiler.groups import Group, Term, Write
 from tensorbackend.compiler.indices import ZERO, Affine, Index, Scope, axes_of, combine, innermost, limits, resolve
 from tensorbackend.compiler.places import Buffer, Place
-from tensorbackend.compiler.plan import KernelStep, Operand
+from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep
 from tensorbackend.kernels.form import Combine
 from tensorbackend.kernels.scalars import Complex, Emitter, Scalar, constant, storage
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
@@ -232,6 +232,25 @@ def _copy_pattern(
     chosen = None if mask is None else builder.load(Buffer(BOOL, shape), combine(index, mask), rows)[0]
     builder.store(Reference(Buffer(dtype, shape), combine(index, target), rows), parts, mask=chosen)
     return builder.finish()
+
+
+def product_kernel(step: ProductStep) -> KernelStep:
+    """The same product, as a sum for each element."""
+    rows = Scope()
+    builder, loop = Builder(rows), Scope(rows, 1)
+    (*batch, i, j), (k,) = rows.span(step.shape[:-1]), loop.span(step.shape[-1:])
+    factors = []
+    for (buffer, offset, strides), index in zip(step.operands, [(*batch, i, k), (*batch, k, j)], strict=False):
+        factors.append(builder.load(buffer, combine(index, strides, offset), innermost(axes_of(index), rows)))
+    buffer, offset, strides = step.operands[2]
+    totals = [builder.reduce(loop, "sum", part) if loop.axes else part for part in multiplied(*factors)]
+    builder.store(Reference(buffer, combine((*batch, i, j), strides, offset), rows), totals)
+    return builder.finish()
+
+
+def multiplied(a: Parts, b: Parts) -> Parts:
+    """As BLAS does it, with no care for infinities."""
+    return [a[0] * b[0]] if len(a) == 1 else [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
 
 
 def constant_parts(builder: Emitter, value: np.generic) -> Parts:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.compiler.lowering import constant_parts, fold
+from tensorbackend.compiler.lowering import constant_parts, fold, multiplied
 from tensorbackend.compiler.routines.writer import Parts, Writer
 from tensorbackend.kernels.form import Combine
 from tensorbackend.kernels.scalars import Complex, Scalar
@@ -62,7 +62,7 @@ def computed(writer: Writer, op: Op, specs: Sequence[Spec], operands: Sequence[E
     if isinstance(op, MatMul):
         left, right = np.broadcast_arrays(numbers[0][..., :, None, :], numbers[1].mT[..., None, :, :])
         pairs = np.stack([left, right], -1).reshape(-1, left.shape[-1], 2)
-        return [_reduced("sum", [_product(pool[a], pool[b]) for a, b in row]) for row in pairs]
+        return [_reduced("sum", [multiplied(pool[a], pool[b]) for a, b in row]) for row in pairs]
     picked = op.evaluate_in_place(np, *numbers) if isinstance(op, Update) else op.evaluate(np, *numbers)
     return [pool[number] for number in np.ravel(picked)]
 
@@ -78,10 +78,6 @@ def _element(op: Elementwise, specs: Sequence[Spec], operands: Sequence[Parts]) 
     elements = [parts[0] if len(parts) == 1 else Complex(*parts) for parts in operands]
     element = op.element(tuple([spec.dtype for spec in specs]), *elements)
     return element if isinstance(element, Complex) else [element]
-
-
-def _product(a: Parts, b: Parts) -> Parts:
-    return [a[0] * b[0]] if len(a) == 1 else [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
 
 
 def _reduced(how: Combine, elements: Elements) -> Parts:

@@ -52,15 +52,18 @@ def on_sizes(storage: Storage, node: Node) -> None:
 
 def _position(storage: Storage, node: Node, op: Position) -> Scalar:
     sizes = storage.sizes
-    place, extent = sizes.clamped(op.index), sizes.wrapped(op.extent)
+    bits = sizes.bits(op.index)
+    place, extent = sizes.wrapped(op.index, bits), sizes.wrapped(op.extent, bits)
+    zero = sizes.wrapped(0, bits)
     if sizes.range(op.index)[0] < 0:
-        place = (place < 0).select(place + extent, place)
+        place = (place < zero).select(place + extent, place)
     if op.role == "element":
-        fail_unless(storage, place.cast("uint64") < extent.cast("uint64"), node)
+        inside = place.cast("uint64") < extent.cast("uint64") if bits == 64 else (place >= zero) & (place < extent)
+        fail_unless(storage, inside, node)
         sizes.learn(Relation(op.extent, ">=", 1))
-        return place
-    shift = int(op.role == "backward")
-    return (place < extent).select((place < 0).select(0, place + shift), extent)
+        return place.cast("int64")
+    shift = sizes.wrapped(int(op.role == "backward"), bits)
+    return (place < extent).select((place < zero).select(zero, place + shift), extent).cast("int64")
 
 
 def on_elements(storage: Storage, step: LibraryStep) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from tensorbackend.compiler.lowering import copy_step
+from tensorbackend.compiler.lowering import copy_step, product_kernel
 from tensorbackend.compiler.places import LAZY_ZERO_BYTES, Buffer, Place, fresh
 from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep
 from tensorbackend.compiler.routines.elements import Elements, computed, points
@@ -19,8 +19,12 @@ from tensorbackend.compiler.routines.writer import Writer
 from tensorbackend.kernels.form import Kernel, Let, Load, Store
 from tensorbackend.kernels.routine import Branch, Reserve, Span, Start
 from tensorbackend.kernels.scalars import Scalar
-from tensorbackend.program.sizes import Shape, product, symbols_of
+from tensorbackend.program.sizes import Extent, Shape, product, symbols_of
 from tensorbackend.program.spec import Spec
+
+# A product of other sizes than the last waits for Python. Up to so many multiplications, times the size of an element,
+# a plain kernel is done sooner.
+_SMALL_PRODUCT_BYTES = 1 << 21
 
 
 class Storage:
@@ -139,8 +143,18 @@ class Storage:
 
     def multiply(self, step: ProductStep) -> None:
         out = step.operands[-1].buffer
-        self._start(out.dtype.name, step.shape, step.operands, ())
         self.writer.note(f"product of {list(step.shape)}")
+        if _changes([*step.shape, *[stride for operand in step.operands for stride in operand.strides]]):
+            for operand in step.operands:
+                self.memory(operand.buffer)
+            with self.writer.block() as small:
+                self._launch(product_kernel(step))
+            with self.writer.block() as large:
+                self._start(out.dtype.name, step.shape, step.operands, ())
+            is_small = self.sizes.bytes(step.shape, out.dtype.itemsize) < _SMALL_PRODUCT_BYTES
+            self.writer.add(Branch(is_small.number, tuple(small), tuple(large)))
+            return
+        self._start(out.dtype.name, step.shape, step.operands, ())
         if self.sizes.range(step.shape[-1])[0] <= 0:
             with self.writer.when(self.sizes.wrapped(step.shape[-1]).eq(0), is_rare=True):
                 if self.stager.is_local(out):
@@ -157,9 +171,8 @@ class Storage:
         for buffer, offset, strides in operands:
             first, *steps = numbers((offset, *strides), buffer.dtype.itemsize)
             spans.append(Span(memories[buffer], first, tuple(steps)))
-        symbols = symbols_of([*extents, *params, *[stride for operand in operands for stride in operand.strides]])
+        is_steady = not _changes([*extents, *params, *[stride for operand in operands for stride in operand.strides]])
         known = tuple([extent if isinstance(extent, int) else None for extent in extents])
-        is_steady = not any(symbol.from_data for symbol in symbols)
         self.writer.add(Start(work, numbers(extents), tuple(spans), numbers(params), self.label, known, is_steady))
 
     def _written_out(self, step: KernelStep) -> None:
@@ -187,3 +200,8 @@ class Storage:
             return self.sizes.wrapped((params if let.op == "param" else point)[let.literal])
         operands = tuple([values[operand].number for operand in let.operands])
         return Scalar(self.writer, self.writer.let(let.dtype, let.op, operands, let.literal), let.dtype)
+
+
+def _changes(extents: Sequence[Extent]) -> bool:
+    """Whether any may change during a call."""
+    return any(symbol.from_data for symbol in symbols_of(extents))
