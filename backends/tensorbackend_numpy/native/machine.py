@@ -23,7 +23,7 @@ except Exception as error:
     raise NativeCodeError(f"llvmlite failed to load ({type(error).__name__}: {error}). Reinstall it.") from error
 
 # Raise this when the same IR would compile to something else: after a change to `compile_object`.
-_PIPELINE_VERSION = 2
+_PIPELINE_VERSION = 3
 
 LOCK = threading.RLock()
 """Held while LLVM works or a table of its products changes, and across a fork, so that a child finds neither torn."""
@@ -112,7 +112,8 @@ def compile_object(source: str, processor: Processor, optimise: bool = True, is_
 
 def _tuning(is_plain: bool) -> binding.PipelineTuningOptions:
     options = binding.create_pipeline_tuning_options(2 if is_plain else 1)
-    options.loop_vectorization = options.slp_vectorization = is_plain
+    # Packing a turn's scalars into vectors puts shuffles on the path that the next turn waits for.
+    options.loop_vectorization, options.slp_vectorization = is_plain, False
     return options
 
 
