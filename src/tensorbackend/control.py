@@ -15,7 +15,8 @@ from tensorbackend.frontend import followed, traced_call
 from tensorbackend.frontend.wrappers import require_callable
 from tensorbackend.ops.checks import Require
 from tensorbackend.program.dtypes import BOOL, DType
-from tensorbackend.program.sizes import Extent
+from tensorbackend.program.sites import user_site
+from tensorbackend.program.sizes import Extent, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, result, wrap
@@ -24,9 +25,7 @@ from tensorbackend.tracing.layout import failure
 from tensorbackend.tracing.symint import extent_of, holds
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.tracing.ufuncs import weak_type
-from tensorbackend.transforms.bodies import Body
-from tensorbackend.transforms.branches import record_if
-from tensorbackend.transforms.loops import record_loop, trace_turn
+from tensorbackend.transforms.bodies import Body, record_if, record_loop, trace_turn
 from tensorbackend.transforms.rules import require_like
 
 
@@ -73,8 +72,7 @@ def scan(
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """`while cond_fun(carry): carry = body_fun(carry)`, from `init_val`, which may be nested. Gives the last carry.
 
-    Both functions are traced once, so the carry must keep its shapes and dtypes. `jvp` passes through it; a reverse
-    pass cannot.
+    Both functions are traced once, so the carry must keep its shapes and dtypes.
     """
     require_callable(cond_fun)
     require_callable(body_fun)
@@ -155,9 +153,9 @@ class _Carry:
 
         `first` is the position of the carry among its outputs.
         """
-        body = trace_body()
+        body = _of_fixed_shapes(trace_body())
         while self._widen():
-            body = trace_body()
+            body = _of_fixed_shapes(trace_body())
         for name, value, x in zip(self._names, body.outputs[first:], self._arrays, strict=False):
             require_like(value.spec, x._spec, f"after each turn, {name}")
         return body
@@ -179,6 +177,16 @@ class _Carry:
                 self._leaves[position] = self._arrays[position] = widened
                 changed = True
         return changed
+
+
+def _of_fixed_shapes(body: Body) -> Body:
+    bound = {symbol for node in body.trace.recorder.nodes for symbol, _, _ in node.binds}
+    if bound & symbols_of(extent for value in body.outputs for extent in value.spec.shape):
+        raise ShapeError(
+            "the result of a loop's body or of a branch cannot have a shape that depends on its data. "
+            f"Use where, or reduce it first.\n  at {user_site()}"
+        )
+    return body
 
 
 def _length(trace: Trace, stacks: Sequence[Value], length: Any) -> Extent:
@@ -224,7 +232,7 @@ class _Branch:
             self.kinds = [x._kind for x in arrays]
             return [x._value for x in arrays]
 
-        self.body = Body(trace, [Spec(BOOL)], function)
+        self.body = _of_fixed_shapes(Body(trace, [Spec(BOOL)], function))
 
     def beside(self, other: _Branch) -> _Branch:
         """This branch, traced again if a Python number that it gives should have the other's dtype."""

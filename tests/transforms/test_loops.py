@@ -168,10 +168,10 @@ def test_while_loop_has_a_forward_derivative(wrap):
     )
 
 
-def test_while_loop_says_why_it_has_no_reverse_pass():
-    with pytest.raises(tb.UnsupportedError, match=r"(?s)while_loop.*scan.*custom_vjp.*test_loops.py"):
-        tb.grad(lambda a: np.sum(newton(tb, a)[0]))(np.array([2.0]))
-    assert tb.grad(lambda x: x * newton(tb, tb.stop_gradient(x))[0])(4.0) == pytest.approx(2)
+def test_while_loop_has_a_reverse_derivative(wrap):
+    gradient = wrap(tb.grad(lambda a: np.sum(newton(tb, a)[0])))
+    for a in (np.array([2.0, 9.0]), np.array([400.0, 0.5, 3.0])):
+        assert_close(gradient(a), 0.5 / np.sqrt(a), 1e-8)
 
 
 @pytest.mark.parametrize("init", [0, 0.0])
@@ -291,11 +291,6 @@ MISTAKES = {
     "changing nesting": (lambda: tb.while_loop(lambda c: True, lambda c: c[0], (X, X)), TypeError, "nested as"),
     "text as a carry": (lambda: tb.scan(keep, "a", X), TypeError, "got a str"),
     "shape from data": (lambda: tb.scan(lambda c, x: (c, c[c > x]), X, X), ValueError, "depends on its data"),
-    "python branch with a derivative": (
-        lambda: tb.grad(lambda c: tb.scan(lambda c, x: (c if x else x, x), c, X)[0])(1.0),
-        tb.UnsupportedError,
-        "Use where",
-    ),
     "many conditions": (lambda: tb.while_loop(lambda c: c > 0, lambda c: c, X), ValueError, "one bool"),
     "unequal branches": (lambda: tb.cond(True, lambda: X, lambda: X[1:]), ValueError, "false one must have shape"),
     "unequal nestings": (lambda: tb.cond(True, lambda: X, lambda: [X]), TypeError, "one nesting"),

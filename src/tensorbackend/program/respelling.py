@@ -46,7 +46,9 @@ def respelled(program: Program, spelled: dict[Symbol, Extent], size_inputs: Sequ
     specs += [Spec("int64")] * len(sizes)
     nodes = []
     for node in program.nodes:
-        binds = [(s._replace(bound=None if s.bound is None else extent(s.bound)), i, axis) for s, i, axis in node.binds]
+        # A derivative may have had a `Position` give a symbol that another op made.
+        binds = [(s._replace(bound=node.op._size_bound) if axis is None else s, i, axis) for s, i, axis in node.binds]
+        binds = [(s._replace(bound=None if s.bound is None else extent(s.bound)), i, axis) for s, i, axis in binds]
         spelled.update({old[0]: new[0].size for old, new in zip(node.binds, binds, strict=True)})
         operands = tuple([numbers[value] for value in node.operands])
         nodes.append(Node(map_sizes(node.op, extent), operands, define(node.results), node.site, tuple(binds)))

@@ -14,6 +14,7 @@ from tensorbackend.ops.creation import Constant, SizeValue
 from tensorbackend.ops.elementwise import Elementwise, Where
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guard, Guards
+from tensorbackend.program.op import Op
 from tensorbackend.program.program import Program, ancestors
 from tensorbackend.program.respelling import age_of, free_symbols, respelled
 from tensorbackend.program.sizes import Extent, Relation, Shape, Size, Symbol, substitute, symbols_of
@@ -115,6 +116,9 @@ class Region(Trace):
         """The counter, and the lengths that change from turn to turn."""
         self.given = list(self.guards.facts)
         """The facts that hold on entering it."""
+        self.assumed: list[Relation] = []
+        """Those of them that do not hold outside."""
+        self.tape = parent.tape and parent.tape.for_body()
 
     def take(self, spec: Spec) -> Value:
         """Another input. A length of None gets a symbol of its own."""
@@ -124,9 +128,9 @@ class Region(Trace):
         self.root.note(value)
         return value
 
-    def count_turns(self, length: Extent | None) -> Size:
-        """Make this the body of a loop. Gives the number of the turn."""
-        self.counter = self._own_symbol(None if length is None else length - 1)
+    def count_turns(self, length: Extent | None, counter: Symbol | None = None) -> Size:
+        """Make this the body of a loop. Gives the number of the turn: `counter`, if it is that of such a loop."""
+        self.counter = self.own(counter) if counter else self._own_symbol(None if length is None else length - 1)
         self.guards.counters.append(self.counter)
         if isinstance(length, Size):
             self.assume(length >= 1)
@@ -136,6 +140,7 @@ class Region(Trace):
         """Before anything is recorded: the region runs only where `fact` holds."""
         self.guards.know(fact)
         self.given.append(fact)
+        self.assumed.append(fact)
 
     def adopt(self, value: Value) -> Value:
         # A number is made again, so that a kernel of the body has it as a constant.
@@ -143,10 +148,13 @@ class Region(Trace):
             return self.record(value.source.node.op, ())
         return super().adopt(value)
 
-    def _own_symbol(self, bound: Extent | None = None) -> Symbol:
-        self.own_symbols.add(symbol := Symbol(self.fresh_name("t"), from_data=True, bound=bound))
+    def own(self, symbol: Symbol) -> Symbol:
+        self.own_symbols.add(symbol)
         self.homes[symbol.name] = self
         return symbol
+
+    def _own_symbol(self, bound: Extent | None = None) -> Symbol:
+        return self.own(Symbol(self.fresh_name("t"), from_data=True, bound=bound))
 
 
 def choose(trace: Trace, condition: Value, *arms: Callable[[], Sequence[Value]]) -> list[Value]:
@@ -163,8 +171,7 @@ def record_if(trace: Trace, condition: Value, arms: Sequence[tuple[Region, Seque
     """The results of a branch. Arms that only work out a few numbers are both run, which is quicker than choosing."""
     programs = [body_of(*arm) for arm in arms]
     if not all(map(_is_cheap, programs)):
-        closed = close(arms)
-        return list(trace.record(If(closed.programs, closed.sizes), [condition, *closed.closure]))
+        return record_nest(trace, If, [condition], arms)
     answers = []
     for (region, _), program, is_true in zip(arms, programs, (True, False), strict=True):
         values = {inner.number: outer for outer, inner in region.closure.values()}
@@ -207,6 +214,15 @@ def _is_cheap(program: Program) -> bool:
     return work <= _CHEAP and not any(specs[number].ndim for number in program._outputs)
 
 
+class Traced(NamedTuple):
+    """A body that has been closed, by the numbers of its trace's values."""
+
+    region: Region
+    inputs: tuple[int, ...]
+    """One for each of the op's operands."""
+    outputs: tuple[int, ...]
+
+
 class Closed(NamedTuple):
     """Bodies that take all that they use from outside as inputs, and the same ones."""
 
@@ -214,8 +230,21 @@ class Closed(NamedTuple):
     sizes: Shape
     closure: list[Value]
     """The values of the parent that follow the bodies' own inputs."""
-    inputs: list[tuple[int, ...]]
-    """For each body, the values of its trace that stand for the op's operands."""
+    bodies: list[Traced]
+
+
+def record_nest(
+    trace: Trace,
+    make: Callable[[tuple[Program, ...], Shape], Op],
+    operands: Sequence[Value],
+    bodies: Sequence[tuple[Region, Sequence[Value]]],
+) -> list[Value]:
+    """The results of a loop or a branch, which `make` gives for the programs of `bodies` and their sizes."""
+    closed = close(bodies)
+    op, operands = make(closed.programs, closed.sizes), [*map(trace.adopt, operands), *closed.closure]
+    if trace.tape is None:
+        return list(trace.record(op, operands))
+    return list(trace.tape.record_nest(trace, op, operands, closed.bodies))
 
 
 def close(bodies: Sequence[tuple[Region, Sequence[Value]]]) -> Closed:
@@ -226,15 +255,15 @@ def close(bodies: Sequence[tuple[Region, Sequence[Value]]]) -> Closed:
         read = values_read(program)
         # A derivative's rule may want any.
         used |= {n: outer for n, (outer, inner) in region.closure.items() if region.tape or inner.number in read}
-    programs, inputs = [], []
+    programs, traced = [], []
     for (region, _), program in zip(bodies, opened, strict=True):
         closure, recorder = region.closure, region.recorder
         numbers = [value.number for value in region.inputs]
         numbers += [closure[n][1].number if n in closure else recorder.value(x.spec) for n, x in used.items()]
         programs.append(replace(program, _inputs=tuple(numbers), _specs=tuple(recorder.specs)))
-        inputs.append(tuple(numbers))
+        traced.append(Traced(region, tuple(numbers), program._outputs))
     closed, sizes = _taking_sizes(programs, [region for region, _ in bodies])
-    return Closed(closed, sizes, list(used.values()), inputs)
+    return Closed(closed, sizes, list(used.values()), traced)
 
 
 def body_of(region: Region, outputs: Iterable[Value]) -> Program:

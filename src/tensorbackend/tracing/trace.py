@@ -65,6 +65,12 @@ class Watcher(Protocol):
     def note_look(self, value: Value) -> None:
         """Python took a float as a plain number, which no derivative can follow."""
 
+    def for_body(self) -> Watcher:
+        """A new one, for the body of a loop or a branch."""
+
+    def record_nest(self, trace: Trace, op: Op, operands: Sequence[Value], bodies: Sequence[Any]) -> Sequence[Value]:
+        """Record a loop or a branch, whose `bodies` are each a `regions.Traced`. Gives its results."""
+
 
 class Prunable(enum.IntEnum):
     """Which checks and effects are dropped if nothing uses their results. A user's never are; a derivative's may be."""
@@ -157,10 +163,8 @@ class Trace:
 
     @property
     def rolls(self) -> bool:
-        """Whether a loop or a branch on data may become a region here. A derivative has to follow each turn."""
-        if self.root.frontend is None or not (self.parent or self.may_roll):
-            return False
-        return all(trace.tape is None for trace in self.around())
+        """Whether a loop or a branch on data may become a region here."""
+        return self.root.frontend is not None and (self.parent is not None or self.may_roll)
 
     def around(self) -> Iterator[Trace]:
         """This trace, and those that it lies in."""
@@ -247,7 +251,8 @@ class Trace:
         check_alive(self)
         count = len(self.recorder.nodes)
         position, several = self.recorder.record(op, tuple([value.number for value in operands]), merge=merge)
-        results = self._results(position, operands, is_new=position == count)
+        # In a body, checks of its sizes may have come first.
+        results = self._results(position, operands, is_new=position >= count)
         return tuple(results) if several else results[0]
 
     def repeat(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value]) -> list[Value]:

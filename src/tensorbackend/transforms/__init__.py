@@ -1,5 +1,6 @@
 """Derivatives. Each appends ops to the trace in progress, so it compiles and differentiates like any other code."""
 
+from tensorbackend.transforms import branches, loops  # noqa: F401  (they give tapes their rules)
 from tensorbackend.transforms.checkpoints import checkpoint
 from tensorbackend.transforms.custom import custom_vjp, stop_gradient
 from tensorbackend.transforms.derivatives import grad, hvp, jvp, value_and_grad, vjp

@@ -1,68 +1,90 @@
-"""The bodies of `scan`, `while_loop` and `cond`: regions with a tape, so that they can be differentiated."""
+"""Loops and branches whose bodies are functions of values: those of `scan` and `cond`, and of derivatives."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from functools import partial
 
-from tensorbackend.errors import ShapeError
-from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent, symbols_of
+from tensorbackend.ops.control import If, Loop
+from tensorbackend.program.dtypes import BOOL
+from tensorbackend.program.sizes import Extent, Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing import regions
 from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.trace import Trace, Value
-from tensorbackend.transforms.sweeps import Entry, Values, replay
-from tensorbackend.transforms.tape import Tape, tape_of
 
-Function = Callable[[Trace, list[Value]], Sequence[Value]]
+Function = Callable[[Region, list[Value]], Sequence[Value]]
 """Takes the trace of a body and its inputs, and gives its outputs."""
+Turn = Callable[[Region, list[Value], list[Value]], tuple[list[Value], list[Value]]]
+"""Takes a body's trace, the carries and a row of each stack. Gives the next carries and the rows to stack."""
 
 
 class Body:
     """A function, traced once in a region of `parent`. With `turns`, it is that of a loop of at most that length."""
 
     def __init__(
-        self, parent: Trace, specs: Iterable[Spec], function: Function, turns: tuple[Extent | None, ...] = ()
+        self,
+        parent: Trace,
+        specs: Iterable[Spec],
+        function: Function,
+        turns: tuple[Extent | None, ...] = (),
+        counter: Symbol | None = None,
     ) -> None:
         self.trace = trace = Region(parent)
-        self.tape = trace.tape = None if (outer := tape_of(parent)) is None else Tape(outer.depth)
         for length in turns:
-            trace.count_turns(length)
+            trace.count_turns(length, counter)
         with trace.active():
             self.outputs = [trace.adopt(value) for value in function(trace, list(map(trace.take, specs)))]
             trace.guard_view_guesses()
-        bound = {symbol for node in trace.recorder.nodes for symbol, _, _ in node.binds}
-        if bound & symbols_of(extent for value in self.outputs for extent in value.spec.shape):
-            raise ShapeError(
-                "the result of a loop's body or of a branch cannot have a shape that depends on its data. "
-                f"Use where, or reduce it first.\n  at {user_site()}"
-            )
 
     def inputs_read(self) -> list[Value]:
         """On a tape that is each, since a derivative's rule may want any."""
         read = regions.values_read(regions.body_of(self.trace, self.outputs))
-        return [value for value in self.trace.inputs if self.tape is not None or value.number in read]
+        return [value for value in self.trace.inputs if self.trace.tape is not None or value.number in read]
 
 
-class Recipe(NamedTuple):
-    """A body as its derivatives need it."""
+def trace_turn(
+    trace: Trace,
+    turn: Turn,
+    carries: Sequence[Value | Spec],
+    stacks: Sequence[Value],
+    length: Extent | None,
+    counter: Symbol | None = None,
+) -> Body:
+    """A spec among `carries` has None for each length that changes from turn to turn."""
 
-    entries: Sequence[Entry]
-    inputs: tuple[int, ...]
-    """One for each operand of the op."""
-    outputs: tuple[int, ...]
+    def function(inner: Region, inputs: list[Value]) -> list[Value]:
+        following, rows = turn(inner, inputs[: len(carries)], inputs[len(carries) :])
+        return following + rows
 
-    def replayed(self, trace: Trace, inputs: Sequence[Value]) -> Values:
-        """All its values, recorded anew in `trace`."""
-        values = dict(zip(self.inputs, inputs, strict=True))
-        replay(trace, self.entries, values)
-        return values
+    specs = [x if isinstance(x, Spec) else x.spec for x in carries]
+    specs += [Spec(x.spec.dtype, x.spec.shape[1:]) for x in stacks]
+    return Body(trace, specs, function, (length,), counter)
 
 
-def close(*bodies: Body) -> tuple[regions.Closed, tuple[Recipe, ...]]:
-    closed = regions.close([(body.trace, body.outputs) for body in bodies])
-    return closed, tuple(
-        Recipe(body.tape.entries if body.tape else (), inputs, tuple([value.number for value in body.outputs]))
-        for body, inputs in zip(bodies, closed.inputs, strict=True)
-    )
+def record_loop(
+    trace: Trace,
+    body: Body,
+    carries: Sequence[Value],
+    stacks: Sequence[Value],
+    length: Extent | None,
+    reverse: bool = False,
+    stops: bool = False,
+) -> tuple[list[Value], list[Value]]:
+    """If it `stops`, or has no `length`, it goes on for as long as its first carry is true."""
+    count, inputs, used = len(carries), body.trace.inputs, body.inputs_read()
+    # A stack that the body ignores need never be computed.
+    read = [(stack, row) for stack, row in zip(stacks, inputs[count:], strict=True) if row in used]
+    inputs[count:] = [row for _, row in read]
+    make = partial(Loop, carries=count, length=length, stops=stops or length is None, sliced=len(read), reverse=reverse)
+    results = regions.record_nest(trace, make, [*carries, *[stack for stack, _ in read]], [(body.trace, body.outputs)])
+    return results[:count], results[count:]
+
+
+def record_if(trace: Trace, choice: Value, if_true: Body, if_false: Body) -> list[Value]:
+    return regions.record_nest(trace, If, [choice], [(body.trace, body.outputs) for body in (if_true, if_false)])
+
+
+def trace_arms(trace: Trace, arm: Callable[[int, Region], Sequence[Value]]) -> list[Body]:
+    """`arm` takes 0 for the true one and 1 for the false one, and its trace."""
+    return [Body(trace, [Spec(BOOL)], lambda inner, _, index=index: arm(index, inner)) for index in range(2)]  # type: ignore[misc]

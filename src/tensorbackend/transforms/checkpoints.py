@@ -19,10 +19,7 @@ from tensorbackend.transforms.tape import OpEntry, Tape, change_last, tape_of
 
 
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
-    """`f`, but a reverse pass computes its intermediate arrays again rather than keeping them.
-
-    In the body of a `scan` it also has the pass keep only about the square root of the number of carries.
-    """
+    """`f`, but a reverse pass computes its intermediate arrays again rather than keeping them."""
     return Checkpointed(f)
 
 
@@ -42,7 +39,7 @@ def _grouping(trace: Trace | None) -> Iterator[None]:
     if trace is None or (outer := tape_of(trace)) is None:
         yield
         return
-    tape = trace.tape = Tape(outer.depth)
+    tape = trace.tape = Tape(outer.depth, is_body=outer.is_body)
     try:
         yield
     finally:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tensorbackend.program.op import Op
-from tensorbackend.tracing.regions import Closed
+from tensorbackend.program.program import Node
+from tensorbackend.program.sizes import Symbol
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.regions import Region, Traced, close
 from tensorbackend.tracing.trace import Trace, Value
-from tensorbackend.transforms.bodies import Body, Recipe, close
+from tensorbackend.transforms.bodies import Body
+from tensorbackend.transforms.recipes import Recipe, refitted
 from tensorbackend.transforms.survey import Channel, Survey
-from tensorbackend.transforms.sweeps import Forward, demanded, reached
+from tensorbackend.transforms.sweeps import Forward, Values, demanded, reached, replay
 from tensorbackend.transforms.tape import OpEntry, change_last
 
 Slot = tuple[int, Channel]
@@ -22,18 +28,17 @@ class Compound(OpEntry):
     """The entry of an op with bodies."""
 
     recipes: tuple[Recipe, ...]
+    is_rewritten: bool = False
+    """The recipes are no longer those of the op's bodies."""
 
     @classmethod
-    def record(
-        cls, trace: Trace, make: Callable[[Closed], Op], operands: Sequence[Value], *bodies: Body
-    ) -> tuple[Value, ...]:
-        """Apply the op that is made of `bodies`, with this class as its rule."""
-        closed, recipes = close(*bodies)
+    def record(cls, trace: Trace, op: Op, operands: Sequence[Value], bodies: Sequence[Traced]) -> Sequence[Value]:
+        """Apply `op`, with this class as its rule."""
+        recipes = tuple(map(Recipe.of, bodies))
         # Equal programs have equal derivatives, unless a tape says more of one than its program does.
         is_plain = all(type(entry) is OpEntry for recipe in recipes for entry in recipe.entries)
-        operands = [trace.adopt(value) for value in operands]
         count = len(trace.recorder.nodes)
-        results = trace.record(make(closed), [*operands, *closed.closure], merge=is_plain)
+        results = trace.record(op, operands, merge=is_plain)
         if len(trace.recorder.nodes) > count:
             change_last(trace, cls, recipes=recipes)
         return results
@@ -42,6 +47,15 @@ class Compound(OpEntry):
     def carries(self) -> int:
         """How many of the first results become the first operands again."""
         return getattr(self.node.op, "carries", 0)
+
+    @property
+    def sliced(self) -> range:
+        """The positions of the operands of which a turn gets a row."""
+        return range(self.carries, self.carries + getattr(self.node.op, "sliced", 0))
+
+    def survey_of(self, survey: Survey, index: int = 0) -> Survey:
+        # Rewriting adds results, but only newer ones.
+        return survey.body(min(self.results), index)
 
     def ops(self) -> Iterator[Op]:
         return (op for recipe in self.recipes for entry in recipe.entries for op in entry.ops())
@@ -53,11 +67,11 @@ class Compound(OpEntry):
             active.update([result for result, end in zip(self.results, ends, strict=True) if end in inside])
 
     def outline(self, survey: Survey) -> None:
-        rows = range(self.carries, self.carries + getattr(self.node.op, "sliced", 0))
-        for index, recipe in enumerate(self.recipes):
-            body = survey.body(self, index)
+        for index, recipe in enumerate(self.recipes if self.results else ()):
+            body = self.survey_of(survey, index)
             for position, (operand, number) in enumerate(zip(self.operands, recipe.inputs, strict=True)):
-                survey.join(survey[operand], body[number], is_only=position >= self.carries, is_row=position in rows)
+                is_row = position in self.sliced
+                survey.join(survey[operand], body[number], is_only=position >= self.carries, is_row=is_row)
                 body[number].is_active |= position < self.carries and self.specs[operand].dtype.kind in "fc"
             for entry in recipe.entries:
                 entry.outline(body)
@@ -70,6 +84,63 @@ class Compound(OpEntry):
         for recipe in self.recipes:
             inside = self.moving_inside(recipe, active, needed)
             needed.update([x for x, n in zip(self.operands, recipe.inputs, strict=True) if n in inside and x in active])
+
+    def again(self, trace: Trace, values: Values) -> None:
+        if not (self.is_rewritten or self.node.op.effects):
+            super().again(trace, values)
+        elif self.results and min(self.results) not in values:
+            values.update(zip(self.results, self.rerun(trace, [values[n] for n in self.operands]), strict=True))
+
+    def rerun(self, trace: Trace, operands: list[Value]) -> list[Value]:
+        """The results of a new op, whose bodies are what the recipes say. They have the symbols of this one's."""
+        recipe, specs = self.recipes[0], [self.specs[number] for number in self.results]
+        make, operands, bodies = self.traced_again(trace, operands)
+        closed = close([(body.trace, body.outputs) for body in bodies])
+        passed, binds = [], []
+        bound = {(position, axis) for _, position, axis in self.node.binds}
+        for position, spec in enumerate(specs):
+            if position in recipe.omitted:
+                passed += [Spec("int64")] * len(recipe.omitted[position])
+                continue
+            shape: list[Any] = list(spec.shape)
+            for axis in range(spec.ndim):
+                if shape[axis] is None or (position, axis) in bound:
+                    symbol = Symbol(trace.fresh_name("k"), from_data=True) if shape[axis] is None else shape[axis].atom
+                    shape[axis] = symbol.size
+                    binds.append((symbol, len(passed), axis))
+            passed.append(Spec(spec.dtype, shape))
+        node = Node(make(closed.programs, closed.sizes), (), tuple(range(len(passed))), self.node.site, tuple(binds))
+        results = trace.repeat(node, passed, [*operands, *closed.closure])
+        if trace.tape is not None:
+            change_last(trace, type(self), recipes=tuple(map(Recipe.of, closed.bodies)))
+        return recipe.unpacked(trace, iter(results), specs)
+
+    @abstractmethod
+    def traced_again(self, trace: Trace, operands: list[Value]) -> tuple[Callable[..., Op], list[Value], list[Body]]:
+        """What makes the op from its programs and sizes; the operands for the bodies' own inputs; and the bodies."""
+
+    def with_more(
+        self, recipes: Sequence[Recipe], taken: Sequence[int], given: Sequence[int], shared: Sequence[int]
+    ) -> Compound:
+        """With other recipes, which take more values and give as many, as carries if it has any. All read `shared`."""
+        node, op = self.node, self.node.op
+        is_loop = hasattr(op, "carries")
+        first, last = (self.carries, self.carries) if is_loop else (len(node.operands), len(node.results))
+        node = node._replace(
+            op=replace(op, carries=first + len(taken)) if is_loop else op,  # type: ignore[type-var]
+            operands=(*node.operands[:first], *taken, *node.operands[first:], *shared),
+            results=(*node.results[:last], *given, *node.results[last:]),
+        )
+        return replace(self, node=node, recipes=tuple(recipes), is_rewritten=True)
+
+    def hand_over(self, sweep: Forward, results: Sequence[Value], wanted: Sequence[Slot]) -> None:
+        """`results` are this op's over again, and then what the sweep carries for them."""
+        for number, value in zip(self.results, results, strict=False):
+            if value.spec == sweep.values[number].spec:
+                sweep.values[number] = value
+        for (position, channel), term in zip(wanted, results[len(self.results) :], strict=True):
+            number = self.results[position]
+            sweep.give(number, channel, refitted(sweep.trace, term, sweep.values[number].spec.shape))
 
     def moving_inside(self, recipe: Recipe, active: Collection[int], needed: Collection[int]) -> set[int]:
         """The values of a body that lie between the `active` operands and the `needed` results, on any turn."""
@@ -97,13 +168,21 @@ class Compound(OpEntry):
 
 
 def pushed(
-    trace: Trace, recipe: Recipe, moving: set[int], survey: Survey, inputs: Sequence[Value], given: Mapping[Slot, Value]
+    trace: Region,
+    recipe: Recipe,
+    moving: set[int],
+    survey: Survey,
+    inputs: Sequence[Value],
+    given: Mapping[Slot, Value],
 ) -> Forward:
     """A body and its forward derivative, recorded in `trace`."""
-    sweep = Forward(trace, recipe.replayed(trace, inputs), {}, moving, survey)
+    sweep = Forward(trace, recipe._replace(entries=()).replayed(trace, inputs), {}, moving, survey)
     for (position, channel), value in given.items():
         sweep.give(recipe.inputs[position], channel, value)
-    sweep.run(recipe.entries)
+    # One by one, since a loop's derivative gives its results again, and the first loop then goes unused.
+    for entry in recipe.entries:
+        replay(trace, [entry], sweep.values)
+        sweep.run([entry])
     return sweep
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensorbackend.ops.elementwise import UFUNCS
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Slice, Update
-from tensorbackend.program.sizes import Shape, evaluate, product
+from tensorbackend.program.sizes import Shape, evaluate, product, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.convert import constant, filled
@@ -35,13 +35,16 @@ class Cotangent:
     def add_slice(self, window: Slice, term: Value) -> None:
         update = Update(window.starts, window.steps)
         # Padded with zeros, a few large slices fuse into one loop. Many small ones are better added in place.
-        if self._sum is None or _LARGE_SHARE * _typical_size(window.shape) > _typical_size(self._spec.shape):
+        if self._sum is None or is_large(window.shape, self._spec.shape):
             self.add(apply(update, zeros(self._spec), term))
         else:
             self._sum = apply(update, self._sum, apply(UFUNCS["add"], apply(window, self._sum), term))
 
     def add_at(self, indices: Sequence[Value], term: Value) -> None:
         self._sum = apply(Scatter("sum"), self.total(), term, *indices)
+
+    def clear(self) -> None:
+        self._sum = None
 
     def total(self) -> Value:
         return zeros(self._spec) if self._sum is None else self._sum
@@ -51,5 +54,7 @@ def zeros(spec: Spec) -> Value:
     return filled(spec.shape, constant(np.zeros((), spec.dtype)))._value
 
 
-def _typical_size(shape: Shape) -> int:
-    return evaluate(product(shape), defaultdict(lambda: 1000))
+def is_large(part: Shape, whole: Shape) -> bool:
+    """Whether a slice is likely to be a good share of its array. A size that the array's lacks is taken to be small."""
+    typical = defaultdict(lambda: 1, dict.fromkeys(symbols_of(whole), 1000))
+    return _LARGE_SHARE * evaluate(product(part), typical) > evaluate(product(whole), typical)

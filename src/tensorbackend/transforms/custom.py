@@ -175,6 +175,10 @@ class _Custom(Transposed):
         tape.append(entry, [value for group in groups for value in group])
 
     @property
+    def reads(self) -> tuple[int, ...]:
+        return self.operands + self.computed + self.saved + self.results
+
+    @property
     def unproven(self) -> str:
         return f"the backward rule of {self.call.name}"
 

@@ -89,7 +89,7 @@ class Linearized:
         leaves = self.input_nesting.leaves_of(tangents, "tangents")
         given = {n: port.value(leaf, "a tangent") for (port, n), leaf in zip(self.inputs, leaves, strict=True)}
         needed = demanded(self.entries, self.active, [number for _, number in self.outputs])
-        sweep = Forward(trace, self.values, given, needed, self._survey(trace, is_forward=True))
+        sweep = Forward(trace, dict(self.values), given, needed, self._survey(trace, is_forward=True))
         sweep.run(self.entries)
         self._warn_as_in_reverse(trace)
         return self.output_nesting.filled([port.array(self._vouched(sweep, n)) for port, n in self.outputs])

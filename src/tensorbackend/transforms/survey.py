@@ -68,8 +68,8 @@ class Survey:
             set_constant(fact, self.constant_of(number))
         return self.facts[number]
 
-    def body(self, owner: object, index: int = 0) -> Survey:
-        if (key := (id(owner), index)) not in self._bodies:
+    def body(self, owner: int, index: int = 0) -> Survey:
+        if (key := (owner, index)) not in self._bodies:
             body = self._bodies[key] = Survey(self.order)
             body.links, body._group = self.links, (*self._group, key)
         return self._bodies[key]

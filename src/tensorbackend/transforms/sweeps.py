@@ -57,6 +57,11 @@ class Entry(ABC):
         """Set the tangents of the needed results."""
 
     @property
+    def reads(self) -> tuple[int, ...]:
+        """All the values from elsewhere that its rules may look at."""
+        return self.operands
+
+    @property
     def kept(self) -> tuple[int, ...]:
         """The results that one trace must not compute twice."""
         return ()
@@ -69,6 +74,27 @@ class Entry(ABC):
     def leaves_zeros(self) -> bool:
         """Whether it may drop elements of an operand, whose cotangent is then zero there."""
         return any(isinstance(op, _DROPPING) for op in self.ops())
+
+
+class Inert(Entry):
+    """An entry that no derivative passes."""
+
+    operands = results = ()
+
+    def activate(self, active: set[int]) -> None:
+        pass
+
+    def outline(self, survey: Survey) -> None:
+        pass
+
+    def again(self, trace: Trace, values: Values) -> None:
+        pass
+
+    def pull(self, sweep: Reverse) -> None:
+        pass
+
+    def push(self, sweep: Forward) -> None:
+        pass
 
 
 def reached(entries: Sequence[Entry], sources: Iterable[int]) -> set[int]:
@@ -127,6 +153,18 @@ class Reverse:
             return self.sum_for(number).total()
         live = self._live(number)
         return zeros(_mask_spec(self.values[number])) if live is None else live._value
+
+    def has(self, number: int, channel: Channel) -> bool:
+        return number in (self.cotangents if channel is Channel.DERIVATIVE else self.live)
+
+    def lend(self, number: int, channel: Channel) -> Value:
+        """The sum so far, for a loop or a branch to add to and `give` back. A new one would cost a whole array."""
+        total = self.total(number, channel)
+        if channel is Channel.DERIVATIVE:
+            self.cotangents[number].clear()
+        elif isinstance(self.live.get(number), Cotangent):
+            del self.live[number]
+        return total
 
     def give(self, number: int, channel: Channel, term: Value, *, has_zeros: bool) -> None:
         """Add to either of the things that it carries."""

@@ -6,30 +6,40 @@ own behind, and no Python function ends up in a payload.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 from tensorbackend.errors import UnsupportedError
-from tensorbackend.ops.indexing import Gather
+from tensorbackend.ops.checks import CheckSizes
+from tensorbackend.ops.indexing import Gather, Scatter
+from tensorbackend.ops.random import Draw
 from tensorbackend.ops.views import Copy, Slice
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Node
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, wrap
+from tensorbackend.tracing.regions import LocalGuards, Traced
 from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
 from tensorbackend.transforms.cotangents import zeros
 from tensorbackend.transforms.indeterminate import check_power, check_product, check_root, pull_masks, push_masks
 from tensorbackend.transforms.roots import add_curvature, has_curvature, limit
 from tensorbackend.transforms.rules import apply_rule
+from tensorbackend.transforms.singularities import MOVING
 from tensorbackend.transforms.survey import Survey
-from tensorbackend.transforms.sweeps import Entry, Forward, Reverse, Values, demanded, reached, replay
+from tensorbackend.transforms.sweeps import Entry, Forward, Inert, Reverse, Values, demanded, reached, replay
 
 
 class Tape:
-    def __init__(self, depth: int) -> None:
+    nests: ClassVar[dict[type[Op], Callable[..., Sequence[Value]]]] = {}
+    """For loops and for branches, what records one together with its rules. Those rules use tapes themselves."""
+
+    def __init__(self, depth: int, *, is_body: bool = False) -> None:
+        self.is_body = is_body
+        """It is that of a loop's body or of a branch, so what it holds will be recorded again."""
         self.depth = depth
         """How many derivatives are being taken, one of another."""
         self.entries: list[Entry] = []
@@ -40,6 +50,12 @@ class Tape:
 
     def note_look(self, value: Value) -> None:
         self.entries.append(Look(value.number, user_site(), value.trace.root.callee if value.trace else None))
+
+    def for_body(self) -> Tape:
+        return Tape(self.depth, is_body=True)
+
+    def record_nest(self, trace: Trace, op: Op, operands: Sequence[Value], bodies: Sequence[Traced]) -> Sequence[Value]:
+        return self.nests[type(op)](trace, op, operands, bodies)
 
     def append(self, entry: Entry, values: Sequence[Value]) -> None:
         self.entries.append(entry)
@@ -175,9 +191,11 @@ class OpEntry(Transposed):
 
     def again(self, trace: Trace, values: Values) -> None:
         op = self.node.op
+        if isinstance(op, CheckSizes) and isinstance(trace.guards, LocalGuards):
+            trace.guards.know(op.relation)
         if not self.results or self.results[0] in values:
             return
-        if op.effects and not is_builtin(op):
+        if isinstance(op, Draw) or (op.effects and not is_builtin(op)):
             raise UnsupportedError(
                 f"the derivative of a loop or a branch runs its body again, and {name_of(op)} has effects. "
                 f"Move it out of the body.\n  at {self.node.site}"
@@ -186,6 +204,18 @@ class OpEntry(Transposed):
         values.update(zip(self.results, results, strict=True))
         if (tape := tape_of(trace)) is not None:
             tape.entries[-1] = replace(self, node=trace.recorder.nodes[-1], specs=trace.recorder.specs)
+
+    def push(self, sweep: Forward) -> None:
+        op = self.node.op
+        if not (isinstance(op, MOVING) or (isinstance(op, Scatter) and op.combine in (None, "sum"))):
+            return super().push(sweep)
+        # These are linear. Transposed twice, an edit would cost its whole array.
+        operands = [
+            sweep.total(number) if self.specs[number].dtype.kind in "fc" else sweep.values[number]
+            for number in self.operands
+        ]
+        (sweep.tangents[self.results[0]],) = sweep.trace.repeat(self.node, self.specs, operands)
+        push_masks(sweep, self)
 
     def pull(self, sweep: Reverse) -> None:
         op, operands = self.node.op, [sweep.values[number] for number in self.operands]
@@ -269,10 +299,8 @@ class Stop(OpEntry):
         pass
 
 
-class Look(Entry):
+class Look(Inert):
     """A float that Python took as a plain number."""
-
-    operands = results = ()
 
     def __init__(self, number: int, site: Site | None, callee: str | None) -> None:
         self.number, self.site, self.callee = number, site, callee
@@ -283,15 +311,3 @@ class Look(Entry):
                 f"the derivative would be lost: {self.callee or 'Python'} takes a differentiated value as a plain "
                 f"number. Keep it an array, or use custom_vjp or stop_gradient.\n  at {self.site}"
             )
-
-    def outline(self, survey: Survey) -> None:
-        pass
-
-    def again(self, trace: Trace, values: Values) -> None:
-        pass
-
-    def pull(self, sweep: Reverse) -> None:
-        pass
-
-    def push(self, sweep: Forward) -> None:
-        pass

@@ -70,7 +70,7 @@ class Body:
     def close(self) -> None:
         """Its values are of no more use. Cycles must not keep the caller's arrays alive."""
         region = self.region
-        region.open, region.refusal = False, None
+        region.open, region.refusal, region.tape = False, None, None
         del self.flow.capture.texts[self._texts :]
         for held in (region.written, region.links, region.memo, region.closure, self.slots, self.storages):
             held.clear()

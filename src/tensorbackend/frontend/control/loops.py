@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind
-from tensorbackend.tracing.regions import close
+from tensorbackend.tracing.regions import record_nest
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import public
 from tensorbackend.tracing.trace import Value, refuse
@@ -199,13 +200,12 @@ def _record(body: Body, turns: Turns, carries: _Carries, head: Merge, merge: Mer
         goes_on = falls_through(signal)
         values = [fitted(storage.value, shape) for storage, shape in zip(storages, shapes, strict=True)]
         outputs = list(map(region.adopt, [conditions.value_of(goes_on)] * stops + values + whole.flatten(ends)))
-    closed = close([(region, outputs)])
     firsts = (
         [conditions.value_of(True)] * stops + [storage.value for storage in storages] + whole.flatten(carries.first)
     )
-    op = Loop(closed.programs, closed.sizes, len(outputs), turns.length, stops)
-    results = list(trace.record(op, [*firsts, *closed.closure]))
-    if trace.parent is not None and turns.length is not None and not stops:
+    make = partial(Loop, carries=len(outputs), length=turns.length, stops=stops)
+    results = record_nest(trace, make, firsts, [(region, outputs)])
+    if (trace.parent is not None or trace.tape is not None) and turns.length is not None and not stops:
         results = [
             _with_known_length(body.scope, turns.length, *each)
             for each in zip(results, firsts, region.inputs, outputs, strict=True)

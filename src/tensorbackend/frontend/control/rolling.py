@@ -177,7 +177,7 @@ class Rolling:
         trace.root.has_looped |= is_loop
         if not is_outermost and (trace.is_dirty or self._saves != saves):
             self.save()
-        elif is_outermost and trace.parent is None and (self._is_resumable or self._has_loop):
+        elif is_outermost and trace.parent is None and (self._is_resumable or (self._has_loop and not trace.tape)):
             self._frozen = []
             self.capture.end_loop()
         return self.plainly(answer)

@@ -1,0 +1,234 @@
+"""Takes the turns of a loop in reverse order, in bounded memory.
+
+The loop is run again, keeping the carries of each turn and writing its logs. When those outgrow a limit, they are
+dropped and the carries are saved as a checkpoint, from which that chunk of turns is run once more when it is due. The
+limit is the size of all checkpoints so far. So the two grow alike, as the square root of the number of turns, which
+need not be known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tensorbackend.compiler.routines.plan import LONGEST
+from tensorbackend.compiler.routines.registers import is_tiny
+from tensorbackend.ops.checks import Holds
+from tensorbackend.ops.control import Loop
+from tensorbackend.ops.elementwise import UFUNCS
+from tensorbackend.ops.views import Concatenate, Slice
+from tensorbackend.program.dtypes import BOOL, INT64
+from tensorbackend.program.sizes import Extent, Relation, Shape, maximum, minimum, product
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.regions import Region
+from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.transforms import logs
+from tensorbackend.transforms.bodies import record_if, record_loop, trace_arms, trace_turn
+from tensorbackend.transforms.cotangents import zeros
+from tensorbackend.transforms.recipes import Recipe, appended, give, named, number_of, refitted, size_from, unchecked
+from tensorbackend.transforms.sweeps import Values
+
+Retreat = Callable[[Region, Recipe, Values, Extent, list[Value]], list[Value]]
+"""Takes a turn's trace, recipe, values and number, and the sums after it. Gives the sums before it."""
+
+LEAST_LIMIT = 1 << 22
+"""In bytes. A loop that keeps less is not run a second time."""
+
+
+class _Chunk(NamedTuple):
+    """Turns that have just been run."""
+
+    start: Extent
+    turns: Extent
+    carries: list[Value]
+    """After the last."""
+    rows: list[Value]
+    """For each carry of the body that is played, a stack of what the turns began with."""
+    logs: list[Value]
+
+
+class Reversal:
+    def __init__(
+        self, op: Loop, recipe: Recipe, operands: Sequence[Value], retreat: Retreat, sum_specs: list[Spec]
+    ) -> None:
+        self._op, self._retreat, self._sum_specs = op, retreat, sum_specs
+        self._writing, self._playing, self._logs = logs.split(recipe, op)
+        carries, self._stacks, self._rest = map(list, op.split(operands))
+        self._firsts = self._writing.packed(carries)
+        self._specs = self._writing.packed_specs(map(recipe.loose_spec, range(op.carries)))
+        self._row_specs = self._playing.carry_specs(op.carries + len(self._logs))
+
+    def run(self, trace: Trace, sums: list[Value]) -> list[Value]:
+        """The sums before the first turn, from those after the last."""
+        if isinstance(trace, Region):
+            return self._all(trace, sums)
+        # In a loop of one turn, the compiler sees which logs are used, and their lengths are nobody else's concern.
+        body = trace_turn(trace, lambda inner, sums, _: (self._all(inner, sums), []), self._sum_specs, [], 1)
+        return record_loop(trace, body, sums, [], 1)[0]
+
+    def _all(self, trace: Region, sums: list[Value]) -> list[Value]:
+        length, row = self._op.length, _bytes(self._row_specs)
+        is_light = all(is_tiny(spec.shape) for spec in self._row_specs) and all(log.is_tiny for log in self._logs)
+        is_inner = any(counter.bound != 0 for counter in trace.guards.counters)
+        is_short = isinstance(length, int) and isinstance(row, int) and not self._logs and length * row <= LEAST_LIMIT
+        if is_short or (is_light and is_inner):
+            count = None if length is None else trace.guards._extreme("max", length, 0)
+            return self._back(trace, self._forth(trace, self._firsts, 0, count, None), sums)
+        return self._in_chunks(trace, sums)
+
+    def _in_chunks(self, trace: Trace, sums: list[Value]) -> list[Value]:
+        """Each turn runs a chunk from the last checkpoint. If that reaches `end`, it goes back through it."""
+        op, specs = self._op, [Spec(INT64), *self._specs]
+        checkpoints = _Checkpoints.empty(specs).pushed(trace, [number_of(0), *self._firsts])
+
+        def turn(inner: Region, state: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
+            checkpoints, sums = _Checkpoints(specs, state[2 : -len(self._sum_specs)]), state[-len(self._sum_specs) :]
+            start, *carries = checkpoints.top(inner)
+            first, end = named(inner, size_from(inner, start)), named(inner, size_from(inner, state[1]))
+            most = named(inner, maximum((end if op.length is None else minimum(end, op.length)) - first, 0))
+            chunk = self._forth(inner, carries, first, most, maximum(checkpoints.bytes, LEAST_LIMIT))
+            is_short = _holds(inner, chunk.turns != most)
+            is_short = inner.record(UFUNCS["logical_and"], [is_short, chunk.carries[0]]) if op.stops else is_short
+
+            def arm(index: int, region: Region) -> list[Value]:
+                if index == 0:
+                    more = checkpoints.pushed(region, [number_of(first + chunk.turns), *chunk.carries])
+                    return [*state[:2], *more.stacks, *sums]
+                fewer = checkpoints.popped(region, [start, *carries])
+                return [_holds(region, first >= 1), start, *fewer.stacks, *self._back(region, chunk, sums)]
+
+            return record_if(inner, is_short, *trace_arms(inner, arm)), []
+
+        state = [as_array(True)._value, number_of(LONGEST), *checkpoints.stacks]
+        stacks = [Spec(x.spec.dtype, (None,)) for x in checkpoints.stacks]
+        body = trace_turn(trace, turn, [Spec(BOOL), Spec(INT64), *stacks, *self._sum_specs], [], None)
+        return record_loop(trace, body, state + sums, [], None)[0][len(state) :]
+
+    def _forth(
+        self, trace: Trace, carries: list[Value], start: Extent, most: Extent | None, limit: Extent | None
+    ) -> _Chunk:
+        """Run at `most` so many turns from `start` on, and fewer if they keep more bytes than the `limit`."""
+        op, recipe, count = self._op, self._writing, self._op.carries + 2 * len(self._logs)
+        state, specs, row = carries + logs.empty_logs(self._logs), recipe.carry_specs(count), _bytes(self._row_specs)
+
+        def turn(inner: Region, state: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
+            inputs = recipe.carried(inner, state, count)
+            rows = self._playing.packed(inputs[: op.carries]) + inputs[op.carries :: 2]
+            values = self._replayed(inner, recipe, inputs, start)[0]
+            return recipe.packed([values[number] for number in recipe.outputs[:count]]), rows
+
+        if not op.stops and (limit is None or not self._logs):
+            assert most is not None
+            turns = most if limit is None else named(trace, minimum(most, limit // (row + 1) + 1))
+            state, rows = record_loop(trace, trace_turn(trace, turn, specs, [], turns), state, [], turns)
+            return _Chunk(start, turns, state[: len(carries)], rows, state[len(carries) + 1 :: 2])
+
+        # The number of turns shows only afterwards, so the rows are appended.
+        def growing(inner: Region, whole: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
+            assert inner.counter is not None
+            following, rows = turn(inner, whole[2 : 2 + len(state)], [])
+            done, stacks = inner.counter.size + 1, []
+            for stack, x in zip(whole[2 + len(state) :], rows, strict=True):
+                stacks.append(inner.record(Concatenate(0), [stack, refitted(inner, x, (1, *stack.spec.shape[1:]))]))
+            goes_on = following[: op.stops]
+            if limit is not None:
+                cursors = zip(following[len(carries) :: 2], self._logs, strict=True)
+                kept = done * row + sum(named(inner, size_from(inner, x)) * log.dtype.itemsize for x, log in cursors)
+                goes_on.append(_holds(inner, kept <= limit))
+            flag = inner.record(UFUNCS["logical_and"], goes_on) if len(goes_on) > 1 else goes_on[0]
+            return [flag, number_of(done), *following, *stacks], []
+
+        head = [carries[0] if op.stops else as_array(True)._value, number_of(0)]
+        stacks = [zeros(Spec(spec.dtype, (0, *spec.shape))) for spec in self._row_specs]
+        loose = [Spec(spec.dtype, (None, *spec.shape)) for spec in self._row_specs]
+        body = trace_turn(trace, growing, [*head, *specs, *loose], [], most)
+        _, done, *whole = record_loop(trace, body, head + state + stacks, [], most, stops=True)[0]
+        turns, state, stacks = named(trace, size_from(trace, done)), whole[: len(state)], whole[len(state) :]
+        rows = [refitted(trace, x, (turns, *x.spec.shape[1:])) for x in stacks]
+        return _Chunk(start, turns, state[: len(carries)], rows, state[len(carries) + 1 :: 2])
+
+    def _back(self, trace: Trace, chunk: _Chunk, sums: list[Value]) -> list[Value]:
+        recipe, count = self._playing, self._op.carries + len(self._logs)
+
+        def turn(inner: Region, sums: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+            values, number = self._replayed(inner, recipe, recipe.carried(inner, rows, count), chunk.start, chunk.logs)
+            return self._retreat(inner, recipe, values, number, sums), []
+
+        body = trace_turn(trace, turn, self._sum_specs, chunk.rows, chunk.turns)
+        return record_loop(trace, body, sums, chunk.rows, chunk.turns, reverse=True)[0]
+
+    def _replayed(
+        self, trace: Region, recipe: Recipe, carries: list[Value], start: Extent, logs: Sequence[Value] = ()
+    ) -> tuple[Values, Extent]:
+        """The values of a turn in the chunk that begins at `start`, and the number that the turn had at first."""
+        assert trace.counter is not None and recipe.counter is not None
+        op, number = self._op, start + trace.counter.size
+        number = give(trace, recipe.counter, op.length - 1 - number if op.reverse else number)  # type: ignore[operator]
+        trace.guards.counters.append(recipe.counter)
+        rows = [row_of(trace, stack, number) for stack in self._stacks]
+        return recipe.replayed(trace, [*carries, *rows, *self._rest, *logs]), number
+
+
+class _Checkpoints(NamedTuple):
+    """A stack of sets of values. Each value has a flat array to itself, and so has each of its lengths that changes."""
+
+    specs: list[Spec]
+    stacks: list[Value]
+
+    @classmethod
+    def empty(cls, specs: list[Spec]) -> _Checkpoints:
+        dtypes = [dtype for spec in specs for dtype in (*[INT64] * spec.shape.count(None), spec.dtype)]
+        return cls(specs, [zeros(Spec(dtype, (0,))) for dtype in dtypes])
+
+    @property
+    def bytes(self) -> Extent:
+        # By their own lengths, the stacks of carries that nothing needs would all be kept.
+        return self.stacks[0].spec.shape[0] * _bytes([spec for spec in self.specs if None not in spec.shape])
+
+    def pushed(self, trace: Trace, values: Sequence[Value]) -> _Checkpoints:
+        pairs = zip(self.stacks, self._parts(trace, values), strict=True)
+        return self._replace(stacks=[appended(trace, stack, x) for stack, x in pairs])
+
+    def popped(self, trace: Trace, top: Sequence[Value]) -> _Checkpoints:
+        pairs = zip(self.stacks, self._parts(trace, top), strict=True)
+        return self._replace(stacks=[_part(trace, x, 0, (x.spec.shape[0] - product(y.spec.shape),)) for x, y in pairs])
+
+    def top(self, trace: Trace) -> list[Value]:
+        stacks = iter(self.stacks)
+
+        def last(shape: Shape) -> Value:
+            stack = next(stacks)
+            return _part(trace, stack, stack.spec.shape[0] - product(shape), shape)
+
+        return [
+            last(tuple([named(trace, size_from(trace, last(()))) if n is None else n for n in spec.shape]))
+            for spec in self.specs
+        ]
+
+    def _parts(self, trace: Trace, values: Sequence[Value]) -> list[Value]:
+        parts = []
+        for spec, x in zip(self.specs, values, strict=True):
+            parts += [number_of(x.spec.shape[axis]) for axis, n in enumerate(spec.shape) if n is None] + [x]
+        return parts
+
+
+def row_of(trace: Trace, stack: Value, index: Extent) -> Value:
+    shape = stack.spec.shape[1:]
+    window = Slice((index, *[0] * len(shape)), (1,) * stack.spec.ndim, (1, *shape))
+    return refitted(trace, unchecked(trace, window, [stack], Spec(stack.spec.dtype, window.shape)), shape)
+
+
+def _part(trace: Trace, flat: Value, start: Extent, shape: Shape) -> Value:
+    window = Slice((start,), (1,), (product(shape),))
+    return refitted(trace, unchecked(trace, window, [flat], Spec(flat.spec.dtype, window.shape)), shape)
+
+
+def _bytes(specs: Sequence[Spec]) -> Extent:
+    return sum(product(spec.shape) * spec.dtype.itemsize for spec in specs)
+
+
+def _holds(trace: Trace, relation: Relation | bool) -> Value:
+    if not isinstance(relation, Relation):
+        return as_array(relation)._value
+    return trace.record(Holds(relation.left, relation.operator, relation.right), [])  # type: ignore[arg-type]
