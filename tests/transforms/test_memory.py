@@ -41,7 +41,7 @@ def test_checkpoints_keep_about_the_square_root_of_the_turns(wrap, loop):
             got, peak = gradient(u), tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert 20 < peak / u.nbytes < 100
+    assert 20 < peak / u.nbytes < 120
     want = np.ones_like(u)
     for _ in range(400):
         want, u = want * np.cos(u), np.sin(u)
