@@ -11,6 +11,7 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleT
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import optree
 
 from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.containers import Stores
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 UNBOUND: Any = object()
 """What a variable holds that has not been assigned."""
 
-_LEAVES = frozenset({Array, SymInt, np.ndarray, bool, int, float, complex, str, type(None), object})
+_LEAVES = frozenset({Array, SymInt, np.ndarray, bool, int, float, complex, str, type(None), object, optree.PyTreeSpec})
 
 
 @dataclass(eq=False)
@@ -208,8 +209,11 @@ class Snapshot:
             return () if isinstance(obj.__self__, ModuleType) else (obj.__self__, getattr(obj, "__func__", None))
         if kind is partial:
             return obj.func, obj.args, *obj.keywords.values()
-        if kind is slice or obj is MISSING or capture.is_constant(obj) or trust.is_ours(kind) or kind is type:
+        if kind is slice or obj is MISSING or capture.is_constant(obj) or kind is type:
             return ()
+        if trust.is_ours(kind):
+            # What `grad`, `jit` and their like give holds functions of the user's.
+            return filter(callable, vars(obj).values()) if hasattr(obj, "__wrapped__") else ()
         has_only_dict = kind.__dictoffset__ and not any(vars(base).get("__slots__") for base in kind.__mro__)
         if isinstance(obj, BaseException) or (has_only_dict and (kind is SimpleNamespace or is_record(kind))):
             return [vars(obj)]
