@@ -20,7 +20,7 @@ from tensorbackend.frontend.once import Pure, traced_call
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.trace import CURRENT
 
-__all__ = ["followed", "traced_call"]
+__all__ = ["followed", "shadow_of", "traced_call"]
 
 
 def followed(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,14 +46,20 @@ def _shadow(capture: Capture, leaf: Any) -> Any:
     return capture.for_use(capture.root(leaf, "an argument"))
 
 
-def _inside(capture: Capture, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def shadow_of(capture: Capture, f: Any) -> Any:
+    """Of a function that `jit`, `grad` or their like has been given."""
     if (found := builtins_of(f)) is not None and found.capture is not capture and found.capture.plain is not None:
         f = found.capture.plain.real(f)  # A pullback has kept it from an earlier trace.
     # What traced code passes is a shadow already, or its own.
     is_real = capture.depth == 0 or (type(f) is FunctionType and type(f.__globals__) is dict)
     if is_real and nested.state_of(f) is None and builtins_of(f) is None:
         capture.note_owner(trust.package_of(f))
-        f = capture.root(f)
+        return capture.root(f)
+    return f
+
+
+def _inside(capture: Capture, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    f = shadow_of(capture, f)
     capture.depth += 1
     try:
         return capture.for_use(f, True)(*args, **kwargs)

@@ -27,6 +27,8 @@ from tensorbackend.tracing.trace import CURRENT
 
 LOOP = "a loop"
 """The name of the pause that follows a compiled loop, in which nothing is called."""
+_PASSING = ("tensorbackend.frontend", "tensorbackend.jit", "tensorbackend.transforms.mapping")
+"""Their code works as well on real arrays as on traced ones."""
 _AT_WORK = ("_as_it_is", "as_array", "joined", "narrowed")
 """Functions of the front end that go on working with what they are given."""
 
@@ -146,7 +148,7 @@ class Handover(Inputs):
         while frame.f_code is not self._start:
             module = frame.f_globals.get("__name__", "")
             is_ours = module.startswith("tensorbackend.") and not hasattr(frame.f_globals, "is_users")
-            is_passing = module.startswith(("tensorbackend.frontend", "tensorbackend.jit"))
+            is_passing = module.startswith(_PASSING)
             if is_ours and (not is_passing or frame.f_code.co_name in _AT_WORK):
                 return False
             frame = frame.f_back
