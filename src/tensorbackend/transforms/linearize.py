@@ -30,7 +30,7 @@ from tensorbackend.transforms.roots import plan_limits
 from tensorbackend.transforms.rules import fitted
 from tensorbackend.transforms.singularities import power_of, singularity
 from tensorbackend.transforms.survey import Channel, Survey
-from tensorbackend.transforms.sweeps import Entry, Forward, Reverse, Values, demanded, reached
+from tensorbackend.transforms.sweeps import Entry, Forward, Reverse, Values, demanded, reached, replay
 from tensorbackend.transforms.tape import Tape, detach, mark, tape_of, taping
 
 
@@ -75,8 +75,9 @@ class Linearized:
     output_nesting: Template
 
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
-        sweep = Reverse(trace, self.values, self.active, self._survey(trace))
-        plan_limits(sweep.survey)
+        plan_limits(survey := self._survey(trace))
+        looks_near = any(x.singularity and (x.has_limit or trace.tape) for link in survey.links for x in link.results)
+        sweep = Reverse(trace, self._values_in(trace) if looks_near else self.values, self.active, survey)
         for (port, number), leaf in zip(
             self.outputs, self.output_nesting.leaves_of(cotangents, "cotangent"), strict=True
         ):
@@ -93,6 +94,16 @@ class Linearized:
         sweep.run(self.entries)
         self._warn_as_in_reverse(trace)
         return self.output_nesting.filled([port.array(self._vouched(sweep, n)) for port, n in self.outputs])
+
+    def _values_in(self, trace: Trace) -> Values:
+        """At a root a sweep looks at the ops near it, in its own trace. In a body, they have to be recorded again."""
+        if all(self.values[number].trace is trace for _, number in self.inputs):
+            return self.values
+        made = {number for entry in self.entries for number in entry.results}
+        made.difference_update(*[entry.kept for entry in self.entries])
+        values = {number: value for number, value in self.values.items() if number not in made}
+        replay(trace, self.entries, values)
+        return values
 
     def _survey(self, trace: Trace, *, is_forward: bool = False) -> Survey:
         outer = tape_of(trace)
