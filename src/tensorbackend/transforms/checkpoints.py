@@ -26,7 +26,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 class Checkpointed(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = CURRENT.get()
-        with _grouping(trace):
+        with grouping(trace):
             outputs = followed(self._f)(*args, **kwargs)
         if trace is not None:
             trace.catch_up(x._storage.value for x in nested.leaves(outputs, opens=False) if type(x) is Array)
@@ -34,7 +34,7 @@ class Checkpointed(Wrapper):
 
 
 @contextmanager
-def _grouping(trace: Trace | None) -> Iterator[None]:
+def grouping(trace: Trace | None) -> Iterator[None]:
     """Make one entry of all that is recorded meanwhile, and let go of the values that it can compute again."""
     if trace is None or (outer := tape_of(trace)) is None:
         yield
@@ -78,7 +78,7 @@ class Checkpoint(Entry):
                 entry.outline(survey)
 
     def again(self, trace: Trace, values: Values) -> None:
-        with _grouping(trace):
+        with grouping(trace):
             replay(trace, self.entries, values)
 
     def pull(self, sweep: Reverse) -> None:

@@ -88,7 +88,7 @@ class CustomVjp(Wrapper):
         kept, saved = _Nest.of(trace, residuals)
         saved = [trace.record(Copy(), [value], merge=False) for value in saved]
         call = _Signature(self._name, self._backward, self._fixed, arguments, outputs, kept)
-        _Custom.append(tape, call, operands, computed, saved, results)
+        Custom.append(tape, call, operands, computed, saved, results)
         return outputs.filled(results)
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -159,7 +159,7 @@ class _Signature(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Custom(Transposed):
+class Custom(Transposed):
     """Leads from a call's arguments to its results, past the stops around the forward rule."""
 
     call: _Signature
