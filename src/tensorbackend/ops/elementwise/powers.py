@@ -15,7 +15,9 @@ from tensorbackend.ops.elementwise import complex_math
 from tensorbackend.ops.elementwise.base import Elementwise, Ufunc
 from tensorbackend.ops.elementwise.chain import ChainMultiply, Smooth, chain
 from tensorbackend.ops.elementwise.scalar_math import choose, fma, is_zero, two_product
+from tensorbackend.ops.views import stacked
 from tensorbackend.program.dtypes import DType
+from tensorbackend.program.op import Mapped
 
 T = TypeVar("T")
 _Pair = tuple[Scalar, Scalar | None]
@@ -86,6 +88,9 @@ class Power(Ufunc):
         by_base = ChainMultiply()(y, self(x, y - 1))
         by_exponent = ChainMultiply()(result, xp.log(xp.where(x == 0, 1, x)))
         return chain(xp, cotangent, by_base), chain(xp, cotangent, by_exponent)
+
+    def batch(self, xp: Any, mapped: Mapped, x: Any, y: Any) -> Any:
+        return Power(self.one_exponent and not mapped[1])(*stacked(mapped, (x, y)))
 
 
 @dataclass(frozen=True)
