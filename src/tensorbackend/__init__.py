@@ -31,7 +31,21 @@ from tensorbackend.runtime.interpreter import interpret
 from tensorbackend.runtime.registry import available_backends
 from tensorbackend.transfer.files import load, save
 from tensorbackend.transfer.logical import LogicalTensor
-from tensorbackend.transforms import checkpoint, custom_vjp, grad, hvp, jvp, stop_gradient, value_and_grad, vjp
+from tensorbackend.transforms import (
+    checkpoint,
+    custom_vjp,
+    grad,
+    hessian,
+    hvp,
+    jacfwd,
+    jacobian,
+    jacrev,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 
 __version__ = "0.1.0"
 
@@ -64,8 +78,12 @@ __all__ = [
     "custom_vjp",
     "einsum",
     "grad",
+    "hessian",
     "hvp",
     "interpret",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
     "jit",
     "jvp",
     "load",
@@ -75,5 +93,6 @@ __all__ = [
     "trace",
     "value_and_grad",
     "vjp",
+    "vmap",
     "while_loop",
 ]

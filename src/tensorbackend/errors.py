@@ -54,6 +54,10 @@ class FormatError(TensorBackendError, ValueError):
     phase: Phase = "run"
 
 
+class RuleError(TensorBackendError):
+    """An extension op's batching rule has failed, or has given the wrong results for its operands."""
+
+
 class FallbackWarning(UserWarning):
     """Something could not be compiled, and runs as plain Python or on library calls."""
 

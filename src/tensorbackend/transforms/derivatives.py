@@ -79,19 +79,38 @@ def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     return jvp(grad(f), (x,), (v,))[1]
 
 
-class Gradient(Wrapper):
-    def __init__(self, f: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, *, with_value: bool) -> None:
+class Derivative(Wrapper):
+    """A function that differentiates `f` with respect to some of its arguments."""
+
+    def __init__(self, f: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool) -> None:
         super().__init__(f)
         self._is_single = not isinstance(argnums, Sequence)
         self._argnums = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
         if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in self._argnums):
             raise DTypeError(f"argnums is the position of an argument, or a tuple of them, not {argnums!r}")
-        self._has_aux, self._with_value = has_aux, with_value
+        self._has_aux = has_aux
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if CURRENT.get() is None and (compiled := INNER_JIT.get()) is not None:
             return compiled(self, *args, **kwargs)
         return traced_call(self._call, args, kwargs)
+
+    def _call(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _positions(self, count: int) -> list[int]:
+        if not all(-count <= n < count for n in self._argnums):
+            raise DTypeError(f"argnums is {self._argnums}, but the call has {count} positional arguments")
+        positions = [int(n) % count for n in self._argnums]
+        if len(set(positions)) != len(positions):
+            raise ArgumentError(f"argnums names an argument twice: {self._argnums}")
+        return positions
+
+
+class Gradient(Derivative):
+    def __init__(self, f: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, *, with_value: bool) -> None:
+        super().__init__(f, argnums, has_aux)
+        self._with_value = with_value
 
     def _call(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         f = partial(followed(self._f), **kwargs)
@@ -103,14 +122,6 @@ class Gradient(Wrapper):
         if self._with_value:
             return (loss, aux) if self._has_aux else loss, gradient
         return (gradient, aux) if self._has_aux else gradient
-
-    def _positions(self, count: int) -> list[int]:
-        if not all(-count <= n < count for n in self._argnums):
-            raise DTypeError(f"argnums is {self._argnums}, but the call has {count} positional arguments")
-        positions = [int(n) % count for n in self._argnums]
-        if len(set(positions)) != len(positions):
-            raise ArgumentError(f"argnums names an argument twice: {self._argnums}")
-        return positions
 
     def _require_real_scalar(self, loss: Any) -> None:
         if not is_numeric(loss):

@@ -1,0 +1,107 @@
+"""Runs a mapped function for the whole batch at once, if the order of the examples cannot matter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tensorbackend.errors import RuleError
+from tensorbackend.frontend import followed, shadow_of
+from tensorbackend.frontend.control.isolation import in_isolation
+from tensorbackend.ops.views import moved
+from tensorbackend.program.sizes import Extent
+from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.convert import as_array, as_kept, with_layout
+from tensorbackend.tracing.layout import arranged, in_order, memory_order
+from tensorbackend.tracing.regions import Region
+from tensorbackend.tracing.storage import Layout
+from tensorbackend.tracing.trace import Trace, Value, refuse
+from tensorbackend.transforms.batching.arguments import Arguments, Results
+from tensorbackend.transforms.batching.sweep import batched
+
+
+class _Rows(NamedTuple):
+    """A mapped array."""
+
+    whole: Array
+    order: tuple[int, ...]
+    """The batch's axis, and then the others as they lie in memory."""
+    stack: Value
+
+    @classmethod
+    def of(cls, trace: Trace, x: Array, axis: int) -> _Rows:
+        order = (axis, *[other for other in memory_order(x) if other != axis])
+        return cls(x, order, trace.adopt(in_order(x, order)))
+
+    def example(self, region: Region) -> Array:
+        """One row. Whether a reshape of it is a view goes by its strides, so it has the gaps that the real one has."""
+        x, (axis, *others) = self.whole, self.order
+        packed: list[bool] = []
+        span: Extent = 1
+        for other in reversed(others):
+            stride, length = x._strides()[other], x._spec.shape[other]
+            packed.insert(0, bool(length == 1 or region.guards._prove(stride == span)))
+            span = span if length == 1 else stride * length
+        layout = Layout(tuple([other - (other > axis) for other in others]), tuple(packed))
+        is_usual = all(packed) and others == sorted(others)
+        row = with_layout(region.take(Spec(x.dtype, self.stack.spec.shape[1:])), None if is_usual else layout)
+        row._kind, row._writeable = Kind.ARRAY if others else Kind.SCALAR, x._writeable
+        return row
+
+
+class _Example(NamedTuple):
+    """What tracing the function has left."""
+
+    outputs: list[Value]
+    """Its results, and then the last contents of each row that it has written."""
+    form: Results
+    kinds: list[Kind]
+    written: list[_Rows]
+
+
+def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes: Any) -> Any:
+    """The stacked results of `f`. Raises `Refused`, having done nothing, if the examples must take turns."""
+    capture = trace.root.frontend
+    f = shadow_of(capture, f)
+    mapped = [_Rows.of(trace, as_array(x), axis) for x, axis in zip(arguments.arrays, arguments.axes, strict=True)]
+
+    def run(region: Region) -> _Example:
+        rows = [each.example(region) for each in mapped]
+        args, kwargs = arguments.filled(rows)
+        leaves, form = Results.of(out_axes, followed(f)(*args, **kwargs))
+        results = list(map(as_kept, leaves))
+        written = [at for at, row in enumerate(rows) if row._storage.value is not region.inputs[at]]
+        outputs = [x._value for x in results] + [rows[at]._storage.value for at in written]
+        example = _Example(
+            list(map(region.adopt, outputs)), form, [x._kind for x in results], [mapped[at] for at in written]
+        )
+        for storage in [each.whole._storage for each in example.written]:
+            is_read = trace.adopt(storage.value).number in region.closure
+            if is_read or sum(each.whole._storage is storage for each in mapped) > 1:
+                raise refuse("the function writes to a mapped array that it also has under another name")
+            if storage.unwritable or storage.links(trace):
+                raise refuse("the function writes to a mapped array that may share its memory")
+        return example
+
+    def use(region: Region, example: _Example) -> Any:
+        try:
+            sweep, numbers = batched(
+                region, example.outputs, [each.stack for each in mapped], mapped[0].stack.spec.shape[0]
+            )
+        except RuleError as error:
+            return error  # The loop would hide it.
+        results = []
+        for number, axis, kind in zip(numbers, example.form.axes, example.kinds, strict=False):
+            if axis is None and sweep.is_mapped(number):
+                raise refuse("out_axes is None for a result that is computed from the mapped arrays")
+            x = wrap(sweep.values[number], kind) if axis is None else moved(wrap(sweep.stacked(number)), 0, axis)
+            results.append(x)
+        for each, number in zip(example.written, numbers[len(results) :], strict=True):
+            arranged(each.whole, each.order)._write(sweep.stacked(number))
+        return example.form.template.filled(results)
+
+    answer = in_isolation(capture, [f, arguments], run, use)
+    if type(answer) is RuleError:
+        raise answer
+    return answer
