@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import tensorbackend as tb
 from tensorbackend.program.dtypes import DTYPES, NAMES, real_of
 from tensorbackend.program.op import FAMILIES
+from tensorbackend_conformance.batches import batchable
 from tensorbackend_conformance.derivatives import DOUBLE, differentiable
 from tensorbackend_conformance.rows import Row, program_of
 
@@ -18,6 +19,11 @@ Use = tuple[tb.Op, tuple[tb.Spec, ...], tuple[tb.Spec, ...]]
 _WITHOUT_DERIVATIVE = {
     "tensorbackend.missing_derivative.v1",  # It only ever raises.
     "tensorbackend.barrier.v1",  # It orders the work of a derivative that has been taken already.
+}
+_WITHOUT_BATCHING_RULE = {
+    *("tensorbackend.loop.v1", "tensorbackend.if.v1"),  # The sweep goes into their bodies.
+    *("tensorbackend.nonzero.v1", "tensorbackend.as_size.v1"),  # They give a size, of which a batch has many.
+    "tensorbackend.factor.v1",  # Its users do without it.
 }
 
 
@@ -54,6 +60,17 @@ def check_differentiated(tables: Tables) -> Iterator[str]:
         }
         for family in sorted({op_class.family for op_class in smooth - checked} - _WITHOUT_DERIVATIVE):
             yield f"{family} has no case for its derivative in {dtype}"
+
+
+def check_batched(tables: Tables) -> Iterator[str]:
+    checked = {row.op_class for table in tables.values() for row in batchable(table)}
+    for op_class in dict.fromkeys(type(op) for op, operands, _ in _uses(tables, NAMES) if operands):
+        if op_class.family in _WITHOUT_BATCHING_RULE:
+            continue
+        if op_class.batch is tb.Op.batch:
+            yield f"{op_class.family} has no batching rule"
+        elif op_class not in checked:
+            yield f"{op_class.family} has no case for its batching rule"
 
 
 def _uses(tables: Tables, dtypes: Sequence[str]) -> Iterator[Use]:

@@ -7,6 +7,7 @@ from functools import partial
 
 from tensorbackend.program.dtypes import NAMES
 from tensorbackend_conformance import accuracy, completeness, round_trips
+from tensorbackend_conformance.batches import check_batches
 from tensorbackend_conformance.calls import CALLS, check_call
 from tensorbackend_conformance.case import Case
 from tensorbackend_conformance.derivatives import DOUBLE, check_derivatives, differentiable
@@ -19,7 +20,16 @@ from tensorbackend_conformance.tables.promotion import PROMOTION
 
 
 def cases() -> list[Case]:
-    return [*_round_trips(), *_primitives(), *_alone(), *_programs(), *_accuracy(), *_derivatives(), *_completeness()]
+    return [
+        *_round_trips(),
+        *_primitives(),
+        *_alone(),
+        *_programs(),
+        *_accuracy(),
+        *_derivatives(),
+        *_batches(),
+        *_completeness(),
+    ]
 
 
 def _round_trips() -> Iterator[Case]:
@@ -72,7 +82,13 @@ def _derivatives() -> Iterator[Case]:
                 yield Case("derivatives", dtype, topic, partial(check_derivatives, rows, dtype))
 
 
+def _batches() -> Iterator[Case]:
+    for topic, table in TABLES.items():
+        yield Case("batches", None, topic, partial(check_batches, table))
+
+
 def _completeness() -> Iterator[Case]:
     yield Case("completeness", None, "primitives", lambda _: completeness.check_primitives(TABLES))
     yield Case("completeness", None, "dtypes", lambda _: completeness.check_dtypes(TABLES))
     yield Case("completeness", None, "derivatives", lambda _: completeness.check_differentiated(TABLES))
+    yield Case("completeness", None, "batches", lambda _: completeness.check_batched(TABLES))

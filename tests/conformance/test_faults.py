@@ -14,6 +14,8 @@ from processors import RUNNABLE, BackendFor
 from tensorbackend.ops.elementwise import UFUNCS, chain
 from tensorbackend.ops.elementwise.arithmetic import Multiply
 from tensorbackend.ops.elementwise.trigonometry import Sin
+from tensorbackend.ops.products import MatMul
+from tensorbackend.ops.views import stacked
 from tensorbackend.program.op import FAMILIES
 from tensorbackend_conformance import accuracy, completeness, rules
 from tensorbackend_conformance.derivatives import check_derivatives
@@ -139,6 +141,18 @@ def test_a_derivative_without_a_case_fails():
     rows = [replace(row, shift=None) for row in TABLES["products"]]
     assert list(completeness.check_differentiated({"products": rows})) == [
         f"tensorbackend.matmul.v1 has no case for its derivative in {dtype}" for dtype in ("float64", "complex128")
+    ]
+
+
+def test_a_wrong_or_missing_batching_rule_fails(monkeypatch):
+    monkeypatch.setattr(
+        MatMul, "batch", lambda self, xp, mapped, *matrices: xp.flip(self(*stacked(mapped, matrices)), axis=0)
+    )
+    with pytest.raises(AssertionError, match=r"matmul.*, mapping \(1,\): example 0"):
+        CASES["batches-products"].run("numpy")
+    monkeypatch.delattr(MatMul, "batch")
+    assert list(completeness.check_batched({"products": TABLES["products"]})) == [
+        "tensorbackend.matmul.v1 has no batching rule"
     ]
 
 

@@ -13,7 +13,7 @@ from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.library import Library
 
 # The first of these runs nothing on a backend. The others are slow, and only interpret or part ops that the rest cover.
-CASES = [case for case in cases() if case.area not in ("completeness", "derivatives", "alone")]
+CASES = [case for case in cases() if case.area not in ("completeness", "derivatives", "batches", "alone")]
 # One build is exactly what users get. The other skips optimisation, which is most of NVRTC's time.
 BUILDS = [("sm_90",), ("sm_80", "--Ofast-compile=max")]
 SHARING_ENTRIES = ("teams", "held", "tiles")

@@ -194,8 +194,8 @@ FUNCTIONS = [
     ),
     Row(
         Power(one_exponent=True),
-        [X, Sample(lambda dtype: np.full(LENGTH, 0.5, dtype))],
-        lambda x, _: np.sqrt(x),
+        [X, Sample(lambda dtype: np.full(LENGTH, 0.5, dtype), lambda dtype: np.full(TAME_LENGTH, 0.5, dtype))],
+        lambda x, y: np.sqrt(x) if y[0] == 0.5 else x**y,
         REALS,
         shift=None,
     ),
