@@ -107,6 +107,7 @@ WHOLE_BATCH = {
     "shared argument": (lambda w, x: np.tanh(w @ x) @ w, (None, 0), W, X),
     "other axes": (lambda a, x: a @ x, (-1, 1), CUBE.T, X.T),
     "scalars": (lambda t, i: (math.sin(t) * i, t > 0, 3), 0, X[:, 0], PLACES),
+    "numbers of several types": (lambda x: (max(x[0], 0.0), x[1] if x[1] > 0 else 0), 0, X),
     "nested result": (lambda x: {"a": [x.max(), None], "b": (W, x.argmin())}, 0, X),
     "linear algebra": (lambda a, x: (np.linalg.solve(a, x), np.linalg.det(a), np.linalg.solve(W, x)), 0, CUBE, X),
     "table": (lambda i: (W[i], W[1, i], W[i, i], X.T[:, i + 1]), 0, PLACES),
@@ -321,7 +322,19 @@ def test_an_error_leaves_what_the_loop_leaves(way):
     assert rng.random() == np.random.default_rng(0).random(9)[-1]
 
 
+@pytest.mark.parametrize("way", [lambda f: f, tb.jit], ids=["plain", "jit"])
+def test_the_dtype_is_that_of_the_numbers_that_do_occur(way):
+    mapped = way(tb.vmap(lambda t: t if t > 0 else 0))
+    assert [mapped(x).dtype for x in (X[0], -abs(X[0]))] == [float, int]
+
+
 def test_shapes_from_data_may_agree():
+    windows = tb.jit(tb.vmap(lambda x, i: x[i : i + 2], (None, 0)), strict=True)
+    for starts in np.arange(300) % 13, np.arange(200) % 7:
+        assert_array_equal(windows(X.ravel(), starts), X.ravel()[starts[:, None] + [0, 1]])
+    assert windows.stats().traces == 1
+    with pytest.raises(tb.ShapeError, match=r"\(2,\) for example 0 and \(1,\) for example 14"):
+        windows(X.ravel(), np.arange(200) % 15)
     assert_array_equal(tb.vmap(lambda x: x[x > 0])(np.array([[1, -1, 2], [0, 3, 4]])), [[1, 2], [3, 4]])
 
 

@@ -15,6 +15,8 @@ from tensorbackend.errors import ArgumentError, RuleError, ShapeError
 from tensorbackend.frontend import followed, shadow_of, traced_call
 from tensorbackend.frontend.control.rolling import Refused
 from tensorbackend.frontend.wrappers import INNER_JIT, Wrapper
+from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.symint import extent_of, holds
 from tensorbackend.tracing.trace import CURRENT, Trace
 from tensorbackend.transforms.batching.arguments import Arguments, Results, axes_in
 from tensorbackend.transforms.batching.together import together
@@ -110,9 +112,17 @@ def _later(f: Callable[..., Any], arguments: Arguments, index: int, first: _Firs
     template = first.form.template
     leaves = template.leaves_of(followed(f)(*args, **kwargs), "result for each example, as for the first,")
     for place, (x, shape) in enumerate(zip(leaves, first.shapes, strict=True)):
-        if getattr(x, "shape", ()) != shape:
+        if not _has_shape(x, shape):
             raise ShapeError(
                 f"vmap needs results of one shape, but {template.names('the result')[place]} has shape {shape} for "
                 f"example 0 and {getattr(x, 'shape', ())} for example {index}. Use where, or reduce it first"
             )
+        if type(x) is Array and x.ndim:
+            leaves[place] = x.reshape(shape)  # Lengths from this turn's data would not outlast it.
     return leaves
+
+
+def _has_shape(x: Any, shape: tuple[int, ...]) -> bool:
+    own = getattr(x, "shape", ())
+    pairs = zip(own, shape, strict=True)
+    return len(own) == len(shape) and all(holds(extent_of(a) == extent_of(b), CURRENT.get(), "vmap") for a, b in pairs)

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tensorbackend import array_api as xp
 from tensorbackend.errors import RuleError
 from tensorbackend.frontend import followed, shadow_of
+from tensorbackend.frontend.control.either import is_number
 from tensorbackend.frontend.control.isolation import in_isolation
+from tensorbackend.ops.checks import Require
 from tensorbackend.ops.views import moved
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
+from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
-from tensorbackend.tracing.convert import as_array, as_kept, with_layout
+from tensorbackend.tracing.convert import as_array, as_kept, size_value, with_layout
 from tensorbackend.tracing.layout import arranged, in_order, memory_order
 from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.storage import Layout
@@ -54,10 +61,25 @@ class _Example(NamedTuple):
     """What tracing the function has left."""
 
     outputs: list[Value]
-    """Its results, and then the last contents of each row that it has written."""
+    """Its results, the last contents of each row that it has written, and the witnesses that `_widest` has left."""
     form: Results
     kinds: list[Kind]
     written: list[_Rows]
+
+
+def _widest(witnesses: list[Value], leaf: Any) -> Any:
+    """A number whose type depends on data, as in `x if x > 0 else 0`, gets the dtype that stacking would give.
+
+    That is so only if some example has that dtype. Whether this one does is added to `witnesses`.
+    """
+    if not nested.is_undecided(leaf) or not is_number(leaf):
+        return leaf
+    state = nested.state_of(leaf)
+    dtypes = {id(x): as_array(x).dtype for _, x in state.alternatives}
+    widest = np.result_type(*dtypes.values())
+    if (condition := state.when(lambda x: dtypes[id(x)] == widest)) is not True:
+        witnesses.append(as_array(condition)._value)
+    return state.converted(widest)
 
 
 def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes: Any) -> Any:
@@ -69,10 +91,12 @@ def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes
     def run(region: Region) -> _Example:
         rows = [each.example(region) for each in mapped]
         args, kwargs = arguments.filled(rows)
-        leaves, form = Results.of(out_axes, followed(f)(*args, **kwargs))
+        witnesses: list[Value] = []
+        returned = nested.mapped(partial(_widest, witnesses), followed(f)(*args, **kwargs), opens=False)
+        leaves, form = Results.of(out_axes, returned)
         results = list(map(as_kept, leaves))
         written = [at for at, row in enumerate(rows) if row._storage.value is not region.inputs[at]]
-        outputs = [x._value for x in results] + [rows[at]._storage.value for at in written]
+        outputs = [x._value for x in results] + [rows[at]._storage.value for at in written] + witnesses
         example = _Example(
             list(map(region.adopt, outputs)), form, [x._kind for x in results], [mapped[at] for at in written]
         )
@@ -97,7 +121,10 @@ def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes
                 raise refuse("out_axes is None for a result that is computed from the mapped arrays")
             x = wrap(sweep.values[number], kind) if axis is None else moved(wrap(sweep.stacked(number)), 0, axis)
             results.append(x)
-        for each, number in zip(example.written, numbers[len(results) :], strict=True):
+        for number in numbers[len(results) + len(example.written) :]:
+            is_seen = xp.any(wrap(sweep.stacked(number))) | (size_value(sweep.size) == 0)
+            Require("body", "the dtype of a result depends on which numbers the examples give")(is_seen)
+        for each, number in zip(example.written, numbers[len(results) :], strict=False):
             arranged(each.whole, each.order)._write(sweep.stacked(number))
         return example.form.template.filled(results)
 
