@@ -12,10 +12,12 @@ from tensorbackend.errors import TensorBackendError
 from tensorbackend.ops.checks import AsSize, CheckIndex, CheckSizes, Holds, Position, Require
 from tensorbackend.ops.control import Callback, If, Loop, Savepoint
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
+from tensorbackend.ops.cumulative import CumulativeProd, CumulativeSum
 from tensorbackend.ops.elementwise import UFUNCS, Cast, Where
 from tensorbackend.ops.indexing import Gather, Nonzero, Scatter
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Max, Sum
+from tensorbackend.ops.sorting import SearchSorted, Sort
 from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.dtypes import NAMES
 from tensorbackend.program.guards import Guards
@@ -31,7 +33,7 @@ SHAPES = [(), (), (3,), (2, 2), (20,), (N.size,), (N.size,), (M.size,), (N.size,
 ACTIONS = {
     "combine": 6, "load": 3, "store": 5, "store_row": 2, "stencil": 2, "swap": 2, "reduce": 2, "multiply": 1,
     "pick": 1, "scatter": 1, "count": 2, "view": 2, "append": 2, "select": 1, "triangle": 1,
-    "check": 3, "call": 1, "loop": 3, "branch": 4,
+    "accumulate": 2, "search": 2, "check": 3, "call": 1, "loop": 3, "branch": 4,
 }  # fmt: skip
 
 
@@ -238,6 +240,19 @@ class Scope:
         _, x, _ = self.array(1)
         found = self.do(Nonzero(), self.cast(x, np.dtype(bool)))
         self.assign(self.do(Sum((0,)), self.do(UFUNCS["add"], found, self.do(Iota(self.spec(found).shape[0])))))
+
+    def accumulate(self):
+        at, x, spec = self.array()
+        is_product = spec.dtype.kind in "iu" and self.rng.random() < 0.5
+        if spec.dtype.kind != "b":
+            self.variables[at] = self.small(
+                self.do((CumulativeProd if is_product else CumulativeSum)(self.rng.randrange(spec.ndim)), x)
+            )
+
+    def search(self):
+        _, x, spec = self.array(1)
+        wanted = self.like(Spec(spec.dtype, self.rng.choice([(), (3,), (20,)])))
+        self.assign(self.do(SearchSorted(self.rng.random() < 0.5), self.do(Sort(0, False), x), wanted))
 
     def check(self):
         if self.rng.random() < 0.5:

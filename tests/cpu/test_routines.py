@@ -5,6 +5,7 @@ import signal
 import threading
 import tracemalloc
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -195,6 +196,21 @@ def test_large_launches_give_the_same_bits_on_any_threads(function):
     np.testing.assert_allclose(shared, function(a), rtol=1e-8, atol=1e-9)
 
 
+def looked_up(table, keys):
+    out = np.zeros((len(keys), 2), np.int64)
+    for i in range(len(keys)):
+        out[i] = np.searchsorted(table, keys[i]), np.searchsorted(table, keys[i], "right")
+    return out
+
+
+@pytest.mark.parametrize("table", [[], [1.0], [-np.inf, -0.0, 0.0, 1, 1, 1, 2.5, np.inf, np.nan, np.nan]])
+def test_a_search_in_a_loop_orders_numbers_as_numpy_does(table):
+    table, keys = np.array(table), np.tile([np.nan, np.inf, -np.inf, 0, 1, 2, 3], 900)
+    graph = tb.compile(tb.trace(looked_up, np.ones(9), keys))
+    assert "library searchsorted" not in graph.describe()
+    np.testing.assert_array_equal(graph(table, keys, backend=tb.Context(threads=2)), looked_up(table, keys))
+
+
 A, B = Symbol("a", signed=True), Symbol("b", signed=True)
 EDGES = [0, 1, -1, 2, 7, -13, 2**31, 2**32 - 1, 2**61 - 1, 0x7FFFFFFF00000001, -(2**62) - 5, 2**63 - 1, -(2**63)]
 
@@ -259,6 +275,39 @@ def test_a_loop_edits_its_argument_without_a_copy(backend, view):
         assert peak_bytes(lambda: jitted(ours[view], 11)) < 1_000_000
     poke(expected[view], 10), poke(expected[view], 11)
     np.testing.assert_array_equal(ours, expected)
+
+
+def history(x, steps):
+    frames, seen = [], np.zeros((300, 300))
+    for n in range(steps):
+        held = seen[n % 300, 0]
+        seen[n % 300, 0] = x[0] + n
+        if n % 2:
+            frames.append(x + held + n)
+    return np.stack(frames), seen
+
+
+@pytest.mark.parametrize("backend", [None, WithoutRoutines, NumpyBackend], ids=["interpreted", "driven", "routine"])
+def test_a_turn_costs_what_it_assigns_and_appends(backend, monkeypatch):
+    program, made, empty = tb.trace(history, normal(100), 40), [], np.empty
+    run = (
+        partial(tb.interpret, program)
+        if backend is None
+        else partial(tb.compile(program), backend=tb.Context(backend()))
+    )
+    expected = history(normal(100), 800)
+
+    def counted(*given, **options):
+        made.append((array := empty(*given, **options)).nbytes)
+        return array
+
+    monkeypatch.setattr(np, "empty", counted)
+    monkeypatch.setattr(np, "concat", None)
+    monkeypatch.setattr("tensorbackend_numpy.buffers.BufferPool._reuse", lambda *_: None)
+    monkeypatch.setattr("tensorbackend_numpy.buffers.empty", counted)
+    for result, wanted in zip(run(normal(100), 800), expected, strict=True):
+        np.testing.assert_array_equal(result, wanted)
+    assert sum(made) < 10 * sum(x.nbytes for x in expected)
 
 
 def relaxed(u, steps):

@@ -247,8 +247,7 @@ class Writer:
             self._plain_turns(loop, first, stop, _without_poll(loop), 0)
         elif stop is not None and not any(isinstance(statement, Poll) for statement in loop.body):
             self._spend(stop * cost)
-            with code.when(stop * cost > GIL_NS, is_rare=True):
-                code.call("drop_gil", self.state)
+            self.before_unstoppable(stop * cost)
             self._plain_turns(loop, first, stop, loop.body, 0)
         elif stop is not None and loop.going is None and is_innermost(loop) and split_at_poll(loop) is not None:
             start = Variable(first)
@@ -257,6 +256,10 @@ class Writer:
                 start.set(self.strip(loop, start.get(), stop))
         else:
             self._plain_turns(loop, first, stop, loop.body, cost)
+
+    def before_unstoppable(self, nanoseconds: Value) -> None:
+        with self.code.when(nanoseconds > GIL_NS, is_rare=True):
+            self.code.call("drop_gil", self.state)
 
     def strip(self, loop: Repeat, first: Value, stop: Value) -> Value:
         """Poll, and run some turns that do not. Gives the next."""

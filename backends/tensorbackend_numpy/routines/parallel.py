@@ -186,6 +186,9 @@ class _TileWriter(Writer):
     def exit(self, exit: Exit) -> None:
         """Savepoints are left to the routine itself, between batches."""
 
+    def before_unstoppable(self, nanoseconds: Value) -> None:
+        """A tile has no GIL to let go of."""
+
     def poll(self, poll: Poll) -> None:
         self._burnt.set(self._burnt.get() + POLL_NS - self.fuel.get())
         self.fuel.set(self.code.constant(POLL_NS))

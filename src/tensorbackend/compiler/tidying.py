@@ -164,7 +164,7 @@ class _Opener:
 
 def _place_savepoints(block: _Block, is_loop: bool) -> None:
     nodes = block.nodes
-    if is_loop:
+    if is_loop and not any(isinstance(node.op, LookForSignals) for node in nodes):
         first = next((at for at, node in enumerate(nodes) if isinstance(node.op, Savepoint)), -1)
         nodes.insert(first + 1, Node(LookForSignals(), (), ()))
     holding = None
@@ -194,6 +194,8 @@ def _with_savepoint(node: Node, nest: _Open, savepoint: Node, specs: Sequence[Sp
     for block in nest.blocks:
         held = tuple([block.inputs[operands.index(value, fixed)] for value in savepoint.operands])
         block.nodes.insert(0, savepoint._replace(operands=held))
+        # It now comes before the checks that would make these hold.
+        block.guards = [guard for guard in block.guards if not guard.is_implied]
     return node._replace(operands=tuple(operands))
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from tensorbackend.compiler.ownership import Lease
+from tensorbackend.compiler.savepoints import LookForSignals
 from tensorbackend.compiler.tidying import given_symbols, tidied
 from tensorbackend.errors import NativeCodeError, TensorBackendError
-from tensorbackend.ops.control import Loop
+from tensorbackend.ops.control import Loop, Savepoint
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.payload import size_resolver
 from tensorbackend.program.program import Node, Program, symbols_read
@@ -61,7 +63,9 @@ class Driven:
             assert isinstance(op, Nesting)
             self._resolve = size_resolver(op)
             self._owned = [at for at, value in enumerate(inner.operands) if value in self._ours]
-            self.bodies = [executable(body, donated=owned_inside(op, self._owned)) for body in op.bodies]
+            self.bodies = [
+                executable(_without_polls(body), donated=owned_inside(op, self._owned)) for body in op.bodies
+            ]
             self._counts = isinstance(op, Loop) and _reads(op.bodies[0], op.bodies[0]._size_inputs[-1][1])
             self._is_steady = isinstance(op, Loop) and not self._counts and not inner.binds
 
@@ -106,6 +110,13 @@ class Driven:
                 raise
             message = f"an op with effects has run, so the call cannot start again without its kernels: {error}"
             raise TensorBackendError(message, phase="compile") from error
+
+
+def _without_polls(body: Program) -> Program:
+    """Python looks for signals by itself. One that follows a savepoint marks that as the head of a turn."""
+    if any(isinstance(node.op, Savepoint) for node in body.nodes):
+        return body
+    return replace(body, nodes=tuple([node for node in body.nodes if not isinstance(node.op, LookForSignals)]))
 
 
 def _reads(body: Program, symbol: Symbol) -> bool:

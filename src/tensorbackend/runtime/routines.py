@@ -1,11 +1,11 @@
-"""Calls routines, and does for them what takes Python: library calls, and making the errors that they leave with."""
+"""Chooses the routine for a call of a loop or a branch, and runs it."""
 
 from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from operator import attrgetter, itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,31 +20,24 @@ from tensorbackend.compiler.routines.plan import (
     FIRST_SIZE,
     LONGEST,
     SAVEPOINT,
-    Parcel,
-    Request,
     RoutinePlan,
 )
 from tensorbackend.compiler.routines.planner import plan_routine, specialisable
 from tensorbackend.compiler.tidying import given_symbols, tidied
 from tensorbackend.errors import GuardError
 from tensorbackend.kernels.routine import Activation
-from tensorbackend.ops.control import Callback, Savepoint
 from tensorbackend.ops.views import copy_of
-from tensorbackend.program.op import is_builtin
-from tensorbackend.program.payload import size_resolver, with_sizes
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Interrupted, Nesting
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.calls import layouts_of
 from tensorbackend.runtime.context import Context
-from tensorbackend.runtime.interpreter import run_node
 from tensorbackend.runtime.leases import Nested, settled
-from tensorbackend.runtime.stages import adopted
+from tensorbackend.runtime.requests import Exchange
 
 _MOST_PLANS = 32
 _MOST_CALLS = 64
-_SIZES_KEPT = 32
 
 _strides_of = attrgetter("strides")
 
@@ -133,13 +126,13 @@ class Routines:
         return loaded[plan], array("q", words)
 
 
-class _Call:
+class _Call(Exchange):
     """An activation, with what is worth keeping for its next use."""
 
-    def __init__(self, activation: Activation, outputs: Sequence[Parcel | None], positions: Sequence[int]) -> None:
-        self.activation, self.words = activation, activation.frame.data.cast("B").cast("q")
-        given = [(at, parcel) for at, parcel in zip(positions, outputs, strict=True) if parcel is not None]
-        self.tiny = [(at, _in_frame(activation.frame, x, x.shape)) for at, x in given if x.shape is not None]
+    def __init__(self, activation: Activation, plan: RoutinePlan, context: Context, positions: Sequence[int]) -> None:
+        super().__init__(activation, plan.requests, context)
+        given = [(at, parcel) for at, parcel in zip(positions, plan.outputs, strict=True) if parcel is not None]
+        self.tiny = [(at, self.in_frame(parcel)) for at, parcel in given if parcel.shape is not None]
         self.arrays = [(at, parcel) for at, parcel in given if parcel.shape is None]
 
 
@@ -149,33 +142,25 @@ class _Loaded:
     def __init__(self, plan: RoutinePlan, activate: Callable[[], Activation]) -> None:
         self._plan, self._activate = plan, activate
         self._idle: list[_Call] = []
-        self._functions: dict[int, Callable[..., Callable[..., Any]]] = {}
 
     def run(self, context: Context, routines: Routines, operands: Sequence[Any], first: array[int]) -> list[Any]:
         try:
             call = self._idle.pop()
         except IndexError:
-            call = _Call(self._activate(), self._plan.outputs, routines.used)
+            call = _Call(self._activate(), self._plan, context, routines.used)
         activation, words, (donated, kept, _) = call.activation, call.words, routines.lease
         words[: len(first)] = first
         for position in donated:
             if operands[position].flags.c_contiguous:
                 activation.hold(1 + position, operands[position])
         try:
-            activation.run(operands, lambda number: self._answer(context, activation, number))
+            activation.run(operands, partial(call.answer, context))
             if words[FAILED_CHECK]:
-                request = self._plan.requests[words[FAILED_CHECK] - 1]
-                given = [_unpacked(context, activation, parcel) for parcel in request.operands]
-                run_node(request.node, request.specs, context._xp, given, _sizes(request, activation.frame))
-                raise AssertionError(f"{request.node.op} failed in a routine alone")
+                call.fail(words[FAILED_CHECK] - 1)
         except BaseException as error:
-            if not words[SAVEPOINT]:
-                raise
-            request = self._plan.requests[words[SAVEPOINT] - 1]
-            op = with_sizes(request.node.op, _sizes(request, activation.frame))
-            assert isinstance(op, Savepoint)
-            values = [_unpacked(context, activation, parcel) for parcel in request.operands]
-            raise Interrupted(op.point, values, op.sizes) from error  # type: ignore[arg-type]
+            if words[SAVEPOINT]:
+                raise call.interruption(words[SAVEPOINT] - 1) from error
+            raise
         results: list[Any] = [None] * routines.result_count
         for position, view in call.tiny:
             results[position] = view.copy()
@@ -186,53 +171,3 @@ class _Loaded:
         activation.reset()
         self._idle.append(call)
         return results
-
-    def _answer(self, context: Context, activation: Activation, number: int) -> None:
-        request, frame = self._plan.requests[number], activation.frame
-        node, sizes = request.node, _sizes(request, frame)
-        operands = [_unpacked(context, activation, parcel) for parcel in request.operands]
-        if not (is_ours := is_builtin(node.op)):
-            # It may keep them, and their memory will be used again.
-            operands = [copy_of(context._xp, x) for x in operands]
-        if number not in self._functions:
-            self._functions[number] = _library_function(context, request)
-        function = self._functions[number](*sizes.values())
-        results = run_node(node, request.specs, context._xp, operands, sizes, function)
-        for word, (symbol, _, _) in enumerate(node.binds, request.word + len(request.symbols)):
-            frame[word] = sizes[symbol]
-        for position, (parcel, result) in enumerate(zip(request.results, results, strict=True)):
-            if parcel.shape is not None:
-                _in_frame(frame, parcel, parcel.shape)[...] = result
-            else:
-                is_shared = position in node.op.aliases or not is_ours or isinstance(node.op, Callback)
-                activation.hold(frame.item(parcel.word), adopted(context, result, is_shared))
-
-
-def _library_function(context: Context, request: Request) -> Callable[..., Callable[..., Any]]:
-    """A function from the values of the request's symbols to one of its operands."""
-    resolve, xp, engine, name = size_resolver(request.node.op), context._xp, context._engine, context._backend.name
-    assert engine is not None
-
-    @lru_cache(maxsize=_SIZES_KEPT)
-    def function(*values: int) -> Callable[..., Any]:
-        op = resolve(dict(zip(request.symbols, values, strict=True)))
-        return engine.library_call(op, op.implementation(name) or partial(op.evaluate, xp))
-
-    return function
-
-
-def _sizes(request: Request, frame: np.ndarray) -> dict[Symbol, int]:
-    return dict(zip(request.symbols, frame[request.word : request.word + len(request.symbols)].tolist(), strict=True))
-
-
-def _in_frame(frame: np.ndarray, parcel: Parcel, shape: tuple[int, ...]) -> np.ndarray:
-    return np.ndarray(shape, parcel.dtype, frame, parcel.word * frame.itemsize)
-
-
-def _unpacked(context: Context, activation: Activation, parcel: Parcel) -> np.ndarray:
-    if parcel.shape is not None:
-        return _in_frame(activation.frame, parcel, parcel.shape).copy()
-    which, offset, *numbers = activation.frame[parcel.word : parcel.word + 2 + 2 * parcel.ndim].tolist()
-    shape, strides = tuple(numbers[: parcel.ndim]), tuple(numbers[parcel.ndim :])
-    assert context._engine is not None
-    return context._engine.view(activation.arrays[which], parcel.dtype, offset, shape, strides)

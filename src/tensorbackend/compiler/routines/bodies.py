@@ -13,7 +13,8 @@ from tensorbackend.compiler.routines.draws import write_draw
 from tensorbackend.compiler.routines.handover import Given, Lent, Target, Variables, deliver, whole
 from tensorbackend.compiler.routines.independence import turns_are_independent
 from tensorbackend.compiler.routines.plan import LONGEST
-from tensorbackend.compiler.routines.registers import ON_SIZES, inlined
+from tensorbackend.compiler.routines.registers import ON_SIZES, inlined, is_sequential
+from tensorbackend.compiler.routines.sequential import write_sequential
 from tensorbackend.compiler.routines.sizes import INT64_RANGE, Sizes
 from tensorbackend.compiler.routines.staging import BodyStager
 from tensorbackend.compiler.routines.storage import Storage
@@ -109,6 +110,8 @@ def _write_step(storage: Storage, step: LibraryStep) -> None:
         storage.pass_on(old, new)
     elif isinstance(op, Copy) or kind_of(step.node, storage.specs) is not Kind.LIBRARY:
         scalars.on_elements(storage, step)
+    elif is_sequential(step.node, storage.specs):
+        write_sequential(storage, step)
     elif not (isinstance(op, Draw) and write_draw(storage, step)):
         exchange.call_python(storage, step)
 

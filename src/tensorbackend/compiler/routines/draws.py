@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -19,13 +18,12 @@ from tensorbackend.compiler.plan import LibraryStep
 from tensorbackend.compiler.routines.exchange import fail_unless
 from tensorbackend.compiler.routines.registers import is_tiny
 from tensorbackend.compiler.routines.storage import Storage
-from tensorbackend.compiler.routines.writer import Writer
-from tensorbackend.kernels.routine import Repeat, Sample
+from tensorbackend.kernels.routine import Sample
 from tensorbackend.kernels.scalars import Scalar, constant
 from tensorbackend.ops.random import Draw, Rejected
 from tensorbackend.program.dtypes import FLOAT64, INT64
 from tensorbackend.program.program import Node
-from tensorbackend.program.sizes import Shape, product
+from tensorbackend.program.sizes import product
 from tensorbackend.program.spec import Spec
 
 # A little inside NumPy's own limits. Beyond them Python takes over, and NumPy decides.
@@ -159,20 +157,20 @@ class _Drawing:
     def distribution(self) -> None:
         shape = self.op.shape if self.arrays or not self.op.shape else (product(self.op.shape),)
         if self.arrays:
-            is_accepted = _variable(self.writer, constant(self.writer, True, "bool"))
-            with self._points(shape) as point:
+            is_accepted = self.writer.started(constant(self.writer, True, "bool"))
+            with self.storage.points(shape) as point:
                 self.writer.set(is_accepted, self.writer.get(is_accepted) & self._accepts(self._parameters(point)))
             self._require(self.writer.get(is_accepted))
         elif self.rule.parameters:
             self._require(self._accepts(self._parameters(())))
-        with self._points(shape) as point:
+        with self.storage.points(shape) as point:
             parameters = self._parameters(point)
             if self.constants.get("endpoint"):
                 parameters[1] += 1
-            self._write(self._sample(parameters), self._offset(fresh(self.op.dtype, shape), point))
+            self._write(self._sample(parameters), self.storage.offset(fresh(self.op.dtype, shape), point))
 
     def permutation(self) -> None:
-        with self._points(self.op.shape) as (position,):
+        with self.storage.points(self.op.shape) as (position,):
             self._write(position, position)
         self._shuffle()
 
@@ -181,9 +179,9 @@ class _Drawing:
         writer, length = self.writer, product(self.op.shape)
         first = (count := self._parameter("a", "int64", ())) - self.storage.sizes.wrapped(length)
         self._require(count >= self.storage.sizes.wrapped(length))
-        with self._points((length,)) as (position,):
-            chosen = _variable(writer, drawn := self._sample([first + position]))
-            with _counting(writer, position, None) as earlier:
+        with self.storage.points((length,)) as (position,):
+            chosen = writer.started(drawn := self._sample([first + position]))
+            with writer.counting(position, None) as earlier:
                 is_taken = writer.read(INT64, self.result, earlier)[0].eq(drawn)
                 writer.set(chosen, is_taken.select(first + position, writer.get(chosen)))
             self._write(writer.get(chosen), position)
@@ -192,7 +190,7 @@ class _Drawing:
     def _shuffle(self) -> None:
         """Fisher and Yates's, from the far end."""
         length, writer = product(self.op.shape), self.writer
-        with self._points((length - 1,)) as (turn,):
+        with self.storage.points((length - 1,)) as (turn,):
             last = self.storage.sizes.wrapped(length - 1) - turn
             other = self._sample([last])
             ours, theirs = [writer.read(INT64, self.result, position)[0] for position in (last, other)]
@@ -203,17 +201,17 @@ class _Drawing:
         """The first position at which the running sum of `p`, as a share of the whole, is above a uniform number."""
         writer, shape = self.writer, self.arrays["p"].shape
         zero, true = constant(writer, 0, "float64"), constant(writer, True, "bool")
-        running, is_accepted = _variable(writer, zero), _variable(writer, true)
-        with self._points(shape) as point:
+        running, is_accepted = writer.started(zero), writer.started(true)
+        with self.storage.points(shape) as point:
             writer.set(running, writer.get(running) + (p := self._parameter("p", "float64", point)))
             writer.set(is_accepted, writer.get(is_accepted) & (p >= 0))
         total, count = writer.get(running), self._parameter("a", "int64", ())
         is_whole = (abs(total - 1) < _SUM_TOLERANCE) & count.eq(self.storage.sizes.wrapped(shape[0]))
         self._require(writer.get(is_accepted) & is_whole)
-        with self._points((product(self.op.shape),)) as (position,):
-            uniform, is_below = self._sample([], "float64"), _variable(writer, true)
+        with self.storage.points((product(self.op.shape),)) as (position,):
+            uniform, is_below = self._sample([], "float64"), writer.started(true)
             writer.set(running, zero)
-            with self._points(shape, going=is_below) as point:
+            with self.storage.points(shape, going=is_below) as point:
                 writer.set(running, share := writer.get(running) + self._parameter("p", "float64", point))
                 writer.set(is_below, share / total <= uniform)
                 self._write(point[0], position)
@@ -239,7 +237,9 @@ class _Drawing:
     def _parameter(self, name: str, dtype: str, point: Sequence[Scalar]) -> Scalar:
         if name in self.arrays:
             place = self.arrays[name]
-            return self.writer.read(place.buffer.dtype, self.memories[name], self._offset(place, point))[0].cast(dtype)
+            return self.writer.read(place.buffer.dtype, self.memories[name], self.storage.offset(place, point))[0].cast(
+                dtype
+            )
         return (
             self.numbers[name].cast(dtype)
             if name in self.numbers
@@ -254,27 +254,3 @@ class _Drawing:
 
     def _write(self, value: Scalar, offset: Scalar) -> None:
         self.writer.write([value.cast(self.op.dtype.name)], self.result, offset)
-
-    def _offset(self, place: Place, point: Sequence[Scalar]) -> Scalar:
-        wrapped = self.storage.sizes.wrapped
-        steps = [index * wrapped(stride) for index, stride in zip(point, place.strides, strict=True)]
-        return reduce(operator.add, steps, wrapped(place.offset))
-
-    @contextmanager
-    def _points(self, shape: Shape, going: int | None = None) -> Iterator[list[Scalar]]:
-        lengths = list(map(self.storage.sizes.wrapped, shape))
-        with ExitStack() as loops:
-            yield [loops.enter_context(_counting(self.writer, length, going)) for length in lengths]
-
-
-@contextmanager
-def _counting(writer: Writer, length: Scalar, going: int | None) -> Iterator[Scalar]:
-    """It has no poll: Ctrl-C never finds one of NumPy's own draws half done."""
-    with writer.block() as body:
-        yield (counter := writer.value("int64"))
-    writer.add(Repeat(counter.number, length.number, going, tuple(body)))
-
-
-def _variable(writer: Writer, first: Scalar) -> int:
-    writer.set(variable := writer.variable(first.dtype), first)
-    return variable

@@ -17,7 +17,9 @@ from tensorbackend.compiler.savepoints import LookForSignals, Release
 from tensorbackend.ops.checks import AsSize, CheckIndex, CheckSizes, Holds, Position, Require
 from tensorbackend.ops.control import Loop, Savepoint
 from tensorbackend.ops.creation import SizeValue
-from tensorbackend.ops.indexing import Gather, Scatter
+from tensorbackend.ops.cumulative import CumulativeProd, CumulativeSum
+from tensorbackend.ops.indexing import Gather, Nonzero, Scatter
+from tensorbackend.ops.sorting import SearchSorted
 from tensorbackend.ops.views import Barrier, Copy, Slice, Update
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node, Program
@@ -38,6 +40,16 @@ def is_tiny(shape: Shape) -> bool:
 
 def picks_by_data(op: Op) -> bool:
     return isinstance(op, Gather | Scatter) or (isinstance(op, Slice | Update) and bool(symbols_of(op.starts)))
+
+
+def is_sequential(node: Node, specs: Sequence[Spec]) -> bool:
+    """Whether `write_sequential` can do it."""
+    if not isinstance(node.op, CumulativeSum | CumulativeProd | SearchSorted):
+        return isinstance(node.op, Nonzero)
+    x = specs[node.operands[-1]]
+    if isinstance(node.op, SearchSorted):
+        return x.dtype.kind in "iuf" and x.dtype != "float16" and is_tiny(x.shape)
+    return x.dtype != "float16" and (x.dtype.kind != "c" or isinstance(node.op, CumulativeSum))
 
 
 def indexed_inputs(body: Program) -> frozenset[int]:
@@ -86,6 +98,9 @@ class _Sweep:
             self.nodes.append(node)
         elif isinstance(op, Extend):
             self._add(node._replace(operands=(base := self.stored(node.operands[0]),)), (base,))
+        elif is_sequential(node, self.specs):
+            self._add(node._replace(operands=(self.stored(node.operands[0]), *map(self.loaded, node.operands[1:]))))
+            self.registers.update(node.results if isinstance(op, SearchSorted) else ())
         elif kind is Kind.LIBRARY:
             self._add(node, is_brief=isinstance(op, Savepoint | Release))
         elif kind in (Kind.UPDATE, Kind.SCATTER):

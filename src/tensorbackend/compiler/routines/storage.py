@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import Any
 
@@ -85,6 +86,17 @@ class Storage:
                 self.writer.free_cell(self.memories[buffer], (buffer.dtype.itemsize, buffer.shape))
 
     # Elements.
+
+    @contextmanager
+    def points(self, shape: Shape, going: int | None = None) -> Iterator[list[Scalar]]:
+        """Loops over all of `shape`."""
+        lengths = list(map(self.sizes.wrapped, shape))
+        with ExitStack() as loops:
+            yield [loops.enter_context(self.writer.counting(length, going)) for length in lengths]
+
+    def offset(self, place: Place, point: Sequence[Scalar]) -> Scalar:
+        steps = [index * self.sizes.wrapped(stride) for index, stride in zip(point, place.strides, strict=True)]
+        return reduce(operator.add, steps, self.sizes.wrapped(place.offset))
 
     def offsets(self, place: Place, shift: Scalar | None = None) -> list[Scalar]:
         """Of each element of a place whose lengths are constants."""

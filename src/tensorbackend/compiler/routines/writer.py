@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tensorbackend.compiler.routines.plan import Request
 from tensorbackend.kernels.form import Kernel, Let
-from tensorbackend.kernels.routine import Branch, Get, Read, Set, Statement, Which, Write
+from tensorbackend.kernels.routine import Branch, Get, Read, Repeat, Set, Statement, Which, Write
 from tensorbackend.kernels.scalars import Scalar, storage
 from tensorbackend.program.dtypes import DType
 
@@ -78,11 +78,23 @@ class Writer:
             yield
         self.add(Branch(condition.number, tuple(body), (), is_rare))
 
+    @contextmanager
+    def counting(self, length: Scalar, going: int | None = None) -> Iterator[Scalar]:
+        """A loop within one op. It has no poll: Ctrl-C never finds one of NumPy's own functions half done."""
+        with self.block() as body:
+            yield (counter := self.value("int64"))
+        self.add(Repeat(counter.number, length.number, going, tuple(body)))
+
     # Variables.
 
     def variable(self, dtype: str) -> int:
         self.variables.append(dtype)
         return len(self.variables) - 1
+
+    def started(self, first: Scalar) -> int:
+        """A new variable with that value."""
+        self.set(variable := self.variable(first.dtype), first)
+        return variable
 
     def get(self, variable: int) -> Scalar:
         value = self.value(self.variables[variable])
