@@ -422,3 +422,10 @@ def test_a_program_gives_a_sum_that_no_turn_added_to():
 
     run = tb.compile(tb.trace(f, tb.Spec("float64", ["n"])))
     assert run(-np.ones(9)) == 0 and run(np.ones(9)) == 9
+
+
+def test_the_dtype_of_a_stacked_list_follows_what_was_put_in_it(rolls):
+    def f(x):
+        return np.array([value if value > 0 else 0 for value in x])
+
+    rolls(f, (real(200),), (-np.ones(200),), (real(0),), traces=3)

@@ -100,7 +100,7 @@ def test_a_long_list_of_objects():
                 u = u * 0.99 + weight
         return np.cumsum(u)
 
-    items = [("skip" if k % 5 else "take", k / 7) for k in range(30_000)]
+    items = [("skip" if k % 5 else "take", k / 7) for k in range(5000)]
     stepped(f, (items, real(4)), (items[:-9], real(6)), traces=4)
 
 

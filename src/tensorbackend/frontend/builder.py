@@ -9,8 +9,6 @@ import numpy as np
 
 from tensorbackend.errors import DTypeError, ShapeError, TensorBackendError
 from tensorbackend.frontend import followed
-from tensorbackend.frontend.control.either import is_number
-from tensorbackend.frontend.control.patterns import alternatives_of
 from tensorbackend.program.dtypes import as_dtype
 from tensorbackend.program.program import Program, frozen
 from tensorbackend.program.sizes import Size, symbols_of
@@ -19,7 +17,6 @@ from tensorbackend.runtime.context import choose_context, to_host
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array
-from tensorbackend.tracing.nested import is_undecided
 from tensorbackend.tracing.symint import public
 from tensorbackend.tracing.trace import Trace, check_alive
 
@@ -103,15 +100,8 @@ def _argument(tracing: Trace, leaf: Any) -> Any:
     return wrap(tracing.input(Spec(example.dtype, [tracing.new_symbol(n).size for n in example.shape])), kind)
 
 
-def _of_one_dtype(leaf: Any) -> Any:
-    """A number whose type depends on data, such as a sum that starts from 0, gets the widest."""
-    if not is_undecided(leaf) or not is_number(leaf):
-        return leaf
-    return as_array(leaf, np.result_type(*[as_array(each).dtype for _, each in alternatives_of(leaf)]))
-
-
 def _freeze(tracing: Trace, outputs: Any) -> Program:
-    leaves, nesting = nested.flatten(nested.mapped(_of_one_dtype, outputs, opens=False))
+    leaves, nesting = nested.flatten(outputs)
     values = [tracing.adopt(as_array(leaf)._value).number for leaf in leaves]
     check_alive(tracing)
     tracing.guard_view_guesses()

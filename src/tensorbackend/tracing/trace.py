@@ -418,7 +418,7 @@ def check_alive(trace: Trace | None) -> None:
 def refuse(what: str) -> UnsupportedError:
     """The error for something that cannot be traced. `jit` answers it by running the function itself."""
     site = user_site()
-    error = UnsupportedError(what + (f"\n  at {site}" if site else ""))
+    error = UnsupportedError(what + (f"\n  at {site}" if site and "\n  at " not in what else ""))
     trace = CURRENT.get()
     while trace is not None:
         trace.refusal = trace.refusal or error

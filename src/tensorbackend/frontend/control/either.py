@@ -11,6 +11,8 @@ from itertools import product
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.conditions import Condition
 from tensorbackend.frontend.control.patterns import Alternatives, Pattern, Scope, alternatives_of, number_key
@@ -65,6 +67,13 @@ def merged(capture: Capture, alternatives: Alternatives) -> Any:
 
 def is_number(obj: Any) -> bool:
     return all(number_key(each) is not None for _, each in alternatives_of(obj))
+
+
+def widest(obj: Any) -> Any:
+    """For a program, whose outputs have one dtype each. A sum that starts from the int 0 may have either of two."""
+    if not is_undecided(obj) or not is_number(obj):
+        return obj
+    return as_array(obj, np.result_type(*[as_array(each).dtype for _, each in alternatives_of(obj)]))
 
 
 def unbound() -> UnboundLocalError:

@@ -330,14 +330,20 @@ def _of_numbers(pattern: Pattern, cases: list[Any], columns: Iterator[Value]) ->
     widest = np.result_type(*values)
     if len(values) == 1:
         return values[widest]
-    total = cast(next(iter(values.values())), widest)
-    for flag, case in zip(flags, cases, strict=True):
-        total = np.where(flag, cast(values[case.dtype], widest), total)  # type: ignore[assignment]
-    # The dtype is that only if a number of it is there.
-    witnesses: list[Any] = [np.any(flag) for flag, case in zip(flags, cases, strict=True) if case.dtype == widest]
-    trace: Any = CURRENT.get()
-    if not witnesses or not trace.root.frontend.flow.suppose(conditions.any_of(witnesses)):
-        raise refuse("the dtype of an array depends on which numbers a loop has put in a list")
+
+    def has(dtype: Any) -> bool:
+        witnesses: list[Any] = [np.any(flag) for flag, case in zip(flags, cases, strict=True) if case.dtype == dtype]
+        return flow.suppose(conditions.any_of(witnesses))
+
+    flow = pattern.scope.capture.flow
+    if not has(widest):
+        widest = np.result_type(*(list(filter(has, values)) or [np.float64]))
+    rows = [
+        (flag, values[case.dtype]) for flag, case in zip(flags, cases, strict=True) if np.can_cast(case.dtype, widest)
+    ]
+    total: Any = cast(rows[0][1], widest)
+    for flag, value in rows[1:]:
+        total = np.where(flag, cast(value, widest), total)
     return total
 
 

@@ -248,7 +248,7 @@ class Pattern:
     """That of `objects`. With `varies`, even one number or array stands for any like it."""
 
     def __init__(self, scope: Scope, objects: Sequence[Any], *, varies: bool = False) -> None:
-        self._scope = scope
+        self.scope = scope
         if not varies and scope.has(objects[0]) and all(_are_same(obj, objects[0]) for obj in objects):
             self.cases: dict[Hashable, Case] = {None: Same(objects[0])}
             return
@@ -292,7 +292,7 @@ class Pattern:
         for group in self._sharing():
             own = [next(values) for _ in group[0][1].specs()]
             built.update({key: case.build(iter(own)) for key, case in group})
-        return self._scope.capture.flow.either(list(zip(flags, map(built.get, self.cases), strict=True)))
+        return self.scope.capture.flow.either(list(zip(flags, map(built.get, self.cases), strict=True)))
 
     def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
         flags = [next(columns).tolist() for _ in self.cases] if len(self.cases) > 1 else []
@@ -334,7 +334,7 @@ class Pattern:
         return list(groups.values())
 
     def _key(self, obj: Any) -> Any:
-        kind, scope = type(obj), self._scope
+        kind, scope = type(obj), self.scope
         if (number := number_key(obj)) is not None:
             return number
         if kind is Array and scope.snapshot is not None and _is_part(scope, obj):
@@ -353,7 +353,7 @@ class Pattern:
         return ("text", obj) if kind is str else ("same", id(obj))
 
     def _case(self, key: Any, group: list[Any], varies: bool) -> Case:
-        scope, first = self._scope, group[0]
+        scope, first = self.scope, group[0]
         if key[0] in ("same", "text") or (not varies and scope.has(first) and all(_are_same(x, first) for x in group)):
             return Same(first)
         if key[0] == "number":
