@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda13
 
-BY_RELEASE := $(addprefix tests/, jit program transfer cli numpy_api array_api einsum/test_equations.py \
+BY_RELEASE := $(addprefix tests/, jit control rewriter program transfer cli numpy_api array_api einsum/test_equations.py \
 	elementwise/test_values.py elementwise/test_special.py linalg/test_numpy_linalg.py linalg/test_beyond_numpy.py \
 	linalg/test_compiled_calls.py)
 FOR_TESTS := array-api-extra array-api-strict mpmath pytest pytest-xdist threadpoolctl
@@ -59,7 +59,7 @@ $(VENV)/.dev: $(VENV)/.base
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.base
-	$(BIN)/python -m pip install -q autograd jax matplotlib torch==2.13.0
+	$(BIN)/python -m pip install -q autograd jax matplotlib numba torch==2.13.0
 	touch $@
 
 $(VENV)/.$(CUDA): $(VENV)/.base

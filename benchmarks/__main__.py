@@ -1,4 +1,4 @@
-"""Times tensorbackend beside NumPy, JAX, PyTorch and torch.compile, and prints a Markdown table."""
+"""Times tensorbackend beside NumPy, numba, JAX, PyTorch and torch.compile, and prints a Markdown table."""
 
 from __future__ import annotations
 
@@ -92,7 +92,8 @@ def main() -> None:
 
     ceilings = in_new_process(CEILINGS, [], options)[CEILINGS]
     print(f"Ceilings: copy {ceilings['bytes'] / 1e9:.0f} GB/s, product {ceilings['flops'] / 1e9:.0f} GFLOP/s.\n")
-    print(f"| Milliseconds | {' | '.join(engines)} | Speed-up | Ceiling |\n|---|{'---:|' * (len(engines) + 2)}")
+    columns = [*engines, "Speed-up", "First call, s", "Ceiling"]
+    print(f"| Milliseconds | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
     bars, means = [], []
     for suite in dict.fromkeys(workload.suite for workload in chosen.values()):
         names, ratios = [name for name, workload in chosen.items() if workload.suite == suite], []
@@ -101,8 +102,9 @@ def main() -> None:
             ratios.append(ratio)
             bars.append((f"{suite}: {name}", peer, ratio))
             cells = ["-" if "error" in found else _figure(found["seconds"] * 1e3) for found in timings.values()]
+            first = timings[OURS]["first"]
             share = share_of_ceiling(chosen[name], timings[OURS], ceilings)
-            print(f"| {suite}: {name} | {' | '.join(cells)} | {ratio:.2f}x | {share} |", flush=True)
+            print(f"| {suite}: {name} | {' | '.join(cells)} | {ratio:.2f}x | {first:.2f} | {share} |", flush=True)
         means.append(f"{suite} {statistics.geometric_mean(ratios):.2f}x")
     print(f"\nGeometric means against the fastest peer: {', '.join(means)}.")
     if options.chart:

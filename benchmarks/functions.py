@@ -116,3 +116,24 @@ def qr_overlap(xp: Any, a: Any, b: Any) -> Any:
 def process_likelihood(xp: Any, x: Any, y: Any, noise: Any) -> Any:
     k = xp.exp(-0.5 * (x[:, None] - x[None, :]) ** 2) + noise
     return xp.sum(y * xp.linalg.solve(k, y)) + xp.linalg.slogdet(k)[1]
+
+
+def point_slopes(xp: Any, w: Any, x: Any) -> Any:
+    """The gradient of a small network's output with respect to its weights, for each point."""
+    return xp.vmap(xp.grad(lambda w, point: xp.sum(xp.tanh(w @ point) ** 2)), in_axes=(None, 0))(w, x)
+
+
+def chain_hessian(xp: Any, q: Any) -> Any:
+    return xp.hessian(lambda q: xp.sum(xp.exp(q[:-1] - q[1:])) + xp.sum(q**2) ** 2)(q)
+
+
+def peak_jacobian(xp: Any, p: Any, t: Any) -> Any:
+    return xp.jacfwd(lambda p: xp.sum(p[0] / (1 + (t[:, None] - p[1]) ** 2 * p[2] ** 2), axis=1))(p)
+
+
+def element_strains(xp: Any, shapes: Any, moves: Any) -> Any:
+    def strain(shape: Any, move: Any) -> Any:
+        stretch = xp.linalg.solve(shape + 6 * xp.eye(3), move)
+        return xp.linalg.det(shape) * (stretch.T @ stretch)
+
+    return xp.vmap(strain)(shapes, moves)

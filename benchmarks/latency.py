@@ -25,11 +25,11 @@ from benchmarks.functions import pair_energy
 from benchmarks.measure import median_time
 
 
-def leapfrog(steps: int, q: Any, p: Any) -> Any:
-    """Five ops a step."""
-    for _ in range(steps):
-        q = q + 0.01 * p
-        p = p - 0.01 * np.sin(q)
+def leapfrog(steps: list[float], q: Any, p: Any) -> Any:
+    """Five ops a step. A loop over a list is unrolled."""
+    for dt in steps:
+        q = q + dt * p
+        p = p - dt * np.sin(q)
     return q, p
 
 
@@ -40,7 +40,7 @@ def diffuse(u: Any) -> None:
 
 def first_call(ops: int) -> str:
     start = time.perf_counter()
-    tb.jit(partial(leapfrog, ops // 5), strict=True)(np.ones(1000), np.ones(1000))
+    tb.jit(partial(leapfrog, [0.01] * (ops // 5)), strict=True)(np.ones(1000), np.ones(1000))
     return f"{time.perf_counter() - start:.2f} s"
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.engines import ENGINES
-from benchmarks.suites import Workload, workloads
+from benchmarks.suites import PLAIN, Workload, workloads
 
 CEILINGS = "ceilings"
 
@@ -40,10 +40,10 @@ def median_time(run: Callable[[], Any], seconds: float) -> float:
 
 def measure(name: str, workload: Workload, seconds: float) -> dict[str, Any]:
     engine = ENGINES[name](workload.suite)
-    function = partial(workload.function, engine.xp)
-    function = engine.compile(engine.grad(function) if workload.suite == "grad" else function)
+    function = engine.port(workload) if workload.suite in PLAIN else partial(workload.function, engine.xp)
+    function = engine.compile(engine.grad(function) if workload.suite in ("grad", "adjoint") else function)
     arrays = workload.calls()
-    calls, wait = [tuple(map(engine.load, call)) for call in arrays], engine.wait
+    calls, wait = [[engine.load(x) if type(x) is np.ndarray else x for x in call] for call in arrays], engine.wait
 
     def run() -> Any:
         for call in calls:
@@ -59,7 +59,7 @@ def measure(name: str, workload: Workload, seconds: float) -> dict[str, Any]:
     return {
         "seconds": steady,
         "first": first,
-        "bytes": sum(x.nbytes for x in arrays[-1]) + result.nbytes,
+        "bytes": sum(np.asarray(x).nbytes for x in arrays[-1]) + result.nbytes,
         "sample": [*sample.real.tolist(), *sample.imag.tolist()],
     }
 

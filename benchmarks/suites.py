@@ -11,18 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import functions as f
-from benchmarks import networks
+from benchmarks import loops, networks, ports
 
-Calls = list[list[np.ndarray]]
+Calls = list[list[Any]]
+PLAIN = ("scalar", "stepping", "adjoint")
+"""The suites whose functions are plain NumPy, and take no `xp`."""
 
 
 class Workload(NamedTuple):
-    """`function(xp, *arrays)` for each of `calls()`. The "grad" suite times its gradient, and "shapes" a cold start."""
+    """`function(xp, *arrays)` for each of `calls()`. "grad" and "adjoint" time its gradient, "shapes" a cold start."""
 
     suite: str
     function: Callable[..., Any]
     calls: Callable[[], Calls]
     flops: Callable[[], float] | None = None
+    port: Callable[..., Any] | None = None
+    """For JAX, of a plain function."""
 
 
 def normal(*shapes: Any, dtype: str = "float64", scale: float = 1.0) -> Callable[[], Calls]:
@@ -58,6 +62,31 @@ def _process() -> Calls:
     return [[*normal(400, (400, 1))()[0], np.eye(400)]]
 
 
+def plain(suite: str, name: str, *args: Any) -> dict[str, Workload]:
+    """Among `args`, a function gives several arrays."""
+
+    def calls() -> Calls:
+        return [[x for arg in args for x in (arg()[0] if callable(arg) else [arg])]]
+
+    return {name: Workload(suite, getattr(loops, name), calls, port=getattr(ports, name, None))}
+
+
+def _items() -> Calls:
+    rng = np.random.default_rng(0)
+    return [[rng.integers(1, 200, 400), rng.random(400)]]
+
+
+def _sparse() -> Calls:
+    rng, rows = np.random.default_rng(0), 100_000
+    starts = np.concatenate([[0], np.cumsum(rng.integers(0, 20, rows))])
+    return [[starts, rng.integers(0, rows, starts[-1]), rng.random(starts[-1]), rng.random(rows)]]
+
+
+def _covariance() -> Calls:
+    ((a,),) = normal((120, 120))()
+    return [[a @ a.T]]
+
+
 NETWORKS: dict[str, Callable[[], networks.Network]] = {
     "mps_overlap": partial(networks.mps_overlap, 60, 96, 3),
     "lattice": partial(networks.lattice, 8, 4),
@@ -89,6 +118,24 @@ _BUILT_IN = {
     "gaussian_process": Workload("grad", f.process_likelihood, _process),
     "oscillators": Workload("small", f.oscillators, normal(64, 64)),
     "recurrence": Workload("small", f.recurrence, normal((8, 8), (8, 8), scale=0.4)),
+    **plain("scalar", "hailstones", 30_000),
+    **plain("scalar", "gauss_seidel", normal((300, 300)), 20),
+    **plain("scalar", "knapsack", _items, 10_000),
+    **plain("scalar", "potentials", normal((1500, 3))),
+    **plain("scalar", "sparse_product", _sparse),
+    **plain("scalar", "metropolis", 64, 0.42, 400_000),
+    **plain("stepping", "ripples", normal((200, 200)), 1000),
+    **plain("stepping", "burgers", normal(2000, scale=0.3), 5000),
+    **plain("stepping", "pendulums", normal(4), 50_000),
+    **plain("stepping", "power_iteration", _covariance, 1e-13),
+    **plain("stepping", "gram_schmidt", normal((200, 1000))),
+    **plain("adjoint", "ripples_energy", normal((120, 120)), 1000),
+    **plain("adjoint", "burgers_energy", normal(2000, scale=0.3), 2000),
+    **plain("adjoint", "pendulums_spread", normal(4), 20_000),
+    "point_slopes": Workload("batch", f.point_slopes, normal((32, 48), (2000, 48), scale=0.3)),
+    "chain_hessian": Workload("batch", f.chain_hessian, normal(600, scale=0.3)),
+    "peak_jacobian": Workload("batch", f.peak_jacobian, normal((3, 6), 30_000)),
+    "element_strains": Workload("batch", f.element_strains, normal((40_000, 3, 3), (40_000, 3, 3))),
     "add": Workload("call", f.add, normal(8, 8)),
     "environment": Workload("shapes", f.environment, _bonds),
     "attention_pool": Workload("shapes", f.attention_pool, _lengths),
