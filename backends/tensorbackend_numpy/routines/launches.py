@@ -23,6 +23,8 @@ from tensorbackend_numpy.native.table import PARALLEL_NS
 from tensorbackend_numpy.routines.state import Site
 from tensorbackend_numpy.transposing import can_tile, transposes
 
+# Shared work waits for any worker that the system has set aside. Thousands of launches in a row are sure to meet that.
+_MOST_DIRECT_NS = 3 * PARALLEL_NS
 _MOST_CUT_NS = 2_000_000
 _MULTIPLICATION_NS = 0.05
 
@@ -59,11 +61,12 @@ class Launcher:
         tiler, words = self._tiler, self.words
         if tiler.outer_rows:
             return
-        words[Site.FUNCTION], self.most_direct_ns = tiler.function, PARALLEL_NS
+        needs_tiles = can_tile(kernel) and transposes(kernel)
+        words[Site.FUNCTION], self.most_direct_ns = tiler.function, PARALLEL_NS if needs_tiles else _MOST_DIRECT_NS
         nest = tiler.rows if kernel.rows or not tiler.loops else tiler.loops[0]
         if self.start.is_steady or not nest.axes:
             return
-        most = 4 * PARALLEL_NS if can_tile(kernel) and transposes(kernel) else _MOST_CUT_NS
+        most = 4 * PARALLEL_NS if needs_tiles else _MOST_CUT_NS
         if scatter_of(kernel) is not None:
             self.most_direct_ns = most
             return

@@ -18,7 +18,7 @@ from tensorbackend_numpy.routines.state import GIL_NS, MOST_TILES, State
 
 NO_TURN = 2**63 - 1
 # After Ctrl-C a batch is finished, so that no turn is left half done, unless that takes more polls than this.
-_GRACE = 6
+_GRACE = 1
 
 
 class Batch(IntEnum):
