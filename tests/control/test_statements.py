@@ -429,3 +429,11 @@ def test_the_dtype_of_a_stacked_list_follows_what_was_put_in_it(rolls):
         return np.array([value if value > 0 else 0 for value in x])
 
     rolls(f, (real(200),), (-np.ones(200),), (real(0),), traces=3)
+
+
+def test_the_body_of_a_scan_may_branch_on_its_carry():
+    def f(xs):
+        return tb.scan(lambda total, x: ((total + x if x > 0 else total),) * 2, 0.0, xs)[1]
+
+    for function in f, tb.jit(f, strict=True):
+        assert list(function(np.array([-1.0, 2, -3, 4]))) == [0, 2, 2, 6]

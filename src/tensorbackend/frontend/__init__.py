@@ -15,7 +15,6 @@ from typing import Any
 
 from tensorbackend.frontend import trust
 from tensorbackend.frontend.capture import Capture
-from tensorbackend.frontend.control.either import widest
 from tensorbackend.frontend.functions import builtins_of
 from tensorbackend.frontend.once import Pure, traced_call
 from tensorbackend.tracing import nested
@@ -38,7 +37,7 @@ def _call(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     capture = Pure(trace.root)
     with capture.following_python():
         args, kwargs = nested.mapped(lambda leaf: _shadow(capture, leaf), (args, kwargs))
-        returned = nested.opened(nested.mapped(widest, _inside(capture, f, args, kwargs), opens=False))
+        returned = nested.opened(nested.of_one_type(_inside(capture, f, args, kwargs)))
         capture.finish(None)
     return returned
 

@@ -104,6 +104,11 @@ def opened(tree: Any) -> Any:
     return mapped(lambda leaf: leaf, tree)
 
 
+def of_one_type(tree: Any) -> Any:
+    """For what becomes a value. A number whose type depends on data, as a sum that starts from 0, gets the widest."""
+    return mapped(lambda leaf: state_of(leaf).widest(leaf) if is_undecided(leaf) else leaf, tree, opens=False)
+
+
 def attribute_names(instance: Any) -> tuple[str, ...]:
     """Of a real dataclass: its fields, and what else it has been given. What is only cached can be computed again."""
     kind = type(instance)
@@ -163,7 +168,7 @@ def _as_nodes(tree: Any) -> Any:
             else _Instance(getattr(state_of(leaf), "kind", type(leaf)), _as_nodes(attributes))
         )
 
-    return mapped(node, tree)
+    return mapped(node, tree if CURRENT.get() is None else of_one_type(tree))
 
 
 def flatten(tree: Any, *, none_is_leaf: bool = False) -> tuple[list[Any], optree.PyTreeSpec]:

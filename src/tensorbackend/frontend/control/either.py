@@ -69,13 +69,6 @@ def is_number(obj: Any) -> bool:
     return all(number_key(each) is not None for _, each in alternatives_of(obj))
 
 
-def widest(obj: Any) -> Any:
-    """For a program, whose outputs have one dtype each. A sum that starts from the int 0 may have either of two."""
-    if not is_undecided(obj) or not is_number(obj):
-        return obj
-    return as_array(obj, np.result_type(*[as_array(each).dtype for _, each in alternatives_of(obj)]))
-
-
 def unbound() -> UnboundLocalError:
     return UnboundLocalError("cannot access a local variable where it is not associated with a value")
 
@@ -166,6 +159,11 @@ class Either(State):
             for condition, obj in numbers
         ]
         return wrap(conditions.chosen(cases), Kind.SCALAR)
+
+    def widest(self, shadow: Any) -> Any:
+        if not is_number(shadow):
+            return shadow
+        return self.converted(np.result_type(*[as_array(obj).dtype for _, obj in self.alternatives]))
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a function of NumPy's, to which a float and a float64 are mostly the same."""
