@@ -202,7 +202,7 @@ def test_the_gradient_of_filling_rows_costs_the_rows():
 
 def test_a_long_unrolled_loop_needs_few_kernels():
     def function(q, p):
-        for t in range(900):
+        for t in list(range(900)):
             p = p - (t + 3) * 1e-7 * q
             q = q + 0.01 * p
         return q

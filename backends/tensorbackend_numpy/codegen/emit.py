@@ -19,7 +19,7 @@ from tensorbackend.kernels.form import FLOATS, Let, Load, Loop, Statement, Store
 from tensorbackend_numpy.codegen import arithmetic, memory
 from tensorbackend_numpy.codegen.division import divide
 from tensorbackend_numpy.codegen.memory import Lanes, Place
-from tensorbackend_numpy.codegen.nests import Nest, Schedule, Walk, levels, rows_of
+from tensorbackend_numpy.codegen.nests import Edge, Nest, Schedule, Walk, edges_of, levels, rows_of
 from tensorbackend_numpy.codegen.totals import RUN, Total, across_lanes, is_float_sum, plane_count
 from tensorbackend_numpy.codegen.widths import vector_widths
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
@@ -57,6 +57,8 @@ class _Span(NamedTuple):
     step: Value
     width: int
     is_masked: bool = False
+    edges: tuple[Edge, ...] = ()
+    """None of them lies inside a vector."""
 
 
 class _Writer:
@@ -108,7 +110,9 @@ class _Writer:
             if depth == len(walk.order):
                 return
             axis = walk.order[depth]
-            for span in self._spans(nest, walk, axis):
+            spans = self._spans(nest, walk, axis)
+            edges = edges_of(nest, axis) if not totals and len(spans) == 2 else ()
+            for span in self._around(edges, axis, *spans) if edges else spans:
                 if totals and depth + 1 == len(walk.order):
                     self._reduce(nest, span, totals, lambda: run(depth + 1))
                 else:
@@ -119,6 +123,20 @@ class _Writer:
         if not walk.order:
             for total in totals:
                 total.add(self.values[total.reduction.value])
+
+    def _around(self, edges: tuple[Edge, ...], axis: int, wide: _Span, tail: _Span) -> Iterator[_Span]:
+        """Those two spans again and again: each wide vector that has an edge inside it is left to the narrow ones."""
+        code, done = self.code, Variable(wide.start)
+        places = [self._let(edge.bound) + edge.shift - self.origins[axis] for edge in edges]
+        with code.forever() as end:
+            start, stop = done.get(), wide.stop
+            for place in places:
+                is_ahead = (place > start) & (place & wide.width - 1).ne(0)
+                stop = is_ahead.select(stop.at_most(place & -wide.width), stop)
+            yield wide._replace(start=start, stop=stop, edges=edges)
+            done.set((stop + wide.width).at_most(tail.stop))
+            yield tail._replace(start=stop, stop=done.get())
+            code.jump_if(done.get().eq(tail.stop), end)
 
     def _spans(self, nest: Nest, walk: Walk, axis: int) -> list[_Span]:
         """Wide vectors as far as they go, then narrow masked ones."""
@@ -201,7 +219,7 @@ class _Writer:
             live = self.code.iota(span.width, "i32") < left.convert("trunc", "i32")
             self.lanes = Lanes(axis, span.width, live, left.eq(span.width))
         elif span.width:
-            self.lanes = Lanes(axis, span.width)
+            self.lanes = Lanes(axis, span.width, even=frozenset(edge.comparison for edge in span.edges))
         self.places = [self._moved(index, axis, position, lanes) for index in range(len(self.places))]
         yield
         self.places, self.positions, self.lanes = outside
@@ -244,6 +262,8 @@ class _Writer:
             is_across = self.lanes is not None and self.lanes.axis == let.literal
             return position + self.code.iota(self.lanes.width) if self.lanes and is_across else position
         operands = [self.values[operand] for operand in let.operands]
+        if self.lanes is not None and let.result in self.lanes.even:
+            operands = [self.positions[self.lanes.axis] if operand.lanes else operand for operand in operands]
         if arithmetic.is_call(let):
             return arithmetic.call(let.op, let.dtype, operands, self.processor, self.inlines)
         is_division = let.op in ("div", "rem") and let.dtype not in FLOATS

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tensorbackend.kernels.form import BYTES, Access
 from tensorbackend_numpy.codegen.arithmetic import TYPES
+from tensorbackend_numpy.codegen.widths import MOST_LANES
 from tensorbackend_numpy.native.ir import BITS, Function, Value, Variable
 
 CACHE_LINE = 64
@@ -19,6 +20,8 @@ class Lanes(NamedTuple):
     live: Value | None = None
     """In the last vectors along the axis, which lanes are points."""
     all_live: Value | None = None
+    even: frozenset[int] = frozenset()
+    """The comparisons of the position that come out alike in all lanes."""
 
 
 class Place(NamedTuple):
@@ -41,7 +44,10 @@ def load(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) 
         address = place.base if mask is None else mask.select(place.base, _zeros(place.base.code))
         parts = [(address + start).load(scalar) for start in starts]
     elif place.adjacent and place.indices is None:
-        whole = _load_adjacent(place.base, scalar, lanes.width * access.parts, _element_mask(access, lanes, mask))
+        address = place.base
+        if mask is not None and not mask.lanes:
+            address, mask = mask.select(address, _zeros(address.code)), None
+        whole = _load_adjacent(address, scalar, lanes.width * access.parts, _element_mask(access, lanes, mask))
         parts = [whole.shuffle(range(part, whole.lanes, access.parts)) for part in range(access.parts)]
     else:
         addresses = _addresses(access, place, lanes, mask, _zeros(place.base.code))
@@ -118,7 +124,7 @@ def _is_uniform(place: Place, mask: Value | None) -> bool:
 
 
 def _zeros(code: Function) -> Value:
-    code.module.definitions["zeros"] = "@zeros = private constant [2 x i64] zeroinitializer"
+    code.module.definitions["zeros"] = f"@zeros = private constant [{2 * MOST_LANES} x i64] zeroinitializer"
     return code.constant("@zeros", "ptr")
 
 

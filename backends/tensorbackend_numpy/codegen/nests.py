@@ -86,6 +86,31 @@ def rows_of(kernel: Kernel) -> Nest:
     return Nest(kernel, kernel.rows, kernel.body)
 
 
+class Edge(NamedTuple):
+    """Where a comparison of a position changes its answer, as between the pieces of a roll or at a padding."""
+
+    comparison: int
+    bound: Let
+    shift: int
+    """From the bound to the first position with the new answer."""
+
+
+def edges_of(nest: Nest, axis: int) -> tuple[Edge, ...]:
+    """If they decide what is loaded. A masked load is slow, and far slower when it points at untouched memory."""
+    masks = [each.mask for each in nest.transfers if isinstance(each, Load) and each.mask is not None]
+    if not any(axis in nest.kernel.varies[mask] for mask in masks):
+        return ()
+    lets = {let.result: let for let in walk(nest.kernel.body) if isinstance(let, Let)}
+    found = []
+    for let in walk(nest.body):
+        if isinstance(let, Let) and let.op in ("lt", "le") and all(operand in lets for operand in let.operands):
+            sides = [lets[operand] for operand in let.operands]
+            for side, (position, bound) in enumerate((sides, sides[::-1])):
+                if (position.op, position.literal) == ("index", axis) and bound.op in ("const", "param"):
+                    found.append(Edge(let.result, bound, int(side != (let.op == "le"))))
+    return tuple(found)
+
+
 def _instructions(statement: Statement) -> float:
     if isinstance(statement, Loop):
         return 0
