@@ -201,3 +201,19 @@ def test_sleeping_in_a_loop_can_be_interrupted(ctrl_c):
     with pytest.raises(KeyboardInterrupt):
         f(counter := np.zeros(1), 1000.0)
     assert counter[0] == 1
+
+
+@pytest.mark.parametrize("far", [2**63 - 1, -(2**63), 2**62])
+def test_an_index_does_not_wrap_around_64_bits(rolls, far):
+    def f(x, places):
+        total = 0.0
+        for i in range(len(places)):
+            k = int(places[i])
+            total += x[k + 1] if i % 3 else x[k - 1] if i % 2 else x[4 * k]
+        return total
+
+    calls = [(real(9), np.where(np.arange(200) == at, far, 1)) for at in (-1, 100, 102, 105)]
+    jitted = rolls(f, calls[0])
+    for call in calls[1:]:
+        with pytest.raises((IndexError, OverflowError)):
+            jitted(*call)

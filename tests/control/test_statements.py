@@ -437,3 +437,14 @@ def test_the_body_of_a_scan_may_branch_on_its_carry():
 
     for function in f, tb.jit(f, strict=True):
         assert list(function(np.array([-1.0, 2, -3, 4]))) == [0, 2, 2, 6]
+
+
+def test_steps_of_any_size(rolls):
+    def f(x, start, stop, step):
+        for i in range(start, stop, step):
+            x[i] += 1
+        for i in reversed(range(start, stop, step)):
+            x[i + 1] *= 2
+
+    calls = (0, 299, 2), (-7, 299, 7), (5, 300, 1), (0, 900, 11), (298, -50, -3), (9, -400, -2)
+    rolls(f, *[(real(300), *each) for each in calls], traces=6)

@@ -10,6 +10,7 @@ from tensorbackend.compiler.places import Place, fresh
 from tensorbackend.compiler.plan import LibraryStep
 from tensorbackend.compiler.routines.elements import Elements, computed, joined
 from tensorbackend.compiler.routines.exchange import fail_unless
+from tensorbackend.compiler.routines.plan import LONGEST
 from tensorbackend.compiler.routines.storage import Storage
 from tensorbackend.compiler.savepoints import LookForSignals
 from tensorbackend.kernels.routine import Poll
@@ -52,7 +53,9 @@ def on_sizes(storage: Storage, node: Node) -> None:
 
 def _position(storage: Storage, node: Node, op: Position) -> Scalar:
     sizes = storage.sizes
-    bits = sizes.bits(op.index)
+    # An index that wraps around in 64 bits still lands outside every array, unless it goes nearly all the way.
+    is_near = op.role == "element" and max(map(abs, sizes.range(op.index))) < 2**64 - LONGEST
+    bits = 64 if is_near else sizes.bits(op.index)
     place, extent = sizes.wrapped(op.index, bits), sizes.wrapped(op.extent, bits)
     zero = sizes.wrapped(0, bits)
     if sizes.range(op.index)[0] < 0:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorbackend.frontend.control.growing import Growing
-from tensorbackend.program.sizes import Extent
+from tensorbackend.program.sizes import Extent, Relation
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.nested import is_undecided, state_of
+from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public
 from tensorbackend.tracing.trace import CURRENT
 
@@ -121,7 +122,19 @@ def _range(*args: Any) -> _Made:
     if not is_forward and not holds(step < 0, trace, "the sign of a step"):
         return None
     length = (stop - start + step - 1) // step if is_forward else (start - stop - step - 1) // -step
-    return length, partial(_stepped, public(start), public(step)), []
+    if isinstance(step, int):
+        return length, partial(_stepped, public(start), step), []
+    return length, partial(_stepped_towards, public(start), public(step), stop, is_forward), []
+
+
+def _stepped_towards(start: Any, step: Any, stop: Extent, is_forward: bool, turn: Any) -> Any:
+    """That the item lies before `stop` does not follow from the counter's bound by adding and subtracting."""
+    item, region = start + step * turn, CURRENT.get()
+    if isinstance(region, Region) and type(item) is SymInt and region.counter in item._extent.symbols:
+        fact = item._extent < stop if is_forward else item._extent > stop
+        if isinstance(fact, Relation):
+            region.assume(fact)
+    return item
 
 
 def _count(start: Any = 0, step: Any = 1) -> _Made:
