@@ -26,6 +26,7 @@ import numpy as np
 
 from tensorbackend.frontend import calls, choice, errors, rewriter, text, trust
 from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_new, is_raising, is_statement
+from tensorbackend.frontend.classes import bare_instance, twin_of
 from tensorbackend.frontend.containers import Stores
 from tensorbackend.frontend.control.bodies import Body
 from tensorbackend.frontend.control.callbacks import call_back
@@ -34,7 +35,7 @@ from tensorbackend.frontend.functions import builtins_of, rebuild, settings_of
 from tensorbackend.frontend.leaves import Form, Leaf
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.mirrors import Mirror, contents
-from tensorbackend.frontend.objects import Function, bare_instance, twin_of
+from tensorbackend.frontend.modules import Function
 from tensorbackend.frontend.origins import Origin, in_use
 from tensorbackend.frontend.reach import reaches_derivative
 from tensorbackend.frontend.results import Results

@@ -16,11 +16,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend import errors, trust
+from tensorbackend.frontend.classes import Class
 from tensorbackend.frontend.containers import Dict, List
 from tensorbackend.frontend.functions import builtins_of, rebuild
 from tensorbackend.frontend.leaves import Form, is_native_array
 from tensorbackend.frontend.libraries import INDEXED, StandIn, modes_of, stand_in
-from tensorbackend.frontend.objects import Class, Function, Module, Object, Quiet
+from tensorbackend.frontend.modules import Function, Module, Quiet
+from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.shadows import State, new_shadow
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.program.dtypes import is_supported

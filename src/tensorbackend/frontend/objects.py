@@ -1,4 +1,4 @@
-"""Shadows of objects, classes, modules and libraries' functions.
+"""Shadows of objects.
 
 Data attributes are read, and so watched, only as they are used. Whatever runs code is a call, which is followed if
 the code is the user's.
@@ -7,10 +7,8 @@ the code is the user's.
 from __future__ import annotations
 
 import enum
-import inspect
-import operator
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from types import (
     ClassMethodDescriptorType,
     FrameType,
@@ -18,27 +16,26 @@ from types import (
     MemberDescriptorType,
     MethodDescriptorType,
     MethodType,
-    ModuleType,
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorbackend.frontend import calls, trust
 from tensorbackend.frontend.bytecode import is_loading
-from tensorbackend.frontend.shadows import OPERATORS, State, assigned_to, new_shadow
+from tensorbackend.frontend.shadows import OPERATORS, State, assigned_to
 from tensorbackend.frontend.trust import is_python
 from tensorbackend.frontend.watch import MISSING, Place
-from tensorbackend.tracing.nested import attribute_names, is_cached, is_tuple, state_of
+from tensorbackend.tracing.nested import attribute_names, is_cached, state_of
 from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
     from tensorbackend.frontend.results import Results
 
-_DESCRIPTIVE = ("__dataclass_fields__", "__dataclass_params__", "__match_args__", "__array_priority__")
+DESCRIPTIVE = ("__dataclass_fields__", "__dataclass_params__", "__match_args__", "__array_priority__")
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("__len__", "__index__", "__int__", "__hash__"), int),
     **dict.fromkeys(("__str__", "__repr__", "__format__", "__fspath__"), str),
@@ -47,7 +44,6 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "__complex__": complex,
 }
 """Python accepts no stand-in from these."""
-_MEMOISED = type(cache(len))
 _GENERIC = (object, dict, list, tuple, int, float, str, bytes, set, SimpleNamespace, BaseException, np.ndarray)
 """Classes whose `__getattribute__` and `__setattr__` are the ordinary ones."""
 _RUN_NO_CODE = (MemberDescriptorType, ClassMethodDescriptorType, staticmethod, classmethod)
@@ -70,7 +66,7 @@ def lookup(bases: tuple[type, ...], name: str) -> tuple[type | None, Any]:
     return next(((base, vars(base)[name]) for base in bases if name in vars(base)), (None, MISSING))
 
 
-def _member(bases: tuple[type, ...], name: str) -> tuple[Member, type | None]:
+def member_of(bases: tuple[type, ...], name: str) -> tuple[Member, type | None]:
     owner, found = lookup(bases, name)
     kind = type(found)
     if owner is None:
@@ -88,6 +84,8 @@ def is_record(kind: type) -> bool:
 
 
 class Object(State):
+    is_instance, is_function = True, False
+
     def __init__(self, capture: Capture, kind: type, place: Place | None) -> None:
         super().__init__(capture, kind, place)
         is_followed = place is None or kind is SimpleNamespace or trust.is_ours(kind)
@@ -109,7 +107,7 @@ class Object(State):
         if name == "__class__":
             # `isinstance` asks too, and must get the real one.
             return capture.fetched(capture.root(self.kind), frame) if is_loading(frame, name) else self.kind
-        if name in _DESCRIPTIVE and hasattr(self.kind, name):
+        if name in DESCRIPTIVE and hasattr(self.kind, name):
             return getattr(self.kind, name)
         if (value := self.attribute(shadow, name)) is MISSING:
             raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
@@ -201,7 +199,7 @@ class Object(State):
             call = call._replace(args=(shadow, MISSING))
         if member is Member.FUNCTION or member is Member.DESCRIPTOR:
             method = bound(capture, self.kind, name, member, shadow)
-            if not isinstance(state := state_of(getattr(method, "__func__", None)), Function):
+            if not getattr(state := state_of(getattr(method, "__func__", None)), "is_function", False):
                 return method(*args, **kwargs)
             answer = state.call(method.__func__, (shadow, *args), kwargs, otherwise=call)
         else:
@@ -223,11 +221,7 @@ class Object(State):
         return list(assigned_to(shadow).values())
 
     def containers(self, shadow: Any) -> list[tuple[Any, Callable[[Any], Any] | None, dict[Any, Any]]]:
-        return (
-            []
-            if isinstance(self, Class | Module | Function)
-            else [(assigned_to(shadow), partial(self.attribute, shadow), {})]
-        )
+        return [(assigned_to(shadow), partial(self.attribute, shadow), {})] if self.is_instance else []
 
     def commit(self, shadow: Any, results: Results) -> None:
         assert self.place is not None
@@ -252,7 +246,7 @@ class Object(State):
         return tuple(dict.fromkeys([*fields, *names, *given]))
 
     def member(self, name: str) -> tuple[Member, Any]:
-        return self.capture.watch.ask(lambda: _member(self.kind.__mro__, name))
+        return self.capture.watch.ask(lambda: member_of(self.kind.__mro__, name))
 
     def _intercepts(self, member: Member, name: str) -> bool:
         return member is Member.DESCRIPTOR and hasattr(type(lookup(self.kind.__mro__, name)[1]), "__set__")
@@ -361,221 +355,3 @@ def bound(capture: Capture, kind: type, name: str, member: Member, shadow: Any, 
     if after is not None:
         raise refuse(f"cannot follow super().{name}")
     return calls.outside(capture, calls.Call(getattr, (shadow, name, MISSING), {}, f"{trust.full_name(kind)}.{name}"))
-
-
-class Super:
-    """What `super()` gives in a method that is followed."""
-
-    def __init__(self, capture: Capture, after: type, instance: Any) -> None:
-        self._state = capture, after, instance
-
-    def __getattribute__(self, name: str) -> Any:
-        capture, after, instance = object.__getattribute__(self, "_state")
-        state = state_of(instance)
-        if capture.plain is not None:
-            return getattr(capture.plain.call(super, after, instance), name)
-        own = capture.twins.get(type(instance), type(instance))
-        kind = own if state is None else state.real if isinstance(state, Class) else state.kind
-        bases = kind.__mro__[kind.__mro__.index(after) + 1 :]
-        member, owner = capture.watch.ask(lambda: _member(bases, name))
-        if member is Member.ABSENT:
-            raise AttributeError(f"'super' object has no attribute {name!r}")
-        if owner is object and name in ("__setattr__", "__delattr__") and type(state) is Object:
-            return partial(state.set_past_hooks, instance)
-        if (owner is object and not isinstance(state, Class)) or (state is None and not is_python(owner)):
-            return vars(owner)[name].__get__(instance)
-        return bound(capture, kind, name, member, instance, after)
-
-
-class Function(Object):
-    """A library's function or method."""
-
-    def __init__(self, capture: Capture, kind: type, place: Place, route: str | None) -> None:
-        super().__init__(capture, kind, place)
-        watch = capture.watch
-        self.name, self.home = watch.look(place, lambda f: (_name_of_function(f, route), trust.home_of(f)))
-        self._is_foreign, self.is_python = True, kind is FunctionType
-        self._wraps_users = watch.look(place, lambda f: trust.wraps_users(f, capture.is_library))
-        # Another function may serve as well, but whether it is followed, or only keeps the books, goes by its name.
-        watch.same_type(place, kind)
-        if not place.is_fixed:
-            mark = "__code__" if self.is_python else "__name__"
-            watch.demand(place, f"{{0}}.{mark} == {watch.constant(watch.look(place, operator.attrgetter(mark)))}")
-
-    def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.call(shadow, args, kwargs) if name == "__call__" else super().special(shadow, name, args, kwargs)
-
-    def call(
-        self,
-        shadow: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        *,
-        is_used: bool = True,
-        otherwise: calls.Call | None = None,
-    ) -> Any:
-        """`otherwise` is the outside call to make if the function is not followed."""
-        call = otherwise or calls.Call(shadow, args, kwargs, self.name, is_used=is_used)
-        capture = self.capture
-        assert self.place is not None
-        if self.kind is _MEMOISED and capture.following and capture.is_library(self.home):
-            given = calls.reached(call._replace(function=None))
-            if all(map(capture.is_constant, given)):
-                # A library that memoises a function has said that it is pure.
-                return capture.root(capture.watch.look(self.place, lambda f: f(*args, **kwargs)), self.name)
-        if self._wraps_users and any(map(calls.varies, calls.handed(call, opens=True))):
-            return self._followed(*args, **kwargs)
-        if not self.is_python or trust.is_standard(self.home):
-            return calls.outside(capture, call)
-        return calls.follow(capture, call, lambda: self._followed(*args, **kwargs))
-
-    @cached_property
-    def _followed(self) -> Any:
-        assert self.place is not None
-        is_trusted = trust.is_trusted(self.home) and not self._wraps_users
-        return self.capture.watch.look(self.place) if is_trusted else self.capture.rebuilt(self.place)
-
-
-class Quiet(Object):
-    """A function that `np.errstate` has decorated."""
-
-    def __init__(self, capture: Capture, kind: type, place: Place, modes: dict[str, Any]) -> None:
-        super().__init__(capture, kind, place)
-        self._modes = modes
-
-    def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if name != "__call__":
-            return super().special(shadow, name, args, kwargs)
-        with self.capture.for_use(self.capture.root(np.errstate), True)(**self._modes):
-            return self.capture.for_use(self.attribute(shadow, "__wrapped__"), True)(*args, **kwargs)
-
-
-def _name_of_function(function: Any, route: str | None) -> str:
-    """The user's own spelling, unless that is only an alias for one that we know."""
-    public = trust.public_name(function)
-    return route if route and public is None else public or trust.full_name(function)
-
-
-class Class(Object):
-    def __init__(self, capture: Capture, real: type, place: Place) -> None:
-        super().__init__(capture, type(real), place)
-        self.real = real
-        self._is_foreign = capture.is_library(real.__module__)
-
-    def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
-        if name in (*_DESCRIPTIVE, "__name__", "__qualname__", "__module__"):
-            return getattr(self.real, name)
-        return super().get(shadow, name, frame)
-
-    def attribute(self, shadow: Any, name: str) -> Any:
-        assert self.place is not None
-        if name not in self._read:
-            if name == "__new__" and self.real.__new__ is object.__new__:
-                return bare_instance
-            self._read[name] = self.capture.shadow(self.capture.watch.attribute(self.place, name))
-        return self._read[name]
-
-    def set(self, shadow: Any, name: str, value: Any) -> None:
-        # Instances and subclasses see it, so all that was read has to be read again.
-        self._outside(*((delattr, shadow, name) if value is MISSING else (setattr, shadow, name, value)), holds=True)
-
-    def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if name == "__instancecheck__" and Protocol in self.real.__bases__:
-            return isinstance(args[0], self.real)  # It may go by the attributes of the instance.
-        if name == "__instancecheck__":
-            return issubclass(args[0].__class__ if state_of(args[0]) is None else state_of(args[0]).kind, self.real)
-        if name == "__subclasscheck__":
-            return issubclass(real_class(args[0]), self.real)
-        if name == "__getitem__" and not hasattr(self.kind, name):
-            return shadow  # Its parameters are for type checkers.
-        if name != "__call__":
-            return super().special(shadow, name, args, kwargs)
-        call = calls.Call(shadow, args, kwargs, trust.full_name(self.real))
-        if is_tuple(self.real) and "__new__" not in trust.own_methods(self.real):
-            return self.capture.twin(self.real)(*args, **kwargs)
-        if not self._is_simply_made() or trust.is_standard(self.real.__module__):
-            return calls.outside(self.capture, call)
-        if not self.is_foreign:
-            return self._construct(args, kwargs)
-        return calls.follow(self.capture, call, lambda: self._construct(args, kwargs))
-
-    def as_base(self) -> type:
-        if self.capture.watch.is_kept:
-            raise refuse(f"cannot follow a class that derives from {self.real.__name__} inside the function")
-        return self.real
-
-    def _is_simply_made(self) -> bool:
-        """Whether an instance is a bare object that `__init__` fills in, and that nothing hears the end of."""
-        real = self.real
-        is_bare = real.__new__ is object.__new__ and type(real).__call__ is type.__call__
-        return is_bare and is_record(real) and not hasattr(real, "__del__") and not inspect.isabstract(real)
-
-    def _construct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        shadow = new_shadow(state := Object(self.capture, self.real, None))
-        member, owner = state.member("__init__")
-        if owner is object:
-            self.real(*args, **kwargs)  # It takes no arguments, and says so.
-        else:
-            bound(self.capture, self.real, "__init__", member, shadow)(*args, **kwargs)
-        return shadow
-
-
-def bare_instance(kind: Any) -> Any:
-    """`object.__new__`, which would make an instance of a class's shadow itself."""
-    if (state := state_of(kind)) is None:
-        return object.__new__(kind)
-    if state.capture.plain is None and is_record(state.real) and not hasattr(state.real, "__del__"):
-        return new_shadow(Object(state.capture, state.real, None))
-    return calls.outside(state.capture, calls.Call(object.__new__, (kind,), {}, "object.__new__"))
-
-
-def real_class(kind: Any) -> Any:
-    state = state_of(kind)
-    return kind if state is None else state.real
-
-
-def twin_of(capture: Capture, kind: type) -> type:
-    """A subclass of a named tuple whose methods are followed. Its instances must be true tuples, so are no shadows."""
-
-    def forward(name: str) -> Callable[..., Any]:
-        return lambda self: bound(capture, kind, name, capture.watch.ask(lambda: _member(kind.__mro__, name))[0], self)
-
-    members: dict[str, Any] = {name: property(forward(name)) for name in trust.own_methods(kind) if name != "__new__"}
-    return type(kind.__name__, (kind,), {**members, "__slots__": (), "__module__": kind.__module__})
-
-
-class Module(Object):
-    """Its attributes are the globals of its functions."""
-
-    def __init__(self, capture: Capture, real: ModuleType, place: Place) -> None:
-        super().__init__(capture, type(real), place)
-        self.name = real.__name__
-        self._globals = capture.root(vars(real), f"the module {self.name}")
-
-    def attribute(self, shadow: Any, name: str) -> Any:
-        if name == "__dict__":
-            return self._globals
-        route, is_lazy = f"{self.name}.{name}", self.name.partition(".")[0] in ("numpy", "scipy", "cupy", "cupyx")
-        assert self.place is not None
-        if is_lazy:
-            # Importing a submodule adds it to the globals, which would not then be as they were read.
-            self.capture.watch.look(
-                self.place, lambda module: name in getattr(module, "__all__", ()) and hasattr(module, name)
-            )
-        value = state_of(self._globals).item(name, route, route)
-        if value is not MISSING or name.startswith("__") or "__getattr__" not in self._globals:
-            return value
-        if not is_lazy:
-            return self._outside(getattr, shadow, name, MISSING)
-        return self.capture.shadow(self.capture.watch.attribute(self.place, name, route), route)
-
-    def set(self, shadow: Any, name: str, value: Any) -> None:
-        if value is MISSING:
-            self._outside(delattr, shadow, name)
-        else:
-            if self.capture.is_library(self.name):
-                self.capture.flush()  # It may be `sys.stdout`.
-            self._globals[name] = value
-
-    def _name_of(self, member: str) -> str:
-        return f"{self.name}.{member}"

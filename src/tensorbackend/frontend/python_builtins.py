@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls, errors, text
 from tensorbackend.frontend.bytecode import is_before_dot
+from tensorbackend.frontend.classes import Class, Super, real_class
 from tensorbackend.frontend.control.conditions import negated
 from tensorbackend.frontend.control.either import is_number, merged
 from tensorbackend.frontend.control.folds import FOLDS
 from tensorbackend.frontend.control.growing import Growing
-from tensorbackend.frontend.objects import Class, Super, real_class
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,30 +19,21 @@ from tensorbackend.jit import costs
 from tensorbackend.jit.flight import Flight, Left, Plainly
 from tensorbackend.jit.handover import LOOP
 from tensorbackend.jit.inputs import Lessons
+from tensorbackend.jit.limits import Again, Limits
 from tensorbackend.jit.overlap import Overlap, find_overlap
-from tensorbackend.jit.savepoints import Savepoints
 from tensorbackend.jit.segment import Branch, Ending, Segment, Settings
-from tensorbackend.jit.trace import JitTrace, Record
-from tensorbackend.ops.checks import Check
-from tensorbackend.ops.creation import Constant
-from tensorbackend.program.op import Op
+from tensorbackend.jit.trace import Record
 from tensorbackend.tracing.array import Array
-from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current, refuse
+from tensorbackend.tracing.trace import CURRENT, made_current, refuse
 
 _ARGUMENTS, _KEYWORDS = Place("args", "the number of arguments"), Place("kwargs", "the set of keywords")
 _FUNCTION = Place("function", "the function")
-# Even `strict` unrolls no more than this.
-_MOST_NODES, _MOST_SCALAR_NODES, _MOST_CHECKS = 150_000, 15_000, 2_000
 
 
 class Traced(NamedTuple):
     segment: Segment | None
     """The call's last, which has yet to run. After a failure, one that falls back for calls like this."""
     failure: BaseException | None = None
-
-
-class _Again(Exception):
-    """The segment is to be traced anew, with what has been learned."""
 
 
 def trace_on(flight: Flight, settings: Settings, lessons: Lessons, on_cut: Callable[[], None]) -> Traced:
@@ -83,22 +73,15 @@ def go_on_plainly(
         del tracer, error, left  # As in `failed`.
 
 
-class Tracer(Savepoints):
-    is_finishing = False
-    """Nothing more is kept. The function goes on as plain Python if it can, and otherwise op by op."""
+class Tracer(Limits):
     late_error: BaseException | None = None
 
     def __init__(
         self, flight: Flight, settings: Settings, lessons: Lessons, overlap: Overlap | None, on_cut: Callable[[], None]
     ) -> None:
-        super().__init__(JitTrace(self._count), settings.backend, lessons, overlap)
+        super().__init__(flight, settings, lessons, overlap)
         self.serves_copies, self.is_strict, self._start = settings.is_copy, settings.strict, Tracer._run.__code__
-        self.flight, self.settings, self._on_cut = flight, settings, on_cut
-        self.is_over = self.is_too_long = False
-        self._allowance = settings.budget.allowance(0, 0)
-        self._taped = self._longest_taped = 0.0
-        self._names = self._nodes = self._scalar_nodes = self._checks = 0
-        self._lesson: Callable[[], None] | None = None
+        self._on_cut, self.is_over = on_cut, False
         self._cut_failure: Exception | None = None
 
     # Running the function.
@@ -176,17 +159,6 @@ class Tracer(Savepoints):
             self._lesson()
         return self._lesson is not None
 
-    def _again(self, lesson: Callable[[], None]) -> _Again:
-        self._lesson, self.is_abandoned = lesson, True
-        return _Again()
-
-    def is_left_outside(self, key: Hashable) -> bool:
-        return self.watch.ask(lambda: key in self.lessons.left_outside or self.is_finishing)
-
-    def leave_outside(self, key: Hashable) -> None:
-        if self.flight.error is None:
-            self._again(lambda: self.lessons.left_outside.add(key))
-
     def finish(self) -> Any:
         try:
             with self.trace.active():
@@ -224,86 +196,12 @@ class Tracer(Savepoints):
             raise refuse(f"its new trace does not hold for the call that it was made from: {answer}")
         return answer
 
-    # The limits.
-
-    def _spend(self, cost: float) -> None:
-        self.cost += cost
-        if self.trace.tape is not None:
-            self._taped += cost
-        elif self._taped:
-            self._longest_taped, self._taped = max(self._longest_taped, self._taped), 0
-        elif self.cost > self._allowance and self.repeats and not self.settings.strict and self.trace.replayed is None:
-            self._allowance = self.settings.budget.allowance(self.plain_time(), self._longest_taped)
-            if self.cost > self._allowance * 0.9:
-                self._give_up()
-
-    def _give_up(self) -> None:
-        self._prefer_stepping(is_too_long=True)
-        self.is_too_long = self.is_abandoned = True
-        self.trace.refusal = None
-        why = (
-            self.flow.unrolling[0].reason
-            if self.flow.unrolling
-            else "its source was not found, or it is in a generator"
-        )
-        raise refuse(f"a loop is too long to unroll, and cannot be compiled as a loop: {why}")
-
-    def _prefer_stepping(self, *, is_too_long: bool) -> None:
-        if (found := self.flow.to_step(is_too_long=is_too_long)) is not None:
-            key = found.loop.key
-            raise self._again(lambda: self.lessons.stepped.update({key: True}))
-
-    def may_step(self, key: Hashable) -> bool:
-        is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict
-        return is_patient and key not in self.lessons.stepped and not (self.following or self.is_differentiating)
-
-    def steps(self, key: Hashable) -> bool:
-        is_free = self.sees_each_call and not (self.following or self.is_differentiating)
-        return is_free and self.watch.ask(lambda: self.lessons.stepped.get(key, False) and not self.is_finishing)
-
-    def cannot_step(self, key: Hashable) -> None:
-        if not self.is_abandoned and self.trace.replayed is None:
-            self._again(lambda: self.lessons.stepped.update({key: False}))
-
-    def stepper(self, key: Hashable) -> Callable[..., Any]:
-        run = self.settings.stepper(key)
-        return lambda *args: run(*args)  # Unlike a method, a function is a constant to traced code.
-
-    def _count(self, op: Op, results: list[Value], trace: Trace) -> None:
-        if trace.is_rolled:
-            return self._spend(costs.TRACED_OP * costs.SHARE_IN_BODY)
-        self._nodes += 1
-        self._scalar_nodes += len(results) == 1 and not results[0].spec.shape and type(op) is not Constant
-        self._checks += isinstance(op, Check)
-        is_over = self._nodes > _MOST_NODES or self._scalar_nodes > _MOST_SCALAR_NODES or self._checks > _MOST_CHECKS
-        if is_over and self.repeats:
-            self._give_up()
-        self._spend(costs.TRACED_OP)
-
-    def shadow(self, place: Place, route: str | None = None) -> Any:
-        self._spend(costs.TRACED_READ)
-        return super().shadow(place, route)
-
-    def fetched(self, value: Any, frame: FrameType) -> Any:
-        self._names += 1
-        self._spend(costs.TRACED_NAME)
-        return super().fetched(value, frame)
-
-    def plain_time(self) -> float:
-        """What plain code takes, at least, for all that has been traced."""
-        trace, names = self.trace, self._names * costs.NAME + self._longest_taped + self._taped
-        earlier = sum(costs.OP + segment.runs.patience.plain for segment in self.flight.path if segment.runs.patience)
-        try:
-            return names + earlier + costs.plain_time(trace.recorder.freeze([]))(trace.sizes)[0]
-        except KeyError:
-            return names + earlier + self._nodes * costs.OP  # Some size has no example.
-
     # Segments.
 
     def _require_sound(self) -> None:
         trace = self.trace
         if self.is_abandoned:
-            raise self._cut_failure or trace.refusal or _Again()
+            raise self._cut_failure or trace.refusal or Again()
         if trace.refusal is not None:
             raise trace.refusal
         if trace.failure is not None:

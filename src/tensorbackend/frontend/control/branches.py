@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.bodies import Body
+from tensorbackend.frontend.control.cases import fitted
 from tensorbackend.frontend.control.merging import Merge
-from tensorbackend.frontend.control.patterns import Pattern, Scope, fitted
+from tensorbackend.frontend.control.patterns import Pattern, Scope
 from tensorbackend.frontend.control.slots import empty
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.regions import record_if

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend.control import conditions
+from tensorbackend.frontend.control.cases import number_key
 from tensorbackend.frontend.control.conditions import Condition
-from tensorbackend.frontend.control.patterns import Alternatives, Pattern, Scope, alternatives_of, number_key
+from tensorbackend.frontend.control.patterns import Alternatives, Pattern, Scope, alternatives_of
 from tensorbackend.frontend.control.slots import UNBOUND
 from tensorbackend.frontend.shadows import OPERATORS, State, forwarders, real_part, replace_state
 from tensorbackend.program.dtypes import DType

@@ -11,17 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend.control import conditions
-from tensorbackend.frontend.control.patterns import (
-    Case,
-    Number,
-    Pattern,
-    Record,
-    Scope,
-    Tensor,
-    blank,
-    common_length,
-    fitted,
-)
+from tensorbackend.frontend.control.cases import Case, Number, Record, Tensor, fitted
+from tensorbackend.frontend.control.patterns import Pattern, Scope, blank, common_length
 from tensorbackend.frontend.control.slots import Grows
 from tensorbackend.frontend.shadows import OPERATORS, State, new_shadow, real_part
 from tensorbackend.ops.views import Concatenate, inverse

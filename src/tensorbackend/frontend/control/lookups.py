@@ -9,9 +9,10 @@ import numpy as np
 from tensorbackend.frontend.calls import varies
 from tensorbackend.frontend.containers import List
 from tensorbackend.frontend.control.bodies import current
+from tensorbackend.frontend.control.cases import number_key
 from tensorbackend.frontend.control.conditions import any_of, both
 from tensorbackend.frontend.control.growing import Growing
-from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of, number_key
+from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of
 from tensorbackend.ops.views import Concatenate
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.apply import apply

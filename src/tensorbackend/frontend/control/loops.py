@@ -12,8 +12,9 @@ import numpy as np
 
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.bodies import Body
+from tensorbackend.frontend.control.cases import fitted, number_key
 from tensorbackend.frontend.control.merging import Merge
-from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of, fitted, number_key
+from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of
 from tensorbackend.frontend.control.signals import ending, falls_through
 from tensorbackend.frontend.control.slots import Slot, empty
 from tensorbackend.ops.control import Loop

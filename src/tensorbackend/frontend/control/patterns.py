@@ -8,41 +8,46 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorbackend.frontend.control import conditions
+from tensorbackend.frontend.control.cases import (
+    Case,
+    Found,
+    Number,
+    Part,
+    Record,
+    Same,
+    Tensor,
+    are_same,
+    fields_of,
+    number_key,
+)
 from tensorbackend.frontend.control.conditions import Condition
 from tensorbackend.frontend.control.slots import UNBOUND, Snapshot
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.rewriter import Jump
 from tensorbackend.frontend.shadows import assigned_to, new_shadow
-from tensorbackend.frontend.watch import same
-from tensorbackend.ops.views import inverse
-from tensorbackend.program.dtypes import INT64, DType, is_supported
 from tensorbackend.program.sizes import Extent, Size, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing import nested
-from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import constant, filled
-from tensorbackend.tracing.layout import arranged, in_order, memory_order
+from tensorbackend.tracing.layout import memory_order
 from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.storage import Storage
-from tensorbackend.tracing.symint import SymInt, extent_of, int64_of, public
+from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Trace, Value, refuse
-from tensorbackend.tracing.views import Window, reshaped
+from tensorbackend.tracing.views import Window
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
 
 Alternatives = list[tuple[Condition, Any]]
 """Objects, each with the condition under which it is the one. Exactly one holds."""
-Found = tuple[tuple[Hashable, ...], Condition, Array, "Tensor"]
-"""An array in an object: the keys that lead to it, the condition under which it is there, and its case."""
-
 _MOST_CASES = 12
 
 
@@ -89,167 +94,12 @@ def _serial(name: str) -> int:
     return int(name[1:]) if name[1:].isdigit() else -1
 
 
-class Case:
-    """One sort of object. Subclasses are dataclasses, so that a loop can tell when its pattern has settled."""
-
-    def specs(self) -> list[Spec]:
-        """A length that differs between the objects is None."""
-        return []
-
-    def flatten(self, obj: Any) -> list[Value]:
-        return []
-
-    def build(self, values: Iterator[Value]) -> Any:
-        raise NotImplementedError
-
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
-        """Real objects, from a backend's array with a row of each value for each."""
-        raise NotImplementedError
-
-    def arrays(self, obj: Any) -> Iterator[Found]:
-        return iter(())
-
-    def detached(self) -> Case:
-        """One that holds nothing of the trace, for `reals`."""
-        return self
-
-
-@dataclass(eq=False)
-class Same(Case):
-    obj: Any
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and _are_same(self.obj, other.obj)
-
-    def build(self, values: Iterator[Value]) -> Any:
-        return self.obj
-
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
-        return [self.obj] * count
-
-
-@dataclass
-class Number(Case):
-    dtype: DType
-    kind: Kind | None
-    """None for a Python int."""
-
-    def specs(self) -> list[Spec]:
-        return [Spec(self.dtype)]
-
-    def flatten(self, obj: Any) -> list[Value]:
-        if self.kind is None:
-            return [int64_of(extent_of(obj))]
-        return [obj._value if type(obj) is Array else constant(np.array(obj, self.dtype))]
-
-    def build(self, values: Iterator[Value]) -> Any:
-        x = wrap(next(values), self.kind or Kind.SCALAR)
-        return x if self.kind is not None else public(extent_of(x)) if x._value.varies else int(x)
-
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
-        return list(next(columns)) if self.kind is Kind.SCALAR else next(columns).tolist()
-
-
-@dataclass
-class Tensor(Case):
-    """An array by its value. `merging` keeps track of which others it may be."""
-
-    dtype: DType
-    order: tuple[int, ...]
-    shape: tuple[Extent | None, ...]
-    """In that order."""
-    is_writeable: bool
-    unwritable: str | None
-
-    def specs(self) -> list[Spec]:
-        return [Spec(self.dtype, self.shape)]
-
-    def flatten(self, obj: Array) -> list[Value]:
-        return [fitted(in_order(obj, self.order), self.shape)]
-
-    def build(self, values: Iterator[Value]) -> Array:
-        x = wrap(next(values))
-        x._storage.unwritable, x._writeable = self.unwritable, self.is_writeable
-        return x if self.order == tuple(range(x.ndim)) else arranged(x, inverse(self.order))
-
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
-        column, axes = next(columns), inverse(self.order)
-        rows = [column[position, ...].copy() for position in range(count)]
-        return rows if axes == tuple(range(len(axes))) else [row.transpose(axes) for row in rows]
-
-    def arrays(self, obj: Array) -> Iterator[Found]:
-        yield (), True, obj, self
-
-
-@dataclass
-class Part(Case):
-    """A slice of an array from outside, by where it lies."""
-
-    storage: Storage
-    window: Window
-    """With None for what differs."""
-    is_writeable: bool
-
-    def specs(self) -> list[Spec]:
-        return [Spec(INT64) for extent in (*self.window.starts, *self.window.lengths) if extent is None]
-
-    def flatten(self, obj: Array) -> list[Value]:
-        theirs: Any = obj._view[0]
-        pairs = zip((*self.window.starts, *self.window.lengths), (*theirs.starts, *theirs.lengths), strict=True)
-        return [int64_of(extent) for ours, extent in pairs if ours is None]
-
-    def build(self, values: Iterator[Value]) -> Array:
-        def known(extents: Sequence[Extent | None]) -> tuple[Extent, ...]:
-            return tuple([extent_of(wrap(next(values), Kind.SCALAR)) if e is None else e for e in extents])
-
-        window = Window(
-            known(self.window.starts), self.window.steps, known(self.window.lengths), self.window.axes, False
-        )
-        return Array(
-            self.storage, (window,), Spec(self.storage.value.spec.dtype, window.shape), Kind.ARRAY, self.is_writeable
-        )
-
-
-@dataclass
-class Record(Case):
-    """A tuple, a jump, or a container or an instance that is new on each way."""
-
-    kind: Any
-    keys: tuple[Hashable, ...]
-    patterns: list[Pattern]
-    make: Callable[[dict[Any, Any]], Any] = field(compare=False)
-
-    def specs(self) -> list[Spec]:
-        return [spec for pattern in self.patterns for spec in pattern.specs()]
-
-    def flatten(self, obj: Any) -> list[Value]:
-        return [
-            x for pattern, part in zip(self.patterns, _parts(obj).values(), strict=True) for x in pattern.flatten(part)
-        ]
-
-    def build(self, values: Iterator[Value]) -> Any:
-        return self.make({key: pattern.build(values) for key, pattern in zip(self.keys, self.patterns, strict=True)})
-
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
-        parts = [pattern.reals(columns, count) for pattern in self.patterns]
-        return [self.make(dict(zip(self.keys, [part[row] for part in parts], strict=True))) for row in range(count)]
-
-    def arrays(self, obj: Any) -> Iterator[Found]:
-        for pattern, (key, part) in zip(self.patterns, _parts(obj).items(), strict=True):
-            yield from (((key, *path), when, x, case) for path, when, x, case in pattern.arrays(part))
-
-    def detached(self) -> Case:
-        if not (self.kind in (list, dict) or nested.is_tuple(self.kind)):
-            raise refuse("a list that grows in a loop can hold only numbers, arrays, constants and containers of them")
-        return replace(self, patterns=[pattern.detached() for pattern in self.patterns])
-
-
 class Pattern:
     """That of `objects`. With `varies`, even one number or array stands for any like it."""
 
     def __init__(self, scope: Scope, objects: Sequence[Any], *, varies: bool = False) -> None:
         self.scope = scope
-        if not varies and scope.has(objects[0]) and all(_are_same(obj, objects[0]) for obj in objects):
+        if not varies and scope.has(objects[0]) and all(are_same(obj, objects[0]) for obj in objects):
             self.cases: dict[Hashable, Case] = {None: Same(objects[0])}
             return
         groups: dict[Hashable, list[Any]] = {}
@@ -322,7 +172,7 @@ class Pattern:
             case = self.cases.get(self._key(each))
             if case is None or (isinstance(case, Same) and case != Same(each)):
                 return False
-            if isinstance(case, Record) and not all(map(Pattern.covers, case.patterns, _parts(each).values())):
+            if isinstance(case, Record) and not all(map(Pattern.covers, case.patterns, fields_of(each).values())):
                 return False
         return True
 
@@ -347,14 +197,14 @@ class Pattern:
         if is_new and (state := state_of(obj)) is not None and hasattr(state, "case_key"):
             return state.case_key()
         if is_new and _is_record(obj):
-            return "record", getattr(state_of(obj), "kind", kind), tuple(_parts(obj))
+            return "record", getattr(state_of(obj), "kind", kind), tuple(fields_of(obj))
         if is_new:
             raise refuse(f"a {obj.__class__.__name__} is made in a loop or a branch, and is used after it")
         return ("text", obj) if kind is str else ("same", id(obj))
 
     def _case(self, key: Any, group: list[Any], varies: bool) -> Case:
         scope, first = self.scope, group[0]
-        if key[0] in ("same", "text") or (not varies and scope.has(first) and all(_are_same(x, first) for x in group)):
+        if key[0] in ("same", "text") or (not varies and scope.has(first) and all(are_same(x, first) for x in group)):
             return Same(first)
         if key[0] == "number":
             return Number(np.dtype(key[1]), key[2])
@@ -362,11 +212,11 @@ class Pattern:
             return (_as_part if key[0] == "part" else _as_tensor)(scope, group)
         if key[0] not in ("jump", "record"):
             return state_of(first).case_of(scope, group)
-        columns = zip(*[_parts(obj).values() for obj in group], strict=True)
+        columns = zip(*[fields_of(obj).values() for obj in group], strict=True)
         patterns = [
             Pattern(scope, column, varies=varies and not (scope.snapshot and _has_array(column))) for column in columns
         ]
-        return Record(key[1], tuple(_parts(first)), patterns, _maker(scope.capture, first))
+        return Record(key[1], tuple(fields_of(first)), patterns, _maker(scope.capture, first))
 
 
 def require_unshared(scope: Scope, objects: Sequence[Any]) -> None:
@@ -379,7 +229,7 @@ def require_unshared(scope: Scope, objects: Sequence[Any]) -> None:
                 if id(obj) in seen and not issubclass(type(obj), tuple):
                     raise refuse(f"a {obj.__class__.__name__} is made in a loop or a branch, and kept in two places")
                 seen.add(id(obj))
-                waiting += _parts(obj).values() if _is_record(obj) else ()
+                waiting += fields_of(obj).values() if _is_record(obj) else ()
 
 
 def _has_array(objects: Sequence[Any]) -> bool:
@@ -390,42 +240,11 @@ def alternatives_of(obj: Any) -> Alternatives:
     return state_of(obj).alternatives if is_undecided(obj) else [(True, obj)]
 
 
-def number_key(obj: Any) -> tuple[str, str, Kind | None] | None:
-    kind = type(obj)
-    if kind in (int, SymInt):
-        return "number", "int64", None
-    if kind is Array:
-        return None if obj._kind is Kind.ARRAY else ("number", obj.dtype.name, obj._kind)
-    if kind in (bool, float, complex):
-        return "number", np.dtype(kind).name, Kind.NUMBER
-    is_scalar = issubclass(kind, np.generic) and is_supported(obj.dtype)
-    return ("number", obj.dtype.name, Kind.SCALAR) if is_scalar else None
-
-
-def _are_same(a: Any, b: Any) -> bool:
-    if a is b or type(a) is not type(b):
-        return a is b
-    if type(a) is SymInt:
-        return bool(a._extent == b._extent)
-    if type(a) is Array:
-        return (
-            a._kind is b._kind is not Kind.ARRAY and a._storage.value is b._storage.value and not (a._view or b._view)
-        )
-    return (type(a) is str or number_key(a) is not None) and same(a, b)
-
-
 def blank(spec: Spec) -> Value:
     """For a case that does not apply."""
     return filled(
         tuple([0 if extent is None else extent for extent in spec.shape]), constant(np.zeros((), spec.dtype))
     )._value
-
-
-def fitted(value: Value, shape: Sequence[Extent | None]) -> Value:
-    """`value`, whose lengths are known to be those, with them spelled so."""
-    return reshaped(
-        value, tuple([own if wanted is None else wanted for own, wanted in zip(value.spec.shape, shape, strict=True)])
-    )
 
 
 def common_length(scope: Scope, extents: Sequence[Extent]) -> Extent | None:
@@ -468,14 +287,6 @@ def _is_record(obj: Any) -> bool:
     if (state := state_of(obj)) is not None:
         return type(state) is Object and state.place is None and "__dict__" not in assigned_to(obj)
     return type(obj) in (list, dict, SimpleNamespace) or nested.is_tuple(type(obj))
-
-
-def _parts(obj: Any) -> dict[Any, Any]:
-    if type(obj) is Jump:
-        return {"value": obj.value}
-    if state_of(obj) is not None:
-        return assigned_to(obj)
-    return vars(obj) if type(obj) is SimpleNamespace else obj if type(obj) is dict else dict(enumerate(obj))
 
 
 def _maker(capture: Capture, like: Any) -> Callable[[dict[Any, Any]], Any]:
