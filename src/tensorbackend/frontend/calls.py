@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbackend.frontend import trust
 from tensorbackend.frontend.bytecode import is_block, is_guarded
+from tensorbackend.frontend.undoing import at_most_once
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.nested import is_undecided, leaves, mapped, state_of
@@ -28,6 +29,10 @@ _SILENT = frozenset(
     ["builtins.print", *(f"logging.{owner}{level}" for owner in ("", "Logger.", "LoggerAdapter.") for level in _LEVELS)]
 )
 """They give None, and nothing that the function reads depends on them."""
+_WRITERS = re.compile(
+    r"numpy\.(save|savez|savez_compressed|savetxt)|time\.sleep|_?warnings\.warn|_?io\.\w+\.(write|writelines|flush)"
+)
+"""Beside printing and logging, the calls that keep nothing that they are given, and change nothing that is traced."""
 _LOOKERS = ("heapq", "bisect", "inspect")
 """Their functions do nothing but compare, arrange and look at what they are given, which may as well be traced."""
 _HOLDERS = (
@@ -78,6 +83,8 @@ def outside(capture: Capture, call: Call) -> Any:
     is_silent = call.name in _SILENT or (package == "tqdm" and not call.is_used and call.name.endswith(_PROGRESS))
     frames = list(_user_frames())
     call = call._replace(via=_from_frames(frames if call.holds else frames[:1]))
+    if capture.is_differentiating and (is_silent or is_writer(call)):
+        call = call._replace(via=at_most_once(call.via))  # type: ignore[arg-type]
     if call.name == "builtins.print" and getattr(state_of(call.kwargs.get("file")), "kind", None) is io.StringIO:
         for x in (x for x in call.args if type(x) is Array and x._storage.value.has_derivative):
             note_text(x._value, "")  # The function may read it back.
@@ -92,6 +99,10 @@ def outside(capture: Capture, call: Call) -> Any:
         if may_wait and (later := by_value(call)) is not None and _only_writes(capture, call):
             return capture.deferred.append(later)
     return capture.outside(call)
+
+
+def is_writer(call: Call) -> bool:
+    return not call.is_used and bool(_WRITERS.fullmatch(call.name))
 
 
 def _only_writes(capture: Capture, call: Call) -> bool:

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from types import (
     BuiltinFunctionType,
@@ -169,6 +169,10 @@ class Capture:
     def has_pending(self) -> bool:
         """Whether anything that has been put off could be seen from outside."""
         return bool(self.deferred) or any(x.storage and x.storage.value is not x.committed for x in self.leaves)
+
+    def hosting(self) -> AbstractContextManager[None]:
+        """While a loop or a branch is traced under a derivative, should it be run at once."""
+        return nullcontext()
 
     def end_loop(self) -> None:
         """What has been traced so far is never to run twice in a call."""

@@ -84,7 +84,7 @@ def rebuild(capture: Capture, place: Place) -> FunctionType:
         for position, name in enumerate(code.co_freevars)
     ]
     cells = [capture.cell(holder) for holder in holders]
-    followed = rewriter.rewritten(code, with_text=capture.defers_text)
+    followed = rewriter.rewritten(code, with_text=capture.defers_text or capture.trace.is_single_use)
     rebuilt = FunctionType(followed, _scope(capture, entries, parts.module), None, None, tuple(c for c, _ in cells))
     for name, value in parts.names.items():
         setattr(rebuilt, name, value)

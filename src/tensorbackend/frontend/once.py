@@ -6,14 +6,14 @@ Outside calls are made at once, on values that the interpreter computes.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import TensorBackendError, UnsupportedError
-from tensorbackend.frontend import calls
+from tensorbackend.frontend import calls, undoing
 from tensorbackend.frontend.capture import Capture
 from tensorbackend.frontend.leaves import Form, Leaf, is_native_array, lying
 from tensorbackend.frontend.plain import Plain
@@ -135,6 +135,15 @@ class SingleUse(Immediate):
     def __init__(self, trace: SingleUseTrace) -> None:
         super().__init__(trace)
         self.has_views = hasattr(trace.context.asarray(np.empty(0)), "strides")
+        trace.may_roll = True
+
+    def hosting(self) -> AbstractContextManager[None]:
+        def find(position: int) -> Any:
+            watch, expression = self.watch, self.hosted[position]
+            names = [name for name in variables_in([expression]) if name in watch.values]
+            return watch.function(names, [], expression)(*[watch.values[name] for name in names])
+
+        return undoing.hosting(find, Exception)
 
     def input(self, array: Any) -> Value:
         trace = self.trace
@@ -206,7 +215,7 @@ def traced_call(
     once = SingleUseTrace(context or (ours[0] if ours else None) or choose_context(arrays), outlived=outlived)
     once.array_type = None if ours else type(once.context.asarray(np.empty(0)))
     capture = SingleUse(once)
-    with once.active(), capture.following_python():
+    with once.active(), capture.following_python(), undoing.counting():
         given = [capture.root(arg, "an argument") for arg in args]
         returned = function(once, *given)
         if once.refusal is not None:

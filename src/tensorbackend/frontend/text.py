@@ -89,8 +89,8 @@ def made(capture: Capture, function: Callable[..., str], /, *args: Any, **kwargs
     call = calls.Call(function, args, kwargs, "a text", holds=True)
     if not any(type(part) in (Array, SymInt) or state_of(part) for part in parts):
         return function(*args, **kwargs)
-    is_rolled = bool(capture.flow.bodies) and capture.defers_text
-    if not (is_rolled or all(map(capture.can_call_with, parts))) or not capture.watch.is_kept:
+    is_rolled = bool(capture.flow.bodies) and (capture.defers_text or capture.trace.is_single_use)
+    if not (is_rolled or (capture.watch.is_kept and all(map(capture.can_call_with, parts)))):
         return function(*args, **kwargs)
     floats = [x._value for x in parts if type(x) is Array and x._storage.value.has_derivative]
     floats += [value for x in parts if isinstance(state := state_of(x), Text) for value in state.floats]
@@ -101,7 +101,7 @@ def made(capture: Capture, function: Callable[..., str], /, *args: Any, **kwargs
         text = calls.outside(capture, call)
     if isinstance(state := state_of(text), Text):
         state.floats = floats
-    return text if capture.defers_text else forced(text)
+    return text if capture.defers_text or is_rolled else forced(text)
 
 
 def _can_format(call: calls.Call) -> bool:

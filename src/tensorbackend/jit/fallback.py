@@ -15,6 +15,7 @@ from tensorbackend.errors import (
     TensorBackendError,
     UnsupportedError,
 )
+from tensorbackend.frontend import undoing
 from tensorbackend.frontend.wrappers import INNER_JIT
 from tensorbackend.jit import costs
 from tensorbackend.jit.flight import Flight, Left
@@ -76,7 +77,8 @@ class Fallback:
         segment, reason, is_saved = left.segment, left.reason, left.interrupted is not None
         try:
             goes_on = is_saved or any(each.sites for each in flight.path)
-            result = self._run_plainly(flight, goes_on=goes_on, left=left if is_saved else None)
+            with undoing.counting(left.ledger):
+                result = self._run_plainly(flight, goes_on=goes_on, left=left if is_saved else None)
         finally:
             left.interrupted = left.__traceback__ = None
         if segment.exits:

@@ -51,6 +51,8 @@ class Left(Exception):
     def __init__(self, segment: Segment, error: TensorBackendError) -> None:
         self.segment = segment
         self.interrupted: Any = error if isinstance(error, Interrupted) else None
+        self.ledger = getattr(error, "ledger", None)
+        """Under a derivative, the count of the calls that it has made."""
         self.reason = in_own_words(str(error.__cause__ if self.interrupted else error), segment.names)
 
 

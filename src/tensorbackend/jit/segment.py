@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tensorbackend.errors import UnsupportedError
+from tensorbackend.errors import TensorBackendError, UnsupportedError
+from tensorbackend.frontend import undoing
 from tensorbackend.frontend.leaves import Leaf
 from tensorbackend.frontend.watch import Miss, Place, variables_in
 from tensorbackend.jit import error_state
@@ -193,7 +194,11 @@ class Segment:
 def _with_host(inputs: Inputs, line: str) -> list[str]:
     if not inputs.hosted:
         return [line]
-    host = inputs.watch.constant(HOST)
+    constant = inputs.watch.constant
+    if inputs.flow.needs_undoing:
+        find = f"{as_tuple(inputs.hosted)}.__getitem__"
+        return [f"with {constant(undoing.hosting)}({find}, {constant(TensorBackendError)}): {line}"]
+    host = constant(HOST)
     return [f"token = {host}.set({as_tuple(inputs.hosted)})", f"try: {line}", f"finally: {host}.reset(token)"]
 
 

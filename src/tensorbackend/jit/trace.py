@@ -30,7 +30,7 @@ class Record(NamedTuple):
 
 
 class JitTrace(Trace):
-    can_retrace = True
+    can_retrace = compiles_loops = True
 
     def __init__(self, on_node: Callable[[Op, Any, Trace], None]) -> None:
         super().__init__()

@@ -62,7 +62,7 @@ class Draw(Op):
             return np.asarray(getattr(generator, self.method)(**keywords), self.dtype)
         except (ValueError, TypeError, OverflowError, Warning) as error:
             if before is not None:
-                _restore(generator, before)
+                restore_state(generator, before)
             raise BodyError(f"{_BAD_PARAMETERS}: {error}", phase="run") from None
 
 
@@ -85,7 +85,7 @@ def state_of(generator: Any) -> Any:
     return generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
 
 
-def _restore(generator: Any, state: Any) -> None:
+def restore_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.RandomState):
         generator.set_state(state)
     else:

@@ -8,15 +8,9 @@ from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
-from tensorbackend.compiler.ownership import Lease
-from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.views import copy_of
-from tensorbackend.program.regions import Nesting
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context
-from tensorbackend.runtime.executable import nested
-from tensorbackend.runtime.fallback import warn_of
-from tensorbackend.runtime.interpreter import run_node
 from tensorbackend.tracing.examples import _Source
 from tensorbackend.tracing.trace import Trace, Value
 
@@ -29,7 +23,7 @@ class SingleUseTrace(Trace):
     """
 
     context: Context
-    is_single_use = True
+    is_single_use = compiles_loops = True
 
     def __init__(self, context: Context, *, outlived: bool) -> None:
         super().__init__(context)
@@ -122,18 +116,4 @@ class SingleUseTrace(Trace):
         self._run([source])
 
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
-        op = source.node.op
-        if isinstance(op, Nesting) and op._repeats and context._engine is not None:
-            loop = nested(context, lambda: None, source.node, source.specs, Lease())
-            try:
-                return run_node(
-                    source.node,
-                    source.specs,
-                    context._xp,
-                    operands,
-                    self.sizes,
-                    lambda *given: tuple(loop(given, self.sizes)),
-                )
-            except NativeCodeError as error:
-                warn_of(error)
-        return run_node(source.node, source.specs, context._xp, operands, self.sizes)
+        return self._run_node(source, operands, context)

@@ -111,7 +111,7 @@ class Storage:
             if CURRENT.get() is not None and not all(region.is_rolled for region in between):
                 raise refuse("cannot follow a write to an array from outside the function being traced")
             if trace.is_rolled and self.external is not None:
-                trace.root.frontend.flow.note_effect()
+                trace.root.frontend.flow.note_write()
             trace.written.setdefault(self, self.value)
         trace.is_dirty |= trace.is_rolled
         self.value, self.written = trace.adopt(value), True

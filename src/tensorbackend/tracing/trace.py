@@ -7,24 +7,29 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Literal, Protocol
 from weakref import ref
 
 import numpy as np
 
-from tensorbackend.errors import TensorBackendError, UnsupportedError
+from tensorbackend.compiler.ownership import Lease
+from tensorbackend.errors import NativeCodeError, TensorBackendError, UnsupportedError
 from tensorbackend.ops.creation import Constant
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, name_of
 from tensorbackend.program.payload import symbols_in, with_sizes
-from tensorbackend.program.program import Node, frozen
+from tensorbackend.program.program import Node, bodies_of, frozen
 from tensorbackend.program.recorder import Recorder
+from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import Relation, Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, current_context, to_host
+from tensorbackend.runtime.executable import nested
+from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import run_node
 from tensorbackend.tracing.examples import Backlog, _Source, is_sole_holder
 
@@ -87,6 +92,8 @@ class Trace:
     """What its arrays tell `isinstance` they are, when they stand in for a library's."""
     is_single_use = False
     """Its examples are the only data that it will ever run on."""
+    compiles_loops = False
+    """Its examples are worth it."""
     can_retrace = False
     """A guard that fails leads to another trace, and not to an error."""
     is_rolled = False
@@ -370,7 +377,18 @@ class Trace:
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         if source.node.op.effects:
             raise refuse(f"Python looks at data that needs {name_of(source.node.op)}, which has effects")
-        return run_node(source.node, source.specs, context._xp, operands, self.sizes)
+        return self._run_node(source, operands, context)
+
+    def _run_node(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
+        node, op = source.node, source.node.op
+        run = partial(run_node, node, source.specs, context._xp, operands, self.sizes)
+        if self.compiles_loops and isinstance(op, Nesting) and _has_loop(op) and context._engine is not None:
+            loop = nested(context, lambda: None, node, source.specs, Lease())
+            try:
+                return run(lambda *given: tuple(loop(given, self.sizes)))
+            except NativeCodeError as error:
+                warn_of(error)
+        return run()
 
     def _known(self, value: Value) -> Any:
         if value.source is not None and value.source.results is not None:
@@ -384,6 +402,10 @@ class Trace:
             self.run_checks()
             self._run([self._size_sources[symbol]])
         return self.sizes.get(symbol)
+
+
+def _has_loop(op: Op) -> bool:
+    return getattr(op, "_repeats", False) or any(_has_loop(node.op) for body in bodies_of(op) for node in body.nodes)
 
 
 _NO_DATA = (

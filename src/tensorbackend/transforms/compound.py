@@ -41,7 +41,24 @@ class Compound(OpEntry):
         results = trace.record(op, operands, merge=is_plain)
         if len(trace.recorder.nodes) > count:
             change_last(trace, cls, recipes=recipes)
+        if results and trace.parent is None:
+            cls(results[0].source.node, trace.recorder.specs, recipes).flag(trace, operands, results)
         return results
+
+    def flag(self, trace: Trace, operands: Sequence[Value], results: Sequence[Value]) -> None:
+        """Say which results have a derivative. A clock that is carried beside them may still go to any library."""
+        active = {x.number for x in operands if x.has_derivative}
+        if self.may_object:
+            active.update([x.number for x in results if x.spec.dtype.kind in "fc"] if active else ())
+        else:
+            self.activate(active)
+        for value in results:
+            value.has_derivative = value.number in active
+            value.varies &= value.has_derivative or not trace.is_single_use
+
+    @property
+    def may_object(self) -> bool:  # type: ignore[override]
+        return any(entry.may_object for recipe in self.recipes for entry in recipe.opened(wholly=True).entries)
 
     @property
     def carries(self) -> int:

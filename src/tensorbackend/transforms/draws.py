@@ -11,7 +11,7 @@ from tensorbackend.tracing.regions import Traced
 from tensorbackend.tracing.symint import int64_of
 from tensorbackend.tracing.trace import Trace, Value, refuse
 from tensorbackend.transforms.compound import Compound
-from tensorbackend.transforms.logs import empty_logs, with_draws_logged
+from tensorbackend.transforms.logs import draws_in, empty_logs, with_draws_logged
 from tensorbackend.transforms.recipes import Recipe
 from tensorbackend.transforms.tape import tape_of
 
@@ -22,7 +22,8 @@ def record(
     """The results of `op`, whose entry is a `kind`."""
     tape = tape_of(trace)
     assert tape is not None
-    if "draw" not in op.effects or tape.is_body:
+    recipes = tuple(map(Recipe.of, bodies))
+    if tape.is_body or not (op.effects and any(draws_in(entry) for recipe in recipes for entry in recipe.entries)):
         return kind.record(trace, op, operands, bodies)
     if any(around.tape is not None for around in trace.around() if around is not trace):
         raise refuse("random numbers are drawn in a loop in a derivative, in a loop in another derivative")
@@ -30,7 +31,7 @@ def record(
     # The op as it stands, in a program of its own.
     alone = Recorder(trace.guards, trace.fresh_name)
     alone.record(op, tuple([alone.value(x.spec) for x in operands]))
-    entry = kind(alone.nodes[0], alone.specs, tuple(map(Recipe.of, bodies)))
+    entry = kind(alone.nodes[0], alone.specs, recipes)
     outer = Recipe([entry], entry.operands, entry.results, alone.specs, None, frozenset(), ())
     values = dict(zip(entry.operands, operands, strict=True))
 
@@ -49,8 +50,6 @@ def record(
         values.update(zip(log.given + log.shared, [values[number] for number in twin.given], strict=True))
     taken, given = [values[n] for n in later.operands], [values[n] for n in later.results]
     node = later.node._replace(operands=tuple([x.number for x in taken]), results=tuple([x.number for x in given]))
-    tape.append(replace(later, node=node, specs=trace.recorder.specs), taken + given)
-    results = [values[number] for number in entry.results]
-    for value in results:
-        value.has_derivative = value.spec.dtype.kind in "fc" and any(x.has_derivative for x in operands)
-    return results
+    tape.append(later := replace(later, node=node, specs=trace.recorder.specs), taken + given)
+    later.flag(trace, taken, given)
+    return [values[number] for number in entry.results]

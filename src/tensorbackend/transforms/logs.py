@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorbackend.compiler.routines.registers import is_tiny
-from tensorbackend.ops.control import Loop
+from tensorbackend.ops.control import Callback, Loop
 from tensorbackend.ops.elementwise import UFUNCS
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.random import Draw
@@ -69,6 +69,11 @@ def split(recipe: Recipe, op: Loop) -> tuple[Recipe, Recipe, list[Log]]:
         return recipe, recipe, []
     writing, logs = _Rewriter(reader, _Mode.WRITE).loop(recipe, op.carries, edited)
     return writing, _Rewriter(reader, _Mode.PLAY).loop(recipe, op.carries, edited)[0], logs
+
+
+def draws_in(entry: Entry) -> bool:
+    """Whether it takes numbers from a generator, or from a clock."""
+    return any(isinstance(op, Draw) or (isinstance(op, Callback) and op.results) for op in entry.ops())
 
 
 def with_draws_logged(entry: Compound, outer: Recipe, *, is_played: bool) -> tuple[Compound, list[Log]]:
@@ -199,7 +204,7 @@ class _Rewriter:
         for entry in recipe.opened(wholly=True).entries:
             self._restore(recipe, self._needed_whole(entry), entries, logs, omitted)
             is_touched = not omitted.isdisjoint(entry.reads)
-            draws = self._logs_draws and any(isinstance(op, Draw) for op in entry.ops())
+            draws = self._logs_draws and draws_in(entry)
             if isinstance(entry, Compound) and (is_touched or draws):
                 entry, inside = self.nest(entry, recipe, omitted)
                 entries.append(entry)

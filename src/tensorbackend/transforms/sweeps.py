@@ -30,6 +30,8 @@ class Entry(ABC):
     results: tuple[int, ...]
     is_node = False
     """It is one node, whose values the tape keeps."""
+    may_object = False
+    """`activate` raises if a derivative reaches it in a way that it cannot follow."""
 
     @abstractmethod
     def activate(self, active: set[int]) -> None:

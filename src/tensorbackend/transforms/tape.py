@@ -302,6 +302,8 @@ class Stop(OpEntry):
 class Look(Inert):
     """A float that Python took as a plain number."""
 
+    may_object = True
+
     def __init__(self, number: int, site: Site | None, callee: str | None) -> None:
         self.number, self.site, self.callee = number, site, callee
 

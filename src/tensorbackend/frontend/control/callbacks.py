@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,11 +28,6 @@ from tensorbackend.tracing.trace import Value, refuse
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
 
-_WRITERS = re.compile(
-    r"numpy\.(save|savez|savez_compressed|savetxt)|time\.sleep|_?warnings\.warn|_?io\.\w+\.(write|writelines|flush)"
-)
-"""Beside printing and logging, the calls that keep nothing that they are given, and change nothing that is traced."""
-
 
 def call_back(capture: Capture, call: calls.Call, *, is_silent: bool) -> Any:
     """Have `call` made at this point of each turn."""
@@ -41,7 +35,7 @@ def call_back(capture: Capture, call: calls.Call, *, is_silent: bool) -> Any:
         return drawn
     flow = capture.flow
     is_clock = trust.is_clock(call.name)
-    if not capture.repeats or not (is_silent or is_clock or (not call.is_used and _WRITERS.fullmatch(call.name))):
+    if not flow.may_have_effects or not (is_silent or is_clock or calls.is_writer(call)):
         raise refuse(f"{call.name} cannot be traced, and is called in a loop or a branch on data")
     flow.note_effect()
     if not flow.save():

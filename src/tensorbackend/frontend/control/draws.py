@@ -48,7 +48,7 @@ _VECTORS: dict[str, dict[str, Any]] = {
 
 def draw(capture: Capture, call: calls.Call) -> Any:
     """What `call` gives at this point of each turn. NotImplemented if it is no draw."""
-    if not capture.repeats or (found := _recognised(capture, call)) is None:
+    if not capture.flow.may_have_effects or (found := _recognised(capture, call)) is None:
         return NotImplemented
     if (undecided := next(filter(is_undecided, leaves((call.args, call.kwargs), opens=False)), None)) is not None:
         return state_of(undecided).split(

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 _FEW_TURNS, _FEW_OPS, _FEW_OPS_INSIDE = 3, 1000, 200
 # So many turns of a `while` on constants are run while tracing. From as many on, a loop is not worth unrolling.
 _MANY_TURNS = 100
+# Without `jit`, so many ops take about as long one by one, with their derivatives, as it takes to compile a loop.
+_WORTH_COMPILING = 2000
 _FOR_EVER = Source(None, lambda turn: None, sources.Recipe(itertools.repeat, (None,), {}), ())
 _OF_OBJECTS = "it goes through Python's own objects"
 
@@ -47,13 +49,19 @@ class Looping(Rolling):
         self.unrolling: list[Unrolling] = []
         """The outermost first."""
         self._light: set[Hashable] = set()
+        self._compiled = 0
 
     def run_for(self, loop: Construct, iterable: Any, body: Any) -> Any:
         source = sources.source_of(iterable) if self.is_on else None
         is_few = source is not None and isinstance(source.length, int) and source.length <= _FEW_TURNS
         if source is None or not source.may_roll or is_few:
             return self._unrolled(loop, iterable, body, 0, is_pure=source is not None)
-        return self._counted(loop, source, body, 0)
+        done = 0
+        if current().is_single_use:
+            signal, done = self._while_cheap(source.length, lambda number: body(source.item(number)))
+            if signal is not None or (isinstance(source.length, int) and done >= source.length):
+                return signal
+        return self._counted(loop, source, body, done)
 
     def run_while(self, loop: Construct, test: Callable[[], Any], body: Any) -> Any:
         """`test` gives a condition."""
@@ -71,7 +79,12 @@ class Looping(Rolling):
             return is_closed and free_symbols(region.recorder.freeze([])) <= region.own_symbols
 
         is_fresh = not any(type(x) in (Array, SymInt) or is_undecided(x) for cell in loop.live for x in contents(cell))
-        done, next_attempt = 0, 0
+        done = 0
+        if self.is_on and current().is_single_use:
+            signal, done = self._while_cheap(None, decided_turn)
+            if signal is not None:
+                return signal
+        next_attempt = done
         while self.may_try(loop.key):
             if done == next_attempt:
                 try:
@@ -104,6 +117,23 @@ class Looping(Rolling):
             return left()
         ran_out = state_of(signal).when(is_over) if is_undecided(signal) else is_over(signal)
         return self.fork(ran_out, (orelse, left), [orelse, signal], (loop.key, "else"), loop.dead)
+
+    def _while_cheap(self, length: Extent | None, turn: Callable[[int], Any]) -> tuple[Any, int]:
+        """In a trace for one call: take turns until the rest seem worth compiling. Gives the signal and a count."""
+
+        def work() -> int:
+            return len(recorder.specs) + self._compiled * _WORTH_COMPILING // 2
+
+        recorder, done = current().recorder, 0
+        start = work()
+        while not isinstance(length, int) or done < length:
+            ahead = length - done if isinstance(length, int) else done
+            if (work() - start) * ahead > _WORTH_COMPILING * done and ahead > _FEW_TURNS:
+                break
+            if (signal := self._decided(ending(self, turn(done)))) is not None:
+                return signal, done
+            done += 1
+        return None, done
 
     def _counted(self, loop: Construct, source: Source, body: Any, start: int) -> Any:
         """From the turn `start` on."""
@@ -164,6 +194,7 @@ class Looping(Rolling):
                 capture.end_loop()  # What has been printed must show before the wait.
                 if capture.plain is not None:
                     raise BetterUnrolled
+            self._compiled += 1
         turns = Turns(length, turn, loop.cells, loop.live, loop.dead, is_light)
 
         def record(scope: Any) -> Any:

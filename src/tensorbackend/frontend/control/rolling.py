@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import nullcontext
 from types import CellType, FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import ref
@@ -57,6 +58,10 @@ class Rolling:
         self._active: list[Hashable] = []
         self._frozen: list[Storage] = []
         self._can_resume = self._is_resumable = self._has_loop = False
+        self._is_taped = False
+        """The outermost region is under a derivative. It has no savepoints, but its effects can be undone."""
+        self.needs_undoing = False
+        """This segment has such effects."""
         self._has_optional = self._tests_none = False
         self._saves = 0
         self._made: list[ref[Any]] = []
@@ -65,6 +70,10 @@ class Rolling:
     def is_on(self) -> bool:
         trace = CURRENT.get()
         return self.capture.plain is None and trace is not None and trace.rolls and trace.refusal is None
+
+    @property
+    def may_have_effects(self) -> bool:
+        return self.capture.repeats or self._is_taped
 
     def may_try(self, key: Hashable) -> bool:
         return self.is_on and key not in self.failed and not self.capture.is_left_outside(key)
@@ -106,7 +115,9 @@ class Rolling:
         """
         if type(condition) is not Array or not condition._value.varies:
             return arms[not condition]()
-        if raising is None and (self.is_on if key is None or self.bodies else self.may_try(key)):
+        # A trace for one call gains nothing from the arm that is not taken.
+        may_roll = self.is_on if key is None or self.bodies else self.may_try(key) and not current().is_single_use
+        if raising is None and may_roll:
             try:
                 return self.region(lambda scope: record_branch(self, scope, condition, arms, list(dead)), roots, key)
             except WentOn as went_on:
@@ -160,6 +171,7 @@ class Rolling:
             raise Refused("a function calls itself to a depth that depends on data")
         if is_outermost:
             self._can_resume = trace.parent is None and self.capture.can_resume(sys._getframe())
+            self._is_taped = trace.parent is None and trace.tape is not None and not self.capture.is_pure
             self._is_resumable, self._has_loop, self._frozen = False, False, []
         self._has_loop |= is_loop
         self._active.append(key)
@@ -178,7 +190,7 @@ class Rolling:
         if not is_outermost and (trace.is_dirty or self._saves != saves):
             self.save()
         elif is_outermost and trace.parent is None and (self._is_resumable or (self._has_loop and not trace.tape)):
-            self._frozen = []
+            self._frozen, self.needs_undoing = [], self._is_taped
             self.capture.end_loop()
         return self.plainly(answer)
 
@@ -188,7 +200,8 @@ class Rolling:
             try:
                 scope = Scope(capture, trace, Snapshot(capture, roots))
                 try:
-                    return record(scope)
+                    with capture.hosting() if is_outermost and self._is_taped else nullcontext():
+                        return record(scope)
                 except Grows as grows:
                     if self.bodies and self.bodies[-1].snapshot.has(grows.items):
                         raise
@@ -236,16 +249,22 @@ class Rolling:
 
     def note_effect(self, *, is_needed: bool = True) -> None:
         """The body does something that outlives the call, so that it should not, or must not, be run again."""
-        if self._can_resume and not self._is_resumable:
+        if (self._can_resume or (is_needed and self._is_taped)) and not self._is_resumable:
             raise _NeedsSavepoints
         if is_needed and not self._is_resumable and self.capture.repeats:
             raise refuse("a loop or a branch has effects, and is called from code that Python could not go on in")
+
+    def note_write(self) -> None:
+        """To the caller's memory. Without savepoints, a run that fails has written nothing."""
+        self.note_effect(is_needed=not self.capture.is_differentiating)
 
     def save(self, frame: FrameType | None = None) -> bool:
         """Let Python take over from here if what follows fails. Gives whether it can."""
         trace = CURRENT.get()
         if trace is None or not self.bodies or trace is not self.bodies[-1].region:
             return False
+        if self._is_taped:
+            return self._is_resumable
         if self._is_resumable and not self.capture.can_resume(frame or sys._getframe()):
             return False
         trace.is_dirty = False
@@ -270,7 +289,7 @@ class Rolling:
         )
 
     def next_segment(self) -> None:
-        self.sites, self.exits, self.is_long = {}, [], False
+        self.sites, self.exits, self.is_long, self.needs_undoing = {}, [], False, False
 
 
 def _is_on_sizes(condition: Array) -> bool:
