@@ -10,6 +10,7 @@ from typing import Any
 
 from tensorbackend.errors import (
     BackendUnavailableError,
+    BodyError,
     FallbackWarning,
     NativeCodeError,
     TensorBackendError,
@@ -61,7 +62,8 @@ class Fallback:
                 result = self._run_plainly(flight, goes_on=has_looped or (strict and failure is not None))
             except Exception as own:
                 # Ours says more, and is good wherever the function's own would be caught.
-                if isinstance(failure, TensorBackendError) and not is_ours and isinstance(failure, _catchable(own)):
+                is_telling = not (is_ours or type(failure) is BodyError)
+                if isinstance(failure, TensorBackendError) and is_telling and isinstance(failure, _catchable(own)):
                     raise failure from None
                 if segment is not None and not isinstance(failure, TensorBackendError):
                     self._keep(segment)  # Calls that raise alike need not be traced.

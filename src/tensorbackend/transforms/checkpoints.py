@@ -61,6 +61,10 @@ class Checkpoint(Entry):
     def kept(self) -> tuple[int, ...]:
         return tuple([number for entry in self.entries for number in entry.kept])
 
+    @property
+    def is_rolled(self) -> bool:
+        return any(entry.is_rolled for entry in self.entries)
+
     def ops(self) -> Iterator[Op]:
         return (op for entry in self.entries for op in entry.ops())
 

@@ -14,6 +14,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.regions import Region, Traced, close
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms.bodies import Body
+from tensorbackend.transforms.facts import Fact, Sign
 from tensorbackend.transforms.recipes import Recipe, refitted
 from tensorbackend.transforms.survey import Channel, Survey
 from tensorbackend.transforms.sweeps import Forward, Values, demanded, reached, replay
@@ -21,6 +22,8 @@ from tensorbackend.transforms.tape import OpEntry, change_last
 
 Slot = tuple[int, Channel]
 """A position among the operands or the results of an op, and one of the things that a sweep carries for that value."""
+
+_MOST_GUESSES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,12 @@ class Compound(OpEntry):
             value.varies &= value.has_derivative or not trace.is_single_use
 
     @property
+    def is_rolled(self) -> bool:
+        """Whether it is one of Python's own loops or branches, or holds one."""
+        entries = [entry for recipe in self.recipes for entry in recipe.entries]
+        return self.recipes[0].is_rolled or any(entry.is_rolled for entry in entries)
+
+    @property
     def may_object(self) -> bool:  # type: ignore[override]
         return any(entry.may_object for recipe in self.recipes for entry in recipe.opened(wholly=True).entries)
 
@@ -84,18 +93,50 @@ class Compound(OpEntry):
             active.update([result for result, end in zip(self.results, ends, strict=True) if end in inside])
 
     def outline(self, survey: Survey) -> None:
-        for index, recipe in enumerate(self.recipes if self.results else ()):
+        if not self.results:
+            return
+        signs = self._signs([survey[number] for number in self.operands])
+        ends = []
+        for index, recipe in enumerate(self.recipes):
             body = self.survey_of(survey, index)
-            for position, (operand, number) in enumerate(zip(self.operands, recipe.inputs, strict=True)):
-                is_row = position in self.sliced
-                survey.join(survey[operand], body[number], is_only=position >= self.carries, is_row=is_row)
-                body[number].is_active |= position < self.carries and self.specs[operand].dtype.kind in "fc"
-            for entry in recipe.entries:
-                entry.outline(body)
-            for position, (number, result) in enumerate(zip(recipe.outputs, self.results, strict=True)):
-                if position < self.carries:
-                    survey.join(body[number], body[recipe.inputs[position]])
-                survey.join(body[recipe.inputs[position] if position < self.carries else number], survey[result])
+            self._outline_body(recipe, body, survey, [survey[number] for number in self.operands], signs)
+            for number, start in zip(recipe.outputs, recipe.inputs[: self.carries], strict=False):
+                survey.join(body[number], body[start])
+            ends.append([body[number] for number in recipe.inputs[: self.carries] + recipe.outputs[self.carries :]])
+        for result, sources in zip(self.results, zip(*ends, strict=True), strict=True):
+            for source in sources:
+                survey.join(source, survey[result])
+            Sign.shared_by(sources).give(survey[result])
+
+    def _outline_body(
+        self, recipe: Recipe, body: Survey, outer: Survey, operands: list[Fact], signs: list[Sign]
+    ) -> None:
+        for position, (operand, number) in enumerate(zip(operands, recipe.inputs, strict=True)):
+            outer.join(operand, body[number], is_only=position >= self.carries, is_row=position in self.sliced)
+            if position < self.carries:
+                body[number].is_active |= recipe.specs[number].dtype.kind in "fc"
+                signs[position].give(body[number])
+        for entry in recipe.entries:
+            entry.outline(body)
+
+    def _signs(self, operands: list[Fact]) -> list[Sign]:
+        """Those that the carries have on every turn, as a sum of squares is never negative. By induction."""
+        recipe, firsts = self.recipes[0], operands[: self.carries]
+        is_float = [recipe.specs[number].dtype.kind == "f" for number in recipe.inputs]
+        signs = [Sign.shared_by([x]) if is_float[at] else Sign() for at, x in enumerate(firsts)]
+        for _ in range(_MOST_GUESSES):
+            if not any(sign.is_magnitude for sign in signs):
+                return signs
+            trial = Survey()
+            self._outline_body(recipe, trial, trial, [replace(x, users=[]) for x in operands], signs)
+            found = [
+                Sign.shared_by([first, trial[start], trial[end]])
+                for first, start, end in zip(firsts, recipe.inputs, recipe.outputs, strict=False)
+            ]
+            if found == signs:
+                return signs
+            signs = found
+        return [Sign()] * self.carries
 
     def demand(self, needed: set[int], active: set[int]) -> None:
         for recipe in self.recipes:

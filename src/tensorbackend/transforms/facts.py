@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -95,6 +96,23 @@ class Fact:
     """One of those ops makes it."""
 
 
+class Sign(NamedTuple):
+    """Those of a value's facts that can be shown for one that a loop carries, or that either of two arms gives."""
+
+    is_positive: bool = False
+    is_magnitude: bool = False
+    degree: float = 1
+
+    @classmethod
+    def shared_by(cls, facts: Sequence[Fact]) -> Sign:
+        if not all(x.is_magnitude for x in facts):
+            return cls()
+        return cls(all(x.is_positive for x in facts), True, min([x.degree for x in facts if x.is_active], default=2))
+
+    def give(self, fact: Fact) -> None:
+        fact.is_positive, fact.is_magnitude, fact.degree = self
+
+
 class Link(NamedTuple):
     op: Op | None
     """None for code with a rule of the user's own."""
@@ -105,6 +123,10 @@ class Link(NamedTuple):
     """The checkpoints and bodies that it is in. None where a loop takes a row of a stack."""
     is_edge: bool
     """It leads into a body, out of one, or back to its start."""
+
+    @property
+    def is_in_body(self) -> bool:
+        return any(isinstance(each, tuple) for each in self.group or ())
 
     @property
     def exponent(self) -> float | None:

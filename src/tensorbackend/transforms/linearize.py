@@ -7,12 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.errors import DTypeError, UnsupportedError
+from tensorbackend.ops.checks import Require
 from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.spec import Spec
@@ -73,6 +75,8 @@ class Linearized:
     input_nesting: Template
     outputs: list[tuple[Port, int]]
     output_nesting: Template
+    doubted: Sequence[Value] = ()
+    """As its tape had them."""
 
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
         plan_limits(survey := self._survey(trace))
@@ -84,7 +88,8 @@ class Linearized:
             if leaf is not None and port.spec.dtype.kind in "fc":
                 sweep.add(number, port.value(leaf, "the cotangent"))
         sweep.run(self.entries)
-        return self.input_nesting.filled([port.array(sweep.total(n)) for port, n in self.inputs])
+        self._unroll_if_nan(trace, survey, totals := [sweep.total(number) for _, number in self.inputs])
+        return self.input_nesting.filled([port.array(x) for (port, _), x in zip(self.inputs, totals, strict=True)])
 
     def push(self, trace: Trace, tangents: Any) -> Any:
         leaves = self.input_nesting.leaves_of(tangents, "tangents")
@@ -93,7 +98,20 @@ class Linearized:
         sweep = Forward(trace, dict(self.values), given, needed, self._survey(trace, is_forward=True))
         sweep.run(self.entries)
         self._warn_as_in_reverse(trace)
-        return self.output_nesting.filled([port.array(self._vouched(sweep, n)) for port, n in self.outputs])
+        self._unroll_if_nan(trace, sweep.survey, totals := [self._vouched(sweep, n) for _, n in self.outputs])
+        return self.output_nesting.filled([port.array(x) for (port, _), x in zip(self.outputs, totals, strict=True)])
+
+    def _unroll_if_nan(self, trace: Trace, survey: Survey, derivatives: list[Value]) -> None:
+        """A root is not followed from one turn to the next. Should that cost a result, the call leaves to Python."""
+        doubted = list(self.doubted)
+        if not doubted and any(x.is_suspect for link in survey.links for x in link.results):
+            doubted = [self.values[n] for _, n in self.outputs] * any(entry.is_rolled for entry in self.entries)
+        if (outer := tape_of(trace)) is not None:
+            outer.doubted += doubted
+        elif doubted and trace.root.can_retrace:
+            is_finite = reduce(xp.logical_and, [xp.all(xp.isfinite(wrap(x))) for x in doubted])
+            has_nan = reduce(xp.logical_or, [xp.any(xp.isnan(wrap(x))) for x in derivatives])
+            Require("body", "a derivative is NaN at a root, and may not be once unrolled")(~(is_finite & has_nan))
 
     def _values_in(self, trace: Trace) -> Values:
         """At a root a sweep looks at the ops near it, in its own trace. In a body, they have to be recorded again."""
@@ -178,7 +196,11 @@ def linearize(
     values = {value.number: value for _, value in marked.ports + outputs} | tape.values
     active = reached(tape.entries, [value.number for _, value in marked.ports])
     ins, outs = ([(port, value.number) for port, value in ports] for ports in (marked.ports, outputs))
-    return output, aux, Linearized(tape.entries, values, active, ins, marked.nesting, outs, output_nesting)
+    return (
+        output,
+        aux,
+        Linearized(tape.entries, values, active, ins, marked.nesting, outs, output_nesting, tape.doubted),
+    )
 
 
 def _split_aux(output: Any) -> tuple[Any, Any]:

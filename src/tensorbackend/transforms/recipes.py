@@ -44,6 +44,7 @@ class Recipe(NamedTuple):
     """The lengths of carries that change from turn to turn."""
     facts: tuple[Relation, ...]
     """What holds wherever it runs."""
+    is_rolled: bool = False
     omitted: Omitted = MappingProxyType({})
 
     @classmethod
@@ -51,7 +52,7 @@ class Recipe(NamedTuple):
         region = body.region
         assert region.tape is not None
         changing = frozenset(region.own_symbols - {region.counter})
-        parts = region.recorder.specs, region.counter, changing, tuple(region.assumed)
+        parts = region.recorder.specs, region.counter, changing, tuple(region.assumed), region.is_rolled
         return cls(region.tape.entries, body.inputs, body.outputs, *parts)
 
     def replayed(self, trace: Region, inputs: Sequence[Value]) -> Values:

@@ -17,7 +17,7 @@ from tensorbackend import array_api as xp
 from tensorbackend.ops.elementwise import ChainMultiply, Elementwise
 from tensorbackend.ops.elementwise.powers import Hypot, Sqrt
 from tensorbackend.ops.products import MatMul
-from tensorbackend.ops.views import Copy, Slice
+from tensorbackend.ops.views import Concatenate, Copy, Slice, Update
 from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.program.regions import Nesting
 from tensorbackend.tracing.array import Array, wrap
@@ -74,6 +74,8 @@ def limit(sweep: Reverse, link: Link, bend: Callable[[Reverse, int, list[int]], 
     if any(_value(sweep, x) is None or x.number not in sweep.kept for x in later):
         return None
     slope, tangents = bend(sweep, fact.number, [x.number for x in later])
+    # In a body, the values have other numbers than on the tape.
+    tangents = {sweep.values[number].number: tangent for number, tangent in tangents.items()}
     corners = [_for_root(sweep, near, x, mask) for x in later if (mask := _corner(sweep, x)) is not None]
     is_unknown = masks.either(~xp.isfinite(wrap(slope)), _leaks(sweep, near, tangents), *corners)
     return xp.where(is_unknown, math.nan, wrap(slope) * 0.5)  # type: ignore[arg-type]
@@ -225,6 +227,8 @@ def _is_followed(link: Link, root: Fact) -> bool:
     assert root.maker is not None and root.maker.group is not None
     if link.group is None or link.group[: len(root.maker.group)] != root.maker.group:
         return False
+    if root.maker.is_in_body and isinstance(link.op, Update | Concatenate):
+        return False  # What is read from that array may come from a log.
     # Beside `maximum(x, 0)`, as in a softplus, the corner of `abs(x)` may be gone from here on.
     ties = [x.maker for x in link.operands if x.maker and isinstance(x.maker.op, CLAMPS)]
     is_mended = any(root.maker.operands[0] in tie.operands for tie in ties)

@@ -64,6 +64,10 @@ class Entry(ABC):
         return self.operands
 
     @property
+    def is_rolled(self) -> bool:
+        return False
+
+    @property
     def kept(self) -> tuple[int, ...]:
         """The results that one trace must not compute twice."""
         return ()

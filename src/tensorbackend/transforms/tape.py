@@ -44,6 +44,8 @@ class Tape:
         """How many derivatives are being taken, one of another."""
         self.entries: list[Entry] = []
         self.values: Values = {}
+        self.doubted: list[Value] = []
+        """The outputs of functions whose derivatives it holds, and in which a rolled loop may hide a root's limit."""
 
     def note(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value], results: Sequence[Value]) -> None:
         self.append(OpEntry(node, specs), [*operands, *results])
@@ -80,6 +82,7 @@ def taping(trace: Trace) -> Iterator[Tape]:
         if outer is not None:
             outer.entries += tape.entries
             outer.values.update(tape.values)
+            outer.doubted += tape.doubted
 
 
 def mark(trace: Trace, value: Value) -> Value:
