@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
@@ -27,7 +26,7 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda x: x, ord("s"): str,
 _FORMS: dict[str, Any] = {
     "concatenate": lambda *parts: "".join(parts),
     "field": lambda value, conversion, specification: format(_CONVERSIONS[conversion](value), specification),
-    "percent": operator.mod,
+    "percent": lambda form, values: form % values,  # The tracer knows this `%` when it sees it.
 }
 _EDITS = ("center", "format", "ljust", "lower", "lstrip", "replace", "rjust", "rstrip", "strip", "upper", "zfill")
 

@@ -294,9 +294,11 @@ def _float(x: Array) -> float:
 def _is_percent_formatting() -> bool:
     """Whether the caller is at the `%` of `"%f" % x`, which asks for a float as any arithmetic would."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("tensorbackend."):
+    while frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] != _PERCENT:
+        if frame.f_back is None or not frame.f_globals.get("__name__", "").startswith("tensorbackend."):
+            return False
         frame = frame.f_back
-    return frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] == _PERCENT
+    return True
 
 
 @implements("ndarray.__complex__")
