@@ -3,6 +3,7 @@
 import math
 import signal
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -217,3 +218,39 @@ def test_an_index_does_not_wrap_around_64_bits(rolls, far):
     for call in calls[1:]:
         with pytest.raises((IndexError, OverflowError)):
             jitted(*call)
+
+
+def test_a_variable_with_no_value_raises_where_it_is_read(rolls):
+    def f(x):
+        for value in x:
+            if value > 2:
+                hit = value
+        x[0] = 5
+        try:
+            found = hit
+        except NameError as error:
+            return str(error)
+        x[1] = 7
+        return found
+
+    rolls(f, (real(200),), (-np.ones(200),), (real(300),), traces=2)
+
+
+def test_a_variable_with_no_value_raises_in_a_later_turn(rolls):
+    def f(x):
+        for i, value in enumerate(x):
+            x[i] = 0
+            if value > 0:
+                last = value
+            x[i] = last
+
+    rolls(f, (abs(real(200)),), (-np.ones(200),), (abs(real(200)),))
+
+
+def test_ints_beyond_53_bits_are_compared_and_divided_exactly(rolls):
+    def f(start, n):
+        return sum(start + i == float(start + i) for i in range(n)), [(start + i) / 3 for i in range(n)]
+
+    jitted = rolls(f, (5, 200), (7, 200))
+    with warnings.catch_warnings(action="ignore"):
+        assert jitted(2**53, 200) == f(2**53, 200)

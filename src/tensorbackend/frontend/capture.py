@@ -177,6 +177,10 @@ class Capture:
     def end_loop(self) -> None:
         """What has been traced so far is never to run twice in a call."""
 
+    def make_real(self, shadow: Any) -> bool:
+        """Have an object that traced code made be one from outside from now on. Gives whether it can be."""
+        return False
+
     def note_loop(self, text: str) -> None:
         """Of the loop that the user's code is at."""
 

@@ -124,8 +124,12 @@ class Plain:
         error: BaseException | None = None,
         melted: Iterable[tuple[Any, Any]] = (),
         stores: Iterable[tuple[Place, Callable[..., Any], tuple[Any, ...]]] = (),
+        known: dict[Any, dict[int, Any]] | None = None,
     ) -> None:
-        """`melted` has each traced array and size with its real one. `stores` are the changes that were put off."""
+        """`melted` has each traced array and size with its real one. `stores` are the changes that were put off.
+
+        `known` has the real arrays that are in growing lists, by their listings and tickets.
+        """
         self.capture = capture
         self.error = error
         """To be raised by the next thing that the function does, so that its `with` and `finally` blocks are left."""
@@ -138,6 +142,7 @@ class Plain:
         """The function's own objects that others may have kept. It may yet put a shadow in one."""
         self._lent_limit = 16
         self._builtins = vars(builtins)
+        self._known = known or {}
         origins = [(origin, capture.watch.value(origin.place)) for origin in capture.origins.values()]
         for origin, real in origins:
             if state_of(origin.shadow) is not None:
@@ -157,6 +162,9 @@ class Plain:
         for origin, real in origins:
             if origin.mirror is not None:
                 self._mirrors.append((origin.shadow, real, self._pull(origin.shadow, real)))
+
+    def known(self, listing: Any) -> dict[int, Any]:
+        return self._known.setdefault(listing, {})
 
     def replace(self, traced: Any, real: Any) -> None:
         """Turn a traced array or size into a stand-in for `real`, wherever it is held."""

@@ -16,6 +16,7 @@ import numpy as np
 from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.calls import Call, Snapshot, called
 from tensorbackend.frontend.containers import List, real_method, view_of
+from tensorbackend.frontend.control.listing import Listing, shared
 from tensorbackend.frontend.functions import builtins_of, members_of, push_settings, real_function
 from tensorbackend.frontend.leaves import Leaf, is_native_array
 from tensorbackend.frontend.libraries import StandIn
@@ -60,6 +61,7 @@ class Results:
         self._actions: list[str] = []
         self._built: dict[int, tuple[Any, str]] = {}
         self._arrays: list[tuple[int, Place, Array]] = []
+        self._conditions: dict[int, str] = {}
         self._memory: list[str] = []
         self._whole: dict[Storage, str] = {}
 
@@ -123,10 +125,13 @@ class Results:
         """Call once, when all has been built. Everything is built before anything is changed."""
         sharers = Counter(x._storage for _, _, x in self._arrays)
         for position, place, x in self._arrays:
-            expression = self._array(x, is_alone=self.is_last and sharers[x._storage] == 1)
+            is_alone = self.is_last and sharers[x._storage] == 1 and position not in self._conditions
+            expression = self._array(x, is_alone=is_alone and x._storage not in self._whole)
             if not x._writeable and x._kind is Kind.ARRAY:
                 expression = f"{self.constant(read_only)}({expression})"
             self._builds[position] = f"{place.name} = {self.capture.as_given(expression, x._kind)}"
+            if position in self._conditions:
+                self._builds[position] += f" if {self._conditions[position]} else None"
         self._arrays, self._built, self._whole = [], {}, {}
         return [*self._memory, *self._builds, *self._actions]
 
@@ -170,6 +175,29 @@ class Results:
                 storage.external.is_own = False
                 self._memory.append(f"variables[{name!r}] = {name}")
         return name
+
+    def known(self, listing: Listing) -> str:
+        """An expression for the real arrays that are in a growing list, by their tickets. Like ones become one."""
+        if id(listing) not in self._built:
+            known = self.capture.watch.variable()
+            self._built[id(listing)] = listing, known
+            self._memory.append(f"{known} = {{}}")
+            for storage in listing.storages():
+                name, ticket = self.true_memory(storage, "an array that the function made"), listing.ticket_of(storage)
+                first = f"{self.constant(shared)}({known}, out[{self.output(ticket)}], {name})"
+                is_own = storage.external is None or storage.external.is_own
+                self._memory.append(f"{name} = {first}" if is_own else first)
+                if not self.is_last:
+                    self._memory += [f"variables[{name!r}] = {name}"] * is_own
+                    storage.external.is_own, storage.unwritable, storage.ticket = False, None, None
+        return self._built[id(listing)][1]
+
+    def one_of(self, condition: Any, obj: Any) -> str:
+        """As `build`, for what is there only if `condition` holds. A view that is not may lie outside its array."""
+        name, first = self.build(condition), len(self._arrays)
+        built = self.build(obj)
+        self._conditions.update({position: name for position, _, x in self._arrays[first:] if x._view})
+        return built
 
     def _viewed(self, memory: str, view: tuple[ViewStep, ...]) -> str:
         if not view:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.frontend import calls
+from tensorbackend.frontend.control.listing import shared
 from tensorbackend.frontend.leaves import Leaf
 from tensorbackend.frontend.origins import is_shared
 from tensorbackend.frontend.plain import Plain
@@ -166,13 +168,16 @@ class Handover(Inputs):
             ours, other, condition = link.storage(), link.other(), memories.get(link.condition._storage)
             if link.view is not None and ours in memories and other in memories and condition:
                 memories[ours] = viewed(memories[other], link.view, trace.sizes)
+        listed: dict[Any, dict[int, Any]] = {}
+        for storage in sorted(memories, key=lambda storage: storage.external is None or storage.external.is_own):
+            if storage.ticket is not None and (ticket := memories.get(storage.ticket[1]._storage)) is not None:
+                memories[storage] = shared(listed.setdefault(storage.ticket[0], {}), ticket, memories[storage])
         known = trace.sizes.keys()
-        reals: list[tuple[Any, Any]]
-        reals = [
-            (x, self._real_array(x, memories))
-            for x in arrays
-            if x._storage in memories and symbols_of_view(x._view) <= known
-        ]
+        reals: list[tuple[Any, Any]] = []
+        for x in arrays:
+            if x._storage in memories and symbols_of_view(x._view) <= known:
+                with suppress(ValueError):  # A variable may have held this view, but does not, and it does not fit.
+                    reals.append((x, self._real_array(x, memories)))
         reals += [
             (x, evaluate(x._extent, trace.sizes)) for x in trace.symbolic_ints().values() if x._extent.symbols <= known
         ]
@@ -182,7 +187,7 @@ class Handover(Inputs):
         trace.keep_arrays([])
         wraps = self.wraps_results
         melted = [(x, as_array(real) if wraps and hasattr(real, "shape") else real) for x, real in reals]
-        Plain(self, error, melted, changes.stores)
+        Plain(self, error, melted, changes.stores, listed)
         self.leaves = []
 
     def _real_array(self, x: Array, memories: dict[Storage, Any]) -> Any:

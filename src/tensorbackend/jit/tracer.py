@@ -253,6 +253,11 @@ class Tracer(Limits):
     def end_loop(self) -> None:
         self.pause(LOOP)
 
+    def make_real(self, shadow: Any) -> bool:
+        if can_be := self.sees_each_call and not self.is_differentiating:
+            calls.outside(self, calls.Call(len, (shadow,), {}, LOOP, holds=True, is_used=False))
+        return can_be
+
     def note_loop(self, text: str) -> None:
         self.settings.report.note(text)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import math
 import operator
 import re
 import sys
@@ -144,6 +145,10 @@ def _between_numbers(name: str, *operands: Any) -> Any:
     dtype = DTYPES["complex128"] if complex in map(weak_type, operands) else FLOAT64
     if dtype.kind == "c" and name in ("less", "less_equal", "greater", "greater_equal"):
         return NotImplemented
+    if not _round_alike(name, operands):
+        return getattr(operator, _EXACT[name])(
+            *[look_at(x).item() if type(x) is Array else int(x) if type(x) is SymInt else x for x in operands]
+        )
     arrays = [x if type(x) in PYTHON_NUMBERS else as_array(x, dtype) for x in operands]
     answer = ufunc(_OWN_OPERATORS.get(name, name), *arrays)
     if name == "power" and not expect(ufunc("isfinite", answer)):
@@ -154,6 +159,36 @@ def _between_numbers(name: str, *operands: Any) -> Any:
     trace = trace_for(answer)
     is_in_scan = trace is not None and trace.parent is not None and not trace.is_rolled
     return answer if answer.dtype == BOOL and is_in_scan else as_number(answer)
+
+
+_EXACT = {
+    "divide": "truediv",
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+}
+
+
+def _round_alike(name: str, operands: tuple[Any, ...]) -> bool:
+    """Whether floats will do. Python compares an int with a float, and divides two ints, before it rounds either."""
+    ints = [x for x in operands if type(x) in (int, SymInt)]
+    if name not in _EXACT or (name == "divide" and (len(ints) < 2 or _is_power_of_two(ints[1]))):
+        return True
+    if name != "divide" and any(type(x) is float and not 2**53 <= abs(x) < math.inf for x in operands):
+        return True
+    return all(
+        abs(x) <= 2**53 or _is_power_of_two(abs(x))
+        if type(x) is int
+        else all(holds(side <= 2**53, x._trace, "an int as a float") for side in (x._extent, -x._extent))
+        for x in ints
+    )
+
+
+def _is_power_of_two(x: Any) -> bool:
+    return type(x) is int and x.bit_count() == 1
 
 
 def _nonzero(x: Any) -> bool:

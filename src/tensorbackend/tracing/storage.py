@@ -58,7 +58,7 @@ _PARTLY = "an array is written that overlaps another"
 class Storage:
     """A block of memory. `value` is what it holds now, with its axes in the order in which they lie."""
 
-    __slots__ = ("__weakref__", "external", "home", "packed", "unwritable", "value", "written")
+    __slots__ = ("__weakref__", "external", "home", "packed", "ticket", "unwritable", "value", "written")
 
     def __init__(self, value: Value, packed: tuple[bool, ...] | None = None) -> None:
         self.value = value
@@ -70,6 +70,8 @@ class Storage:
         """Set by `jit` when the memory is the caller's, to say whose."""
         self.unwritable: str | None = None
         """Why it may not be written, when something that we do not model shares it."""
+        self.ticket: tuple[Any, Any] | None = None
+        """Set by the front end when it may be in a list that grows in a loop."""
 
     def strides(self) -> Shape:
         """In elements. Where there are gaps the numbers are made up, but such that no axes merge across one."""

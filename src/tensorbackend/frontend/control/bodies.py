@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from tensorbackend.frontend.control.cases import contents_of
 from tensorbackend.frontend.control.patterns import Scope
 from tensorbackend.frontend.control.slots import Slot, Snapshot
+from tensorbackend.tracing.nested import are_identical
 from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.storage import Storage
-from tensorbackend.tracing.trace import CURRENT, Trace, Value
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.control.rolling import Rolling
@@ -27,6 +29,7 @@ class Body:
     def __init__(self, flow: Rolling, scope: Scope) -> None:
         assert scope.snapshot is not None
         self.flow, self.scope = flow, scope
+        flow.unclosed.append(self)
         self.snapshot: Snapshot = scope.snapshot
         self.region = Region(scope.trace, is_rolled=True)
         self.slots: dict[Slot, Any] = {}
@@ -34,6 +37,8 @@ class Body:
         self.storages: dict[Storage, Value] = {}
         self.answer: Any = None
         self._texts = len(flow.capture.texts)
+        self.listed: dict[int, tuple[Any, list[Any]]] = {}
+        """By their ids, the containers that it has made and put in a growing list, and what they held then."""
         self.replaced: set[int] = set()
         """The ids of the arrays that a loop's carries began as, and that Python can no longer reach."""
 
@@ -65,14 +70,18 @@ class Body:
         self.region.guard_view_guesses()
 
     def note_changes(self) -> None:
+        for container, held in self.listed.values():
+            if not are_identical(contents_of(container), held):
+                raise refuse(f"a {container.__class__.__name__} is changed after a loop has put it in a list")
         self.slots = {slot: slot.get() for slot in self.snapshot.changes()}
 
     def close(self) -> None:
         """Its values are of no more use. Cycles must not keep the caller's arrays alive."""
         region = self.region
         region.open, region.refusal, region.tape = False, None, None
+        self.flow.unclosed.remove(self)
         del self.flow.capture.texts[self._texts :]
-        for held in (region.written, region.links, region.memo, region.closure, self.slots, self.storages):
+        for held in (region.written, region.links, region.memo, region.closure, self.slots, self.storages, self.listed):
             held.clear()
 
 

@@ -12,7 +12,7 @@ from tensorbackend.frontend.control.bodies import Body
 from tensorbackend.frontend.control.cases import fitted
 from tensorbackend.frontend.control.merging import Merge
 from tensorbackend.frontend.control.patterns import Pattern, Scope
-from tensorbackend.frontend.control.slots import empty
+from tensorbackend.frontend.control.slots import Slot, empty
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.regions import record_if
 
@@ -33,6 +33,7 @@ def record_branch(flow: Rolling, scope: Scope, condition: Array, arms: Arms, dea
     """What the arm that is taken gives. `dead` are the variables that nothing reads afterwards."""
     trace, value = scope.trace, scope.trace.adopt(condition._value)
     bodies = [Body(flow, scope) for _ in arms]
+    holders = bodies[0].snapshot.holders
     try:
         for position, (body, arm) in enumerate(zip(bodies, arms, strict=True)):
             with body.entered() as region:
@@ -56,6 +57,7 @@ def record_branch(flow: Rolling, scope: Scope, condition: Array, arms: Arms, dea
             {None: body.answer, **{slot: body.slots[slot] if slot in body.slots else slot.get() for slot in slots}}
             for body in bodies
         ]
+        scope.note_assigned([*slots, *[Slot(holders[id(cell)], 0) for cell in dead if id(cell) in holders]])
         merge = Merge(scope, {key: Pattern(scope, [end[key] for end in ends]) for key in ends[0]})
         storages = list(dict.fromkeys(storage for body in bodies for storage in body.storages))
         shapes = [storage.value.spec.shape for storage in storages]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend.control.conditions import Condition
+from tensorbackend.frontend.control.listing import Listing, shared
 from tensorbackend.frontend.rewriter import Jump
 from tensorbackend.frontend.shadows import assigned_to
 from tensorbackend.frontend.watch import same
@@ -34,6 +35,10 @@ Found = tuple[tuple[Hashable, ...], Condition, Array, "Tensor"]
 """An array in an object: the keys that lead to it, the condition under which it is there, and its case."""
 
 
+Known = dict[int, Any]
+"""Real arrays by their tickets. See `listing`."""
+
+
 class Case:
     """One sort of object. Subclasses are dataclasses, so that a loop can tell when its pattern has settled."""
 
@@ -47,7 +52,7 @@ class Case:
     def build(self, values: Iterator[Value]) -> Any:
         raise NotImplementedError
 
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+    def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
         """Real objects, from a backend's array with a row of each value for each."""
         raise NotImplementedError
 
@@ -69,7 +74,7 @@ class Same(Case):
     def build(self, values: Iterator[Value]) -> Any:
         return self.obj
 
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+    def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
         return [self.obj] * count
 
 
@@ -91,7 +96,7 @@ class Number(Case):
         x = wrap(next(values), self.kind or Kind.SCALAR)
         return x if self.kind is not None else public(extent_of(x)) if x._value.varies else int(x)
 
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+    def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
         return list(next(columns)) if self.kind is Kind.SCALAR else next(columns).tolist()
 
 
@@ -103,24 +108,33 @@ class Tensor(Case):
     order: tuple[int, ...]
     shape: tuple[Extent | None, ...]
     """In that order."""
+    packed: tuple[bool, ...] | None
     is_writeable: bool
     unwritable: str | None
+    has_ticket: bool
+    listing: Listing | None = field(compare=False)
 
     def specs(self) -> list[Spec]:
-        return [Spec(self.dtype, self.shape)]
+        return [Spec(self.dtype, self.shape), *[Spec(INT64)] * self.has_ticket]
 
     def flatten(self, obj: Array) -> list[Value]:
-        return [fitted(in_order(obj, self.order), self.shape)]
+        tickets = [self.listing.ticket_of(obj._storage)] if self.listing else []
+        return [fitted(in_order(obj, self.order), self.shape), *tickets]
 
     def build(self, values: Iterator[Value]) -> Array:
-        x = wrap(next(values))
-        x._storage.unwritable, x._writeable = self.unwritable, self.is_writeable
+        x = Array(Storage(next(values), self.packed), writeable=self.is_writeable)
+        x._storage.unwritable = self.unwritable
+        if self.listing:
+            self.listing.give(x._storage, next(values))
         return x if self.order == tuple(range(x.ndim)) else arranged(x, inverse(self.order))
 
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
-        column, axes = next(columns), inverse(self.order)
-        rows = [column[position, ...].copy() for position in range(count)]
+    def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
+        column, tickets, axes = next(columns), next(columns).tolist(), inverse(self.order)
+        rows = [shared(known, tickets[position], column[position, ...].copy()) for position in range(count)]
         return rows if axes == tuple(range(len(axes))) else [row.transpose(axes) for row in rows]
+
+    def detached(self) -> Case:
+        return replace(self, listing=None)
 
     def arrays(self, obj: Array) -> Iterator[Found]:
         yield (), True, obj, self
@@ -177,8 +191,8 @@ class Record(Case):
     def build(self, values: Iterator[Value]) -> Any:
         return self.make({key: pattern.build(values) for key, pattern in zip(self.keys, self.patterns, strict=True)})
 
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
-        parts = [pattern.reals(columns, count) for pattern in self.patterns]
+    def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
+        parts = [pattern.reals(columns, count, known) for pattern in self.patterns]
         return [self.make(dict(zip(self.keys, [part[row] for part in parts], strict=True))) for row in range(count)]
 
     def arrays(self, obj: Any) -> Iterator[Found]:
@@ -228,3 +242,8 @@ def fields_of(obj: Any) -> dict[Any, Any]:
     if state_of(obj) is not None:
         return assigned_to(obj)
     return vars(obj) if type(obj) is SimpleNamespace else obj if type(obj) is dict else dict(enumerate(obj))
+
+
+def contents_of(container: Any) -> list[Any]:
+    state = state_of(container)
+    return nested.parts_of(container) or [] if state is None else state.pending(container)

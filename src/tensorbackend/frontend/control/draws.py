@@ -55,6 +55,7 @@ def draw(capture: Capture, call: calls.Call) -> Any:
             lambda *args, **kwargs: calls.outside(capture, call._replace(args=args, kwargs=kwargs)),
             call.args,
             call.kwargs,
+            is_deep=True,
         )
     generator, owner, method, args = found
     capture.flow.note_effect()

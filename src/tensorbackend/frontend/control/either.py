@@ -70,8 +70,9 @@ def is_number(obj: Any) -> bool:
     return all(number_key(each) is not None for _, each in alternatives_of(obj))
 
 
-def unbound() -> UnboundLocalError:
-    return UnboundLocalError("cannot access a local variable where it is not associated with a value")
+def unbound(name: str | None = None) -> UnboundLocalError:
+    variable = "a local variable" if name is None else f"local variable '{name}'"
+    return UnboundLocalError(f"cannot access {variable} where it is not associated with a value")
 
 
 class Either(State):
@@ -128,13 +129,13 @@ class Either(State):
         """An expression for the one that it is."""
         text = ""
         for condition, obj in reversed(self.alternatives):
-            one = f"{results.constant(_raise_unbound)}()" if obj is UNBOUND else results.build(obj)
+            one = f"{results.constant(_raise_unbound)}()" if obj is UNBOUND else results.one_of(condition, obj)
             text = f"{one} if {results.build(condition)} else {text}" if text else one
         return text
 
     def made_real(self, plain: Any) -> Any:
         obj = next(obj for condition, obj in self.alternatives if real_part(plain, condition))
-        return _Unbound() if obj is UNBOUND else real_part(plain, obj)
+        return Unbound() if obj is UNBOUND else real_part(plain, obj)
 
     def decided(self) -> Any:
         """The one that it is for the examples, under a guard. In a body, the likeliest, under a check."""
@@ -170,14 +171,17 @@ class Either(State):
         """For a function of NumPy's, to which a float and a float64 are mostly the same."""
         leaves = nested.leaves((args, kwargs), opens=False)
         arrays = [x for x in leaves if type(x) is Array and x._kind is Kind.ARRAY]
-        if not arrays and not getattr(function, "gives_arrays", False):
+        if not all(map(is_number, [x for x in (*args, *kwargs.values()) if state_of(x) is self] or [0])):
             return self.split(function, args, kwargs)
+        if not arrays and not getattr(function, "gives_arrays", False):
+            is_inside = not any(state_of(x) is self for x in (*args, *kwargs.values()))
+            return self.split(function, args, kwargs, is_deep=is_inside)
         return self.narrowed(function, args, kwargs, leaves, is_elementwise=function in OPERATORS.values())
 
     def narrowed(self, function: Any, args: Any, kwargs: Any, leaves: list[Any], *, is_elementwise: bool) -> Any:
         undecided = [x for x in leaves if is_undecided(x)]
         if not all(map(is_number, undecided)):
-            return self.split(function, args, kwargs)
+            return self.split(function, args, kwargs, is_deep=True)
         given = [x for x in leaves if not is_undecided(x) and (type(x) is Array or number_key(x) is not None)]
         choices = [[obj for _, obj in alternatives_of(x)] for x in undecided]
         dtypes = {common_dtype(*given, *choice) for choice in product(*choices)}
@@ -185,22 +189,32 @@ class Either(State):
         # Beside each array by itself too, a weak number must promote as a strong one would.
         narrower = [x for x in given if type(x) is Array and x.dtype.kind in "fc" and x.dtype not in dtypes]
         if len(dtypes) > 1 or not (is_elementwise or (is_alike and not narrower)):
-            return self.split(function, args, kwargs)
+            return self.split(function, args, kwargs, is_deep=True)
         dtype = dtypes.pop() if is_elementwise else None
         args, kwargs = nested.mapped(
             lambda x: state_of(x).converted(dtype) if is_undecided(x) else x, (args, kwargs), opens=False
         )
         return function(*args, **kwargs)
 
-    def split(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """`function` in a branch for each thing that it may be."""
+    def split(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_deep: bool = False) -> Any:
+        """`function` in a branch for each thing that it may be.
+
+        With `is_deep`, also where it is inside a container. That is then copied, so `function` must only read it.
+        """
+
+        def chosen(obj: Any, x: Any) -> Any:
+            if is_deep:
+                return nested.mapped(lambda leaf: obj if state_of(leaf) is self else leaf, x, opens=False)
+            return obj if state_of(x) is self else x
 
         def run(obj: Any) -> Any:
             if obj is UNBOUND:
                 raise unbound()
-            given = nested.mapped(lambda x: obj if state_of(x) is self else x, (args, kwargs), opens=False)
-            other = next(filter(is_undecided, nested.leaves(given, opens=False)), None)
-            return function(*given[0], **given[1]) if other is None else state_of(other).split(function, *given)
+            given = tuple([chosen(obj, x) for x in args]), {name: chosen(obj, x) for name, x in kwargs.items()}
+            found = nested.leaves(given, opens=False) if is_deep else [*given[0], *given[1].values()]
+            if (other := next(filter(is_undecided, found), None)) is None:
+                return function(*given[0], **given[1])
+            return state_of(other).split(function, *given, is_deep=is_deep)
 
         def over(rest: Alternatives) -> Any:
             (condition, obj), *others = rest
@@ -239,4 +253,4 @@ def _raise_unbound(*_: Any) -> None:
     raise unbound()
 
 
-_Unbound = type("unbound", (), dict.fromkeys([*OPERATORS, "__getattr__"], _raise_unbound))
+Unbound = type("unbound", (), dict.fromkeys([*OPERATORS, "__getattr__"], _raise_unbound))

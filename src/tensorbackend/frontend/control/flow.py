@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensorbackend.frontend import calls, rewriter, trust
 from tensorbackend.frontend.control import conditions, lookups, sources
 from tensorbackend.frontend.control.constructs import Construct
-from tensorbackend.frontend.control.either import merged
+from tensorbackend.frontend.control.either import Unbound, merged, unbound
 from tensorbackend.frontend.control.looping import Looping
 from tensorbackend.frontend.control.patterns import alternatives_of
 from tensorbackend.frontend.control.signals import falls_through, jump_of
@@ -91,6 +91,16 @@ class Flow(Looping, rewriter.Flow):
 
     def item(self, obj: Any, key: Any) -> Any:
         return lookups.item(self, obj, key) if self.bodies and self.is_on else obj[key]
+
+    def local(self, name: str, read: Callable[[], Any]) -> Any:
+        value = super().local(name, read)
+        if is_undecided(value) and any(each is UNBOUND for _, each in alternatives_of(value)):
+            if self.suppose(state_of(value).when(lambda each: each is not UNBOUND)):
+                *others, (_, last) = [pair for pair in alternatives_of(value) if pair[1] is not UNBOUND]
+                return self.either([*others, (conditions.negated(conditions.any_of(c for c, _ in others)), last)])
+        elif not isinstance(getattr(state_of(value), "real", None), Unbound):
+            return value
+        raise unbound(name)
 
     def total(self, start: Any) -> Any:
         return super().total(start) if self.capture.plain is not None else sum((), start)

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend.control import conditions
-from tensorbackend.frontend.control.cases import Case, Number, Record, Tensor, fitted
-from tensorbackend.frontend.control.patterns import Pattern, Scope, blank, common_length
+from tensorbackend.frontend.control.cases import Case, Known, Number, Record, Tensor, fitted
+from tensorbackend.frontend.control.listing import LISTED, Listing
+from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of, blank, common_length
 from tensorbackend.frontend.control.slots import Grows
 from tensorbackend.frontend.shadows import OPERATORS, State, new_shadow, real_part
 from tensorbackend.ops.views import Concatenate, inverse
@@ -21,9 +22,9 @@ from tensorbackend.program.source import as_tuple
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, wrap
-from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.convert import as_array, cast, size_value
 from tensorbackend.tracing.layout import arranged, copy, normal_axis, reshape
-from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.nested import is_tuple, parts_of, state_of
 from tensorbackend.tracing.symint import extent_of, fix, public
 from tensorbackend.tracing.trace import CURRENT, Value, refuse
 from tensorbackend.tracing.views import reshaped
@@ -33,13 +34,15 @@ if TYPE_CHECKING:
     from tensorbackend.frontend.results import Results
 
 _JOINING = ("stack", "vstack", "hstack", "dstack", "column_stack", "concatenate", "concat", "block")
-LISTED = "is in a list that grows in a loop"
+_MOST_ARRAYS = 1024
+"""In one item."""
 
 
 class Stack:
     """Items of one pattern. There is an array for each of its values, and one more that only counts the rows."""
 
     def __init__(self, pattern: Pattern, samples: list[Any], columns: Sequence[Value] | None = None) -> None:
+        self.listing: Any = pattern.scope.listing
         specs = [*pattern.specs(), Spec("bool")]
         if any(None in spec.shape for spec in specs):
             raise refuse("a list grows in a loop by arrays whose shapes differ")
@@ -71,7 +74,8 @@ def _column(value: Value) -> Array:
 class Growing(State):
     def __init__(self, capture: Capture, items: list[Any]) -> None:
         super().__init__(capture, list, None)
-        self.home = CURRENT.get()
+        self.home, self.listing = CURRENT.get(), Listing()
+        self.has_looped = False
         self.runs: list[list[Any] | Stack] = [items] if items else []
         """The items, in order."""
 
@@ -86,7 +90,7 @@ class Growing(State):
             added = self.runs.pop().samples + added  # type: ignore[union-attr]
         elif isinstance(last, Stack):
             added = last.samples + added
-        self.runs.append(Stack(Pattern(scope.for_lists(), added, varies=True), added))
+        self.runs.append(Stack(Pattern(scope.for_lists(self.listing), added, varies=True), added))
 
     def containers(self, shadow: Any) -> list[tuple[Any, Any, dict[Any, Any]]]:
         return [(run.columns if isinstance(run, Stack) else run, None, {}) for run in self.runs]
@@ -107,7 +111,7 @@ class Growing(State):
             for item in items:
                 self._append(shadow, item)
             return None
-        return getattr(self._open(), name)(*args, **kwargs)
+        return getattr(shadow if self._is_real(shadow) else self._open(), name)(*args, **kwargs)
 
     def operate(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         answer = self.special(shadow, name, args, kwargs)
@@ -119,12 +123,15 @@ class Growing(State):
         if name == "__iadd__":
             shadow.extend(*args)
             return shadow
-        if name == "__getitem__" and type(args[0]) is not slice:
+        is_read = name == "__getitem__" and not any(_can_change(run.pattern) for run in self._stacks())
+        if is_read and type(args[0]) is not slice:
             return self.item(extent_of(args[0]))
-        if name == "__getitem__" and len(self.runs) == 1 and isinstance(stack := self.runs[0], Stack):
+        if is_read and len(self.runs) == 1 and isinstance(stack := self.runs[0], Stack):
             return grown(
                 self.capture, Stack(stack.pattern, stack.samples, [x[args[0]]._value for x in stack.columns.values()])
             )
+        if self._is_real(shadow):
+            return state_of(shadow).special(shadow, name, args, kwargs)
         others = [state_of(x).opened(x) if name != "__setitem__" and state_of(x) else x for x in args]
         answer = OPERATORS[name](whole := self._open(), *others)
         return shadow if answer is whole else answer
@@ -158,7 +165,7 @@ class Growing(State):
         )
 
     def opened(self, shadow: Any) -> Any:
-        return list(self._open())
+        return state_of(shadow).opened(shadow) if self._is_real(shadow) else list(self._open())
 
     def as_array(self, shadow: Any) -> Any:
         """As `np.array` gives it. The array has no axes but the first if the list is empty."""
@@ -195,7 +202,8 @@ class Growing(State):
                 columns = as_tuple(
                     results.capture.at_home(f"out[{results.output(x._value)}]") for x in run.columns.values()
                 )
-                parts.append(f"*{results.constant(_real_items)}({results.constant(run.real)}, {columns})")
+                known = results.known(run.listing) if _has_tickets(run.pattern) else "{}"
+                parts.append(f"*{results.constant(_real_items)}({results.constant(run.real)}, {columns}, {known})")
             else:
                 parts += map(results.build, run)
         return f"[{', '.join(parts)}]"
@@ -203,7 +211,9 @@ class Growing(State):
     def made_real(self, plain: Any) -> Any:
         def items(run: list[Any] | Stack) -> list[Any]:
             if isinstance(run, Stack):
-                return _real_items(run.real, [real_part(plain, column) for column in run.columns.values()])
+                return _real_items(
+                    run.real, [real_part(plain, x) for x in run.columns.values()], plain.known(run.listing)
+                )
             return [real_part(plain, item) for item in run]
 
         return [item for run in self.runs for item in items(run)]
@@ -217,7 +227,10 @@ class Growing(State):
 
     def case_of(self, scope: Scope, group: list[Any]) -> Case:
         stacks: list[Stack] = [state_of(each).runs[0] for each in group]
-        pattern = Pattern(scope.for_lists(), samples := [x for stack in stacks for x in stack.samples], varies=True)
+        if any(scope.owns(storage) for stack in stacks for storage in stack.listing.storages()):
+            raise refuse("a list is made in a loop or a branch, and is given arrays from outside it")
+        samples = [x for stack in stacks for x in stack.samples]
+        pattern = Pattern(scope.for_lists(Listing()), samples, varies=True)
         if any(stack.pattern != pattern for stack in stacks):
             raise refuse("a variable holds lists of different things, depending on data")
         return Grown(pattern, common_length(scope, [stack.length for stack in stacks]), samples, self.capture)
@@ -226,21 +239,32 @@ class Growing(State):
         last = self.runs[-1] if self.runs else None
         if CURRENT.get() is self.home:
             last.append(item) if isinstance(last, list) else self.runs.append([item])
-        elif isinstance(last, Stack) and last.pattern.covers(item):
-            for _, _, x, _ in last.pattern.arrays(item):
-                self.capture.flow.freeze(x._storage, LISTED)
+        elif isinstance(last, Stack) and last.listing is self.listing and last.pattern.covers(item):
+            flow = self.capture.flow
+            self.has_looped |= any(body.scope.is_loop for body in flow.bodies)
+            for container in _containers_in(item):
+                flow.note_listed(container)
+            for position, (_, _, x, _) in enumerate(last.pattern.arrays(item)):
+                self.listing.enter(x, size_value(self.length * _MOST_ARRAYS + position)._value, flow)
             last.append(item)
         else:
             raise Grows(shadow, [item])
 
+    def _stacks(self) -> list[Stack]:
+        return [run for run in self.runs if isinstance(run, Stack)]
+
+    def _is_real(self, shadow: Any) -> bool:
+        """Have it made for real if that can be, when it is needed whole. It may be long, and of any length."""
+        return self.has_looped and bool(self._stacks()) and self.capture.make_real(shadow)
+
     def _open(self) -> list[Any]:
         """Its items, for which its length must be known. From then on they are all that it has."""
         if len(self.runs) != 1 or isinstance(self.runs[0], Stack):
-            trace = CURRENT.get()
-            items = [_item(self.capture.flow, run, k) for run in self.runs for k in range(fix(_length(run), trace))]
-            if trace is not self.home:
-                raise refuse("a list that grows in a loop is used as a whole in it")
-            self.runs = [items]
+            if (trace := CURRENT.get()) is not self.home:
+                raise refuse("a loop or a branch needs the whole of a list that has grown, or a list or dict in it")
+            self.runs = [
+                [_item(self.capture.flow, run, k) for run in self.runs for k in range(fix(_length(run), trace))]
+            ]
         return self.runs[0]  # type: ignore[return-value]
 
 
@@ -263,11 +287,12 @@ class Grown(Case):
         return [fitted(x, spec.shape) for x, spec in zip(_values(state_of(obj).runs[0]), self.specs(), strict=True)]
 
     def build(self, values: Iterator[Value]) -> Any:
-        return grown(self.capture, Stack(self.pattern, self.samples, [next(values) for _ in self.specs()]))
+        pattern = Pattern(self.pattern.scope.for_lists(Listing()), self.samples, varies=True)
+        return grown(self.capture, Stack(pattern, self.samples, [next(values) for _ in self.specs()]))
 
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+    def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
         own = [next(columns) for _ in self.specs()]
-        return [_real_items(self.pattern, [column[row] for column in own]) for row in range(count)]
+        return [_real_items(self.pattern, [column[row] for column in own], {}) for row in range(count)]
 
     def detached(self) -> Case:
         return Grown(self.pattern.detached(), self.length, [], None)
@@ -275,6 +300,7 @@ class Grown(Case):
 
 def grown(capture: Capture, stack: Stack) -> Any:
     (state := Growing(capture, [])).runs.append(stack)
+    state.has_looped = True
     return capture.flow.note_made(new_shadow(state))
 
 
@@ -294,8 +320,33 @@ def _values(stack: Stack) -> Iterator[Value]:
     return (column._value for column in stack.columns.values())
 
 
-def _real_items(pattern: Pattern, columns: Sequence[Any]) -> list[Any]:
-    return pattern.reals(iter(columns), len(columns[0]))
+def _real_items(pattern: Pattern, columns: Sequence[Any], known: Known) -> list[Any]:
+    return pattern.reals(iter(columns), len(columns[0]), known)
+
+
+def _cases_in(pattern: Pattern) -> Iterator[Case]:
+    for case in pattern.cases.values():
+        yield case
+        for inner in case.patterns if isinstance(case, Record) else ():
+            yield from _cases_in(inner)
+
+
+def _has_tickets(pattern: Pattern) -> bool:
+    return any(isinstance(case, Tensor) for case in _cases_in(pattern))
+
+
+def _can_change(pattern: Pattern) -> bool:
+    """Whether an item may hold a list or a dict. Reading it would give a copy."""
+    cases = _cases_in(pattern)
+    return any(isinstance(case, Grown) or (isinstance(case, Record) and not is_tuple(case.kind)) for case in cases)
+
+
+def _containers_in(item: Any) -> Iterator[Any]:
+    for _, each in alternatives_of(item):
+        if type(each) in (list, dict) or type(state_of(each)) is Growing:
+            yield each
+        for part in parts_of(each) or ():
+            yield from _containers_in(part)
 
 
 def _as_array(pattern: Pattern, columns: Iterator[Value], rank: int) -> Array:
@@ -304,7 +355,8 @@ def _as_array(pattern: Pattern, columns: Iterator[Value], rank: int) -> Array:
     if all(isinstance(case, Number) for case in cases):
         return _of_numbers(pattern, cases, columns)
     if len(cases) == 1 and isinstance(case := cases[0], Tensor):
-        return copy(arranged(wrap(next(columns)), [*range(rank), *[rank + axis for axis in inverse(case.order)]]), None)
+        column, _ = next(columns), next(columns)
+        return copy(arranged(wrap(column), [*range(rank), *[rank + axis for axis in inverse(case.order)]]), None)
     if len(cases) == 1 and isinstance(case := cases[0], Grown):
         return (_as_array(case.pattern, columns, rank + 1), next(columns))[0]
     if len(cases) == 1 and isinstance(case := cases[0], Record) and case.patterns and case.kind is not dict:

@@ -11,6 +11,7 @@ from tensorbackend.frontend import calls
 from tensorbackend.frontend.control import conditions, sources, stepping
 from tensorbackend.frontend.control.bodies import Body, WentOn, current
 from tensorbackend.frontend.control.constructs import Construct
+from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.control.loops import BetterUnrolled, Turns, record_loop
 from tensorbackend.frontend.control.patterns import alternatives_of
 from tensorbackend.frontend.control.rolling import Refused, Rolling
@@ -88,7 +89,9 @@ class Looping(Rolling):
         while self.may_try(loop.key):
             if done == next_attempt:
                 try:
-                    return self._rolled(loop, _FOR_EVER, 0, turn, is_constant if not done else lambda body: False)
+                    return self._rolled(
+                        loop, _FOR_EVER, 0, turn, is_constant if not done else lambda body: False, not done
+                    )
                 except Refused as error:
                     if done:
                         self.failed[loop.key] = str(error)
@@ -163,11 +166,11 @@ class Looping(Rolling):
             arms = rest, lambda: jump_of(signal)
             return self.fork(falls_through(signal), arms, [*loop.blocks, signal], (loop.key, "rest"), loop.dead)
 
-        lists = [(state, state.length) for part in source.parts if (state := state_of(part)) is not None]
+        lists = [(state, state.length) for part in source.parts if type(state := state_of(part)) is Growing]
         refusal = None
         if self.may_try(loop.key) and (loop.key, length, limit) not in self._light:
             try:
-                return self._rolled(loop, source, start, turn, is_light)
+                return self._rolled(loop, source, start, turn, is_light, not start)
             except BetterUnrolled:
                 self._light.add((loop.key, length, limit))
             except Refused as error:
@@ -181,7 +184,13 @@ class Looping(Rolling):
         return self._unrolled(loop, source, body, start, is_pure=source.length is not None)
 
     def _rolled(
-        self, loop: Construct, source: Source, start: int, turn: Callable[[Any], Any], is_light: Callable[[Body], bool]
+        self,
+        loop: Construct,
+        source: Source,
+        start: int,
+        turn: Callable[[Any], Any],
+        is_light: Callable[[Body], bool],
+        is_first: bool,
     ) -> Any:
         capture, trace = self.capture, current()
         length = None if source.length is None else source.length - start
@@ -195,7 +204,7 @@ class Looping(Rolling):
                 if capture.plain is not None:
                     raise BetterUnrolled
             self._compiled += 1
-        turns = Turns(length, turn, loop.cells, loop.live, loop.dead, is_light)
+        turns = Turns(length, turn, loop.cells, loop.live, loop.dead, is_light, is_first)
 
         def record(scope: Any) -> Any:
             if calls.is_in_handler():

@@ -61,6 +61,8 @@ class Turns:
     dead: list[CellType]
     is_light: Callable[[Body], bool]
     """Whether it had better be unrolled, going by one turn."""
+    is_first: bool
+    """No turn has been taken yet. If this is refused, the first will be traced by itself."""
     number: Any = None
     """Of the turn that is being traced."""
 
@@ -87,10 +89,15 @@ class _Carries:
             self.seen[slot] = [self.first[slot]]
 
     def merge(self, before: Merge | None) -> Merge:
+        self.scope.note_assigned([key for key, seen in self.seen.items() if self._is_assigned(key, seen)])  # type: ignore[misc]
         patterns = {key: Pattern(self.scope, seen, varies=key in self.varying) for key, seen in self.seen.items()}
         merge = Merge(self.scope, patterns, list(before.twins) if before else ())
         merge.note(self.first)
         return merge
+
+    def _is_assigned(self, key: Hashable, seen: list[Any]) -> bool:
+        is_hinted = key in self.varying and _is_array(seen[0])
+        return key is not _SIGNAL and (is_hinted or any(obj is not seen[0] for obj in seen))
 
     def signature(self) -> Hashable:
         return tuple([tuple(_sort_of(x) for _, x in alternatives_of(slot.get())) for slot in self._names])
@@ -133,6 +140,8 @@ def record_loop(flow: Rolling, scope: Scope, turns: Turns, key: Hashable) -> Any
             for each, obj in ends.items():
                 carries.seen[each].append(obj)
             following = carries.merge(merge)
+            if turns.is_first and any(pattern.mixes_arrays() for pattern in following.patterns.values()):
+                raise refuse("an array has another dtype or layout after the first turn")
             with body.entered():
                 following.note(ends)
             # At the start of a turn there is no signal, so a new one changes nothing that has been traced.

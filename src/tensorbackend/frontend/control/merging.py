@@ -87,7 +87,7 @@ class Merge:
                 others.append((link.other() if is_ours else link.storage(), link.condition, way))
             for other, condition, way in others:
                 if scope.owns(other) and not scope.is_private(other):
-                    if not is_known:
+                    if not is_known or (way and view and scope.is_loop):
                         raise refuse("a variable is left holding part of an array, in a way that cannot be followed")
                     add(Twins(path, other, None if way is None else way + view), conditions.both(is_there, condition))
                 for before, was_there, y in earlier:

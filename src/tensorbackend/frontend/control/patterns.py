@@ -7,7 +7,7 @@ sort of object among them. With more than one case, the values say which it is.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.cases import (
     Case,
     Found,
+    Known,
     Number,
     Part,
     Record,
@@ -27,11 +28,12 @@ from tensorbackend.frontend.control.cases import (
     number_key,
 )
 from tensorbackend.frontend.control.conditions import Condition
-from tensorbackend.frontend.control.slots import UNBOUND, Snapshot
+from tensorbackend.frontend.control.listing import Listing, listing_of
+from tensorbackend.frontend.control.slots import UNBOUND, Slot, Snapshot
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.rewriter import Jump
 from tensorbackend.frontend.shadows import assigned_to, new_shadow
-from tensorbackend.program.sizes import Extent, Size, symbols_of
+from tensorbackend.program.sizes import Extent, Size, product, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind
@@ -58,11 +60,14 @@ class Scope:
         self.capture, self.trace, self.snapshot = capture, trace, snapshot
         self._first = _serial(trace.fresh_name("k"))
         self.is_loop = False
+        self.replaced: set[int] = set()
+        """The ids of what one slot alone held, which the region assigns to. Nothing can tell those from copies."""
+        self.listing: Listing | None = None
 
-    def for_lists(self) -> Scope:
+    def for_lists(self, listing: Listing) -> Scope:
         """For the items of a list that grows, which are all taken by value."""
         scope = copy.copy(self)
-        scope.snapshot = None
+        scope.snapshot, scope.listing = None, listing
         return scope
 
     def knows(self, *extents: Extent) -> bool:
@@ -84,10 +89,14 @@ class Scope:
             return all(map(self.has, obj))
         return obj is UNBOUND or (state_of(obj) is None and self.capture.is_constant(obj))
 
-    def is_private(self, obj: Any) -> bool:
+    def note_assigned(self, slots: Iterable[Slot]) -> None:
         """A branch may have changed a container in the arm that leaves it in its slot, but a loop has replaced it."""
-        may_be = self.is_loop or type(obj) is Storage
-        return may_be and self.snapshot is not None and self.snapshot.is_private(obj)
+        assert self.snapshot is not None
+        for obj in filter(self.snapshot.is_private, [slot.holder.before.get(slot.key) for slot in slots]):
+            self.replaced.update([id(obj._storage)] if type(obj) is Array else [id(obj)] * self.is_loop)
+
+    def is_private(self, obj: Any) -> bool:
+        return self.snapshot is not None and id(obj._storage if type(obj) is Array else obj) in self.replaced
 
 
 def _serial(name: str) -> int:
@@ -99,9 +108,12 @@ class Pattern:
 
     def __init__(self, scope: Scope, objects: Sequence[Any], *, varies: bool = False) -> None:
         self.scope = scope
+        self._has_parts = False
         if not varies and scope.has(objects[0]) and all(are_same(obj, objects[0]) for obj in objects):
             self.cases: dict[Hashable, Case] = {None: Same(objects[0])}
             return
+        arrays = [x for obj in objects for _, x in alternatives_of(obj) if _has_array([x])]
+        self._has_parts = scope.snapshot is not None and _are_parts(scope, arrays)
         groups: dict[Hashable, list[Any]] = {}
         for obj in objects:
             for _, each in alternatives_of(obj):
@@ -144,12 +156,12 @@ class Pattern:
             built.update({key: case.build(iter(own)) for key, case in group})
         return self.scope.capture.flow.either(list(zip(flags, map(built.get, self.cases), strict=True)))
 
-    def reals(self, columns: Iterator[Any], count: int) -> list[Any]:
+    def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
         flags = [next(columns).tolist() for _ in self.cases] if len(self.cases) > 1 else []
         made = {}
         for group in self._sharing():
             own = [next(columns) for _ in group[0][1].specs()]
-            made.update({key: case.reals(iter(own), count) for key, case in group})
+            made.update({key: case.reals(iter(own), count, known) for key, case in group})
         each = [made[key] for key in self.cases]
         return [each[row.index(True)][at] for at, row in enumerate(zip(*flags, strict=True))] if flags else each[0]
 
@@ -163,6 +175,13 @@ class Pattern:
         for outer, each in alternatives_of(obj) if None not in self.cases else ():
             for path, condition, x, case in self.cases[key := self._key(each)].arrays(each):
                 yield (key, *path), conditions.both(outer, condition), x, case
+
+    def mixes_arrays(self) -> bool:
+        """Whether each use of one of its arrays would need a branch, for its dtype or its layout."""
+        inner = [pattern for case in self.cases.values() if isinstance(case, Record) for pattern in case.patterns]
+        return sum(key[0] == "array" for key in self.cases if type(key) is tuple) > 1 or any(
+            map(Pattern.mixes_arrays, inner)
+        )
 
     def covers(self, obj: Any) -> bool:
         """Whether `obj` has a case here. The lengths of its arrays are checked when it is taken apart."""
@@ -187,13 +206,17 @@ class Pattern:
         kind, scope = type(obj), self.scope
         if (number := number_key(obj)) is not None:
             return number
-        if kind is Array and scope.snapshot is not None and _is_part(scope, obj):
+        if kind is Array and self._has_parts and not obj._view:
+            return "same", id(obj)
+        if kind is Array and scope.snapshot is not None and (self._has_parts or _is_part(scope, obj)):
             return "part", id(obj._storage), obj._view[0].steps, obj._view[0].axes, obj._writeable
         if kind is Array:
-            return "array", obj.dtype.name, obj.ndim, obj._writeable
+            return "array", obj.dtype.name, obj.ndim, obj._writeable, _layout_of(obj)
         if kind is Jump:
             return "jump", obj.kind
         is_new = not scope.has(obj) or scope.is_private(obj) or (nested.is_tuple(kind) and state_of(obj) is None)
+        if is_new and scope.snapshot is not None and scope.capture.flow.is_listed(obj):
+            raise refuse(f"a {obj.__class__.__name__} is put in a list in a loop, and is used after that turn")
         if is_new and (state := state_of(obj)) is not None and hasattr(state, "case_key"):
             return state.case_key()
         if is_new and _is_record(obj):
@@ -204,7 +227,8 @@ class Pattern:
 
     def _case(self, key: Any, group: list[Any], varies: bool) -> Case:
         scope, first = self.scope, group[0]
-        if key[0] in ("same", "text") or (not varies and scope.has(first) and all(are_same(x, first) for x in group)):
+        is_kept = not varies and scope.has(first) and not (type(first) is Array and scope.is_private(first))
+        if key[0] in ("same", "text") or (is_kept and all(are_same(x, first) for x in group)):
             return Same(first)
         if key[0] == "number":
             return Number(np.dtype(key[1]), key[2])
@@ -259,11 +283,37 @@ def common_length(scope: Scope, extents: Sequence[Extent]) -> Extent | None:
 
 
 def _as_tensor(scope: Scope, group: list[Array]) -> Tensor:
-    # A view of an array from outside comes first, and says least about the layout of the arrays that replace it.
-    order = memory_order(group[-1])
-    shape = [common_length(scope, [x._spec.shape[axis] for x in group]) for axis in order]
+    order, packed = _layout_of(group[0])
+    shape = tuple([common_length(scope, [x._spec.shape[axis] for x in group]) for axis in order])
     unwritable = next((x._storage.unwritable for x in group if x._storage.unwritable), None)
-    return Tensor(group[0].dtype, order, tuple(shape), group[0]._writeable, unwritable)
+    listings = {scope.listing} if scope.listing else {listing_of(x._storage) for x in group} - {None}
+    listings = {each for each in listings if each is scope.listing or each.home in scope.trace.around()}  # type: ignore[union-attr]
+    if len(listings) > 1 or (listings and not scope.listing and any(x._view and listing_of(x._storage) for x in group)):
+        raise refuse("a variable holds arrays of a list that grows, in a way that cannot be followed")
+    listing = next(iter(listings), None)
+    return Tensor(group[0].dtype, order, shape, packed, group[0]._writeable, unwritable, bool(listing), listing)
+
+
+def _layout_of(x: Array) -> tuple[tuple[int, ...], tuple[bool, ...] | None]:
+    """The order of its axes in memory, and as `Layout.packed` if it has gaps. Whether a reshape copies goes by both."""
+    if not x._view:
+        return tuple(range(x.ndim)), x._storage.packed
+    order, strides, packed, span = memory_order(x), x._strides(), [], product(())
+    for axis in reversed(order):
+        length, gap = x._spec.shape[axis], strides[axis] - span
+        packed.append((is_single := isinstance(length, int) and length == 1) or (isinstance(gap, int) and gap == 0))
+        span = span if is_single else strides[axis] * length
+    return order, None if all(packed) else tuple(packed[::-1])
+
+
+def _are_parts(scope: Scope, arrays: list[Array]) -> bool:
+    """Whether all are arrays from outside or slices of them, as when a variable is narrowed turn by turn."""
+    views = [x._view for x in arrays if x._view]
+    return (
+        bool(views)
+        and all(scope.owns(x._storage) for x in arrays)
+        and all(len(view) == 1 and type(view[0]) is Window and not view[0].whole for view in views)
+    )
 
 
 def _is_part(scope: Scope, x: Any) -> bool:

@@ -12,6 +12,7 @@ from weakref import ref
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.bodies import Body, WentOn, current
 from tensorbackend.frontend.control.branches import ArmFails, Arms, record_branch
+from tensorbackend.frontend.control.cases import contents_of
 from tensorbackend.frontend.control.either import either
 from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.control.loops import Hints
@@ -46,6 +47,8 @@ class Rolling:
         self.capture = capture
         self.bodies: list[Body] = []
         """Those that are being traced, the outermost first."""
+        self.unclosed: list[Body] = []
+        """Those, and the ones whose results are being merged."""
         self.hints: dict[Hashable, Hints] = {}
         self.sites: dict[Hashable, None] = {}
         """Of the regions in this segment."""
@@ -272,6 +275,19 @@ class Rolling:
             self._saves += 1
             self.capture.savepoint(self._saves, self.bodies)
         return self._is_resumable
+
+    def note_listed(self, container: Any) -> None:
+        """A growing list has got a copy of it. So it must be new, and nothing may change it or use it later."""
+        for body in reversed(self.bodies):
+            if not body.snapshot.has(container) and not self.is_listed(container):
+                body.listed[id(container)] = container, contents_of(container)
+                return
+            if body.scope.is_loop:
+                break
+        raise refuse(f"a list grows in a loop or a branch by a {container.__class__.__name__} that is not new")
+
+    def is_listed(self, container: Any) -> bool:
+        return any(id(container) in body.listed for body in self.unclosed)
 
     def freeze(self, storage: Storage, reason: str) -> None:
         """Nothing may write to it, or to any that it may be."""

@@ -47,6 +47,9 @@ class Holder:
     def read(self) -> dict[Any, Any]:
         return _items(self.container)
 
+    def is_as_before(self, now: dict[Any, Any]) -> bool:
+        return list(now) == list(self.before) and are_identical(list(now.values()), list(self.before.values()))
+
     def restore(self) -> None:
         container = self.container
         if type(container) is Stores:
@@ -110,7 +113,7 @@ class Snapshot:
         found = []
         for holder in self.holders.values():
             now, before, kind = holder.read(), holder.before, type(holder.container)
-            if now.keys() == before.keys() and are_identical(list(now.values()), list(before.values())):
+            if holder.is_as_before(now):
                 continue
             if (
                 kind is list
@@ -118,7 +121,8 @@ class Snapshot:
                 and are_identical(list(now.values())[: len(before)], list(before.values()))
             ):
                 raise Grows(holder.container, list(now.values())[len(before) :])
-            if kind in (set, deque, Counter) or before.keys() - now.keys() or (kind is list and len(now) > len(before)):
+            is_rearranged = list(now)[: len(before)] != list(before) or (kind is list and len(now) > len(before))
+            if kind in (set, deque, Counter) or is_rearranged:
                 raise refuse(f"a {kind.__name__} gains or loses items in a way that depends on data")
             found += [Slot(holder, key) for key, item in now.items() if before.get(key, MISSING) is not item]
         return found
@@ -126,10 +130,7 @@ class Snapshot:
     def restore(self) -> None:
         self._walk_origins(is_new=True)
         for holder in self.holders.values():
-            now = holder.read()
-            if now.keys() != holder.before.keys() or not are_identical(
-                list(now.values()), list(holder.before.values())
-            ):
+            if not holder.is_as_before(holder.read()):
                 holder.restore()
 
     def slots_of(self, box: list[Any]) -> list[Slot] | None:
@@ -157,8 +158,7 @@ class Snapshot:
                 and (type(items[key]) is not Array or _owns_memory(items[key]))
             ]
 
-        found = [items[key] for items, key in map(places.__getitem__, self._capture.watch.ask(alone))]
-        return {*map(id, found), *[id(x._storage) for x in found if type(x) is Array]}
+        return {id(items[key]) for items, key in map(places.__getitem__, self._capture.watch.ask(alone))}
 
     def _walk_origins(self, *, is_new: bool) -> None:
         """A shadow that the body was the first to reach had nothing assigned to it."""

@@ -1,0 +1,253 @@
+"""What is one object in plain Python is one after a loop, and a write through any name for it is seen through all."""
+
+import copy
+import warnings
+
+import numpy as np
+import pytest
+
+import tensorbackend as tb
+from agreement import assert_same, real
+
+CASES = []
+
+
+def case(*, compiles):
+    return lambda function: CASES.append(pytest.param(function, compiles, id=function.__name__)) or function
+
+
+def sharing(tree):
+    """For each pair of the arrays, lists and dicts in it, whether they are one, and whether they share memory."""
+    found, waiting = [], [tree]
+    while waiting:
+        if isinstance(obj := waiting.pop(), list | tuple | dict):
+            items = list(obj.values() if isinstance(obj, dict) else obj)
+            waiting += items if len(items) < 12 else items[:6] + items[-6:]
+        found += [obj] * isinstance(obj, list | dict | np.ndarray)
+    return [(a is b, type(a) is type(b) is np.ndarray and np.shares_memory(a, b)) for a in found for b in found]
+
+
+@case(compiles=False)
+def fills_a_table(a):
+    table = [[0.0, 0.0] for _ in a]
+    for i, row in enumerate(a):
+        table[i][0] = row[0]
+    return table
+
+
+@case(compiles=False)
+def changes_its_dicts(a):
+    particles = [{"x": row[0]} for row in a]
+    for particle in particles:
+        particle["x"] += 1
+    return particles
+
+
+@case(compiles=True)
+def changes_the_last_list(a):
+    pairs = [[row[0], 0.0] for row in a]
+    pairs[-1][1] = 9.0
+    return pairs
+
+
+@case(compiles=False)
+def fills_a_list_after_appending_it(a):
+    rows = []
+    for row in a:
+        rows.append(new := [])
+        new.append(row[0])
+    return rows
+
+
+@case(compiles=False)
+def appends_one_list_again_and_again(a):
+    total, totals = [0.0], []
+    for row in a:
+        total[0] += row[0]
+        totals.append(total)
+    return totals
+
+
+@case(compiles=False)
+def keeps_the_dict_that_it_appended(a):
+    state, states = {"x": 0.0}, []
+    for row in a:
+        state = {"x": state["x"] + row[0]}
+        states.append(state)
+    state["x"] = -1.0
+    return states, state
+
+
+@case(compiles=True)
+def appends_new_dicts(a):
+    log = []
+    for i, row in enumerate(a):
+        entry = {"turn": i, "row": row * 2}
+        if row[0] > 0:
+            log.append(entry)
+    return log
+
+
+@case(compiles=False)
+def writes_to_listed_rows(a):
+    rows = [row for row in a if row[0] > 0]
+    for row in rows:
+        row *= 2
+    return rows
+
+
+@case(compiles=True)
+def lists_each_state(a):
+    u, states = a[0] + 0, []
+    for row in a:
+        u = u + row
+        states.append(u)
+    return states, u
+
+
+@case(compiles=True)
+def lists_a_state_that_may_stay(a):
+    u, states = a, []
+    for row in a:
+        states.append((row[0], u))
+        if row[0] > 1:
+            u = u + row
+    return states, u
+
+
+@case(compiles=False)
+def writes_to_the_last_state(a):
+    u, states = a[0] + 0, []
+    for row in a:
+        u = u + row
+        states.append(u)
+    u *= 0
+    return states, u
+
+
+@case(compiles=False)
+def writes_to_a_state_that_it_has_read_back(a):
+    states = [a[0] + 0]
+    for row in a:
+        last = states[-1]
+        states.append(last + row)
+    last[0] = 7
+    return states
+
+
+@case(compiles=False)
+def writes_to_a_state_after_showing_the_list(a):
+    u, states = a[0] + 0, []
+    for row in a:
+        u = u + row
+        states.append(u)
+    states.reverse()
+    u *= 0
+    return states, u
+
+
+@case(compiles=True)
+def writes_to_one_of_two_lists(a):
+    up, down = [0.0], [0.0]
+    for row in a:
+        which = up if row[0] > 0 else down
+        which[0] += row[1]
+    return up, down, which
+
+
+@case(compiles=True)
+def writes_to_a_dict_that_may_be_new(a):
+    state = {"x": 0.0}
+    for row in a:
+        if row[0] > 1:
+            state = {"x": state["x"] + row[1]}
+        state["x"] += 1
+    return state
+
+
+@case(compiles=True)
+def writes_to_a_list_that_may_have_another_name(a):
+    now, total = [0.0], 0
+    for row in a:
+        before = now
+        if row[0] > 0:
+            now = [row[1]]
+        now[0] += 1
+        total += before[0]
+    return total
+
+
+@case(compiles=True)
+def writes_to_one_of_two_arrays(a):
+    up, down, same = np.zeros(2), np.zeros(2), 0
+    for row in a:
+        which = up if row[0] > 0 else down
+        which += row
+        same += which is up
+    return up, down, which, same
+
+
+@case(compiles=True)
+def narrows_a_view(a):
+    w = a[:, 0]
+    while len(w) > 1:
+        middle = len(w) // 2
+        w = w[:middle] if w[middle] > 0 else w[middle:]
+    w[0] = 5
+    return w
+
+
+@case(compiles=True)
+def drops_rows(a):
+    while len(a) > 1 and a[0, 0] < 1.5:
+        a = a[1:]
+    return a
+
+
+@case(compiles=True)
+def keeps_the_best_row(a):
+    best = a[0]
+    for row in a:
+        if row[0] > best[0]:
+            best = row
+    best[1] = 0
+    return best
+
+
+@case(compiles=True)
+def keeps_a_row_that_there_may_not_be(a):
+    last = None
+    for row in a[:0] if a[0, 0] > 0 else a:
+        last = row
+    return last
+
+
+@case(compiles=True)
+def reshapes_an_array_whose_layout_changes(a):
+    x = np.zeros((3, 2)).T
+    for row in a:
+        x.reshape(-1)[1] += 1
+        x = np.asfortranarray(x) + 0 if row[0] > 0 else x.copy()
+    return x, x.flags.f_contiguous
+
+
+@case(compiles=False)
+def moves_a_key_to_the_end(a):
+    counts = {"a": 1.0, "b": 2.0}
+    for row in a:
+        if row[0] > 0:
+            counts["a"] = counts.pop("a") + 1
+    return counts
+
+
+@pytest.mark.parametrize(("function", "compiles"), CASES)
+def test_names_and_writes(function, compiles):
+    jitted = tb.jit(function)
+    for a in real(110, 2), real(110, 2, seed=4), real(130, 2, seed=5):
+        ours, theirs = copy.deepcopy(a), copy.deepcopy(a)
+        with warnings.catch_warnings(action="error" if compiles else "ignore"):
+            got, want = (jitted(ours), ours), (function(theirs), theirs)
+        assert_same(got, want)
+        assert sharing(got) == sharing(want)
+    why = jitted.explain()
+    assert not compiles or ("compiled loop" in why and "unrolled" not in why and "Python runs" not in why), why
