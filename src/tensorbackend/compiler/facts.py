@@ -43,6 +43,8 @@ class Facts:
         """Values that are expected to be in memory, whatever fusion decides."""
         self.overwritten: dict[int, tuple[int, Kind]] = {}
         """For the base of an update or a scatter, the position of that node."""
+        self.shortened: set[int] = set()
+        """The slices that are the front of an array, and that a loop or a branch then uses up."""
         self.levels = dict.fromkeys(inputs, 0)
         """The most reductions on a path to each value. Reductions of one level are independent."""
         self.sources = {value: 1 << bit if self.specs[value].ndim else 0 for bit, value in enumerate(inputs)}
@@ -166,5 +168,8 @@ class Facts:
             self.overwritten[self.bases[node.operands[0]]] = position, kind
         for value in overwritten(node):
             self.overwritten[self.bases[value]] = position, Kind.SCATTER
+            while self.bases[value] != value and self.places[value].is_front:
+                self.shortened.add(value)
+                value = self.producers[value].operands[0]
         operands = node.operands if whole_call else node.operands[: in_place or kind is Kind.GATHER]
         self.resident.update(self.bases[value] for value in operands)

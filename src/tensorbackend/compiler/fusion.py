@@ -37,8 +37,9 @@ class Fused(NamedTuple):
     """Sizes that, if they were short constants, would spare storing an array larger than its sources."""
 
 
-def fuse(program: Program, facts: Facts, known: Guards) -> Fused:
+def fuse(program: Program, facts: Facts, known: Guards, *, for_routine: bool = False) -> Fused:
     fuser = _Fuser(program, facts, known)
+    fuser.dense -= {value for value in program._outputs if for_routine and facts.places[value].is_front}
     for position in reversed(range(len(program.nodes))):
         fuser.visit(position, program.nodes[position])
     for value in program._inputs + program._constants:
@@ -265,7 +266,8 @@ class _Fuser:
     def view(self, node: Node, terms: list[Term]) -> None:
         facts, (value,), (operand,) = self.facts, node.results, node.operands
         is_view = facts.bases[value] != value
-        if value in self.dense or (isinstance(node.op, Slice) and self.keeps_memory(node, terms)):
+        is_read = isinstance(node.op, Slice) and value not in facts.shortened
+        if value in self.dense or (is_read and self.keeps_memory(node, terms)):
             self.store(node, terms)
             return
         # Memory needs no axis split to follow a reshape.

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from tensorbackend.compiler.kinds import Inline
 from tensorbackend.ops.control import Loop
 from tensorbackend.ops.indexing import Scatter
-from tensorbackend.ops.views import Concatenate, Copy, Reshape, Transpose, Update
+from tensorbackend.ops.views import Concatenate, Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.regions import Nesting
-from tensorbackend.program.sizes import Extent
+from tensorbackend.program.sizes import Extent, symbols_of
 
 
 class Lease(NamedTuple):
@@ -76,7 +76,14 @@ def _sources(op: Op) -> Mapping[int, int]:
     if isinstance(op, Nesting):
         return edits(op)
     appends = isinstance(op, Concatenate) and op.axis == 0
-    return {0: 0} if appends or isinstance(op, Update | Scatter | Extend | Reshape | Transpose | Copy) else {}
+    drops = isinstance(op, Slice) and _is_front(op)
+    return {0: 0} if appends or drops or isinstance(op, Update | Scatter | Extend | Reshape | Transpose | Copy) else {}
+
+
+def _is_front(op: Slice) -> bool:
+    """Whether it may be what is left of a stack that shrinks."""
+    is_whole = set(op.starts) == {0} and set(op.steps) == {1}
+    return is_whole and any(symbol.from_data for symbol in symbols_of(op.shape[:1]))
 
 
 def edits(op: Nesting) -> dict[int, int]:

@@ -46,6 +46,11 @@ class Place(NamedTuple):
         return bool(fills) and self.has_strides(dense_strides(self.shape))
 
     @property
+    def is_front(self) -> bool:
+        """Whether this is the first part of its buffer, in C order."""
+        return bool(self.offset == 0) and self.has_strides(dense_strides(self.shape))
+
+    @property
     def repeats(self) -> bool:
         return any(stride == 0 and extent != 1 for extent, stride in zip(self.shape, self.strides, strict=True))
 

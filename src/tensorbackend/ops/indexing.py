@@ -19,7 +19,7 @@ from tensorbackend.ops.views import Broadcast, Reshape, copy_of, stacked
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Mapped, Op
-from tensorbackend.program.sizes import Shape
+from tensorbackend.program.sizes import Shape, product
 from tensorbackend.program.spec import AtMost, Spec
 
 _JOIN = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -78,9 +78,16 @@ class Scatter(Op):
         if self.combine is None:
             # Of the writes to one place, only the last reaches the result.
             turn = xp.reshape(xp.arange(indices[0].size), indices[0].shape)
-            last = Scatter("max")(xp.zeros(base.shape[: len(indices)], dtype=INT64), turn, *indices)
-            won = (picked(last) == turn)[(..., *[None] * (base.ndim - len(indices)))]
-            return self(cotangent, xp.zeros_like(new), *indices), xp.where(won, picked(cotangent), 0), *unmoved
+            rest, taken = (..., *[None] * (base.ndim - len(indices))), picked(cotangent)
+            digits = np.finfo(base.dtype).nmant
+            if digits > 50 or (type(count := product(indices[0]._spec.shape)) is int and count <= 2**digits):
+                # Those places are about to be cleared, so they can hold the turns. Another array would cost its size.
+                turn = xp.broadcast_to(xp.astype(turn, base.dtype)[rest], new.shape)
+                won = picked(cotangent := self(cotangent, turn, *indices)) == turn
+            else:
+                last = Scatter("max")(xp.zeros(base.shape[: len(indices)], dtype=INT64), turn, *indices)
+                won = (picked(last) == turn)[rest]
+            return self(cotangent, xp.zeros_like(new), *indices), xp.where(won, taken, 0), *unmoved
         if self.combine == "prod":
             for_base, for_new = self._other_factors(xp, base, new, indices)
             return chain(xp, cotangent, for_base), chain(xp, picked(cotangent), for_new), *unmoved

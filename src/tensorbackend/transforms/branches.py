@@ -67,7 +67,7 @@ class _IfEntry(Compound):
             tangents = [forward.total(recipe.outputs[position], channel) for position, channel in wanted]
             return [forward.values[number] for number in recipe.outputs] + tangents
 
-        self.hand_over(sweep, record_if(trace, operands[0], *trace_arms(trace, arm)), wanted)
+        self.push_through(sweep, If, operands[:1], trace_arms(trace, arm), wanted)
 
 
 Tape.nests[If] = partial(draws.record, _IfEntry)

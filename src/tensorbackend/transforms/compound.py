@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Symbol
@@ -152,26 +153,28 @@ class Compound(OpEntry):
     def rerun(self, trace: Trace, operands: list[Value]) -> list[Value]:
         """The results of a new op, whose bodies are what the recipes say. They have the symbols of this one's."""
         recipe, specs = self.recipes[0], [self.specs[number] for number in self.results]
-        make, operands, bodies = self.traced_again(trace, operands)
-        closed = close([(body.trace, body.outputs) for body in bodies])
-        passed, binds = [], []
-        bound = {(position, axis) for _, position, axis in self.node.binds}
+        results = self.record_like(trace, *self.traced_again(trace, operands), recipe.packed_specs(specs))
+        return recipe.unpacked(trace, iter(results), specs)
+
+    def record_like(
+        self, trace: Trace, make: Callable[..., Op], operands: list[Value], bodies: list[Body], specs: list[Spec]
+    ) -> list[Value]:
+        """Results with those `specs`. The op gives this one's symbols among them, and a new one for each None."""
+        closed, binds, named = close([(body.trace, body.outputs) for body in bodies]), [], []
+        own: dict[Any, Symbol] = {symbol.size: symbol for symbol, _, _ in self.node.binds}
         for position, spec in enumerate(specs):
-            if position in recipe.omitted:
-                passed += [Spec("int64")] * len(recipe.omitted[position])
-                continue
-            shape: list[Any] = list(spec.shape)
-            for axis in range(spec.ndim):
-                if shape[axis] is None or (position, axis) in bound:
-                    symbol = Symbol(trace.fresh_name("k"), from_data=True) if shape[axis] is None else shape[axis].atom
+            shape = list(spec.shape)
+            for axis, length in enumerate(spec.shape):
+                if length is None or length in own:
+                    symbol = own.get(length) or Symbol(trace.fresh_name("k"), from_data=True)
                     shape[axis] = symbol.size
-                    binds.append((symbol, len(passed), axis))
-            passed.append(Spec(spec.dtype, shape))
-        node = Node(make(closed.programs, closed.sizes), (), tuple(range(len(passed))), self.node.site, tuple(binds))
-        results = trace.repeat(node, passed, [*operands, *closed.closure])
+                    binds.append((symbol, position, axis))
+            named.append(Spec(spec.dtype, shape))
+        node = Node(make(closed.programs, closed.sizes), (), tuple(range(len(named))), self.node.site, tuple(binds))
+        results = trace.repeat(node, named, [*operands, *closed.closure])
         if trace.tape is not None:
             change_last(trace, type(self), recipes=tuple(map(Recipe.of, closed.bodies)))
-        return recipe.unpacked(trace, iter(results), specs)
+        return results
 
     @abstractmethod
     def traced_again(self, trace: Trace, operands: list[Value]) -> tuple[Callable[..., Op], list[Value], list[Body]]:
@@ -191,14 +194,28 @@ class Compound(OpEntry):
         )
         return replace(self, node=node, recipes=tuple(recipes), is_rewritten=True)
 
-    def hand_over(self, sweep: Forward, results: Sequence[Value], wanted: Sequence[Slot]) -> None:
-        """`results` are this op's over again, and then what the sweep carries for them."""
-        for number, value in zip(self.results, results, strict=False):
-            if value.spec == sweep.values[number].spec:
-                sweep.values[number] = value
-        for (position, channel), term in zip(wanted, results[len(self.results) :], strict=True):
+    def push_through(
+        self, sweep: Forward, make: Callable[..., Op], operands: list[Value], bodies: list[Body], wanted: list[Slot]
+    ) -> None:
+        """Record an op that gives this one's results, and after those of each kind what the sweep carries for them."""
+        bound = {(position, axis) for _, position, axis in self.node.binds}
+        is_again = self.results[0] in sweep.values
+
+        def spec_of(position: int, channel: Channel | None) -> Spec:
+            spec = self.specs[self.results[position]]
+            loose = [None if (position, axis) in bound else length for axis, length in enumerate(spec.shape)]
+            dtype = spec.dtype if channel in (None, Channel.DERIVATIVE) else BOOL
+            return Spec(dtype, loose if is_again or channel else spec.shape)
+
+        order = [*[(position, None) for position in range(len(self.results))], *wanted]
+        order.sort(key=lambda slot: slot[0] >= self.carries > 0)
+        results = self.record_like(sweep.trace, make, operands, bodies, [spec_of(*slot) for slot in order])
+        for (position, channel), value in zip(order, results, strict=True):
             number = self.results[position]
-            sweep.give(number, channel, refitted(sweep.trace, term, sweep.values[number].spec.shape))
+            if channel is not None:
+                sweep.give(number, channel, refitted(sweep.trace, value, sweep.values[number].spec.shape))
+            elif not is_again or value.spec == sweep.values[number].spec:
+                sweep.values[number] = value  # The first op may then go unused.
 
     def moving_inside(self, recipe: Recipe, active: Collection[int], needed: Collection[int]) -> set[int]:
         """The values of a body that lie between the `active` operands and the `needed` results, on any turn."""
@@ -237,9 +254,10 @@ def pushed(
     sweep = Forward(trace, recipe._replace(entries=()).replayed(trace, inputs), {}, moving, survey)
     for (position, channel), value in given.items():
         sweep.give(recipe.inputs[position], channel, value)
-    # One by one, since a loop's derivative gives its results again, and the first loop then goes unused.
     for entry in recipe.entries:
-        replay(trace, [entry], sweep.values)
+        # The derivative of a loop or a branch gives its results too.
+        if not (isinstance(entry, Compound) and sweep.passes(entry)):
+            replay(trace, [entry], sweep.values)
         sweep.run([entry])
     return sweep
 

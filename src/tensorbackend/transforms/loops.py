@@ -14,7 +14,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms import draws
-from tensorbackend.transforms.bodies import Body, record_loop, trace_turn
+from tensorbackend.transforms.bodies import Body, trace_turn
 from tensorbackend.transforms.compound import Compound, positions_in, pushed, slots
 from tensorbackend.transforms.cotangents import zeros
 from tensorbackend.transforms.recipes import Recipe, refitted, unchecked
@@ -41,10 +41,7 @@ class _LoopEntry(Compound):
             return recipe.packed(outputs[: op.carries]), outputs[op.carries :]
 
         body = trace_turn(trace, turn, specs, stacks, op.length, recipe.counter)
-        make = partial(
-            Loop, carries=len(firsts), length=op.length, stops=op.stops, sliced=op.sliced, reverse=op.reverse
-        )
-        return make, firsts + stacks, [body]
+        return self._maker(len(firsts), op.sliced), firsts + stacks, [body]
 
     def pull(self, sweep: Reverse) -> None:
         op, trace, (recipe,) = self.op, sweep.trace, self.recipes
@@ -117,9 +114,11 @@ class _LoopEntry(Compound):
         specs = recipe.carry_specs(op.carries)
         specs += [Spec(given[slot].spec.dtype, recipe.loose_spec(slot[0]).shape) for slot in carried]
         body = trace_turn(trace, turn, specs, rows, op.length, recipe.counter)
-        last, made = record_loop(trace, body, state, rows, op.length, op.reverse, op.stops)
-        count = len(self.results) - op.carries
-        self.hand_over(sweep, last[: op.carries] + made[:count] + last[op.carries :] + made[count:], carried + stacked)
+        self.push_through(sweep, self._maker(len(state), len(rows)), state + rows, [body], carried + stacked)
+
+    def _maker(self, carries: int, sliced: int) -> Callable[..., Op]:
+        op = self.op
+        return partial(Loop, carries=carries, length=op.length, stops=op.stops, sliced=sliced, reverse=op.reverse)
 
 
 def _nothing(spec: Spec, channel: Channel) -> Value:

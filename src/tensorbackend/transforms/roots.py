@@ -10,8 +10,9 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import ChainMap
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorbackend import array_api as xp
 from tensorbackend.ops.elementwise import ChainMultiply, Elementwise
@@ -163,7 +164,8 @@ def _along_root(
     goals = [numbers[fact] for fact, _ in near.exits if fact in numbers]
     goals += [cotangent.number] * (cotangent.trace is sweep.trace)
     needed = demanded(entries, reached(entries, [root.number]), goals)
-    forward = Forward(sweep.trace, values, {root.number: xp.astype(is_zero, root.spec.dtype)._value}, needed)
+    own: Any = ChainMap({}, values)  # A loop's derivative puts its results in the place of the loop's.
+    forward = Forward(sweep.trace, own, {root.number: xp.astype(is_zero, root.spec.dtype)._value}, needed)
     forward.run(entries)
     return forward.tangents
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensorbackend.ops.elementwise import Elementwise, Where
 from tensorbackend.ops.indexing import Gather, Scatter
-from tensorbackend.ops.views import Broadcast, Copy, Slice, Update
+from tensorbackend.ops.views import Broadcast, Copy, Reshape, Slice, Transpose, Update, inverse
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.op import Op
+from tensorbackend.program.program import Node
+from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.trace import Prunable, Trace, Value
@@ -62,6 +64,11 @@ class Entry(ABC):
     def reads(self) -> tuple[int, ...]:
         """All the values from elsewhere that its rules may look at."""
         return self.operands
+
+    @property
+    def view(self) -> Node | None:
+        """Its node, if that gives all the elements of its operand in another arrangement."""
+        return None
 
     @property
     def is_rolled(self) -> bool:
@@ -136,6 +143,8 @@ class Reverse:
         """The `LIVE` masks. One that is full takes no more adding to."""
         self.kept: dict[int, tuple[Entry, Value]] = {}
         """By result, the entries that have been pulled and their cotangents, if the survey asks to keep them."""
+        self._views: dict[int, Node] = {}
+        """In a loop, by its result, each node that only rearranges an array."""
         self.start = 0 if trace.tape is None else len(trace.tape.entries)
         """Where the pass begins on the tape of an enclosing derivative."""
 
@@ -160,11 +169,44 @@ class Reverse:
         live = self._live(number)
         return zeros(_mask_spec(self.values[number])) if live is None else live._value
 
+    def add_part(self, number: int, add: Callable[[Cotangent], None]) -> None:
+        """`add` adds to a small part of a sum. That of a view is taken from its array, lest it be a whole new one."""
+        nodes = self._way_to(number)
+        self._borrow(nodes)
+        add(self.sum_for(number, has_zeros=True))
+        for node in reversed(nodes):
+            (base,), (total,) = node.operands, self.take(node.results)[0]
+            assert total is not None
+            back = Transpose(inverse(node.op.axes)) if isinstance(node.op, Transpose) else Reshape(self._shape(base))
+            self.add(base, self.trace.record(back, [total]), has_zeros=True)
+
+    def _way_to(self, number: int) -> list[Node]:
+        """The views that lead to a value from the nearest that has a sum. None are given if there is no such one."""
+        nodes = []
+        while number not in self.cotangents:
+            if number not in self._views or self.survey[number].watched or self.survey[number].keeps_cotangent:
+                return []
+            nodes.append(self._views[number])
+            number = nodes[-1].operands[0]
+        return nodes[::-1]
+
+    def _borrow(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            (total,), has_zeros = self.take(node.operands)
+            assert total is not None
+            self.add(node.results[0], self.trace.record(node.op, [total]), has_zeros=has_zeros)
+
+    def _shape(self, number: int) -> Shape:
+        return self.values[number].spec.shape
+
     def has(self, number: int, channel: Channel) -> bool:
-        return number in (self.cotangents if channel is Channel.DERIVATIVE else self.live)
+        if channel is Channel.DERIVATIVE:
+            return number in self.cotangents or bool(self._way_to(number))
+        return number in self.live
 
     def lend(self, number: int, channel: Channel) -> Value:
         """The sum so far, for a loop or a branch to add to and `give` back. A new one would cost a whole array."""
+        self._borrow(self._way_to(number) if channel is Channel.DERIVATIVE else ())
         total = self.total(number, channel)
         if channel is Channel.DERIVATIVE:
             self.cotangents[number].clear()
@@ -214,6 +256,9 @@ class Reverse:
         self.survey[entry.results[0]].is_elementwise = is_elementwise
 
     def run(self, entries: Sequence[Entry], prunable: Prunable = Prunable.CHECKS_WITH_RESULTS) -> None:
+        if getattr(self.trace.guards, "counters", None):
+            nodes = [node for entry in entries if (node := entry.view) is not None and node.results[0] in self.active]
+            self._views.update({node.results[0]: node for node in nodes})
         with self.trace.pruning(prunable):
             for entry in reversed(entries):
                 if any(number in self.cotangents for number in entry.results):
@@ -244,11 +289,13 @@ class Forward:
     def mask(self, number: int, channel: Channel) -> Array | None:
         return wrap(self.masks[number, channel]) if (number, channel) in self.masks else None
 
+    def passes(self, entry: Entry) -> bool:
+        return not self.needed.isdisjoint(entry.results) and any(n in self.tangents for n in entry.operands)
+
     def run(self, entries: Sequence[Entry]) -> None:
         with self.trace.pruning(Prunable.CHECKS_WITH_RESULTS):
-            for entry in entries:
-                if not self.needed.isdisjoint(entry.results) and any(n in self.tangents for n in entry.operands):
-                    entry.push(self)
+            for entry in filter(self.passes, entries):
+                entry.push(self)
 
 
 def _mask_spec(value: Value) -> Spec:

@@ -16,7 +16,7 @@ from tensorbackend.errors import UnsupportedError
 from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.random import Draw
-from tensorbackend.ops.views import Copy, Slice
+from tensorbackend.ops.views import Copy, Reshape, Slice, Transpose
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Node
 from tensorbackend.program.sites import Site, user_site
@@ -24,7 +24,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.regions import LocalGuards, Traced
 from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
-from tensorbackend.transforms.cotangents import zeros
+from tensorbackend.transforms.cotangents import Cotangent, zeros
 from tensorbackend.transforms.indeterminate import check_power, check_product, check_root, pull_masks, push_masks
 from tensorbackend.transforms.roots import add_curvature, has_curvature, limit
 from tensorbackend.transforms.rules import apply_rule
@@ -178,6 +178,10 @@ class OpEntry(Transposed):
     def kept(self) -> tuple[int, ...]:
         return self.results if self.node.binds or self.node.op.effects else ()
 
+    @property
+    def view(self) -> Node | None:
+        return self.node if isinstance(self.node.op, Reshape | Transpose) else None
+
     def ops(self) -> Iterator[Op]:
         yield self.node.op
 
@@ -229,9 +233,9 @@ class OpEntry(Transposed):
         if cotangents[0] is not None and sweep.survey[self.results[0]].keeps_cotangent:
             sweep.kept[self.results[0]] = self, cotangents[0]
         if isinstance(op, Slice) and cotangents[0] is not None:
-            sweep.sum_for(self.operands[0], has_zeros=True).add_slice(op, cotangents[0])
+            sweep.add_part(self.operands[0], partial(Cotangent.add_slice, window=op, term=cotangents[0]))
         elif isinstance(op, Gather) and cotangents[0] is not None:
-            sweep.sum_for(self.operands[0], has_zeros=True).add_at(operands[1:], cotangents[0])
+            sweep.add_part(self.operands[0], partial(Cotangent.add_at, indices=operands[1:], term=cotangents[0]))
         else:
             results, start = [sweep.values[number] for number in self.results], len(sweep.trace.recorder.nodes)
             terms = apply_rule(self.node, cotangents, results, operands, wanted, has_zeros=has_zeros)

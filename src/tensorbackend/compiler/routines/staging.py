@@ -31,7 +31,7 @@ class BodyStager(Stager):
         self, program: Program, known: Guards, inputs: Mapping[int, Place], registers: Collection[int]
     ) -> None:
         facts = Facts(program, inputs)
-        super().__init__(program, facts, known, fuse(program, facts, known).steps, inputs)
+        super().__init__(program, facts, known, fuse(program, facts, known, for_routine=True).steps, inputs)
         self.registers = registers
         self.mirrors = {place.buffer: value for value, place in inputs.items() if value in registers}
         """The value in registers that each of these buffers is for."""
@@ -41,7 +41,9 @@ class BodyStager(Stager):
         return is_tiny(buffer.shape) and buffer not in self._growing and buffer not in self.donated
 
     def is_movable(self, place: Place) -> bool:
-        return super().is_movable(place) and not self.is_local(place.buffer)
+        # A cell may have more room than its array needs, so a stack shrinks where it lies.
+        is_ours = place.buffer.origin in ("plan", "library") or place.buffer in self.donated
+        return is_ours and place.is_front and not self.is_local(place.buffer)
 
     def movable(self, spec: Spec) -> Place:
         """A new array, in a cell however small it is."""
