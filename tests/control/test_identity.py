@@ -251,3 +251,15 @@ def test_names_and_writes(function, compiles):
         assert sharing(got) == sharing(want)
     why = jitted.explain()
     assert not compiles or ("compiled loop" in why and "unrolled" not in why and "Python runs" not in why), why
+
+
+def test_arguments_that_overlap():
+    def shift(out, x):
+        for i in range(len(out)):
+            out[i] += 0.5 * x[i]
+
+    jitted, ours, theirs = tb.jit(shift), real(300), real(300)
+    jitted(ours[1:], ours[:-1])
+    shift(theirs[1:], theirs[:-1])
+    assert_same(ours, theirs)
+    assert "compiled loop" in jitted.explain()

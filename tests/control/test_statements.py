@@ -300,6 +300,81 @@ def runs_two_loops(x):
     return x
 
 
+@on(ON_VECTORS)
+def fills_a_list(x):
+    best, steps = [0] * (len(x) + 1), [None] * len(x)
+    for i, value in enumerate(x):
+        best[i + 1] = max(best[i], best[i - 1] + value)
+        if best[i + 1] > best[i]:
+            steps[i] = i
+    best[0] = -1.0
+    return best, steps, np.array(best)
+
+
+@on(ON_VECTORS)
+def counts_in_a_short_list(x):
+    counts = [0, 0, 0]
+    for value in x:
+        counts[int(value > 0) + int(value > 1)] += 1
+    return counts
+
+
+@on(ON_VECTORS)
+def grows_and_changes_a_list(x):
+    sums = [0.0]
+    for value in x:
+        if value > 1:
+            sums.append(0)
+        sums[-1] += value
+    return sums
+
+
+@on(ON_VECTORS)
+def matches_numbers(x):
+    for i in range(len(x)):
+        match i % 5:
+            case 0 | 1:
+                x[i] += 1
+            case 2 if x[i] > 0:
+                continue
+            case 3:
+                x[i] = 0
+            case _:
+                x[i] *= 2
+
+
+@on(ON_VECTORS)
+def steps_either_way(x):
+    total = 0
+    for i, value in enumerate(x):
+        step = 2 if value > 0 else -3
+        for k in range(i, 20, step):
+            total += k
+    return total
+
+
+@on(ON_VECTORS)
+def compares_with_a_large_int(x):
+    least = 2**63 - 1
+    for value in x:
+        if float(value) > 2 and float(value) < least:
+            least = float(value)
+    return least
+
+
+@on(ON_MATRICES)
+def traces_a_path_back(a):
+    score, choices = a[0], []
+    for row in a[1:]:
+        paths = score[:, None] * row
+        choices.append(paths.argmax(0))
+        score = paths.max(0)
+    path = [int(score.argmax())]
+    for choice in reversed(choices):
+        path.append(int(choice[path[-1]]))
+    return path[::-1]
+
+
 @on(ON_MATRICES)
 def eliminates(a):
     for k in range(min(a.shape) - 1):

@@ -180,3 +180,13 @@ def test_progress_bars(function):
         assert x.sum() == n * (n - 1) / 2 and bars.getvalue().split("\r")[-1].count(f"{n}/{n}") == 1
     assert "compiled loop" in jitted.explain() and jitted.stats().fallbacks == 0, jitted.explain()
     assert jitted.stats().traces <= 2 + (function is through_a_named_bar), jitted.explain()
+
+
+def test_a_loop_that_keeps_needing_new_traces_is_stepped():
+    def f(x):
+        seen = {}
+        for i in range(len(x)):
+            seen[i] = x[i] * 2
+        return np.cumsum(x) + seen[3]
+
+    stepped(f, *[(real(n),) for n in range(200, 240)], traces=16)

@@ -184,6 +184,12 @@ class Capture:
     def note_loop(self, text: str) -> None:
         """Of the loop that the user's code is at."""
 
+    def note_region(self, *, is_repeated: bool) -> None:
+        """One is about to be traced, in no compiled loop. `is_repeated` says that its site is met again and again."""
+
+    def note_unrolled(self, key: Hashable) -> None:
+        """That loop could be stepped instead."""
+
     def may_step(self, key: Hashable) -> bool:
         return False
 

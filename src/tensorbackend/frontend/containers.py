@@ -30,6 +30,8 @@ _READERS, _WRITERS = ("copy", "count", "index"), ("__setitem__", "__delitem__", 
 
 class Container(Object):
     place: Place
+    is_history = False
+    """A compiled loop has filled it."""
 
     def __init__(self, capture: Capture, kind: type, place: Place) -> None:
         super().__init__(capture, kind, place)
@@ -47,7 +49,7 @@ class Container(Object):
             is_long = capture.watch.is_kept and capture.watch.look(self.place, len) > _MOST_READ
             self._looks = capture.cuts, is_long, capture.is_varying(self._size_label)
         _, is_long, grows = self._looks
-        return is_long or (grows and (self._is_appended_to or not self.place.is_argument))
+        return is_long or self.is_history or (grows and (self._is_appended_to or not self.place.is_argument))
 
     def commit(self, shadow: Any, results: Results) -> None:
         if self._edits:
@@ -132,7 +134,8 @@ class List(Container):
                 return self._size()
             if name == "__getitem__" and (item := self._item(args[0])) is not MISSING:
                 return item
-            if name == "__setitem__" and self._varies(args[0]):
+            is_sliced = name == "__getitem__" and self.is_history and not self.capture.flow.bodies
+            if is_sliced or (name == "__setitem__" and self._varies(args[0])):
                 return self._for_real(shadow, name, *args)
             if name == "__setitem__" and type(args[0]) is not slice:
                 return self._store(operator.index(args[0]), args[1])

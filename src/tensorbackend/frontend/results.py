@@ -279,7 +279,9 @@ class Results:
         if state.kind is list:
             place = self._escaped(shadow, state.real_one(self))
             if not self.is_last:
-                replace_state(shadow, state := List(self.capture, list, place))
+                has_looped, state = state.has_looped, List(self.capture, list, place)
+                state.is_history = has_looped and self.capture.repeats and not self.capture.is_differentiating
+                replace_state(shadow, state)
         elif isinstance(state, Text):
             assert state.recipe is not None
             place = self._escaped(shadow, self.constant(called) + self.arguments(state.recipe))

@@ -24,6 +24,8 @@ from tensorbackend.program.source import Source
 OP, ELEMENT, NAME = 0.5e-6, 1e-9, 30e-9
 # Tracing: an op, a read from outside, a name, handing values over at an outside call, and making a segment callable.
 TRACED_OP, TRACED_READ, TRACED_NAME, HANDOVER, SEGMENT = 100e-6, 40e-6, 5e-6, 0.5e-3, 2e-3
+REGION = 10e-3
+"""Tracing a branch or a loop, and planning or compiling it."""
 SHARE_IN_BODY = 0.25
 """How much of that counts against a trace in a loop's body, where an op stands for many of plain code's."""
 # Compiling: the first kernel, planning an op, and filling in a plan for new sizes.
@@ -183,6 +185,9 @@ class Budget:
         `taped` is the cost of the longest function that it differentiates. Plain code would trace that too.
         """
         return self.longest + _SHARE * plain + _WITH_DERIVATIVE * taped
+
+    def begin_again(self) -> None:
+        self.left = _MOST_WASTE
 
     def can_trace(self) -> bool:
         if self.left <= 0:

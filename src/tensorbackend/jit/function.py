@@ -197,6 +197,10 @@ class Jitted:
             return None
         if settings.budget.has_given_up:
             return Plainly()
+        if unrolled := self._lessons.unrolled - self._lessons.stepped.keys():
+            self._lessons.stepped.update(dict.fromkeys(unrolled, True))
+            settings.budget.begin_again()
+            return None
         settings.budget.has_given_up = True
         return Plainly(
             UnsupportedError(f"it needs a new trace for nearly every call: {self._described(miss)}\n{_STEADIER}")

@@ -36,6 +36,8 @@ class Lessons:
     """The labels of captured numbers, shapes and texts that have changed, and so are no longer taken for constants."""
     left_outside: set[Hashable] = field(default_factory=set)
     """The calls that could not be followed, and the loops and branches that are better not compiled as such."""
+    unrolled: set[Hashable] = field(default_factory=set)
+    """The loops that Python could run instead, should they keep needing new traces."""
     stepped: dict[Hashable, bool] = field(default_factory=dict)
     """The loops that Python is to run, and with False those whose variables cannot be handed to it."""
     defers_text: bool = True

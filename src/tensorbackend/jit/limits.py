@@ -65,17 +65,26 @@ class Limits(Savepoints):
         self._prefer_stepping(is_too_long=True)
         self.is_too_long = self.is_abandoned = True
         self.trace.refusal = None
-        why = (
-            self.flow.unrolling[0].reason
-            if self.flow.unrolling
-            else "its source was not found, or it is in a generator"
+        if self.flow.unrolling:
+            raise refuse(
+                f"a loop is too long to unroll, and cannot be compiled as one: {self.flow.unrolling[0].reason}"
+            )
+        raise refuse(
+            "it takes too long to trace. It may call itself, or have a long loop whose source was not found or that is "
+            "in a generator or in a dict or set comprehension"
         )
-        raise refuse(f"a loop is too long to unroll, and cannot be compiled as a loop: {why}")
 
     def _prefer_stepping(self, *, is_too_long: bool) -> None:
         if (found := self.flow.to_step(is_too_long=is_too_long)) is not None:
             key = found.loop.key
             raise self._again(lambda: self.lessons.stepped.update({key: True}))
+
+    def note_region(self, *, is_repeated: bool) -> None:
+        self._spend(costs.REGION * is_repeated)
+
+    def note_unrolled(self, key: Hashable) -> None:
+        if self.may_step(key):
+            self.lessons.unrolled.add(key)
 
     def may_step(self, key: Hashable) -> bool:
         is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict

@@ -10,12 +10,13 @@ import numpy as np
 
 from tensorbackend.compiler.routines.plan import Parcel, Request
 from tensorbackend.kernels.routine import Activation
-from tensorbackend.ops.control import Callback, Savepoint
+from tensorbackend.ops.control import HOST, Callback, Savepoint
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.payload import size_resolver, with_sizes
 from tensorbackend.program.regions import Interrupted
 from tensorbackend.program.sizes import Symbol
+from tensorbackend.program.source import Source
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.interpreter import run_node
 from tensorbackend.runtime.stages import adopted
@@ -67,8 +68,30 @@ class Exchange:
 
     def answer(self, context: Context, number: int) -> None:
         if number not in self._answers:
-            self._answers[number] = self._library_call(self._requests[number], context._backend.name)
+            request = self._requests[number]
+            is_small = isinstance(request.node.op, Callback) and all(x.shape is not None for x in request.results)
+            make = self._callback if is_small else partial(self._library_call, backend_name=context._backend.name)
+            self._answers[number] = make(request)
         self._answers[number](context)
+
+    def _callback(self, request: Request) -> Callable[[Context], None]:
+        """Its sizes are mostly a counter, so nothing that is prepared for them would serve twice."""
+        op: Any = request.node.op
+        getters, results = list(map(self._getter, request.operands)), list(map(self.in_frame, request.results))
+        source, symbols, given = (
+            Source(),
+            request.symbols,
+            self.words[request.word : request.word + len(request.symbols)],
+        )
+        sizes_of = source.function(["sizes"], source.sizes(op.sizes))
+
+        def call(context: Context) -> None:
+            sizes = sizes_of(dict(zip(symbols, given, strict=True)))
+            answers = HOST.get()[op.position](*[get() for get in getters], *sizes)
+            for view, answer in zip(results, answers or (), strict=True):
+                view[...] = answer
+
+        return call
 
     def _library_call(self, request: Request, backend_name: str) -> Callable[[Context], None]:
         (node, specs, operands, symbols, word, results), words = request, self.words

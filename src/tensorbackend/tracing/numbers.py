@@ -145,11 +145,11 @@ def _between_numbers(name: str, *operands: Any) -> Any:
     dtype = DTYPES["complex128"] if complex in map(weak_type, operands) else FLOAT64
     if dtype.kind == "c" and name in ("less", "less_equal", "greater", "greater_equal"):
         return NotImplemented
-    if not _round_alike(name, operands):
-        return getattr(operator, _EXACT[name])(
+    arrays = [x if type(x) in PYTHON_NUMBERS else as_array(x, dtype) for x in operands]
+    if name in _EXACT and dtype == FLOAT64 and not _round_alike(name, operands, arrays):
+        return _EXACT[name](
             *[look_at(x).item() if type(x) is Array else int(x) if type(x) is SymInt else x for x in operands]
         )
-    arrays = [x if type(x) in PYTHON_NUMBERS else as_array(x, dtype) for x in operands]
     answer = ufunc(_OWN_OPERATORS.get(name, name), *arrays)
     if name == "power" and not expect(ufunc("isfinite", answer)):
         # An overflow, a division by zero or a complex root: Python knows which.
@@ -162,33 +162,35 @@ def _between_numbers(name: str, *operands: Any) -> Any:
 
 
 _EXACT = {
-    "divide": "truediv",
-    "equal": "eq",
-    "not_equal": "ne",
-    "less": "lt",
-    "less_equal": "le",
-    "greater": "gt",
-    "greater_equal": "ge",
+    "divide": operator.truediv,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
 }
 
 
-def _round_alike(name: str, operands: tuple[Any, ...]) -> bool:
-    """Whether floats will do. Python compares an int with a float, and divides two ints, before it rounds either."""
+def _round_alike(name: str, operands: tuple[Any, ...], floats: list[Any]) -> bool:
+    """Whether `floats` will do. Python compares an int with a float, and divides two ints, before it rounds either."""
     ints = [x for x in operands if type(x) in (int, SymInt)]
-    if name not in _EXACT or (name == "divide" and (len(ints) < 2 or _is_power_of_two(ints[1]))):
+    if name == "divide":
+        is_exact = len(ints) < 2 or (type(ints[1]) is int and ints[1].bit_count() == 1)
+        return is_exact or all(_is_a_float(x, holds) for x in ints)
+    if any(type(x) is float and not 2**53 <= abs(x) < math.inf for x in operands):
         return True
-    if name != "divide" and any(type(x) is float and not 2**53 <= abs(x) < math.inf for x in operands):
+    if all(_is_a_float(x, lambda fact, trace, why: trace.guards._decide(fact, why)) for x in ints):
         return True
-    return all(
-        abs(x) <= 2**53 or _is_power_of_two(abs(x))
-        if type(x) is int
-        else all(holds(side <= 2**53, x._trace, "an int as a float") for side in (x._extent, -x._extent))
-        for x in ints
-    )
+    # Rounding keeps the order, so only a tie can be false.
+    first, second = [float(x) if type(x) is int else x for x in floats]
+    return expect(ufunc("logical_or", ufunc("not_equal", first, second), ufunc("less", abs(first), 2.0**53)))
 
 
-def _is_power_of_two(x: Any) -> bool:
-    return type(x) is int and x.bit_count() == 1
+def _is_a_float(x: Any, ask: Callable[..., Any]) -> bool:
+    if type(x) is int:
+        return abs(x) < 2**1000 and float(x) == x
+    return all(ask(side <= 2**53, x._trace, "an int as a float") for side in (x._extent, -x._extent))
 
 
 def _nonzero(x: Any) -> bool:

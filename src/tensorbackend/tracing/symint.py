@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +42,13 @@ def _arithmetic(name: str, function: _Binary | None, mixed: Callable[..., Any]) 
     def calculate(self: SymInt, left: Any, right: Any) -> Any:
         if not all(type(operand) in (int, bool, SymInt) for operand in (left, right)):
             if name == "multiply" and isinstance(left if right is self else right, list | tuple | str):
-                return NotImplemented  # Python repeats the sequence by `__index__`.
+                # Otherwise Python repeats the sequence by `__index__`.
+                is_users = getattr(sys._getframe(2).f_globals, "is_users", False) and self._trace.rolls
+                return (
+                    self._trace.root.frontend.flow.repeated(left if right is self else right, self)
+                    if is_users
+                    else NotImplemented
+                )
             return mixed(left, right)
         if name == "divide":
             return mixed(left, right)

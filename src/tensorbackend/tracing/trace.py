@@ -348,7 +348,7 @@ class Trace:
             while waiting:
                 source = waiting.pop()
                 if not symbols_in(source.node.op) <= self.sizes.keys():
-                    raise refuse(_NO_DATA)
+                    raise _no_data()
                 operands, op = [self._known(x) for x in source.operands], source.node.op
                 if isinstance(op, Update | Scatter):
                     source.operands = ()
@@ -394,7 +394,7 @@ class Trace:
         if value.source is not None and value.source.results is not None:
             return value.source.results[value.position]
         if value.data is None:
-            raise refuse(_NO_DATA)
+            raise _no_data()
         return (self.context or current_context()).asarray(value.data)
 
     def _example_size(self, symbol: Symbol) -> int | None:
@@ -408,10 +408,13 @@ def _has_loop(op: Op) -> bool:
     return getattr(op, "_repeats", False) or any(_has_loop(node.op) for body in bodies_of(op) for node in body.nodes)
 
 
-_NO_DATA = (
-    "Python needs the value of a traced array, and there is none here: a spec has no data, and the body of a loop "
-    "runs many times. Use where, or trace with example arrays"
-)
+def _no_data() -> UnsupportedError:
+    if (trace := CURRENT.get()) is not None and trace.is_rolled:
+        return refuse("Python needs the value of something that depends on data, in a loop or a branch")
+    return refuse(
+        "Python needs the value of a traced array, and there is none here: a spec has no data, and the body of a loop "
+        "runs many times. Use where, or trace with example arrays"
+    )
 
 
 @contextmanager

@@ -42,6 +42,11 @@ Known = dict[int, Any]
 class Case:
     """One sort of object. Subclasses are dataclasses, so that a loop can tell when its pattern has settled."""
 
+    @property
+    def can_change(self) -> bool:
+        """Whether it is a container that can be written to."""
+        return False
+
     def specs(self) -> list[Spec]:
         """A length that differs between the objects is None."""
         return []
@@ -177,6 +182,10 @@ class Record(Case):
     keys: tuple[Hashable, ...]
     patterns: list[Pattern]
     make: Callable[[dict[Any, Any]], Any] = field(compare=False)
+
+    @property
+    def can_change(self) -> bool:
+        return not nested.is_tuple(self.kind)
 
     def specs(self) -> list[Spec]:
         return [spec for pattern in self.patterns for spec in pattern.specs()]

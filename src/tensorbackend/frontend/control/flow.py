@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls, rewriter, trust
-from tensorbackend.frontend.control import conditions, lookups, sources
+from tensorbackend.frontend.control import conditions, growing, lookups, sources
 from tensorbackend.frontend.control.constructs import Construct
 from tensorbackend.frontend.control.either import Unbound, merged, unbound
 from tensorbackend.frontend.control.looping import Looping
@@ -91,6 +91,14 @@ class Flow(Looping, rewriter.Flow):
 
     def item(self, obj: Any, key: Any) -> Any:
         return lookups.item(self, obj, key) if self.bodies and self.is_on else obj[key]
+
+    def target(self, obj: Any) -> Any:
+        return lookups.Target(self, obj) if type(obj) is list and self.bodies and self.is_on else obj
+
+    def repeated(self, items: Any, length: SymInt) -> Any:
+        """What `items * length` gives, unless that is left to Python."""
+        is_table = type(items) is list and len(items) == 1 and growing.is_flat(items[0]) and self.is_on
+        return growing.repeated(self.capture, items[0], length) if is_table else NotImplemented
 
     def local(self, name: str, read: Callable[[], Any]) -> Any:
         value = super().local(name, read)

@@ -12,14 +12,14 @@ def total(items: Any, /, start: Any = 0) -> Any:
 
 
 def least(items: Any, /) -> Any:
-    best = items[0]
+    best = items[0] if len(items) else min(())
     for item in items:
         best = item if item < best else best
     return best
 
 
 def greatest(items: Any, /) -> Any:
-    best = items[0]
+    best = items[0] if len(items) else max(())
     for item in items:
         best = item if item > best else best
     return best

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend.control import conditions
-from tensorbackend.frontend.control.cases import Case, Known, Number, Record, Tensor, fitted
-from tensorbackend.frontend.control.listing import LISTED, Listing
-from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of, blank, common_length
+from tensorbackend.frontend.control.bodies import current
+from tensorbackend.frontend.control.cases import Case, Known, Number, Record, Tensor, fitted, number_key
+from tensorbackend.frontend.control.listing import Listing
+from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of, common_length
 from tensorbackend.frontend.control.slots import Grows
+from tensorbackend.frontend.control.stacks import Repeated, Run, Stack, flat_stack
 from tensorbackend.frontend.shadows import OPERATORS, State, new_shadow, real_part
 from tensorbackend.ops.views import Concatenate, inverse
 from tensorbackend.program.sizes import Extent
@@ -22,12 +24,11 @@ from tensorbackend.program.source import as_tuple
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, wrap
-from tensorbackend.tracing.convert import as_array, cast, size_value
+from tensorbackend.tracing.convert import as_array, cast, filled, size_value
 from tensorbackend.tracing.layout import arranged, copy, normal_axis, reshape
-from tensorbackend.tracing.nested import is_tuple, parts_of, state_of
+from tensorbackend.tracing.nested import parts_of, state_of
 from tensorbackend.tracing.symint import extent_of, fix, public
 from tensorbackend.tracing.trace import CURRENT, Value, refuse
-from tensorbackend.tracing.views import reshaped
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -38,53 +39,23 @@ _MOST_ARRAYS = 1024
 """In one item."""
 
 
-class Stack:
-    """Items of one pattern. There is an array for each of its values, and one more that only counts the rows."""
-
-    def __init__(self, pattern: Pattern, samples: list[Any], columns: Sequence[Value] | None = None) -> None:
-        self.listing: Any = pattern.scope.listing
-        specs = [*pattern.specs(), Spec("bool")]
-        if any(None in spec.shape for spec in specs):
-            raise refuse("a list grows in a loop by arrays whose shapes differ")
-        self.pattern, self.samples, self.real = pattern, samples, pattern.detached()
-        values = columns or [blank(Spec(spec.dtype, (0, *spec.shape))) for spec in specs]
-        self.columns = dict(enumerate(map(_column, values)))
-
-    @property
-    def length(self) -> Extent:
-        return self.columns[0]._spec.shape[0]
-
-    def append(self, item: Any) -> None:
-        for key, row in enumerate([*self.pattern.flatten(item), conditions.value_of(True)]):
-            column = self.columns[key]._value
-            self.columns[key] = _column(apply(Concatenate(0), column, reshaped(row, (1, *column.spec.shape[1:]))))
-
-    def item(self, index: Any) -> Any:
-        item = self.pattern.build(iter([column[index]._value for column in self.columns.values()]))
-        for _, _, x, _ in self.pattern.arrays(item):
-            x._storage.unwritable = LISTED
-        return item
-
-
-def _column(value: Value) -> Array:
-    (x := wrap(value))._storage.unwritable = LISTED
-    return x
-
-
 class Growing(State):
     def __init__(self, capture: Capture, items: list[Any]) -> None:
         super().__init__(capture, list, None)
         self.home, self.listing = CURRENT.get(), Listing()
-        self.has_looped = False
-        self.runs: list[list[Any] | Stack] = [items] if items else []
+        self.has_looped = self._is_stored_in = False
+        self.runs: list[Run] = [items] if items else []
         """The items, in order."""
 
     @property
     def is_foreign(self) -> bool:
         return False
 
-    def make_room(self, scope: Scope, added: list[Any]) -> None:
-        """For items like those."""
+    def make_room(self, scope: Scope, added: list[Any], *, is_stored: bool) -> None:
+        """For items like those: at the end, or if they are stored, anywhere."""
+        if is_stored or self._is_stored_in:
+            self._is_stored_in, self.runs = True, [flat_stack(scope.for_lists(self.listing), self.runs, added)]
+            return
         last = self.runs[-1] if self.runs else None
         if isinstance(last, Stack) and last.length == 0:
             added = self.runs.pop().samples + added  # type: ignore[union-attr]
@@ -93,10 +64,12 @@ class Growing(State):
         self.runs.append(Stack(Pattern(scope.for_lists(self.listing), added, varies=True), added))
 
     def containers(self, shadow: Any) -> list[tuple[Any, Any, dict[Any, Any]]]:
-        return [(run.columns if isinstance(run, Stack) else run, None, {}) for run in self.runs]
+        return [
+            (run.columns if isinstance(run, Stack) else run, None, {}) for run in self.runs if type(run) is not Repeated
+        ]
 
     def pending(self, shadow: Any) -> list[Any]:
-        return [item for run in self.runs for item in (run.columns.values() if isinstance(run, Stack) else run)]
+        return [x for run in self.runs for x in (run.columns.values() if isinstance(run, Stack) else run)]
 
     def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
         if name == "__class__" or not hasattr(list, name):
@@ -123,7 +96,9 @@ class Growing(State):
         if name == "__iadd__":
             shadow.extend(*args)
             return shadow
-        is_read = name == "__getitem__" and not any(_can_change(run.pattern) for run in self._stacks())
+        if name == "__setitem__" and type(args[0]) is not slice and self._store(shadow, *args):
+            return None
+        is_read = name == "__getitem__" and not any(run.can_change for run in self._stacks())
         if is_read and type(args[0]) is not slice:
             return self.item(extent_of(args[0]))
         if is_read and len(self.runs) == 1 and isinstance(stack := self.runs[0], Stack):
@@ -169,11 +144,9 @@ class Growing(State):
 
     def as_array(self, shadow: Any) -> Any:
         """As `np.array` gives it. The array has no axes but the first if the list is empty."""
-        if not any(isinstance(run, Stack) for run in self.runs):
+        if all(type(run) is list for run in self.runs):
             return self._open()
-        pieces = [
-            _as_array(run.pattern, _values(run), 1) if isinstance(run, Stack) else as_array(run) for run in self.runs
-        ]
+        pieces = list(map(_array_of, self.runs))
         dtype = np.result_type(*[piece.dtype for piece in pieces])
         widest = sum(piece._spec.shape[0] for piece in pieces if piece.dtype == dtype)
         is_usual = dtype == np.float64 and pieces[0].ndim == 1 and len(pieces) == 1
@@ -202,19 +175,22 @@ class Growing(State):
                 columns = as_tuple(
                     results.capture.at_home(f"out[{results.output(x._value)}]") for x in run.columns.values()
                 )
-                known = results.known(run.listing) if _has_tickets(run.pattern) else "{}"
+                known = results.known(run.listing) if run.has_tickets else "{}"
                 parts.append(f"*{results.constant(_real_items)}({results.constant(run.real)}, {columns}, {known})")
+            elif isinstance(run, Repeated):
+                parts.append(f"*[{results.build(run.item)}] * {results.size(extent_of(run.length))}")
             else:
                 parts += map(results.build, run)
         return f"[{', '.join(parts)}]"
 
     def made_real(self, plain: Any) -> Any:
-        def items(run: list[Any] | Stack) -> list[Any]:
+        def items(run: Run) -> list[Any]:
             if isinstance(run, Stack):
                 return _real_items(
                     run.real, [real_part(plain, x) for x in run.columns.values()], plain.known(run.listing)
                 )
-            return [real_part(plain, item) for item in run]
+            reals = [real_part(plain, item) for item in run]
+            return reals[:1] * reals[1] if isinstance(run, Repeated) else reals
 
         return [item for run in self.runs for item in items(run)]
 
@@ -250,6 +226,24 @@ class Growing(State):
         else:
             raise Grows(shadow, [item])
 
+    def _store(self, shadow: Any, key: Any, item: Any) -> bool:
+        """Gives whether that could be done without opening it."""
+        is_ready = len(self.runs) == 1 and isinstance(stack := self.runs[0], Stack) and stack.is_flat
+        if not (is_ready and stack.pattern.covers(item)):  # type: ignore[union-attr]
+            if CURRENT.get() is not self.home:
+                raise Grows(shadow, [item], is_stored=True)
+            if (not self._stacks() and all(type(run) is list for run in self.runs)) or not is_flat(item):
+                return False
+            if not all(run.is_flat if isinstance(run, Stack) else all(map(is_flat, run)) for run in self.runs):
+                return False
+            self.make_room(Scope(self.capture, current(), None), [item], is_stored=True)
+        index, length = public(extent_of(key)), public(self.length)
+        if not self.capture.flow.suppose(conditions.both(index >= -length, index < length)):
+            raise IndexError("list assignment index out of range")
+        self.has_looped |= any(body.scope.is_loop for body in self.capture.flow.bodies)
+        self.runs[0].store(index, item)  # type: ignore[union-attr]
+        return True
+
     def _stacks(self) -> list[Stack]:
         return [run for run in self.runs if isinstance(run, Stack)]
 
@@ -276,6 +270,7 @@ class Grown(Case):
     length: Extent | None
     samples: list[Any]
     capture: Any
+    can_change = True
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Grown) and (self.pattern, self.length) == (other.pattern, other.length)
@@ -284,7 +279,7 @@ class Grown(Case):
         return [Spec(spec.dtype, (self.length, *spec.shape)) for spec in [*self.pattern.specs(), Spec("bool")]]
 
     def flatten(self, obj: Any) -> list[Value]:
-        return [fitted(x, spec.shape) for x, spec in zip(_values(state_of(obj).runs[0]), self.specs(), strict=True)]
+        return [fitted(x, spec.shape) for x, spec in zip(state_of(obj).runs[0].values, self.specs(), strict=True)]
 
     def build(self, values: Iterator[Value]) -> Any:
         pattern = Pattern(self.pattern.scope.for_lists(Listing()), self.samples, varies=True)
@@ -304,41 +299,40 @@ def grown(capture: Capture, stack: Stack) -> Any:
     return capture.flow.note_made(new_shadow(state))
 
 
+def repeated(capture: Capture, item: Any, length: Any) -> Any:
+    """`[item] * length`, for a length that is traced."""
+    (state := Growing(capture, [])).runs.append(
+        Repeated(item, public(current().guards._extreme("max", length._extent, 0)))
+    )
+    return capture.flow.note_made(new_shadow(state))
+
+
+def is_flat(item: Any) -> bool:
+    return all(each is None or type(each) is str or number_key(each) for _, each in alternatives_of(item))
+
+
+def _array_of(run: Run) -> Array:
+    if isinstance(run, Repeated):
+        return copy(filled((_length(run),), as_array(run.item)._value), None)
+    return _as_array(run.pattern, run.values, 1) if isinstance(run, Stack) else as_array(run)
+
+
 def _call_method(name: str, shadow: Any, /, *args: Any, **kwargs: Any) -> Any:
     return state_of(shadow).method(shadow, name, *args, **kwargs)
 
 
-def _length(run: list[Any] | Stack) -> Extent:
-    return run.length if isinstance(run, Stack) else len(run)
+def _length(run: Run) -> Extent:
+    return len(run) if isinstance(run, list) else extent_of(run.length) if isinstance(run, Repeated) else run.length
 
 
-def _item(flow: Any, run: list[Any] | Stack, index: Extent) -> Any:
+def _item(flow: Any, run: Run, index: Extent) -> Any:
+    if isinstance(run, Repeated):
+        return run.item
     return run.item(public(index)) if isinstance(run, Stack) else flow.item(run, public(index))
-
-
-def _values(stack: Stack) -> Iterator[Value]:
-    return (column._value for column in stack.columns.values())
 
 
 def _real_items(pattern: Pattern, columns: Sequence[Any], known: Known) -> list[Any]:
     return pattern.reals(iter(columns), len(columns[0]), known)
-
-
-def _cases_in(pattern: Pattern) -> Iterator[Case]:
-    for case in pattern.cases.values():
-        yield case
-        for inner in case.patterns if isinstance(case, Record) else ():
-            yield from _cases_in(inner)
-
-
-def _has_tickets(pattern: Pattern) -> bool:
-    return any(isinstance(case, Tensor) for case in _cases_in(pattern))
-
-
-def _can_change(pattern: Pattern) -> bool:
-    """Whether an item may hold a list or a dict. Reading it would give a copy."""
-    cases = _cases_in(pattern)
-    return any(isinstance(case, Grown) or (isinstance(case, Record) and not is_tuple(case.kind)) for case in cases)
 
 
 def _containers_in(item: Any) -> Iterator[Any]:

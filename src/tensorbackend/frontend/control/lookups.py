@@ -1,7 +1,8 @@
-"""Python's own containers, read at an index or searched for an item that changes from turn to turn."""
+"""Python's own containers, read or assigned to at an index, or searched for an item that changes from turn to turn."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensorbackend.frontend.control.cases import number_key
 from tensorbackend.frontend.control.conditions import any_of, both
 from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of
+from tensorbackend.frontend.control.slots import Grows
 from tensorbackend.ops.views import Concatenate
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.apply import apply
@@ -43,6 +45,22 @@ def item(flow: Flow, obj: Any, key: Any) -> Any:
     columns = [wrap(_stacked(column)) for column in zip(*map(pattern.flatten, items), strict=True)]
     wrap(constant(np.zeros(len(items), bool)))[index]  # It raises as the list would.
     return pattern.build(iter([column[index]._value for column in columns]))
+
+
+@dataclass
+class Target:
+    """A list of the traced code's own, in an assignment to one of its items."""
+
+    flow: Flow
+    items: list[Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        return item(self.flow, self.items, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if _varies(key) and self.flow.bodies[-1].snapshot.has(self.items):
+            raise Grows(self.items, [value], is_stored=True)
+        self.items[key] = value
 
 
 def contains(flow: Flow, item: Any, container: Any) -> Any:

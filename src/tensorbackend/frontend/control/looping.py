@@ -39,7 +39,7 @@ _MANY_TURNS = 100
 # Without `jit`, so many ops take about as long one by one, with their derivatives, as it takes to compile a loop.
 _WORTH_COMPILING = 2000
 _FOR_EVER = Source(None, lambda turn: None, sources.Recipe(itertools.repeat, (None,), {}), ())
-_OF_OBJECTS = "it goes through Python's own objects"
+_OF_OBJECTS = "it goes through something other than a range or an array"
 
 
 class Looping(Rolling):
@@ -47,8 +47,6 @@ class Looping(Rolling):
 
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture)
-        self.unrolling: list[Unrolling] = []
-        """The outermost first."""
         self._light: set[Hashable] = set()
         self._compiled = 0
 
@@ -261,6 +259,9 @@ class Looping(Rolling):
             self.unrolling.append(Unrolling(loop, _turns_of(iterable), reason, capture.cuts, capture.cost))
         try:
             yield
+            for each in self.unrolling[depth:]:
+                if each.turns > _FEW_TURNS and stepping.as_function(loop) is not None:
+                    capture.note_unrolled(loop.key)
         finally:
             del self.unrolling[depth:]
 

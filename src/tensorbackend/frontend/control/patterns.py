@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 
 Alternatives = list[tuple[Condition, Any]]
 """Objects, each with the condition under which it is the one. Exactly one holds."""
-_MOST_CASES = 12
+_MOST_CASES, _MOST_PARTS = 8, 3
 
 
 class Scope:
@@ -118,7 +118,7 @@ class Pattern:
         for obj in objects:
             for _, each in alternatives_of(obj):
                 groups.setdefault(self._key(each), []).append(each)
-        if len(groups) > _MOST_CASES:
+        if len(groups) > _MOST_CASES or sum(key[0] == "part" for key in groups) > _MOST_PARTS:  # type: ignore[index]
             raise refuse("a variable holds too many different things, depending on data")
         self.cases = {key: self._case(key, group, varies) for key, group in groups.items()}
 
@@ -175,6 +175,15 @@ class Pattern:
         for outer, each in alternatives_of(obj) if None not in self.cases else ():
             for path, condition, x, case in self.cases[key := self._key(each)].arrays(each):
                 yield (key, *path), conditions.both(outer, condition), x, case
+
+    def widened(self, narrow: Pattern, columns: Iterator[Value], length: Extent) -> list[Value]:
+        """Columns for this pattern, from those for one that has some of its cases. All are numbers or constants."""
+        is_there = filled((length,), conditions.value_of(True))._value
+        flags = {key: next(columns) if len(narrow.cases) > 1 else is_there for key in narrow.cases}
+        numbers = {spec.dtype: next(columns) for group in narrow._sharing() for spec in group[0][1].specs()}
+        wanted: list[Any] = [(flags.get(key), "bool") for key in self.cases] if len(self.cases) > 1 else []
+        wanted += [(numbers.get(spec.dtype), spec.dtype) for group in self._sharing() for spec in group[0][1].specs()]
+        return [blank(Spec(dtype, (length,))) if column is None else column for column, dtype in wanted]
 
     def mixes_arrays(self) -> bool:
         """Whether each use of one of its arrays would need a branch, for its dtype or its layout."""

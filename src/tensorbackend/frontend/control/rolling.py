@@ -49,6 +49,8 @@ class Rolling:
         """Those that are being traced, the outermost first."""
         self.unclosed: list[Body] = []
         """Those, and the ones whose results are being merged."""
+        self.unrolling: list[Any] = []
+        """The loops that are being unrolled and could be stepped instead, the outermost first."""
         self.hints: dict[Hashable, Hints] = {}
         self.sites: dict[Hashable, None] = {}
         """Of the regions in this segment."""
@@ -177,6 +179,8 @@ class Rolling:
             self._is_taped = trace.parent is None and trace.tape is not None and not self.capture.is_pure
             self._is_resumable, self._has_loop, self._frozen = False, False, []
         self._has_loop |= is_loop
+        if not any(body.scope.is_loop for body in self.bodies):
+            self.capture.note_region(is_repeated=bool(self.unrolling) or key in self.sites or key in self._active)
         self._active.append(key)
         try:
             answer = self._attempts(record, list(roots), is_outermost)
@@ -208,8 +212,8 @@ class Rolling:
                 except Grows as grows:
                     if self.bodies and self.bodies[-1].snapshot.has(grows.items):
                         raise
-                    box, added = [grows.items], grows.added
-                self._make_room(scope, box, added)
+                    box, added, is_stored = [grows.items], grows.added, grows.is_stored
+                self._make_room(scope, box, added, is_stored)
                 del box, added
             except _NeedsSavepoints:
                 if not is_outermost:
@@ -235,11 +239,11 @@ class Rolling:
         if self.capture.plain is not None:
             raise Refused("Python has taken over")
 
-    def _make_room(self, scope: Scope, box: list[Any], added: list[Any]) -> None:
+    def _make_room(self, scope: Scope, box: list[Any], added: list[Any], is_stored: bool) -> None:
         assert scope.snapshot is not None
         if (state := state_of(box[0]) or self.shadow_list(scope.snapshot, box)) is None:
             raise refuse("a list grows in a loop or a branch, and is held where that cannot be followed")
-        state.make_room(scope, added)
+        state.make_room(scope, added, is_stored=is_stored)
 
     def shadow_list(self, snapshot: Snapshot, box: list[Any]) -> Growing | None:
         """Put a shadow wherever the list in `box` is held, unless that is not known."""
@@ -259,7 +263,7 @@ class Rolling:
 
     def note_write(self) -> None:
         """To the caller's memory. Without savepoints, a run that fails has written nothing."""
-        self.note_effect(is_needed=not self.capture.is_differentiating)
+        self.note_effect(is_needed=False)
 
     def save(self, frame: FrameType | None = None) -> bool:
         """Let Python take over from here if what follows fails. Gives whether it can."""

@@ -82,8 +82,8 @@ class Slot(NamedTuple):
 class Grows(BaseException):
     """A list from outside the body has been given items that it has no place for yet."""
 
-    def __init__(self, items: Any, added: list[Any]) -> None:
-        self.items, self.added = items, added
+    def __init__(self, items: Any, added: list[Any], *, is_stored: bool = False) -> None:
+        self.items, self.added, self.is_stored = items, added, is_stored
 
 
 class Snapshot:

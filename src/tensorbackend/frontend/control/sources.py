@@ -117,14 +117,15 @@ def _range(*args: Any) -> _Made:
     trace = CURRENT.get()
     assert trace is not None
     is_forward = step > 0 if isinstance(step, int) else trace.guards._decide(step > 0, "the sign of a step")
-    if is_forward is None:
-        is_forward = holds(step > 0, trace, "the sign of a step")
+    if is_forward is None and holds(step != 0, trace, "the step of a range"):
+        sign = trace.guards._extreme("max", trace.guards._extreme("min", step, 1), -1)
+        return (stop - start + step - sign) // step, partial(_stepped, public(start), public(step)), []
     if not is_forward and not holds(step < 0, trace, "the sign of a step"):
         return None
     length = (stop - start + step - 1) // step if is_forward else (start - stop - step - 1) // -step
     if isinstance(step, int):
         return length, partial(_stepped, public(start), step), []
-    return length, partial(_stepped_towards, public(start), public(step), stop, is_forward), []
+    return length, partial(_stepped_towards, public(start), public(step), stop, bool(is_forward)), []
 
 
 def _stepped_towards(start: Any, step: Any, stop: Extent, is_forward: bool, turn: Any) -> Any:

@@ -5,6 +5,7 @@ To the rest of the function it is one outside call, which is given the loop's va
 
 from __future__ import annotations
 
+from collections import Counter, deque
 from collections.abc import Callable
 from itertools import islice
 from types import FunctionType
@@ -16,7 +17,7 @@ from tensorbackend.frontend.control.constructs import Construct
 from tensorbackend.frontend.control.slots import UNBOUND, Snapshot, empty
 from tensorbackend.frontend.mirrors import contents
 from tensorbackend.frontend.rewriter import Jump
-from tensorbackend.tracing.nested import is_undecided, state_of
+from tensorbackend.tracing.nested import DICTS, is_undecided, state_of
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.control.rolling import Rolling
@@ -74,7 +75,19 @@ def _settle(flow: Rolling, loop: Construct, cell: Any) -> None:
     if box and is_undecided(box[0]) and flow.decide(state_of(box[0]).when(lambda each: each is UNBOUND)):
         empty([cell])
     elif box and type(box[0]) is list:
-        flow.shadow_list(Snapshot(flow.capture, loop.blocks), box)  # Or else all that it gains would be read back.
+        # If a container stayed the trace's own, all that the loop puts in it would have to be read back.
+        if (state := flow.shadow_list(Snapshot(flow.capture, loop.blocks), box)) is not None:
+            state.has_looped = True
+    elif box and type(box[0]) in (*DICTS, set, deque, Counter) and id(box[0]) not in flow.capture.origins:
+        slots = Snapshot(flow.capture, loop.blocks).slots_of(box)
+        if slots is not None:
+            shadow = calls.outside(flow.capture, calls.Call(_copied, (box.pop(),), {}, STEPPED, holds=True))
+            for slot in slots:
+                slot.set(shadow)
+
+
+def _copied(container: Any) -> Any:
+    return container.copy()
 
 
 def _run(stepper: Callable[..., Any], function: Callable[..., Any], recipe: Any, start: int) -> Any:

@@ -116,6 +116,8 @@ class Expressions:
             return self._call(node)
         if kind is ast.Subscript:
             replace_children(node, self.value)
+            if type(node.ctx) is ast.Store and not _is_fixed(node.slice):
+                node.value = hook(node, "target", node.value)
             is_plain = type(node.ctx) is not ast.Load or _is_fixed(node.slice)
             return node if is_plain else hook(node, "item", node.value, node.slice)
         if kind is ast.Lambda:

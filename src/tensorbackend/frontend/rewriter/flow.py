@@ -104,6 +104,10 @@ class Flow:
     def item(self, obj: Any, key: Any) -> Any:
         return obj[key]
 
+    def target(self, obj: Any) -> Any:
+        """What an item is assigned to."""
+        return obj
+
     def source(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A call whose result a loop goes through, or which is an argument of such a call."""
         return self.callee(function)(*args, **kwargs)

@@ -5,6 +5,7 @@
     c and f()          ->  if c: f()                  (as a statement, so that the call stays one)
     del a, b           ->  del a; del b
     x: T = v           ->  x = v                      (a `nonlocal` name cannot be annotated)
+    match s: case 1: A ->  if s == 1: A                (if all its patterns are values, or `_`)
     super()            ->  super(__class__, self)     (a block has no `self` of its own)
 
 It runs before the analyses, which then have fewer cases.
@@ -13,6 +14,7 @@ It runs before the analyses, which then have fewer cases.
 from __future__ import annotations
 
 import ast
+from typing import Any
 
 from tensorbackend.frontend.rewriter.syntax import (
     STORE,
@@ -56,9 +58,29 @@ def _simpler(node: ast.stmt) -> list[ast.stmt]:
         *tests, last = value.values
         test = tests[0] if len(tests) == 1 else ast.copy_location(ast.BoolOp(value.op, tests), value)
         return [only_if(node, test, type(value.op) is ast.And, _dropped(last))]
+    if type(node) is ast.Match and all(_is_of_values(case.pattern) for case in node.cases):
+        name, rest = f"<subject {node.lineno}>", list[ast.stmt]()
+        for case in reversed(node.cases):
+            tests = [*_tests(case.pattern, name), *filter(None, [case.guard])]
+            tests = [ast.copy_location(ast.BoolOp(ast.And(), tests), case.pattern)] if len(tests) > 1 else tests
+            rest = [ast.copy_location(ast.If(test, case.body, rest), case.pattern) for test in tests] or case.body
+        return [assign(node, name, node.subject), *rest]
     if type(node) is ast.Delete and len(node.targets) > 1:
         return [ast.copy_location(ast.Delete([target]), node) for target in node.targets]
     return [node]
+
+
+def _is_of_values(pattern: ast.pattern) -> bool:
+    if type(pattern) is ast.MatchOr:
+        return all(type(each) is ast.MatchValue for each in pattern.patterns)
+    return type(pattern) is ast.MatchValue or (type(pattern) is ast.MatchAs and not (pattern.name or pattern.pattern))
+
+
+def _tests(pattern: Any, subject: str) -> list[ast.expr]:
+    """One, or none if anything matches."""
+    values = [] if type(pattern) is ast.MatchAs else getattr(pattern, "patterns", [pattern])
+    tests: list[ast.expr] = [at(x, ast.Compare(load(x, subject), [ast.Eq()], [x.value])) for x in values]
+    return [ast.copy_location(ast.BoolOp(ast.Or(), tests), pattern)] if len(tests) > 1 else tests
 
 
 def _dropped(value: ast.expr) -> ast.stmt:
