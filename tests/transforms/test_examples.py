@@ -40,3 +40,19 @@ def test_the_fit_of_the_oscillator_is_that_of_its_closed_form():
     # SciPy leaves out the curvature of the residuals, which the noise keeps small.
     np.testing.assert_allclose(np.diag(covariance), np.diag(spread), rtol=0.03)
     assert np.all(abs(best - example["TRUTH"]) < 3 * np.sqrt(np.diag(covariance)))
+
+
+def test_the_echoes_give_away_the_speed_of_each_layer():
+    example = runpy.run_path(str(EXAMPLES / "echoes.py"))
+    np.testing.assert_allclose(example["main"](), example["TRUTH"], atol=1e-3)
+    assert example["misfit_and_slope"].stats().traces == 1
+
+
+def test_the_chain_has_the_moments_of_its_regression():
+    example = runpy.run_path(str(EXAMPLES / "hamiltonian_monte_carlo.py"))
+    features, observed, samples = example["main"]()
+    covariance = np.linalg.inv(features.T @ features / example["NOISE"] ** 2 + np.eye(features.shape[1]))
+    mean, spread = covariance @ features.T @ observed / example["NOISE"] ** 2, np.sqrt(np.diag(covariance))
+    assert np.all(abs(samples.mean(axis=0) - mean) < 0.05 * spread)
+    np.testing.assert_allclose(samples.std(axis=0), spread, rtol=0.05)
+    assert example["chain"].stats().traces == 1 and "compiled loop" in example["chain"].explain()
