@@ -10,7 +10,7 @@ import numpy as np
 
 import tensorbackend as tb
 from tensorbackend.program.dtypes import DTYPES
-from tensorbackend_conformance.case import described, download, interpreted, specs_like
+from tensorbackend_conformance.case import compiled, described, download, interpreted, specs_like
 from tensorbackend_conformance.rows import Row, as_tuple
 from tensorbackend_conformance.samples import spaced
 
@@ -21,6 +21,8 @@ DOUBLE = ("float64", "complex128")
 _STEP, _TOLERANCE = 1e-5, 1e-7
 _SECOND_STEP, _SECOND_TOLERANCE = 1e-4, 1e-5
 
+_WAYS = "grad", "jvp", "jvp of grad", "grad of grad"
+
 Arrays = list[Any]
 
 
@@ -29,14 +31,17 @@ def differentiable(table: Sequence[Row], dtype: str) -> list[Row]:
 
 
 def check_derivatives(rows: Sequence[Row], dtype: str, context: tb.Context) -> Iterator[str]:
+    # One gradient for each primitive. The other ways are made of the same rules, and take longer to compile.
+    first = [row for row in rows if dtype == next(each for each in DOUBLE if each in row.dtypes)]
+    to_compile = {row.op_class: row for row in reversed(first)}.values()
     for row in rows:
         try:
-            yield from (f"{row}: {problem}" for problem in _faults(row, dtype, context))
+            yield from (f"{row}: {problem}" for problem in _faults(row, dtype, context, row in to_compile))
         except Exception as error:
             yield f"{row}: {described(error)}"
 
 
-def _faults(row: Row, dtype: str, context: tb.Context) -> Iterator[str]:
+def _faults(row: Row, dtype: str, context: tb.Context, compiles: bool) -> Iterator[str]:
     operands = [(sample.tame or sample.make)(DTYPES[dtype]) for sample in row.operands]
     places = [place for place, x in enumerate(operands) if x.dtype.kind in "fc"]
     x = [operands[place] + (row.shift or 0) for place in places]
@@ -55,10 +60,13 @@ def _faults(row: Row, dtype: str, context: tb.Context) -> Iterator[str]:
         def loss(x: Arrays) -> Any:
             return sum(np.sum(term) for term in _terms(outputs(row.apply, others, x), weights))
 
-        return _directional(loss, x, u, v, forward_only=row.forward_only)
+        return _directional(loss, x, u, v)
 
     arguments = operands, x, u, v, weights
-    first, second = interpreted(tb.trace(derivatives, *map(specs_like, arguments)), *arguments, backend=context)
+    program = tb.trace(derivatives, *map(specs_like, arguments))
+    found = dict(zip(_WAYS, interpreted(program, *arguments, backend=context), strict=True))
+    if compiles:
+        (found["compiled grad"],) = compiled(program.prune([0]), *arguments, backend=context)
 
     def terms_at(along_u: float, along_v: float) -> np.ndarray:
         moved = [a + along_u * b + along_v * c for a, b, c in zip(x, u, v, strict=True)]
@@ -67,14 +75,14 @@ def _faults(row: Row, dtype: str, context: tb.Context) -> Iterator[str]:
     h, k = _STEP, _SECOND_STEP
     slopes = (terms_at(0, h) - terms_at(0, -h)) / (2 * h)
     curvatures = (terms_at(k, k) - terms_at(k, -k) - terms_at(-k, k) + terms_at(-k, -k)) / (4 * k * k)
-    for found, terms, tolerance in ((first, slopes, _TOLERANCE), (second, curvatures, _SECOND_TOLERANCE)):
-        for way, result in found.items():
-            if not abs((got := download(context, result)) - terms.sum()) <= tolerance * (1 + abs(terms).sum()) < np.inf:
-                yield f"{way} gave {got} along a direction, but finite differences give {terms.sum()}"
+    for way, result in found.items():
+        terms, tolerance = (curvatures, _SECOND_TOLERANCE) if " of " in way else (slopes, _TOLERANCE)
+        if not abs((got := download(context, result)) - terms.sum()) <= tolerance * (1 + abs(terms).sum()) < np.inf:
+            yield f"{way} gave {got} along a direction, but finite differences give {terms.sum()}"
 
 
-def _directional(loss: Callable[[Arrays], Any], x: Arrays, u: Arrays, v: Arrays, *, forward_only: bool) -> Any:
-    """The derivative along `v`, and that one's along `u`, each by the name of the way in which it was taken."""
+def _directional(loss: Callable[[Arrays], Any], x: Arrays, u: Arrays, v: Arrays) -> tuple[Any, ...]:
+    """The derivative along `v`, and that one's along `u`, in each of the `_WAYS`."""
 
     def by_jvp(x: Arrays) -> Any:
         return tb.jvp(loss, (x,), (v,))[1]
@@ -82,11 +90,8 @@ def _directional(loss: Callable[[Arrays], Any], x: Arrays, u: Arrays, v: Arrays,
     def by_grad(x: Arrays) -> Any:
         return _inner(tb.grad(loss)(x), v)
 
-    if forward_only:
-        first, second = tb.jvp(by_jvp, (x,), (u,))
-        return {"jvp": first}, {"jvp of jvp": second}
     first, second = tb.jvp(by_grad, (x,), (u,))
-    return {"grad": first, "jvp": by_jvp(x)}, {"jvp of grad": second, "grad of grad": _inner(tb.grad(by_grad)(x), u)}
+    return first, by_jvp(x), second, _inner(tb.grad(by_grad)(x), u)
 
 
 def _is_inexact(y: Any) -> bool:

@@ -62,7 +62,6 @@ class Row:
     """Where several answers are right: what they all share, as a function of the results."""
     shift: float | None = 0
     """Added to the tame operands to bring them where the op is smooth; None if this row has no derivative."""
-    forward_only: bool = False
 
     @property
     def op_class(self) -> type[tb.Op] | None:

@@ -101,7 +101,7 @@ def test_a_kernel_that_is_a_few_units_off_is_caught(monkeypatch):
 
 # A wrong rule for the derivative of a product, and the dtype and the ways in which it shows.
 WRONG_RULES = {
-    "scaled": (lambda xp, g, x, y: (g * y * 1.0001, g * x), "float64", {"grad", "jvp", "jvp of grad", "grad of grad"}),
+    "scaled": (lambda xp, g, x, y: (g * y * 1.0001, g * x), "float64", {"jvp", "grad of grad", "compiled grad"}),
     "frozen": (lambda xp, g, x, y: (g * tb.stop_gradient(y), g * x), "float64", {"jvp of grad", "grad of grad"}),
     "unconjugated": (lambda xp, g, x, y: (g * y, chain.chain(xp, g, x)), "complex128", {"grad"}),
 }

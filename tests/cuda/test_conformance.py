@@ -12,7 +12,7 @@ from tensorbackend_conformance.suite import cases
 from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.library import Library
 
-# The first of these runs nothing on a backend. The others are slow, and only interpret or part ops that the rest cover.
+# The first of these runs nothing on a backend. The others are slow, and are made of ops that the rest cover.
 CASES = [case for case in cases() if case.area not in ("completeness", "derivatives", "batches", "alone")]
 # One build is exactly what users get. The other skips optimisation, which is most of NVRTC's time.
 BUILDS = [("sm_90",), ("sm_80", "--Ofast-compile=max")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -40,17 +41,28 @@ def _our_cond(choice: Any, x: Any) -> Any:
     return tb.cond(choice, _step, lambda x: x, x)
 
 
+def _edit(x: Any, place: Any) -> tuple[Any, None]:
+    """The derivative of a loop of these logs what each reads."""
+    x[place + 1] *= x[place]
+    return x, None
+
+
+def _edits(x: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return reduce(lambda x, place: _edit(x, place)[0], places, x.copy())
+
+
 CONTROL = [
-    Row(_our_scan, [VECTOR, STACK], _scan, rule=near(8), primitive=Loop),
     Row(
-        _our_while,
-        [VECTOR, fixed(2, "int64")],
-        lambda x, _: _step(_step(x)),
-        rule=near(8),
+        lambda x, places: tb.scan(_edit, x, places)[0],
+        [plain((77,)), fixed([3, 4, 9, 3, 4], "int64")],
+        _edits,
+        ["float64"],
         primitive=Loop,
-        forward_only=True,
+        note="that edits",
     ),
-    Row(_our_while, [VECTOR, fixed(0, "int64")], lambda x, _: x, primitive=Loop, forward_only=True, note="of no turns"),
+    Row(_our_scan, [VECTOR, STACK], _scan, rule=near(8), primitive=Loop),
+    Row(_our_while, [VECTOR, fixed(2, "int64")], lambda x, _: _step(_step(x)), rule=near(8), primitive=Loop),
+    Row(_our_while, [VECTOR, fixed(0, "int64")], lambda x, _: x, primitive=Loop, note="of no turns"),
     Row(_our_cond, [fixed(True, "bool"), VECTOR], lambda _, x: _step(x), rule=near(8), primitive=If, note="true"),
     Row(_our_cond, [fixed(False, "bool"), VECTOR], lambda _, x: x, primitive=If, note="false"),
 ]
