@@ -24,6 +24,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.regions import LocalGuards, Traced
 from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
+from tensorbackend.tracing.views import reshaped
 from tensorbackend.transforms.cotangents import Cotangent, zeros
 from tensorbackend.transforms.indeterminate import check_power, check_product, check_root, pull_masks, push_masks
 from tensorbackend.transforms.roots import add_curvature, has_curvature, limit
@@ -218,8 +219,9 @@ class OpEntry(Transposed):
             return super().push(sweep)
         # These are linear. Transposed twice, an edit would cost its whole array.
         operands = [
-            sweep.total(number) if self.specs[number].dtype.kind in "fc" else sweep.values[number]
+            reshaped(sweep.total(number), x.spec.shape) if x.spec.dtype.kind in "fc" else x
             for number in self.operands
+            for x in [sweep.values[number]]
         ]
         (sweep.tangents[self.results[0]],) = sweep.trace.repeat(self.node, self.specs, operands)
         push_masks(sweep, self)
