@@ -190,3 +190,15 @@ def test_a_loop_that_keeps_needing_new_traces_is_stepped():
         return np.cumsum(x) + seen[3]
 
     stepped(f, *[(real(n),) for n in range(200, 240)], traces=16)
+
+
+def test_a_list_of_settings_around_a_compiled_loop():
+    def f(u):
+        ends = []
+        for edge in [0.5, 1.0, 1.5, 2.0] * 10:
+            u[0] = edge
+            relax(u)
+            ends.append(u[-2])
+        return ends
+
+    assert "compiled loop" in stepped(f, (real(300),), (real(200),), traces=2)

@@ -184,7 +184,7 @@ def test_an_int_that_only_python_uses_is_no_new_size():
 
 def test_messages_use_the_functions_own_names():
     def smooth(field, steps):
-        for factor in [0.5] * steps:
+        for factor in (0.5,) * steps:
             field = field * factor
         return [*field]
 

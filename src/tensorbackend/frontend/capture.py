@@ -184,8 +184,8 @@ class Capture:
     def note_loop(self, text: str) -> None:
         """Of the loop that the user's code is at."""
 
-    def note_region(self, *, is_repeated: bool) -> None:
-        """One is about to be traced, in no compiled loop. `is_repeated` says that its site is met again and again."""
+    def note_repeat(self, what: str, count: int = 1) -> None:
+        """Something is traced that would better be traced once for all. `what` is a key of `costs.REPEATED`."""
 
     def note_unrolled(self, key: Hashable) -> None:
         """That loop could be stepped instead."""

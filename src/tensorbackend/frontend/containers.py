@@ -123,6 +123,8 @@ class List(Container):
     def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._edits += name in _WRITERS
         if name == "__iter__":
+            if self.is_history and self._whole is None:
+                self.capture.note_repeat("item", self._count())  # Without that count, each would add a guard.
             return _items_of(shadow)
         if name == "__iadd__":
             shadow.extend(*args)

@@ -97,7 +97,7 @@ class Forwarding(State):
             return isinstance(self.plain.real(args[0]), self.real)
         if name == "__subclasscheck__":
             return issubclass(self.plain.real(args[0]), self.real)
-        return self.plain.call(OPERATORS[name], self.real, *args, **kwargs)
+        return self.plain.call(OPERATORS[name], shadow, *args, **kwargs)
 
     def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.operate(shadow, name, *args, **kwargs)

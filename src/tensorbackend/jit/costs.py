@@ -5,27 +5,29 @@ All times are rough seconds, worked out from counts and sizes and not read from 
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from tensorbackend.ops.checks import Require
-from tensorbackend.ops.control import If
+from tensorbackend.ops.control import If, Loop
 from tensorbackend.ops.elementwise.base import Elementwise
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Copy, Update
-from tensorbackend.program.program import Node, Program
+from tensorbackend.program.program import Node, Program, bodies_of
 from tensorbackend.program.regions import Nesting
-from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute, symbols_of
+from tensorbackend.program.sizes import Extent, Shape, Symbol, evaluate, substitute, symbols_of
 from tensorbackend.program.source import Source
 
 # Plain code, for each op of a program, each addition in a pass over an array, and each name that is looked up.
 OP, ELEMENT, NAME = 0.5e-6, 1e-9, 30e-9
 # Tracing: an op, a read from outside, a name, handing values over at an outside call, and making a segment callable.
 TRACED_OP, TRACED_READ, TRACED_NAME, HANDOVER, SEGMENT = 100e-6, 40e-6, 5e-6, 0.5e-3, 2e-3
-REGION = 10e-3
-"""Tracing a branch or a loop, and planning or compiling it."""
+REPEATED = {"item": 1e-3, "turn": 5e-3, "branch": 15e-3, "loop": 60e-3}
+"""Tracing and compiling one more item of a history, unrolled turn inside a loop, or branch or loop at one site."""
 SHARE_IN_BODY = 0.25
 """How much of that counts against a trace in a loop's body, where an op stands for many of plain code's."""
 # Compiling: the first kernel, planning an op, and filling in a plan for new sizes.
@@ -60,6 +62,37 @@ def plain_time(program: Program) -> Callable[[Sizes], tuple[float, int]]:
         source.lines += [f"n = {text}", f"total += {count} * n", "if n > largest: largest = n"]
     # A size may be too large for a float.
     return source.function(["sizes"], f"{len(program.nodes) * OP} + min(total, 10**18) * {ELEMENT}, largest")
+
+
+def is_worth_replaying(programs: Sequence[Program], sizes: Mapping[str, int]) -> bool:
+    """Whether tracing them again is quicker than running their loops again as plain code. `sizes` are by name."""
+    ops = sum(map(_count_ops, programs))
+    return sum(_time_with_loops(program, sizes) for program in programs) > ops * TRACED_OP
+
+
+def _count_ops(program: Program) -> int:
+    return sum(1 + sum(map(_count_ops, bodies_of(node.op))) for node in program.nodes)
+
+
+def _time_with_loops(program: Program, sizes: Mapping[str, int]) -> float:
+    """A loop whose number of turns is not known may take any time."""
+
+    def value(extent: Extent | None, default: float) -> Any:
+        symbols = None if extent is None else symbols_of([extent])
+        is_known = symbols is not None and all(symbol.name in sizes for symbol in symbols)
+        return evaluate(extent, {symbol: sizes[symbol.name] for symbol in symbols or ()}) if is_known else default  # type: ignore[arg-type]
+
+    total = 0.0
+    for node in program.nodes:
+        if isinstance(op := node.op, Nesting):
+            turns = max(value(op.length, math.inf), 0) if isinstance(op, Loop) else 1
+            for body in op.bodies if turns else ():
+                pairs = zip(body._size_inputs, op.sizes, strict=False)
+                total += turns * _time_with_loops(body, {symbol.name: value(size, 1) for (_, symbol), size in pairs})
+        else:
+            cost, shape = _pass_of(program, node) or (0, ())
+            total += NAME + cost * ELEMENT * math.prod([value(extent, 1) for extent in shape])
+    return total
 
 
 def _has_loop(node: Node) -> bool:
@@ -186,8 +219,8 @@ class Budget:
         """
         return self.longest + _SHARE * plain + _WITH_DERIVATIVE * taped
 
-    def begin_again(self) -> None:
-        self.left = _MOST_WASTE
+    def allow_one_more(self) -> None:
+        self.left = _MOST_WASTE / 4
 
     def can_trace(self) -> bool:
         if self.left <= 0:

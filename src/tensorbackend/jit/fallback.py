@@ -58,7 +58,7 @@ class Fallback:
                 self._announce(flight, failure, segment, reason)
             try:
                 # The loops that have run need not run again, at a hundredth of the speed.
-                has_looped = not is_ours and any(each.sites for each in flight.path)
+                has_looped = not is_ours and _has_looped_long(flight)
                 result = self._run_plainly(flight, goes_on=has_looped or (strict and failure is not None))
             except Exception as own:
                 # Ours says more, and is good wherever the function's own would be caught.
@@ -78,7 +78,7 @@ class Fallback:
         """Mostly the function then raises. If not, the loop has done what it was not compiled for."""
         segment, reason, is_saved = left.segment, left.reason, left.interrupted is not None
         try:
-            goes_on = is_saved or any(each.sites for each in flight.path)
+            goes_on = is_saved or _has_looped_long(flight)
             with undoing.counting(left.ledger):
                 result = self._run_plainly(flight, goes_on=goes_on, left=left if is_saved else None)
         finally:
@@ -128,6 +128,11 @@ class Fallback:
     def _keep(self, falling_back: Segment) -> None:
         if not self._settings.strict:
             falling_back.branch.use(falling_back)
+
+
+def _has_looped_long(flight: Flight) -> bool:
+    programs = [segment.runs.program for segment in flight.path]
+    return any(segment.sites for segment in flight.path) and costs.is_worth_replaying(programs, flight.variables)
 
 
 def _has_traced(flight: Flight) -> bool:

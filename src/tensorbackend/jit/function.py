@@ -33,6 +33,7 @@ from tensorbackend.runtime.context import Context
 from tensorbackend.tracing.trace import CURRENT
 
 _COPIED_FUNCTIONS, _COPIED_TRACES = 32, 8
+_TRACES_OF_A_TURN = 6
 
 
 class Jitted:
@@ -199,7 +200,7 @@ class Jitted:
             return Plainly()
         if unrolled := self._lessons.unrolled - self._lessons.stepped.keys():
             self._lessons.stepped.update(dict.fromkeys(unrolled, True))
-            settings.budget.begin_again()
+            settings.budget.allow_one_more()
             return None
         settings.budget.has_given_up = True
         return Plainly(
@@ -252,16 +253,21 @@ class _Turns(Jitted):
     def __init__(self, backend: str | Backend | Context | None, report: Report) -> None:
         super().__init__(self.run, backend, False, Branch(), report)
         self._lessons.is_turn = True
+        self._is_futile = False
+        """Its turns keep needing new traces."""
 
     def run(self, loop: Callable[[Iterable[Any]], Any], iterable: Iterable[Any]) -> Any:
-        for done, item in enumerate(items := iter(iterable)):
+        items, report = iter(iterable), self._settings.report
+        first = report.traces
+        for done, item in enumerate(() if self._is_futile else items):
             flight, latest = Flight(loop, ((item,),), {}), self._latest
             if (signal := self._go_on(flight, [flight.run(latest)], latest)) is not None:
                 return signal
             del flight, item
-            if done & (done + 1) == 0 and not self._pays():
-                return loop(items)
-        return None
+            self._is_futile = report.traces - first > _TRACES_OF_A_TURN + done // 8
+            if self._is_futile or (done & (done + 1) == 0 and not self._pays()):
+                break
+        return loop(items)
 
     def _pays(self) -> bool:
         if type(self._latest) is Resting or self._settings.budget.has_given_up:

@@ -74,13 +74,13 @@ class Limits(Savepoints):
             "in a generator or in a dict or set comprehension"
         )
 
-    def _prefer_stepping(self, *, is_too_long: bool) -> None:
-        if (found := self.flow.to_step(is_too_long=is_too_long)) is not None:
+    def _prefer_stepping(self, *, is_too_long: bool, has_looped: bool = False) -> None:
+        if (found := self.flow.to_step(is_too_long=is_too_long, has_looped=has_looped)) is not None:
             key = found.loop.key
             raise self._again(lambda: self.lessons.stepped.update({key: True}))
 
-    def note_region(self, *, is_repeated: bool) -> None:
-        self._spend(costs.REGION * is_repeated)
+    def note_repeat(self, what: str, count: int = 1) -> None:
+        self._spend(costs.REPEATED[what] * count)
 
     def note_unrolled(self, key: Hashable) -> None:
         if self.may_step(key):

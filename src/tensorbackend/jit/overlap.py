@@ -95,7 +95,8 @@ def _address(array: Any) -> int:
 def shared_view(storage: Storage, window: SpanWindow) -> Array:
     span, dense = Array(storage), [math.prod(window.shape[axis + 1 :]) for axis in range(len(window.shape))]
     if all(n == 1 or stride == packed for n, stride, packed in zip(window.shape, window.strides, dense, strict=True)):
-        return reshape(span[window.offset : window.offset + math.prod(window.shape)], window.shape)
+        flat = span[window.offset : window.offset + math.prod(window.shape)]
+        return flat if len(window.shape) == 1 else reshape(flat, window.shape)
     return span._viewed(_Strided(window), Spec(span.dtype, window.shape))
 
 

@@ -8,6 +8,7 @@ from weakref import ref
 
 import numpy as np
 
+from tensorbackend.errors import UnsupportedError
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Extent, Symbol
@@ -111,6 +112,8 @@ class JitTrace(Trace):
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         try:
             return super()._compute(source, operands, context)
+        except UnsupportedError:
+            raise  # It is noted as a refusal, which a loop may take back.
         except Exception as error:
             self.failure = None if self.checks_at_once else self.failure or error
             raise

@@ -282,7 +282,7 @@ class Tracer(Limits):
             raise handled  # It is not the function's own. The call is replayed, and left from there.
         if self.repeats or self.is_abandoned:
             self._require_sound()
-        self._prefer_stepping(is_too_long=False)
+        self._prefer_stepping(is_too_long=False, has_looped=call.name == LOOP)
         if self.on_trial is not None and call.name != LOOP:
             raise refuse(f"{call.name} cannot be traced")
         self._keeps_values = self.is_differentiating or CURRENT.get() is not self.trace

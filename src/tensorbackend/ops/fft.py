@@ -38,6 +38,8 @@ class Fft(Op):
         return x
 
     def evaluate(self, xp: Any, x: Any) -> Any:
+        if len(self.axes) == 1:  # The general one takes several microseconds longer to start.
+            return (xp.fft.ifft if self.inverse else xp.fft.fft)(x, axis=self.axes[0], norm=self.norm)
         return (xp.fft.ifftn if self.inverse else xp.fft.fftn)(x, axes=self.axes, norm=self.norm)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:

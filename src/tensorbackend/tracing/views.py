@@ -175,6 +175,8 @@ class Part(ViewStep):
 def extended(view: tuple[ViewStep, ...], step: ViewStep) -> tuple[ViewStep, ...]:
     """`view` and then `step`, in as few steps as can say it."""
     last = view[-1] if view else None
+    if isinstance(step, Window) and isinstance(last, Part):
+        return *extended(view[:-1], step), last  # A write then costs the window, not the whole array.
     if isinstance(step, Window) and isinstance(last, Window) and (joined := last.then(step)):
         view, step = view[:-1], joined
     elif isinstance(step, Reshaped) and isinstance(last, Reshaped):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import methodcaller
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorbackend.frontend.control.conditions import Condition
-from tensorbackend.frontend.control.listing import Listing, shared
+from tensorbackend.frontend.control.listing import Listing
 from tensorbackend.frontend.rewriter import Jump
 from tensorbackend.frontend.shadows import assigned_to
 from tensorbackend.frontend.watch import same
@@ -37,6 +38,9 @@ Found = tuple[tuple[Hashable, ...], Condition, Array, "Tensor"]
 
 Known = dict[int, Any]
 """Real arrays by their tickets. See `listing`."""
+
+
+_copy_of = methodcaller("copy")
 
 
 class Case:
@@ -135,7 +139,10 @@ class Tensor(Case):
 
     def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
         column, tickets, axes = next(columns), next(columns).tolist(), inverse(self.order)
-        rows = [shared(known, tickets[position], column[position, ...].copy()) for position in range(count)]
+        copies = map(_copy_of, column if self.order else [column[position, ...] for position in range(count)])
+        rows: list[Any] = [
+            row if ticket < 0 else known.setdefault(ticket, row) for ticket, row in zip(tickets, copies, strict=True)
+        ]
         return rows if axes == tuple(range(len(axes))) else [row.transpose(axes) for row in rows]
 
     def detached(self) -> Case:
@@ -202,7 +209,10 @@ class Record(Case):
 
     def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
         parts = [pattern.reals(columns, count, known) for pattern in self.patterns]
-        return [self.make(dict(zip(self.keys, [part[row] for part in parts], strict=True))) for row in range(count)]
+        rows = zip(*parts, strict=True) if parts else [()] * count
+        if self.kind in (tuple, list):
+            return list(map(self.kind, rows))
+        return [self.make(dict(zip(self.keys, row, strict=True))) for row in rows]
 
     def arrays(self, obj: Any) -> Iterator[Found]:
         for pattern, (key, part) in zip(self.patterns, fields_of(obj).items(), strict=True):

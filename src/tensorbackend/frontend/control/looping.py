@@ -14,7 +14,7 @@ from tensorbackend.frontend.control.constructs import Construct
 from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.control.loops import BetterUnrolled, Turns, record_loop
 from tensorbackend.frontend.control.patterns import alternatives_of
-from tensorbackend.frontend.control.rolling import Refused, Rolling
+from tensorbackend.frontend.control.rolling import FEW_MEETINGS, Refused, Rolling
 from tensorbackend.frontend.control.signals import ending, falls_through, jump_of
 from tensorbackend.frontend.control.slots import empty
 from tensorbackend.frontend.control.sources import Source
@@ -225,8 +225,9 @@ class Looping(Rolling):
     def _unrolled(self, loop: Construct, iterable: Any, body: Any, start: int, *, is_pure: bool) -> Any:
         """`is_pure` says that it ends, and that taking an item does nothing, so turns after a `break` can be traced."""
         if self.is_on and not self.bodies and self.capture.steps(loop.key):
+            signal = stepping.step(self, loop, iterable, start)
             self.capture.note_loop(f"Python runs a loop: {self.failed.get(loop.key, _OF_OBJECTS)}")
-            return stepping.step(self, loop, iterable, start)
+            return signal
         with self._unrolling(loop, iterable):
             try:
                 items: Iterator[Any] = itertools.islice(sources.real(iterable), start, None)
@@ -234,12 +235,14 @@ class Looping(Rolling):
                 if self.bodies and loop.key in self.failed:
                     raise refuse(self.failed[loop.key]) from None
                 raise
-            signal = None
+            signal, done = None, 0
             while signal is None or is_undecided(signal):
                 if self.capture.plain is not None and (function := stepping.as_function(loop)) is not None:
                     return stepping.go_on(self, function, items)
                 if (item := next(items, items)) is items:
                     break
+                if self.bodies and (done := done + 1) > _MANY_TURNS:
+                    self.capture.note_repeat("turn")
                 if signal is None:
                     signal = ending(self, body(item))
                 else:
@@ -270,14 +273,14 @@ class Looping(Rolling):
             return signal
         return None if self.decide(falls_through(signal)) else jump_of(signal)
 
-    def to_step(self, *, is_too_long: bool) -> Unrolling | None:
-        """The loop that had better be stepped, now that an outside call is due or the trace has grown too long."""
+    def to_step(self, *, is_too_long: bool, has_looped: bool) -> Unrolling | None:
+        """The loop that had better be stepped, now that the trace has grown too long or a segment is to end."""
         capture = self.capture
         fresh = [each for each in self.unrolling if each.cuts == capture.cuts and each.turns > _FEW_TURNS]
         if is_too_long:
             found = [each for each in reversed(fresh) if each.cost <= capture.cost / 2] + fresh
         else:
-            found = [each for each in fresh if each.turns >= _MANY_TURNS]
+            found = [each for each in fresh if each.turns >= (FEW_MEETINGS + 1 if has_looped else _MANY_TURNS)]
         return next(
             (each for each in found if capture.may_step(each.loop.key) and stepping.as_function(each.loop)), None
         )

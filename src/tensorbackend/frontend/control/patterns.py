@@ -157,13 +157,16 @@ class Pattern:
         return self.scope.capture.flow.either(list(zip(flags, map(built.get, self.cases), strict=True)))
 
     def reals(self, columns: Iterator[Any], count: int, known: Known) -> list[Any]:
-        flags = [next(columns).tolist() for _ in self.cases] if len(self.cases) > 1 else []
+        flags = {key: next(columns).tolist() for key in self.cases} if len(self.cases) > 1 else {}
         made = {}
         for group in self._sharing():
             own = [next(columns) for _ in group[0][1].specs()]
-            made.update({key: case.reals(iter(own), count, known) for key, case in group})
-        each = [made[key] for key in self.cases]
-        return [each[row.index(True)][at] for at, row in enumerate(zip(*flags, strict=True))] if flags else each[0]
+            present = [(key, case) for key, case in group if not flags or any(flags[key])]
+            made.update({key: case.reals(iter(own), count, known) for key, case in present})
+        items: list[Any] = made.popitem()[1] if made else []
+        for key, others in made.items():
+            items = [other if is_it else item for item, other, is_it in zip(items, others, flags[key], strict=True)]
+        return items
 
     def detached(self) -> Pattern:
         other = object.__new__(Pattern)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from types import CellType, FrameType
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 _MOST_RETRIES = 32
 _DEEPEST_RECURSION = 4
+FEW_MEETINGS = 8
+"""One site may be traced so often for the sake of the regions around it."""
 
 
 class _NeedsSavepoints(BaseException):
@@ -60,6 +63,7 @@ class Rolling:
         """The outermost loop has too many turns to unroll."""
         self.failed: dict[Hashable, str] = {}
         """Sites at which an attempt has failed, each with the reason."""
+        self._met: Counter[Hashable] = Counter()
         self._active: list[Hashable] = []
         self._frozen: list[Storage] = []
         self._can_resume = self._is_resumable = self._has_loop = False
@@ -180,7 +184,9 @@ class Rolling:
             self._is_resumable, self._has_loop, self._frozen = False, False, []
         self._has_loop |= is_loop
         if not any(body.scope.is_loop for body in self.bodies):
-            self.capture.note_region(is_repeated=bool(self.unrolling) or key in self.sites or key in self._active)
+            self._met[key] += 1
+            if key is not None and self._met[key] > FEW_MEETINGS:
+                self.capture.note_repeat("loop" if is_loop else "branch")
         self._active.append(key)
         try:
             answer = self._attempts(record, list(roots), is_outermost)

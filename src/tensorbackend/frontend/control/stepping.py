@@ -79,11 +79,11 @@ def _settle(flow: Rolling, loop: Construct, cell: Any) -> None:
         if (state := flow.shadow_list(Snapshot(flow.capture, loop.blocks), box)) is not None:
             state.has_looped = True
     elif box and type(box[0]) in (*DICTS, set, deque, Counter) and id(box[0]) not in flow.capture.origins:
-        slots = Snapshot(flow.capture, loop.blocks).slots_of(box)
-        if slots is not None:
-            shadow = calls.outside(flow.capture, calls.Call(_copied, (box.pop(),), {}, STEPPED, holds=True))
-            for slot in slots:
-                slot.set(shadow)
+        slots = Snapshot(flow.capture, loop.blocks).slots_of(box) or ()
+        call = calls.Call(_copied, (box.pop(),), {}, STEPPED, holds=True)
+        shadow = calls.outside(flow.capture, call) if slots else None
+        for slot in slots:
+            slot.set(shadow)
 
 
 def _copied(container: Any) -> Any:
