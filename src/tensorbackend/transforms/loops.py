@@ -19,9 +19,10 @@ from tensorbackend.transforms.compound import Compound, positions_in, pushed, sl
 from tensorbackend.transforms.cotangents import zeros
 from tensorbackend.transforms.recipes import Recipe, refitted, unchecked
 from tensorbackend.transforms.reversal import Reversal, row_of
+from tensorbackend.transforms.singularities import FINITE
 from tensorbackend.transforms.survey import Channel
 from tensorbackend.transforms.sweeps import Forward, Reverse, Values
-from tensorbackend.transforms.tape import Tape
+from tensorbackend.transforms.tape import OpEntry, Tape
 
 
 class _LoopEntry(Compound):
@@ -83,7 +84,10 @@ class _LoopEntry(Compound):
             ]
 
         if carried:
-            sums = Reversal(op, recipe, operands, retreat, specs).run(trace, sums)
+            # The curvature at a root is found from the ops that follow it, so those have to be there.
+            made = [x.results for x in recipe.opened().entries if type(x) is OpEntry and not x.node.binds]
+            reusable = {x[0] for x in made if len(x) == 1 and not (trace.tape and survey[x[0]].after & FINITE)}
+            sums = Reversal(op, recipe, operands, retreat, specs, reusable).run(trace, sums)
         for (position, channel), term in zip(carried, sums, strict=True):
             term = refitted(trace, term, operands[position].spec.shape)
             sweep.give(self.operands[position], channel, term, has_zeros=has_zeros)

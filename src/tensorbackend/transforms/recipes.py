@@ -57,9 +57,12 @@ class Recipe(NamedTuple):
 
     def replayed(self, trace: Region, inputs: Sequence[Value]) -> Values:
         """All its values, recorded anew in `trace`."""
+        return self.replayed_on(trace, dict(zip(self.inputs, inputs, strict=True)))
+
+    def replayed_on(self, trace: Region, values: Values) -> Values:
+        """`values` has the inputs, and may have the results of nodes, which are then not recorded."""
         for fact in self.facts:
             trace.assume(fact)
-        values = dict(zip(self.inputs, inputs, strict=True))
         replay(trace, self.entries, values)
         return values
 

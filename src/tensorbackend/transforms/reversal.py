@@ -8,7 +8,7 @@ need not be known.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from tensorbackend.compiler.routines.plan import LONGEST
@@ -44,15 +44,22 @@ class _Chunk(NamedTuple):
     carries: list[Value]
     """After the last."""
     rows: list[Value]
-    """For each carry of the body that is played, a stack of what the turns began with."""
+    """For each carry of the body that is played, a stack of what the turns began with, and what the last gave."""
     logs: list[Value]
 
 
 class Reversal:
     def __init__(
-        self, op: Loop, recipe: Recipe, operands: Sequence[Value], retreat: Retreat, sum_specs: list[Spec]
+        self,
+        op: Loop,
+        recipe: Recipe,
+        operands: Sequence[Value],
+        retreat: Retreat,
+        sum_specs: list[Spec],
+        reusable: Collection[int],
     ) -> None:
-        self._op, self._retreat, self._sum_specs = op, retreat, sum_specs
+        """The outputs that are `reusable` may be read from the next turn's inputs."""
+        self._op, self._retreat, self._sum_specs, self._reusable = op, retreat, sum_specs, reusable
         self._writing, self._playing, self._logs = logs.split(recipe, op)
         carries, self._stacks, self._rest = map(list, op.split(operands))
         self._firsts = self._writing.packed(carries)
@@ -110,64 +117,83 @@ class Reversal:
     ) -> _Chunk:
         """Run at `most` so many turns from `start` on, and fewer if they keep more bytes than the `limit`."""
         op, recipe, count = self._op, self._writing, self._op.carries + 2 * len(self._logs)
-        state, specs, row = carries + logs.empty_logs(self._logs), recipe.carry_specs(count), _bytes(self._row_specs)
+        state, row = carries + logs.empty_logs(self._logs), _bytes(self._row_specs)
+        if most is not None and limit is not None and not self._logs:
+            most, limit = named(trace, minimum(most, limit // (row + 1) + 1)), None
+        # If the number of turns shows only afterwards, the loop begins with a flag and a count.
+        stops = op.stops or limit is not None
+        head = [carries[0] if op.stops else as_array(True)._value, number_of(0)] if stops else []
 
-        def turn(inner: Region, state: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
-            inputs = recipe.carried(inner, state, count)
-            rows = self._playing.packed(inputs[: op.carries]) + inputs[op.carries :: 2]
-            values = self._replayed(inner, recipe, inputs, start)[0]
-            return recipe.packed([values[number] for number in recipe.outputs[:count]]), rows
-
-        if not op.stops and (limit is None or not self._logs):
-            assert most is not None
-            turns = most if limit is None else named(trace, minimum(most, limit // (row + 1) + 1))
-            state, rows = record_loop(trace, trace_turn(trace, turn, specs, [], turns), state, [], turns)
-            return _Chunk(start, turns, state[: len(carries)], rows, state[len(carries) + 1 :: 2])
-
-        # The number of turns shows only afterwards, so the rows are appended.
-        def growing(inner: Region, whole: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
+        def turn(inner: Region, given: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
             assert inner.counter is not None
-            following, rows = turn(inner, whole[2 : 2 + len(state)], [])
-            done, stacks = inner.counter.size + 1, []
-            for stack, x in zip(whole[2 + len(state) :], rows, strict=True):
-                stacks.append(inner.record(Concatenate(0), [stack, refitted(inner, x, (1, *stack.spec.shape[1:]))]))
-            goes_on = following[: op.stops]
-            if limit is not None:
-                cursors = zip(following[len(carries) :: 2], self._logs, strict=True)
-                kept = done * row + sum(named(inner, size_from(inner, x)) * log.dtype.itemsize for x, log in cursors)
-                goes_on.append(_holds(inner, kept <= limit))
-            flag = inner.record(UFUNCS["logical_and"], goes_on) if len(goes_on) > 1 else goes_on[0]
-            return [flag, number_of(done), *following, *stacks], []
+            inputs, done = recipe.carried(inner, given[len(head) :], count), inner.counter.size + 1
+            stacks = self._with_rows(inner, given[len(head) + len(state) :], given[len(head) :])
+            values = recipe.replayed_on(inner, self._values(inner, recipe, inputs, start))
+            following = recipe.packed([values[number] for number in recipe.outputs[:count]])
+            return self._head(inner, following, done, limit)[: len(head)] + following + stacks, []
 
-        head = [carries[0] if op.stops else as_array(True)._value, number_of(0)]
         stacks = [zeros(Spec(spec.dtype, (0, *spec.shape))) for spec in self._row_specs]
         loose = [Spec(spec.dtype, (None, *spec.shape)) for spec in self._row_specs]
-        body = trace_turn(trace, growing, [*head, *specs, *loose], [], most)
-        _, done, *whole = record_loop(trace, body, head + state + stacks, [], most, stops=True)[0]
-        turns, state, stacks = named(trace, size_from(trace, done)), whole[: len(state)], whole[len(state) :]
-        rows = [refitted(trace, x, (turns, *x.spec.shape[1:])) for x in stacks]
+        body = trace_turn(trace, turn, [*head, *recipe.carry_specs(count), *loose], [], most)
+        last = record_loop(trace, body, head + state + stacks, [], most, stops=stops)[0]
+        turns = named(trace, size_from(trace, last[1])) if stops else most
+        assert turns is not None
+        state, stacks = last[len(head) : len(head) + len(state)], last[len(head) + len(state) :]
+        rows = [refitted(trace, x, (turns + 1, *x.spec.shape[1:])) for x in self._with_rows(trace, stacks, state)]
         return _Chunk(start, turns, state[: len(carries)], rows, state[len(carries) + 1 :: 2])
+
+    def _with_rows(self, trace: Trace, stacks: list[Value], state: list[Value]) -> list[Value]:
+        """`state` is what the body that writes logs takes. Each stack gains what the one that plays them would."""
+        given, rows = iter(state), []
+        for position in range(self._op.carries):
+            if position in self._writing.omitted:
+                rows += [next(given) for _ in self._writing.omitted[position]]
+            else:
+                x, axes = next(given), self._playing.omitted.get(position)
+                rows += [x] if axes is None else [number_of(x.spec.shape[axis]) for axis in axes]
+        rows += list(given)[: 2 * len(self._logs) : 2]
+        return [
+            trace.record(Concatenate(0), [stack, refitted(trace, x, (1, *stack.spec.shape[1:]))])
+            for stack, x in zip(stacks, rows, strict=True)
+        ]
+
+    def _head(self, trace: Trace, state: list[Value], done: Extent, limit: Extent | None) -> list[Value]:
+        """Whether to go on after so many turns are `done`, and that number."""
+        goes_on = state[0] if self._op.stops else as_array(True)._value
+        if limit is not None:
+            cursors = zip(state[len(self._firsts) :: 2], self._logs, strict=True)
+            logged = sum(named(trace, size_from(trace, cursor)) * log.dtype.itemsize for cursor, log in cursors)
+            has_room = _holds(trace, done * _bytes(self._row_specs) + logged <= limit)
+            goes_on = trace.record(UFUNCS["logical_and"], [goes_on, has_room])
+        return [goes_on, number_of(done)]
 
     def _back(self, trace: Trace, chunk: _Chunk, sums: list[Value]) -> list[Value]:
         recipe, count = self._playing, self._op.carries + len(self._logs)
 
-        def turn(inner: Region, sums: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
-            values, number = self._replayed(inner, recipe, recipe.carried(inner, rows, count), chunk.start, chunk.logs)
-            return self._retreat(inner, recipe, values, number, sums), []
+        def turn(inner: Region, sums: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
+            assert inner.counter is not None and recipe.counter is not None
+            before, after = ([row_of(inner, x, inner.counter.size + step) for x in chunk.rows] for step in (0, 1))
+            values = self._values(inner, recipe, recipe.carried(inner, before, count), chunk.start, chunk.logs)
+            # What a turn gives is what the next began with, and need not be computed again.
+            for position, number in enumerate(recipe.outputs[: self._op.carries]):
+                if number in self._reusable and position not in recipe.omitted:
+                    place = len(recipe.carry_specs(position))
+                    values[number] = refitted(inner, after[place], recipe.specs[number].shape)
+            return self._retreat(inner, recipe, recipe.replayed_on(inner, values), recipe.counter.size, sums), []
 
-        body = trace_turn(trace, turn, self._sum_specs, chunk.rows, chunk.turns)
-        return record_loop(trace, body, sums, chunk.rows, chunk.turns, reverse=True)[0]
+        body = trace_turn(trace, turn, self._sum_specs, [], chunk.turns)
+        return record_loop(trace, body, sums, [], chunk.turns, reverse=True)[0]
 
-    def _replayed(
+    def _values(
         self, trace: Region, recipe: Recipe, carries: list[Value], start: Extent, logs: Sequence[Value] = ()
-    ) -> tuple[Values, Extent]:
-        """The values of a turn in the chunk that begins at `start`, and the number that the turn had at first."""
+    ) -> Values:
+        """The inputs of a turn in the chunk that begins at `start`. The counter is given the value that it had."""
         assert trace.counter is not None and recipe.counter is not None
         op, number = self._op, start + trace.counter.size
         number = give(trace, recipe.counter, op.length - 1 - number if op.reverse else number)  # type: ignore[operator]
         trace.guards.counters.append(recipe.counter)
         rows = [row_of(trace, stack, number) for stack in self._stacks]
-        return recipe.replayed(trace, [*carries, *rows, *self._rest, *logs]), number
+        return dict(zip(recipe.inputs, [*carries, *rows, *self._rest, *logs], strict=True))
 
 
 class _Checkpoints(NamedTuple):

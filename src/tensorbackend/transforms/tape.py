@@ -16,7 +16,7 @@ from tensorbackend.errors import UnsupportedError
 from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.random import Draw
-from tensorbackend.ops.views import Copy, Reshape, Slice, Transpose
+from tensorbackend.ops.views import Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Node
 from tensorbackend.program.sites import Site, user_site
@@ -238,6 +238,11 @@ class OpEntry(Transposed):
             sweep.add_part(self.operands[0], partial(Cotangent.add_slice, window=op, term=cotangents[0]))
         elif isinstance(op, Gather) and cotangents[0] is not None:
             sweep.add_part(self.operands[0], partial(Cotangent.add_at, indices=operands[1:], term=cotangents[0]))
+        elif isinstance(op, Update) and cotangents[0] is not None:
+            window = Slice(op.starts, op.steps, operands[1].spec.shape)
+            sweep.add(self.operands[1], sweep.trace.record(window, [cotangents[0]]), has_zeros=True)
+            if wanted[0]:
+                sweep.sum_for(self.operands[0], has_zeros=True).add_around(window, cotangents[0])
         else:
             results, start = [sweep.values[number] for number in self.results], len(sweep.trace.recorder.nodes)
             terms = apply_rule(self.node, cotangents, results, operands, wanted, has_zeros=has_zeros)
