@@ -45,6 +45,7 @@ def together(monkeypatch):
         raise AssertionError(reason)
 
     monkeypatch.setattr(mapping, "_in_turn", fail)
+    monkeypatch.setattr("tensorbackend.transforms.batching.together._WORTH_COMPILING", 0)
 
 
 @pytest.fixture
@@ -179,6 +180,13 @@ def test_each_op_takes_the_whole_batch(wrap, loops, name):
 def test_examples_may_go_their_own_ways(wrap, loops, name):
     check(wrap, *OWN_WAY[name])
     assert loops
+
+
+def test_without_jit_a_few_examples_that_go_their_own_ways_are_not_compiled(monkeypatch):
+    sweeps = []
+    monkeypatch.setattr(Sweep, "run", sweeps.append)
+    assert_alike(tb.vmap(newton)(X[0]), looped(newton)(X[0]))
+    assert not sweeps
 
 
 @pytest.mark.parametrize("f", [writes, lambda x, y: newton(x[0]) * y[x > 0].sum()])

@@ -39,20 +39,22 @@ from tensorbackend.transforms.tape import Look, OpEntry, Stop, change_last, deta
 def over_batch(trace: Trace, function: Function, stacks: Sequence[Value], size: Extent) -> list[Value]:
     """The stacked outputs of `function`, which is traced once for a row of each of `stacks`."""
     body = Body(trace, [nests.row_of(x.spec) for x in stacks], function)
-    sweep, outputs = batched(body.trace, body.outputs, stacks, size)
-    return [sweep.stacked(number) for number in outputs]
+    variation = variation_of(body.trace, body.outputs)
+    return list(map(batched(body.trace, variation, stacks, size).stacked, variation.block.outputs))
 
 
-def batched(
-    region: Region, outputs: Sequence[Value], stacks: Sequence[Value], size: Extent
-) -> tuple[Sweep, tuple[int, ...]]:
-    """Records `region` in its parent, with a stack for each of its own inputs. Gives the numbers of `outputs` too."""
+def variation_of(region: Region, outputs: Sequence[Value]) -> Variation:
+    """When each of the region's own inputs is mapped."""
     block = of_region(region, outputs)
-    variation = Variation(block, block.inputs[: len(stacks)])
+    variation = Variation(block, block.inputs[: len(region.inputs)])
     if not variation.has_one_shape:
         raise refuse("the shape of a result depends on data that differ along the batch")
-    operands = [*stacks, *[outer for outer, _ in region.closure.values()]]
-    return Sweep(region.parent, size, variation, operands, {}).run(), block.outputs
+    return variation
+
+
+def batched(region: Region, variation: Variation, stacks: Sequence[Value], size: Extent) -> Sweep:
+    """Records `region` in its parent, with a stack for each of its own inputs."""
+    return Sweep(region.parent, size, variation, [*stacks, *[outer for outer, _ in region.closure.values()]], {}).run()
 
 
 class Sweep:

@@ -25,7 +25,10 @@ from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.storage import Layout
 from tensorbackend.tracing.trace import Trace, Value, refuse
 from tensorbackend.transforms.batching.arguments import Arguments, Results
-from tensorbackend.transforms.batching.sweep import batched
+from tensorbackend.transforms.batching.sweep import batched, variation_of
+
+_WORTH_COMPILING = 100
+"""Examples. Planning and building a loop takes longer than NumPy does to run its body so often."""
 
 
 class _Rows(NamedTuple):
@@ -109,10 +112,11 @@ def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes
         return example
 
     def use(region: Region, example: _Example) -> Any:
+        variation, size = variation_of(region, example.outputs), mapped[0].stack.spec.shape[0]
+        if trace.is_single_use and variation.diverges and isinstance(size, int) and 0 < size < _WORTH_COMPILING:
+            raise refuse("a loop over so few examples is not worth compiling for one call")
         try:
-            sweep, numbers = batched(
-                region, example.outputs, [each.stack for each in mapped], mapped[0].stack.spec.shape[0]
-            )
+            sweep, numbers = batched(region, variation, [each.stack for each in mapped], size), variation.block.outputs
         except RuleError as error:
             return error  # The loop would hide it.
         results = []

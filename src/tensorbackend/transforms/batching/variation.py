@@ -61,6 +61,11 @@ class Variation:
         specs = self.block.specs
         return self.ragged.isdisjoint(symbols_of(extent for n in self.block.outputs for extent in specs[n].shape))
 
+    @property
+    def diverges(self) -> bool:
+        """Whether any part of it, at any depth, goes its own way for each example."""
+        return any(each.looped for each in self.stretches) or any(x.diverges for xs in self.bodies.values() for x in xs)
+
     def varies(self, step: Step) -> bool:
         return not (self.mapped.isdisjoint(step.reads) and self.ragged.isdisjoint(step.symbols))
 
@@ -93,12 +98,12 @@ class Variation:
             part, start = steps[start : end + 1], end + 1
             ragged = [step for step in part if not self.ragged.isdisjoint(step.symbols)]
             if all(step.node and is_positional(step.node, self.block.specs, self.ragged) for step in ragged):
-                found += [Stretch([step], self._diverges(step)) for step in part]
+                found += [Stretch([step], self._is_own_nest(step)) for step in part]
             else:
                 found.append(Stretch(part, True))
         return found
 
-    def _diverges(self, step: Step) -> bool:
+    def _is_own_nest(self, step: Step) -> bool:
         return step.node is not None and isinstance(step.node.op, Nesting) and step.entry not in self.bodies
 
 
