@@ -115,6 +115,17 @@ def test_loops_carry_them(wrap):
     assert wrap(tb.grad(energy))(State(1.0, 2.0)) == State(2.0, 13.0)
 
 
+def test_a_program_takes_and_gives_them():
+    @dataclass
+    class Pair:
+        second: np.ndarray
+        first: np.ndarray
+
+    graph = tb.compile(tb.trace(tb.grad(lambda p: p.first @ p.second**2), Pair(X, X)))
+    found = graph(Pair(X, np.ones(2)))
+    assert (list(found.second), list(found.first)) == (list(2 * X), list(X**2))
+
+
 @dataclass
 class Plate:
     side: float

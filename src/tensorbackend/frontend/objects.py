@@ -28,7 +28,8 @@ from tensorbackend.frontend.bytecode import is_loading
 from tensorbackend.frontend.shadows import OPERATORS, State, assigned_to
 from tensorbackend.frontend.trust import is_python
 from tensorbackend.frontend.watch import MISSING, Place
-from tensorbackend.tracing.nested import attribute_names, is_cached, state_of
+from tensorbackend.program.instances import attribute_names, is_cached
+from tensorbackend.tracing.nested import state_of
 from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
@@ -236,7 +237,7 @@ class Object(State):
         return assigned_to(shadow) if self._dict is None else self._dict
 
     def attribute_names(self, shadow: Any) -> tuple[str, ...]:
-        """As `nested.attribute_names` gives them for a dataclass."""
+        """As `instances.attribute_names` gives them for a dataclass."""
         watch, names = self.capture.watch, ()
         if self.place is not None:
             names = watch.look(self.place, attribute_names)

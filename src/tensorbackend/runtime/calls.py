@@ -11,6 +11,7 @@ import optree
 
 from tensorbackend.compiler.places import Layout
 from tensorbackend.errors import DTypeError, GuardError, ShapeError, TensorBackendError
+from tensorbackend.program.instances import attribute_names, is_users_dataclass
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Extent, Size, Symbol, evaluate, symbols_of
 from tensorbackend.program.source import Source, as_tuple
@@ -23,7 +24,7 @@ def gather_inputs(
     program: Program, args: Sequence[Any], backend: str | Backend | Context | None
 ) -> tuple[Context, list[Any]]:
     """Where the call runs, and an array there for each input and then each constant (an int for a size input)."""
-    leaves = list(map(unwrapped, optree.tree_leaves(list(args))))
+    leaves = list(map(unwrapped, _leaves(list(args))))
     required = [value for value in program._inputs if value not in program._bindings]
     given = dict(zip(required if len(leaves) == len(required) else program._inputs, leaves, strict=False))
     if len(leaves) > len(program._inputs) or any(value not in given for value in required):
@@ -182,3 +183,12 @@ def _line(extent: Size, known: Any) -> tuple[Symbol, int] | None:
         return None
     scale = dict(extent.terms).get((unknown[0],), 0)
     return (unknown[0], scale) if unknown[0] not in symbols_of([extent - scale * unknown[0].size]) else None
+
+
+def _leaves(tree: Any) -> list[Any]:
+    """In the order in which `trace` made inputs of them."""
+    found = []
+    for leaf in optree.tree_leaves(tree):
+        is_nested = is_users_dataclass(type(leaf))
+        found += _leaves([getattr(leaf, name) for name in attribute_names(leaf)]) if is_nested else [leaf]
+    return found

@@ -7,13 +7,12 @@ import dataclasses
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import optree
 
 from tensorbackend.errors import DTypeError
-from tensorbackend.program.op import Op
+from tensorbackend.program.instances import attribute_names, is_users_dataclass
 from tensorbackend.tracing.trace import CURRENT, made_current
 
 DICTS = (dict, OrderedDict, defaultdict)
@@ -109,22 +108,10 @@ def of_one_type(tree: Any) -> Any:
     return mapped(lambda leaf: state_of(leaf).widest(leaf) if is_undecided(leaf) else leaf, tree, opens=False)
 
 
-def attribute_names(instance: Any) -> tuple[str, ...]:
-    """Of a real dataclass: its fields, and what else it has been given. What is only cached can be computed again."""
-    kind = type(instance)
-    fields = [field.name for field in dataclasses.fields(kind) if hasattr(instance, field.name)]
-    others = [name for name in getattr(instance, "__dict__", ()) if not is_cached(kind, name)]
-    return tuple(dict.fromkeys(fields + others))
-
-
-def is_cached(kind: type, name: str) -> bool:
-    return isinstance(getattr(kind, name, None), cached_property)
-
-
 def attributes_of(obj: Any) -> dict[str, Any] | None:
     """What an instance of a user's dataclass holds, or its shadow. None for anything else."""
     kind = getattr(state := state_of(obj), "kind", type(obj))
-    if not dataclasses.is_dataclass(kind) or issubclass(kind, Op) or kind.__module__.startswith("tensorbackend."):
+    if not is_users_dataclass(kind):
         return None
     is_traced = hasattr(state, "attribute_names")
     names = state.attribute_names(obj) if is_traced else attribute_names(getattr(state, "real", obj))
