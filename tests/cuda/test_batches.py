@@ -7,6 +7,8 @@ import pytest
 
 import tensorbackend as tb
 from cupy_stand_in.mirror import wrap
+from tensorbackend_cupy import nvrtc
+from tensorbackend_cupy.library import Library
 
 RNG = np.random.default_rng(0)
 A, X = RNG.standard_normal((5, 3, 3)), RNG.standard_normal((5, 3))
@@ -52,3 +54,15 @@ def test_a_hessian(backend, way):
         return np.tanh(a @ x) * x[0]
 
     np.testing.assert_allclose(way(tb.hessian(f))(wrap(X[0]), wrap(A[0])).get(), tb.hessian(f)(X[0], A[0]), 1e-12)
+
+
+def test_many_tiny_systems_are_solved_by_a_kernel(backend):
+    def solved(a, x):
+        return np.linalg.solve(a @ a.T + np.eye(3), x) * np.linalg.det(a)
+
+    a, x = RNG.standard_normal((70, 3, 3)), RNG.standard_normal((70, 3))
+    graph = tb.compile(tb.trace(tb.vmap(solved), tb.Spec("float64", ("b", 3, 3)), tb.Spec("float64", ("b", 3))))
+    np.testing.assert_allclose(graph(wrap(a), wrap(x)).get(), list(map(solved, a, x)), 1e-10)
+    assert "solve" not in graph.describe(backend)
+    for text in graph.kernel_sources(backend):
+        nvrtc.build(Library(), text, "sm_90")

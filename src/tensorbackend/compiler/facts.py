@@ -82,7 +82,7 @@ class Facts:
             return new not in self.uniform or margins_of(node.op, self.specs[base].shape, self.specs[new].shape) is None
         if self.kinds[value] is Kind.CONCATENATE:
             return len(node.operands) > _MOST_PIECES
-        return self.kinds[value] in (Kind.SCATTER, Kind.PRODUCT, Kind.LIBRARY)
+        return self.kinds[value] in (Kind.SCATTER, Kind.ENTRIES, Kind.PRODUCT, Kind.LIBRARY)
 
     def outgrows(self, value: int) -> bool:
         """Whether `value` is asymptotically larger than what it comes from, as an array of pairs is."""
@@ -137,7 +137,7 @@ class Facts:
     def _trace(self, value: int, node: Node, kind: Kind) -> None:
         operands = node.operands
         self.levels[value] = max([self.levels[operand] for operand in operands], default=0) + (kind is Kind.REDUCE)
-        if kind in (Kind.PRODUCT, Kind.LIBRARY, Kind.SCATTER):
+        if kind in (Kind.PRODUCT, Kind.LIBRARY, Kind.SCATTER, Kind.ENTRIES):
             self.sources[value] = 1 << len(self.sources)
             return
         is_zero = isinstance(node.op, Constant) and not any(node.op.value.tobytes())

@@ -87,6 +87,9 @@ class _Fuser:
         if kind in (Kind.PRODUCT, Kind.LIBRARY):
             self.call(node, kind)
             return
+        if kind is Kind.ENTRIES:
+            self.store_entries(node)
+            return
         (value,) = node.results
         terms = self.take(value)
         if kind is Kind.VIEW:
@@ -154,6 +157,11 @@ class _Fuser:
             self.read(group, x)
             group.arrays += 1
             operands = [self.ask(group, value, index[: self.specs[value].ndim], stray) for value in positions]
+        elif kind is Kind.ENTRIES:
+            row = index[: self.specs[node.operands[0]].ndim - 2]
+            operands = [
+                self.ask(group, x, row + at) for x in node.operands for at in every_index(self.specs[x].shape[-2:])
+            ]
         elif isinstance(op, Concatenate):
             pieces = zip(node.operands, piece_starts(node, self.facts), strict=True)
             operands = [self.ask(group, value, _from(starts, index), True) for value, starts in pieces]
@@ -373,6 +381,20 @@ class _Fuser:
             source = index if is_reshape else through_view(node.op, index, self.specs[operand].shape, self.known)
             assert source is not None
             self.write(group, Write(value, shape, index, self.ask(group, operand, source)))
+
+    def store_entries(self, node: Node) -> None:
+        for value in node.results:
+            self.load(self.take(value))
+        group = self.start(self.specs[node.operands[0]].shape[:-2])
+        group.entries = sum(_count(self.specs[value].shape[-2:]) for value in node.operands)
+        (row,) = group.points
+        for value in filter(self.deadlines.__contains__, node.results):
+            shape = self.specs[value].shape
+            for at in every_index(shape[len(row) :]):
+                term = Term(group, value, row + at)
+                group.arrays += 1
+                self.write(group, Write(value, shape, term.index, term))
+                self.expand(term)
 
     def store_pieces(self, node: Node) -> None:
         (value,) = node.results

@@ -15,6 +15,8 @@ from tensorbackend.program.sizes import Shape
 # Larger kernels take long to build, and gain nothing.
 _MOST_OPS = 400
 _MOST_ARRAYS = 40
+# A product of tiny matrices asks for up to eight elements for each entry, before it is seen that they repeat.
+_ENTRIES_PER_ALLOWANCE = _MOST_ARRAYS // 8
 
 
 @dataclass(eq=False, slots=True)
@@ -73,9 +75,11 @@ class Group:
     arrays: int = 0
     """The terms that are loaded or stored, or may yet be."""
     is_split: bool = False
+    entries: int = 0
+    """Of the matrices that each row works on, if it is the kernel of an `Entries`. Their code cannot be split."""
 
     def is_full(self, at_a_pinch: bool) -> bool:
-        allowance = 3 if at_a_pinch else 1
+        allowance = (3 if at_a_pinch else 1) + self.entries // _ENTRIES_PER_ALLOWANCE
         return len(self.computed) >= allowance * _MOST_OPS or self.arrays >= allowance * _MOST_ARRAYS
 
     @property

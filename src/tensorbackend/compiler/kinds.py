@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorbackend.compiler.stores import Store
+from tensorbackend.compiler.tiny import Entries
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.indexing import Gather, Scatter
@@ -33,6 +34,7 @@ class Kind(enum.Enum):
     CONCATENATE = "a choice between pieces, or a store for each"
     UPDATE = "a choice between old and new, or a store in place"
     SCATTER = "a store at an offset"
+    ENTRIES = "scalar code for all the entries of a tiny matrix"
     PRODUCT = "the engine's matrix product"
     LIBRARY = "a call of the backend's library"
 
@@ -52,6 +54,7 @@ _BY_TYPE: dict[type, Kind] = {
     **dict.fromkeys((Constant, SizeValue, Iota), Kind.SOURCE),
     **dict.fromkeys((Broadcast, Reshape, Transpose, Slice), Kind.VIEW),
     Gather: Kind.GATHER,
+    Entries: Kind.ENTRIES,
     Concatenate: Kind.CONCATENATE,
     Update: Kind.UPDATE,
 }

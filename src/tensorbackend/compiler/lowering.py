@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, reduce
+from itertools import islice
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,11 +17,13 @@ from tensorbackend.compiler.groups import Group, Term, Write
 from tensorbackend.compiler.indices import ZERO, Affine, Index, Scope, axes_of, combine, innermost, limits, resolve
 from tensorbackend.compiler.places import Buffer, Place
 from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep
+from tensorbackend.compiler.tiny import Entries
 from tensorbackend.kernels.form import Combine
 from tensorbackend.kernels.scalars import Complex, Emitter, Scalar, constant, storage
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.elementwise.arithmetic import Add, Subtract
+from tensorbackend.ops.linalg.entries import entry_of, parts_of
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Update
 from tensorbackend.program.dtypes import BOOL, DType
@@ -38,6 +42,8 @@ class Lowering:
         self.builder = Builder(group.rows)
         self._facts, self._known, self._locate = facts, known, locate
         self._elements: dict[Term, Parts] = {}
+        self._matrices: Sequence[Any] = ()
+        """The results of its `Entries`. No kernel has two."""
         self._indices: dict[tuple[Buffer, Affine], tuple[Place, Index]] = {}
         """Where in its array each plain load lies, by its address."""
         for term in reversed(group.computed):
@@ -165,6 +171,8 @@ class Lowering:
                 return [fold(op.combine, column) for column in zip(*operands, strict=True)]
             return [self.builder.reduce(term.loop, op.combine, part) for part in operands[0]]
         index = resolve(term.index)
+        if isinstance(op, Entries):
+            return self._entry(op, node, operands, term.value, index)
         if isinstance(op, Iota):
             return [self.builder.position(index[0])]
         if isinstance(op, Update):
@@ -178,6 +186,17 @@ class Lowering:
             return chosen
         trailing = index[specs[node.operands[1]].ndim :]
         return self._load(term, self._locate(node.operands[0]), trailing, term.operands)
+
+    def _entry(self, op: Entries, node: Node, operands: list[Parts], value: int, index: Index) -> Parts:
+        specs = self._facts.specs
+        if not self._matrices:
+            given = map(entry_of, operands)
+            sides = [cast(tuple[int, int], specs[operand].shape[-2:]) for operand in node.operands]
+            self._matrices = op.op.entries(*[[list(islice(given, n)) for _ in range(m)] for m, n in sides])
+        found = self._matrices[node.results.index(value)]
+        for position in index[specs[node.operands[0]].ndim - 2 :]:
+            found = found[position.constant]
+        return [part.cast(storage(specs[value].dtype)[0]) for part in parts_of(found)]
 
     def _choose(self, index: Index, starts: Shape, shape: Shape, inside: Parts, outside: Parts) -> Parts:
         conditions = []

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.ownership import Lease
 from tensorbackend.compiler.places import Buffer, Place
+from tensorbackend.compiler.tiny import Stack
 from tensorbackend.kernels.form import Kernel
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.program import Node
@@ -95,6 +97,13 @@ class Plan:
     specs: tuple[Spec, ...]
     specialisable: frozenset[Symbol]
     """Sizes for which a better plan exists if they are short."""
+    stacks: frozenset[Stack]
+    """The ops for which one exists if their matrices are tiny and many."""
+
+    def to_fix(self, sizes: Mapping[Symbol, int]) -> frozenset[tuple[Symbol, int]]:
+        """The sizes of a call that a second plan should take as constants."""
+        short = {symbol for symbol in self.specialisable if 1 <= sizes[symbol] <= SHORT}
+        return frozenset([(s, sizes[s]) for s in short.union(*[stack.to_fix(sizes) for stack in self.stacks])])
 
     def kernels(self) -> list[Kernel]:
         """The distinct kernels, in order of first use."""

@@ -16,6 +16,7 @@ from tensorbackend.compiler.savepoints import with_releases
 from tensorbackend.compiler.sharing import share_kernels
 from tensorbackend.compiler.simplify import simplify
 from tensorbackend.compiler.staging import Stager
+from tensorbackend.compiler.tiny import stacks_in
 from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Relation, Symbol, product
@@ -55,7 +56,16 @@ def make_plan(
     schedule = _schedule(share_kernels(staged.steps), outputs, staged.storer.undo)
     buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in buffers_of(step)]
     slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(buffers))}
-    return Plan(tuple(inputs.values()), *schedule, outputs, slots, program.guards, program._specs, fused.specialisable)
+    return Plan(
+        tuple(inputs.values()),
+        *schedule,
+        outputs,
+        slots,
+        program.guards,
+        program._specs,
+        fused.specialisable,
+        stacks_in(program),
+    )
 
 
 def _may_stay_untouched(buffer: Buffer) -> bool:

@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.compiler.kinds import Kind, kind_of
+from tensorbackend.compiler.tiny import Entries, Stack
+from tensorbackend.ops.checks import Require
 from tensorbackend.ops.elementwise import UFUNCS, Cast, Elementwise
+from tensorbackend.ops.linalg.entries import WrittenOut
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Max, Min, Reduce, Sum
 from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
@@ -74,6 +77,9 @@ class _Rewriter:
 
     def visit(self, node: Node) -> None:
         node = node._replace(operands=tuple([self.renamed.get(value, value) for value in node.operands]))
+        if isinstance(node.op, WrittenOut) and self.is_many_and_tiny(node):
+            self.write_out(node, node.op)
+            return
         if type(node.op) is not Copy and kind_of(node, self.specs) is Kind.LIBRARY:
             self.renamed.update(zip(node.results, self.keep(node), strict=True))
             return
@@ -84,6 +90,21 @@ class _Rewriter:
             self.skippable.add(new)
         if self.uses[old] == 1 and type(node.op) is MatMul:
             self.lone.add(new)
+
+    def is_many_and_tiny(self, node: Node) -> bool:
+        """In a routine even one will do, since a library call returns to Python."""
+        stack = Stack.of(node, self.specs)
+        return stack is not None and stack.is_tiny and (stack.may_be_many or self.for_routine)
+
+    def write_out(self, node: Node, op: WrittenOut) -> None:
+        flags = Spec(BOOL, self.specs[node.operands[0]].shape[:-2])
+        self.specs.append(flags)
+        extra = (len(self.specs) - 1,) * (op.failure is not None)
+        results = self.keep(node._replace(op=Entries(op), results=node.results + extra))
+        self.renamed.update(zip(node.results, results, strict=False))
+        if op.failure is not None:
+            all_well = self.add(Min(tuple(range(flags.ndim))), results[-1:], Spec(BOOL)) if flags.ndim else results[-1]
+            self.keep(Node(Require("linalg", op.failure), (all_well,), (), node.site))
 
     def keep(self, node: Node) -> tuple[int, ...]:
         """The results of `node`, or of an earlier one that does the same."""
@@ -124,7 +145,7 @@ class _Rewriter:
         elif isinstance(op, Reduce) and spec.dtype == "float16":
             wide = self.add(op, (self.cast(operands[0], DTYPES["float32"]),), Spec("float32", spec.shape))
             value = self.cast(wide, spec.dtype)
-        elif isinstance(op, MatMul) and self.suits_kernel(operands[0], spec):
+        elif isinstance(op, MatMul) and self.suits_kernel(operands, spec):
             value = self.summed_products(operands[0], operands[1], spec)
         return self.add(op, operands, spec) if value is None else value
 
@@ -197,14 +218,18 @@ class _Rewriter:
             return None
         return self.add(_Search(wanted), (x,), Spec(BOOL))
 
-    def suits_kernel(self, left: int, spec: Spec) -> bool:
+    def suits_kernel(self, operands: tuple[int, ...], spec: Spec) -> bool:
         if spec.dtype.kind in "biu" or spec.shape[-2:] == (1, 1):
+            return True
+        left, stack = operands[0], Stack.of(Node(MatMul(), operands, ()), self.specs)
+        is_outer = self.specs[left].shape[-1] == 1
+        if stack is not None and (is_outer or (stack.is_tiny and stack.may_be_many)):
             return True
         changes = any(symbol.from_data for symbol in symbols_of(spec.shape + self.specs[left].shape))
         return self.for_routine and changes and 1 in spec.shape[-2:] and spec.dtype != "float16"
 
     def summed_products(self, left: int, right: int, spec: Spec) -> int:
-        """A dot product, or a matrix product of a dtype that BLAS lacks, as ops that fuse into a kernel."""
+        """A dot product, an outer one, tiny ones, or one of a dtype that BLAS lacks, as ops that fuse into a kernel."""
         *batch, m, k = self.specs[left].shape
         n = spec.shape[-1]
         cube = Spec(spec.dtype, (*batch, m, k, n))

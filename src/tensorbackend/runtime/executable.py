@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.compiler.assignments import with_stores
-from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.ownership import Lease, pinned_results
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
@@ -97,7 +96,7 @@ class Executable:
         if layouts is None:
             return self.interpreted(context, sizes, on_build)
         runner = self._runner(context._backend._has_routines, layouts)
-        if short := frozenset((s, sizes[s]) for s in runner.plan.specialisable if 1 <= sizes[s] <= SHORT):
+        if short := runner.plan.to_fix(sizes):
             runner = self._runner(context._backend._has_routines, layouts, short)
         try:
             with context._backend.on_device(context._device):

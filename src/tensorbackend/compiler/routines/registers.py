@@ -105,7 +105,7 @@ class _Sweep:
             self._add(node, is_brief=isinstance(op, Savepoint | Release))
         elif kind in (Kind.UPDATE, Kind.SCATTER):
             self._edit(node, small_operands)
-        elif not is_small:
+        elif not is_small or kind is Kind.ENTRIES:
             self.nodes.append(node)
         elif kind is Kind.SOURCE or (
             kind is Kind.VIEW and node.operands[0] in self.registers and not picks_by_data(op)

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tensorbackend.ops.batching import Stackable
 from tensorbackend.ops.elementwise import ChainMultiply
+from tensorbackend.ops.linalg import entries
 from tensorbackend.ops.linalg.base import adjoint, columns, conjugate, is_complex, on_diagonal, require_square, rows
+from tensorbackend.ops.linalg.entries import Matrix, WrittenOut
 from tensorbackend.ops.linalg.solving import TransposedInverse, inverse_or_nan, require_factors
 from tensorbackend.ops.linalg.svd import Svd
 from tensorbackend.ops.views import stacked
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Mapped, Op
+from tensorbackend.program.op import Mapped
 from tensorbackend.program.spec import Spec
 
 
 @dataclass(frozen=True)
-class Det(Stackable):
+class Det(WrittenOut):
     family = "tensorbackend.det.v1"
 
     def infer(self, guards: Guards, a: Spec) -> Spec:
@@ -31,12 +33,15 @@ class Det(Stackable):
     def evaluate(self, xp: Any, a: Any) -> Any:
         return xp.linalg.det(a)
 
+    def entries(self, a: Matrix) -> Sequence[Any]:  # type: ignore[override]
+        return [entries.determinant(a)]
+
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any) -> tuple[Any, ...]:
         return (_each_times(xp, cotangent, adjoint(xp, Adjugate()(a))),)
 
 
 @dataclass(frozen=True)
-class SlogDet(Op):
+class SlogDet(WrittenOut):
     """The sign of the determinant, and the logarithm of its magnitude."""
 
     family = "tensorbackend.slogdet.v1"
@@ -50,6 +55,9 @@ class SlogDet(Op):
             packed, swaps = factors
             return xp.call(slogdet_from_pivots, xp.linalg.diagonal(packed), swaps)
         return tuple(xp.linalg.slogdet(a))
+
+    def entries(self, a: Matrix) -> Sequence[Any]:  # type: ignore[override]
+        return entries.sign_and_logarithm(a)
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, *factors: Any) -> tuple[Any, ...]:
         for_sign, total = cotangent
@@ -65,10 +73,11 @@ class SlogDet(Op):
 
 
 @dataclass(frozen=True)
-class Adjugate(Stackable):
+class Adjugate(WrittenOut):
     """The determinant times the inverse, which is a polynomial and so exists for singular matrices too."""
 
     family = "tensorbackend.adjugate.v1"
+    longest = 4  # It takes a determinant for each entry.
 
     def infer(self, guards: Guards, a: Spec) -> Spec:
         require_square(guards, a)
@@ -87,6 +96,9 @@ class Adjugate(Stackable):
             u, s, vh = Svd().evaluate(xp, xp.where(is_finite, a, xp.zeros_like(a)))
             sign = xp.asarray(xp.linalg.det(u @ vh))[..., None, None]
             return xp.where(is_good, quick, sign * adjoint(xp, (u * columns(_product_of_others(xp, s))) @ vh))
+
+    def entries(self, a: Matrix) -> Sequence[Any]:  # type: ignore[override]
+        return [entries.adjugate(a)]
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any) -> tuple[Any, ...]:
         # Between the singular vectors the matrix is diagonal, and each minor is a product of all values but two.

@@ -7,15 +7,17 @@ a batch of matrices does without them.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.errors import LinAlgError, ShapeError
-from tensorbackend.ops.batching import Stackable, as_more_columns
-from tensorbackend.ops.linalg import lapack
+from tensorbackend.ops.batching import as_more_columns
+from tensorbackend.ops.linalg import entries, lapack
 from tensorbackend.ops.linalg.base import adjoint, checked, require_like, require_square, require_system
+from tensorbackend.ops.linalg.entries import Matrix, WrittenOut
 from tensorbackend.ops.views import stacked
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
@@ -23,6 +25,7 @@ from tensorbackend.program.op import Mapped, Op
 from tensorbackend.program.spec import Spec
 
 _LEAST_COLUMNS = 48
+_SINGULAR = "Singular matrix"
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,11 @@ class Factor(Op):
 
 
 @dataclass(frozen=True)
-class Solve(Op):
+class Solve(WrittenOut):
     """The `x` for which `a @ x`, or the adjoint of `a` times `x`, is `b`."""
 
     family = "tensorbackend.solve.v1"
+    failure = _SINGULAR
     _checks = True
     adjoint: bool = False
 
@@ -62,6 +66,9 @@ class Solve(Op):
             return xp.call(lu_solve, *factors, b, adjoint=self.adjoint)
         return checked(xp.linalg.solve, adjoint(xp, a) if self.adjoint else a, b)
 
+    def entries(self, a: Matrix, b: Matrix) -> Sequence[Any]:  # type: ignore[override]
+        return entries.solved(entries.adjoint(a) if self.adjoint else a, b)
+
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, b: Any, *factors: Any) -> tuple[Any, ...]:
         for_b = Solve(not self.adjoint)(a, cotangent, *factors)
         left, right = (result, for_b) if self.adjoint else (for_b, result)
@@ -74,8 +81,9 @@ class Solve(Op):
 
 
 @dataclass(frozen=True)
-class Inverse(Stackable):
+class Inverse(WrittenOut):
     family = "tensorbackend.inverse.v1"
+    failure = _SINGULAR
     _checks = True
 
     def infer(self, guards: Guards, a: Spec) -> Spec:
@@ -85,12 +93,15 @@ class Inverse(Stackable):
     def evaluate(self, xp: Any, a: Any) -> Any:
         return checked(xp.linalg.inv, a)
 
+    def entries(self, a: Matrix) -> Sequence[Any]:  # type: ignore[override]
+        return entries.solved(a, entries.identity(a))
+
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any) -> tuple[Any, ...]:
         return (_through_inverse(xp, cotangent, result),)
 
 
 @dataclass(frozen=True)
-class TransposedInverse(Op):
+class TransposedInverse(WrittenOut):
     """The transpose of the inverse, as gradients need it, and NaNs for a singular matrix."""
 
     family = "tensorbackend.transposed_inverse.v1"
@@ -101,6 +112,10 @@ class TransposedInverse(Op):
 
     def evaluate(self, xp: Any, a: Any, *factors: Any) -> Any:
         return xp.call(lu_inverse, *factors).mT if factors else inverse_or_nan(xp, a.mT)
+
+    def entries(self, a: Matrix) -> Sequence[Any]:  # type: ignore[override]
+        inverse, exists = entries.solved(entries.transposed(a), entries.identity(a))
+        return [[[entries.choose(exists, x, entries.number(np.nan, x)) for x in row] for row in inverse]]
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, *factors: Any) -> tuple[Any, ...]:
         # A NaN that was dropped must add nothing.
@@ -144,7 +159,7 @@ def lu_factor(a: np.ndarray, empty: lapack.Allocate = np.empty) -> tuple[np.ndar
 
 def lu_solve(packed: np.ndarray, swaps: np.ndarray, b: np.ndarray, *, adjoint: bool) -> np.ndarray:
     if not packed.diagonal().all():
-        raise LinAlgError("Singular matrix", phase="run")
+        raise LinAlgError(_SINGULAR, phase="run")
     x = np.array(b, order="F")
     if x.size:
         n, count = x.shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.ops.batching import Stackable, as_more_columns, as_more_rows
-from tensorbackend.ops.linalg import lapack
+from tensorbackend.ops.linalg import entries, lapack
 from tensorbackend.ops.linalg.base import (
     adjoint,
     checked,
@@ -25,10 +25,11 @@ from tensorbackend.ops.linalg.base import (
     split,
 )
 from tensorbackend.ops.linalg.degeneracy import WarnDegenerate
+from tensorbackend.ops.linalg.entries import Matrix, WrittenOut
 from tensorbackend.ops.views import stacked
 from tensorbackend.program.dtypes import INT64
 from tensorbackend.program.guards import Guards
-from tensorbackend.program.op import Mapped, Op
+from tensorbackend.program.op import Mapped
 from tensorbackend.program.spec import Spec
 
 # Each task copies the triangle, which takes this many right-hand sides to repay.
@@ -36,7 +37,7 @@ _LEAST_COLUMNS = 96
 
 
 @dataclass(frozen=True)
-class SolveTriangular(Op):
+class SolveTriangular(WrittenOut):
     """The inverse of one triangle of `a`, times `b`, from the left or the right. A zero pivot gives infinities."""
 
     family = "tensorbackend.solve_triangular.v1"
@@ -58,6 +59,11 @@ class SolveTriangular(Op):
             return routine(a.mT, b.mT, lower=not self.lower, unit_diagonal=self.unit_diagonal).mT
         return routine(a, b, lower=self.lower, unit_diagonal=self.unit_diagonal)
 
+    def entries(self, a: Matrix, b: Matrix) -> Sequence[Any]:  # type: ignore[override]
+        turned = entries.transposed if self.from_right else list
+        lower = self.lower != self.from_right
+        return [turned(entries.substituted(turned(a), turned(b), lower=lower, unit_diagonal=self.unit_diagonal))]
+
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, b: Any) -> tuple[Any, ...]:
         for_b = self.by_adjoint(xp, a, cotangent)
         for_a = -(adjoint(xp, result) @ for_b if self.from_right else for_b @ adjoint(xp, result))
@@ -75,10 +81,11 @@ class SolveTriangular(Op):
 
 
 @dataclass(frozen=True)
-class Cholesky(Stackable):
+class Cholesky(WrittenOut):
     """Reads only the triangle that it gives."""
 
     family = "tensorbackend.cholesky.v1"
+    failure = "Matrix is not positive definite"
     _checks = True
     lower: bool = True
 
@@ -89,6 +96,10 @@ class Cholesky(Stackable):
     def evaluate(self, xp: Any, a: Any) -> Any:
         # The standard does not say which triangle `upper` reads, and libraries differ.
         return checked(xp.linalg.cholesky, a) if self.lower else checked(xp.call, cholesky_upper, a)
+
+    def entries(self, a: Matrix) -> Sequence[Any]:  # type: ignore[override]
+        factor, exists = entries.cholesky(a if self.lower else entries.transposed(a))
+        return factor if self.lower else entries.transposed(factor), exists
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any) -> tuple[Any, ...]:
         if not self.lower:
