@@ -202,3 +202,16 @@ def test_a_list_of_settings_around_a_compiled_loop():
         return ends
 
     assert "compiled loop" in stepped(f, (real(300),), (real(200),), traces=2)
+
+
+def test_a_view_that_a_variable_does_not_hold_after_all():
+    def f(a, n):
+        row = None
+        for candidate in a:
+            if candidate[0] > 99:
+                row = candidate
+        for step in range(n):
+            a[0, 0] += SPLINE(step / n) + (row is None)
+        return row
+
+    stepped(f, (real(200, 2), 20), (real(100, 2), 30), traces=4)

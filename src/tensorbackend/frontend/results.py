@@ -131,7 +131,7 @@ class Results:
                 expression = f"{self.constant(read_only)}({expression})"
             self._builds[position] = f"{place.name} = {self.capture.as_given(expression, x._kind)}"
             if position in self._conditions:
-                self._builds[position] += f" if {self._conditions[position]} else None"
+                self._builds[position] += f" if {self._conditions[position]} else object()"
         self._arrays, self._built, self._whole = [], {}, {}
         return [*self._memory, *self._builds, *self._actions]
 

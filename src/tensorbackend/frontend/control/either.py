@@ -18,7 +18,7 @@ from tensorbackend.frontend.control.cases import number_key
 from tensorbackend.frontend.control.conditions import Condition
 from tensorbackend.frontend.control.patterns import Alternatives, Pattern, Scope, alternatives_of
 from tensorbackend.frontend.control.slots import UNBOUND
-from tensorbackend.frontend.shadows import OPERATORS, State, forwarders, real_part, replace_state
+from tensorbackend.frontend.shadows import OPERATORS, NotReal, State, forwarders, real_part, replace_state
 from tensorbackend.program.dtypes import DType
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
@@ -134,8 +134,10 @@ class Either(State):
         return text
 
     def made_real(self, plain: Any) -> Any:
-        obj = next(obj for condition, obj in self.alternatives if real_part(plain, condition))
-        return Unbound() if obj is UNBOUND else real_part(plain, obj)
+        for condition, obj in self.alternatives:
+            if real_part(plain, condition):
+                return Unbound() if obj is UNBOUND else real_part(plain, obj)
+        raise NotReal  # It is part of something that a variable does not hold after all.
 
     def decided(self) -> Any:
         """The one that it is for the examples, under a guard. In a body, the likeliest, under a check."""
