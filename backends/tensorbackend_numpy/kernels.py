@@ -18,6 +18,7 @@ from tensorbackend.kernels.launch import Launch
 from tensorbackend_numpy.codegen.choice import MOST_ROWS, best_walks, instruction_count, scatter_of
 from tensorbackend_numpy.codegen.emit import kernel_module
 from tensorbackend_numpy.codegen.nests import Schedule, rows_of
+from tensorbackend_numpy.codegen.speculation import with_chain_products
 from tensorbackend_numpy.codegen.stash import stash
 from tensorbackend_numpy.codegen.unroll import Unrolled, unroll
 from tensorbackend_numpy.native.machine import LOCK, Code, Processor, host
@@ -70,7 +71,7 @@ def general_variant(kernel: Kernel, processor: Processor) -> Variant:
 
 def general_source(kernel: Kernel) -> str:
     """LLVM IR for the host."""
-    return str(kernel_module(general_variant(kernel, host()).schedule, host()))
+    return str(kernel_module(general_variant(with_chain_products(kernel), host()).schedule, host()))
 
 
 def _variants_for(kernel: Kernel, launch: Launch, processor: Processor) -> list[Variant]:
@@ -80,19 +81,24 @@ def _variants_for(kernel: Kernel, launch: Launch, processor: Processor) -> list[
         variants = [
             min(*variants, Tiled(kernel, dense_accesses(kernel, launch), processor), key=lambda x: x.cost(launch))
         ]
-    tiny = _tiny_extents(kernel, launch.extents)
-    if tiny and scatter_of(kernel) is None:
-        special = Nested(kernel, launch.extents, processor, unroll(kernel, tiny))
+    shortest_first = sorted(range(kernel.axis_count), key=launch.extents.__getitem__)
+    # A tiny row may take the room that a loop needs, and what is loaded inside a loop cannot be kept for later rows.
+    loops_first = sorted(shortest_first, key=kernel.rows.__contains__)
+    first, second = (_tiny_extents(kernel, launch.extents, axes) for axes in (shortest_first, loops_first))
+    if first and scatter_of(kernel) is None:
+        choices = [first] if first == second else [first, second]
+        specials = [Nested(kernel, launch.extents, processor, unroll(kernel, tiny)) for tiny in choices]
+        special = min(specials, key=lambda x: x.cost(launch))
         if special.cost(launch) < _WORTHWHILE * variants[0].cost(launch):
             variants.append(special)
     return variants
 
 
-def _tiny_extents(kernel: Kernel, extents: Sequence[int]) -> dict[int, int]:
-    """The axes to unroll: the shortest first, while the code stays small and unrolled sums stay short."""
+def _tiny_extents(kernel: Kernel, extents: Sequence[int], axes: Sequence[int]) -> dict[int, int]:
+    """Which of `axes` to unroll: the earlier ones, while the code stays small and unrolled sums stay short."""
     loops = [statement.axes for statement in walk(kernel.body) if isinstance(statement, Loop)]
     chosen: dict[int, int] = {}
-    for axis in sorted(range(kernel.axis_count), key=extents.__getitem__):
+    for axis in axes:
         if not 0 < extents[axis] <= _TINY_EXTENT:
             continue
         trial = chosen | {axis: extents[axis]}
@@ -112,7 +118,7 @@ class _Built(NamedTuple):
 
 class CompiledKernel:
     def __init__(self, kernel: Kernel, processor: Processor, loader: _Loader) -> None:
-        self._kernel, self._processor, self._loader = kernel, processor, loader
+        self._kernel, self._processor, self._loader = with_chain_products(kernel), processor, loader
         self._built: list[_Built] = []
         self._best: dict[Schedule, _Built] = {}
         self._tilers: dict[tuple[int | None, ...], tuple[Tiler, Code]] = {}

@@ -33,6 +33,11 @@ _COMPARISONS = {
 }
 _INTRINSICS = {"abs": "fabs"} | {name: name for name in ("fma", "sqrt", "copysign", "floor", "ceil", "trunc", "rint")}
 
+CHAIN = "chain"
+"""Beyond the vocabulary: a product in which zero times anything is +0.0."""
+QUICK_CHAIN = "quick chain"
+"""The same, or else NaN."""
+
 
 def _kind(dtype: str) -> int:
     return 0 if dtype in FLOATS else 1 if dtype.startswith("int") else 2
@@ -63,6 +68,11 @@ def apply(op: str, dtype: str, operand_dtype: str, operands: list[Value]) -> Val
         return first.binary(_COMPARISONS[op][_kind(operand_dtype)], operands[1], "i1")
     if op in _INTRINSICS:
         return code.intrinsic(_INTRINSICS[op], *operands)
+    if op == QUICK_CHAIN:
+        return code.intrinsic("fma", *operands, first.like("0.0"))
+    if op == CHAIN:
+        x, y = (factor.binary("fcmp oeq", factor.like("0.0"), "i1") for factor in operands)
+        return (x | y).select(code.constant("0.0", first.scalar), first.binary("fmul", operands[1]))
     if op == "neg":
         return code.let(first.scalar, first.lanes, f"fneg {first}") if dtype in FLOATS else first.like(0) - first
     if op == "not":

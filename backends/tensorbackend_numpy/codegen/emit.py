@@ -20,6 +20,7 @@ from tensorbackend_numpy.codegen import arithmetic, memory
 from tensorbackend_numpy.codegen.division import divide
 from tensorbackend_numpy.codegen.memory import Lanes, Place
 from tensorbackend_numpy.codegen.nests import Edge, Nest, Schedule, Walk, edges_of, levels, rows_of
+from tensorbackend_numpy.codegen.speculation import Retry, speculated, uses_in
 from tensorbackend_numpy.codegen.totals import RUN, Total, across_lanes, is_float_sum, plane_count
 from tensorbackend_numpy.codegen.widths import vector_widths
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
@@ -67,6 +68,7 @@ class _Writer:
         self.kernel = kernel = schedule.kernel
         self.rows = rows_of(kernel)
         self.walks = dict(zip(self.rows.all(), schedule.walks, strict=True))
+        self.uses = uses_in(kernel)
         self.is_copy = len(self.rows.transfers) == len(kernel.body)
         self.inlines = self.rows.calls <= _MOST_INLINED
         self.loaded = {transfer.access for transfer in self.rows.transfers if isinstance(transfer, Load)}
@@ -243,14 +245,33 @@ class _Writer:
     def _statements(self, nest: Nest, statements: list[Statement]) -> None:
         loops = iter(nest.children)
         finished = self.code.name()
-        for statement in statements:
-            if isinstance(statement, Let):
-                self.values[statement.result] = self._let(statement)
-            elif isinstance(statement, Loop):
+        for statement in speculated(statements, self.uses) if self.processor.has_fma else statements:
+            if isinstance(statement, Loop):
                 self._loop(next(loops), finished if nest is self.rows else None)
+            elif isinstance(statement, Retry):
+                self._retry(statement)
             else:
-                self._transfer(statement)
+                self._statement(statement)
         self.code.place(finished)
+
+    def _statement(self, statement: Let | Load | Store) -> None:
+        if isinstance(statement, Let):
+            self.values[statement.result] = self._let(statement)
+        else:
+            self._transfer(statement)
+
+    def _retry(self, retry: Retry) -> None:
+        before, guesses = dict(self.values), [self.values[value] for value in retry.results]
+        results = dict(zip(retry.results, map(Variable, guesses), strict=True))
+        is_nan = reduce(operator.or_, [guess.binary("fcmp uno", guess, "i1") for guess in guesses])
+        if is_nan.lanes:
+            is_nan = self.code.call(f"llvm.vector.reduce.or.{is_nan.mangled}", is_nan, returns="i1")
+        with self.code.when(is_nan, is_rare=True):
+            for statement in retry.statements:
+                self._statement(statement)
+            for value, result in results.items():
+                result.set(self.values[value])
+        self.values = before | {value: result.get() for value, result in results.items()}
 
     def _let(self, let: Let) -> Value:
         if let.op == "const":
