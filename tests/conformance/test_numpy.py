@@ -28,7 +28,7 @@ def test_each_primitive_conforms_in_the_widest_loop_and_its_tail(case, monkeypat
 
     monkeypatch.setattr(Tiler, "steps", noting_loops)
     case.run(BackendFor(RUNNABLE["64 bytes"]))
-    assert loops or case.topic == "products"  # Those of floats have routines of their own.
+    assert loops or case.topic in ("products", "control")  # These may run in routines, with no kernel.
     assert [(extent, width) for extent, width in loops if extent < width or extent % width == 0] == []
 
 

@@ -254,3 +254,16 @@ def test_ints_beyond_53_bits_are_compared_and_divided_exactly(rolls):
     jitted = rolls(f, (5, 200), (7, 200))
     with warnings.catch_warnings(action="ignore"):
         assert jitted(2**53, 200) == f(2**53, 200)
+
+
+def test_a_short_array_is_indexed_past_its_end_only_in_an_arm(rolls):
+    def f(y, x):
+        for value in x:
+            y = y * 0.5 + 1
+            if value > 5:
+                y[5] = y[4]
+            if len(y) > 3 and value > 0:
+                y[3] += y[:4].sum()
+        return y
+
+    rolls(f, (real(2), real(200)), (real(9), real(200) * 4), (real(3), real(200)), traces=2)

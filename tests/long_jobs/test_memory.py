@@ -32,7 +32,7 @@ USES = {
     "a decision on data": lambda x: x * 2 if (x * x).sum() > 0 else x,
     "a size from data": lambda x: x[x > 0] * 2,
     "a gradient": tb.grad(lambda x: np.sum(np.sin(x))),
-    "a loop": lambda x: tb.scan(lambda total, _: (total + x, None), x, length=3)[0],
+    "a loop": lambda x: tb.scan(lambda total, _: (total + x, None), x * 2, length=3)[0],
     "a fallback": lambda x: x + np.random.default_rng(0).normal(),
     "an error while tracing": lambda x: x + x[1:],
     "an error while running": lambda x: x[(x * 1e9).astype(int)],

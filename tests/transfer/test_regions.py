@@ -197,9 +197,6 @@ def checked_by_a_node(program, node, fields, body):
     body["nodes"].insert(0, [["op", CheckSizes.family, check], [], [], []])
 
 
-SPECIALISED = pytest.mark.xfail(
-    raises=IndexError, strict=True, reason="a routine for a short length is written on past a check that must fail"
-)
 LIES = {
     "only the body claims it": lambda program, *_: program["guards"].clear(),
     "nothing claims it": without_guards,
@@ -208,7 +205,7 @@ LIES = {
 
 
 @pytest.mark.parametrize("case", LIES)
-@pytest.mark.parametrize("length", [9, pytest.param(2, marks=SPECIALISED)])
+@pytest.mark.parametrize("length", [9, 2])
 def test_what_a_body_relies_on_is_checked(path, case, length):
     loaded = doctored(path, scanned, LIES[case])
     for run in (partial(tb.interpret, loaded), tb.compile(loaded)):

@@ -22,7 +22,7 @@ from tensorbackend.compiler.routines.plan import (
     SAVEPOINT,
     RoutinePlan,
 )
-from tensorbackend.compiler.routines.planner import plan_routine, specialisable
+from tensorbackend.compiler.routines.planner import has_dead_code, plan_routine, specialisable
 from tensorbackend.compiler.tidying import given_symbols, tidied
 from tensorbackend.errors import GuardError
 from tensorbackend.kernels.routine import Activation
@@ -72,6 +72,7 @@ class Routines:
         layouts = (Layout(),) * len(self._node.operands) if layouts is None else layouts
         if (plan := self._plans.get((layouts, fixed))) is None:
             program = tidied(self._node, self._specs, self.lease.unused, dict(fixed)) if fixed else self._general
+            program = self._general if fixed and has_dead_code(program) else program
             kept = {self.used.index(result): operand for result, operand in self.lease.kept}
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()

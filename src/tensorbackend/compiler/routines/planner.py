@@ -14,7 +14,9 @@ from tensorbackend.compiler.routines.registers import is_tiny
 from tensorbackend.compiler.routines.sizes import Sizes
 from tensorbackend.compiler.routines.writer import Writer
 from tensorbackend.kernels.routine import Exit, Routine, walk
+from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.ops.control import Loop
+from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Program, bodies_of
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 
@@ -74,6 +76,14 @@ def specialisable(program: Program) -> set[frozenset[Symbol]]:
     # A new number of turns should never need new code.
     lengths = symbols_of(_outermost_lengths(program))
     return {each for each in found if each and each.isdisjoint(lengths) and not any(s.from_data for s in each)}
+
+
+def has_dead_code(program: Program) -> bool:
+    """Whether a check or a guard in it must fail. What follows may then read past an array's end."""
+    checks = [node.op.relation for node in program.nodes if isinstance(node.op, CheckSizes)]
+    if any(Guards()._prove(relation) is False for relation in [*checks, *[guard.relation for guard in program.guards]]):
+        return True
+    return any(has_dead_code(body) for node in program.nodes for body in bodies_of(node.op))
 
 
 def _outermost_lengths(program: Program) -> Iterator[Extent]:
