@@ -181,14 +181,15 @@ def test_random_programs_have_their_unrolled_gradients(seed):
 
 
 def langevin(stiffness, rng, steps, fails_at=-1):
-    x = 1.0
+    x, path = 1.0, []
     for step in range(steps):
         x += 0.1 * (rng.normal() - stiffness * x)
+        path.append(x)
         if step % 200 == 0:
             print(f"step {step}: {x:.3f}")
         if step == fails_at:
             raise RuntimeError("diverged")
-    return x
+    return path[-1]
 
 
 def told(f, *args):

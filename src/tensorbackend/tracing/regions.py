@@ -12,11 +12,13 @@ from tensorbackend.ops.checks import CheckSizes, Holds, Require
 from tensorbackend.ops.control import If
 from tensorbackend.ops.creation import Constant, SizeValue
 from tensorbackend.ops.elementwise import Elementwise, Where
+from tensorbackend.ops.views import Reshape
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.op import Op
-from tensorbackend.program.program import Program, ancestors
+from tensorbackend.program.program import Node, Program, ancestors
 from tensorbackend.program.respelling import age_of, free_symbols, respelled
+from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Relation, Shape, Size, Symbol, substitute, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.trace import Trace, Value
@@ -194,6 +196,18 @@ def select(trace: Trace, condition: Value, if_true: Value, if_false: Value) -> V
     if if_true.spec.dtype == BOOL and (constant_of(if_true), constant_of(if_false)) == (True, False):
         return condition
     return trace.record(Where(), [condition, if_true, if_false])
+
+
+def unchecked(trace: Trace, op: Op, operands: Sequence[Value], spec: Spec, gives: Symbol | None = None) -> Value:
+    """The result of an op whose sizes are known to fit, though no guard could show it without running the loop."""
+    return trace.repeat(Node(op, (), (0,), user_site(), ((gives, 0, None),) if gives else ()), [spec], operands)[0]
+
+
+def refitted(trace: Trace, value: Value, shape: Shape) -> Value:
+    """`value`, which has as many elements, with that shape."""
+    if value.spec.shape == shape:
+        return value
+    return unchecked(trace, Reshape(shape), [value], Spec(value.spec.dtype, shape))
 
 
 def constant_of(value: Value) -> Any:

@@ -7,12 +7,11 @@ from functools import partial
 
 from tensorbackend.ops.control import If
 from tensorbackend.program.op import Op
-from tensorbackend.tracing.regions import Region
+from tensorbackend.tracing.regions import Region, refitted
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms import draws
 from tensorbackend.transforms.bodies import Body, record_if, trace_arms
 from tensorbackend.transforms.compound import Compound, positions_in, pushed, slots
-from tensorbackend.transforms.recipes import refitted
 from tensorbackend.transforms.sweeps import Forward, Reverse
 from tensorbackend.transforms.tape import Tape
 

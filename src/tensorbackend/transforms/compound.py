@@ -12,11 +12,11 @@ from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.regions import Region, Traced, close
+from tensorbackend.tracing.regions import Region, Traced, close, refitted
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms.bodies import Body
 from tensorbackend.transforms.facts import Fact, Sign
-from tensorbackend.transforms.recipes import Recipe, refitted
+from tensorbackend.transforms.recipes import Recipe
 from tensorbackend.transforms.survey import Channel, Survey
 from tensorbackend.transforms.sweeps import Forward, Values, demanded, reached, replay
 from tensorbackend.transforms.tape import OpEntry, change_last

@@ -24,11 +24,12 @@ from tensorbackend.ops.views import Concatenate, Copy, Reshape, Slice, Transpose
 from tensorbackend.program.dtypes import INT64, DType
 from tensorbackend.program.sizes import product
 from tensorbackend.program.spec import Spec
+from tensorbackend.tracing.regions import refitted, unchecked
 from tensorbackend.tracing.symint import int64_of
 from tensorbackend.tracing.trace import Prunable, Trace, Value
 from tensorbackend.transforms.compound import Compound
 from tensorbackend.transforms.cotangents import is_large, zeros
-from tensorbackend.transforms.recipes import Recipe, appended, number_of, placeholder, refitted, size_from, unchecked
+from tensorbackend.transforms.recipes import Recipe, appended, number_of, placeholder, size_from
 from tensorbackend.transforms.sweeps import Entry, Inert, Values
 from tensorbackend.transforms.tape import OpEntry
 

@@ -11,13 +11,13 @@ from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.op import Op
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.regions import Region
+from tensorbackend.tracing.regions import Region, refitted, unchecked
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms import draws
 from tensorbackend.transforms.bodies import Body, trace_turn
 from tensorbackend.transforms.compound import Compound, positions_in, pushed, slots
 from tensorbackend.transforms.cotangents import zeros
-from tensorbackend.transforms.recipes import Recipe, refitted, unchecked
+from tensorbackend.transforms.recipes import Recipe
 from tensorbackend.transforms.reversal import Reversal, row_of
 from tensorbackend.transforms.singularities import FINITE
 from tensorbackend.transforms.survey import Channel

@@ -15,15 +15,12 @@ import numpy as np
 from tensorbackend.compiler.routines.plan import LONGEST
 from tensorbackend.ops.checks import AsSize, Position
 from tensorbackend.ops.creation import SizeValue
-from tensorbackend.ops.views import Concatenate, Reshape
+from tensorbackend.ops.views import Concatenate
 from tensorbackend.program.dtypes import INT64
-from tensorbackend.program.op import Op
-from tensorbackend.program.program import Node
-from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent, Relation, Shape, Size, Symbol, product
+from tensorbackend.program.sizes import Extent, Relation, Size, Symbol, product
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.convert import constant, filled
-from tensorbackend.tracing.regions import Region, Traced
+from tensorbackend.tracing.regions import Region, Traced, refitted, unchecked
 from tensorbackend.tracing.symint import int64_of
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
 from tensorbackend.transforms.checkpoints import Checkpoint
@@ -125,18 +122,6 @@ class Recipe(NamedTuple):
 def placeholder(spec: Spec) -> Value:
     """Stands for an array of which only the spec is used."""
     return filled(spec.shape, constant(np.array(math.nan if spec.dtype.kind in "fc" else 0, spec.dtype)))._value
-
-
-def unchecked(trace: Trace, op: Op, operands: Sequence[Value], spec: Spec, gives: Symbol | None = None) -> Value:
-    """The result of an op whose sizes are known to fit, though no guard could show it without running the loop."""
-    return trace.repeat(Node(op, (), (0,), user_site(), ((gives, 0, None),) if gives else ()), [spec], operands)[0]
-
-
-def refitted(trace: Trace, value: Value, shape: Shape) -> Value:
-    """`value`, which has as many elements, with that shape."""
-    if value.spec.shape == shape:
-        return value
-    return unchecked(trace, Reshape(shape), [value], Spec(value.spec.dtype, shape))
 
 
 def appended(trace: Trace, flat: Value, value: Value) -> Value:

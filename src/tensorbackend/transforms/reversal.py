@@ -21,12 +21,12 @@ from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.sizes import Extent, Relation, Shape, maximum, minimum, product
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.convert import as_array
-from tensorbackend.tracing.regions import Region
+from tensorbackend.tracing.regions import Region, refitted, unchecked
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms import logs
 from tensorbackend.transforms.bodies import record_if, record_loop, trace_arms, trace_turn
 from tensorbackend.transforms.cotangents import zeros
-from tensorbackend.transforms.recipes import Recipe, appended, give, named, number_of, refitted, size_from, unchecked
+from tensorbackend.transforms.recipes import Recipe, appended, give, named, number_of, size_from
 from tensorbackend.transforms.sweeps import Values
 
 Retreat = Callable[[Region, Recipe, Values, Extent, list[Value]], list[Value]]

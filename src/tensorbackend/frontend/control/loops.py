@@ -22,7 +22,7 @@ from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind
-from tensorbackend.tracing.regions import record_nest
+from tensorbackend.tracing.regions import record_nest, refitted
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import public
 from tensorbackend.tracing.trace import Value, refuse
@@ -238,6 +238,8 @@ def _with_known_length(scope: Scope, turns: Extent, last: Value, first: Value, t
     ):
         return last
     length = first.spec.shape[0] + gain * scope.trace.guards._extreme("max", turns, 0)
+    if scope.trace.parent is None:  # A guard would run the loop, to see whether it holds.
+        return refitted(scope.trace, last, (length, *last.spec.shape[1:]))
     scope.trace.guards.require(last.spec.shape[0] == length)
     return fitted(last, (length, *[None] * (last.spec.ndim - 1)))
 

@@ -210,6 +210,7 @@ class Rolling:
     def _attempts(self, record: Callable[[Scope], Any], roots: list[Any], is_outermost: bool) -> Any:
         trace, capture = current(), self.capture
         for _ in range(_MOST_RETRIES):
+            first = len(trace.recorder.nodes)
             try:
                 scope = Scope(capture, trace, Snapshot(capture, roots))
                 try:
@@ -228,6 +229,8 @@ class Rolling:
             except Exception as error:
                 if capture.plain is not None or capture.is_abandoned:
                     raise
+                # If its op has been recorded, the effects of that must not add to those of the next attempt.
+                trace.recorder.optional.update(range(first, len(trace.recorder.nodes)))
                 reason = str(trace.refusal or f"{type(error).__name__}: {error}")
                 withdraw(None)
                 raise Refused(reason) from None
