@@ -212,6 +212,41 @@ def test_each_number_is_drawn_once_and_each_line_printed_once(wrap, short_chunks
     assert told(both, 700, 250) == told(langevin, 700, 250)
 
 
+def noisy_descent(x, rng, steps):
+    count = 1
+    for _ in range(steps):
+        x -= 0.1 * tb.grad(lambda x: (x + rng.normal()) ** 2)(x)
+        count *= 2
+    return x, count
+
+
+def test_a_draw_in_a_gradient_in_a_loop_is_undone_when_python_takes_over():
+    descent = tb.jit(noisy_descent, strict=True)
+    for steps in (20, 70):
+        assert told(descent, steps) == told(noisy_descent, steps)
+    assert (descent.stats().traces, descent.stats().fallbacks) == (1, 1)
+
+
+def test_the_parameters_of_a_draw_have_no_derivative():
+    def loss(mean, rng, steps):
+        return sum(rng.normal(mean) for _ in range(steps))
+
+    with pytest.raises(tb.UnsupportedError, match=r"mean \+ scale"):
+        tb.jit(tb.grad(loss), strict=True)(0.0, np.random.default_rng(0), 10)
+
+
+def test_forward_mode_goes_through_a_backward_rule_with_a_loop():
+    def backward(x, cotangent):
+        pulled = np.zeros_like(x)
+        for i in range(len(x)):
+            pulled[i] = 2 * x[i] * cotangent[i]
+        return (pulled,)
+
+    square = tb.custom_vjp(np.square).defvjp(lambda x: (x * x, x), backward)
+    tangent = tb.jit(lambda x: tb.jvp(square, (x,), (x,))[1], strict=True)
+    assert list(tangent(np.arange(4.0))) == [0, 2, 8, 18]
+
+
 def test_without_jit_a_long_loop_is_compiled(plans):
     def loss(x):
         time = 0.0
@@ -250,6 +285,7 @@ def summed_norms(x, turns):
 def test_the_curvature_at_a_root_is_that_of_the_unrolled_loop():
     product = tb.jit(lambda x, v, turns: tb.hvp(lambda x: summed_norms(x, turns), x, v), strict=True)
     assert list(product(np.zeros(2), np.ones(2), 3)) == [-9, -9]
+    assert_close(tb.jit(tb.hessian(summed_norms), strict=True)(np.zeros(2), 3), -9 * np.eye(2))
 
 
 def root_of_summed_squares(x, turns):

@@ -1,7 +1,7 @@
 """Lets a loop with effects run again from its start, for where Python could not go on from inside it.
 
 That is under a derivative. After a failure its generators are put back, and the calls that it has made are left out
-the second time.
+the second time. Where the derivative is inside a loop, they are put back to that loop's last savepoint.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from tensorbackend.errors import TensorBackendError
 from tensorbackend.ops.control import HOST
 from tensorbackend.ops.random import restore_state, state_of
+from tensorbackend.program.regions import Interrupted
 
 
 @dataclass
@@ -58,12 +60,20 @@ def hosting(find: Callable[[int], Any], undone: type[Exception]) -> Iterator[Non
         try:
             yield
         except undone as error:
-            for generator, state in host.states:
+            # After Ctrl-C, or an error from a call, nothing is run again.
+            is_over = isinstance(error, Interrupted) and not isinstance(error.__cause__, TensorBackendError)
+            for generator, state in () if is_over else host.states:
                 restore_state(generator, state)
             ledger.due, error.ledger = due, ledger  # type: ignore[attr-defined]
             raise
         finally:
             HOST.reset(token)
+
+
+def remember() -> None:
+    """Undo no draw that has been made by now."""
+    host: Any = HOST.get()
+    host.states = [(generator, state_of(generator)) for generator, _ in host.states]
 
 
 class _Host(dict[int, Any]):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorbackend.errors import BodyError
+from tensorbackend.errors import BodyError, UnsupportedError
 from tensorbackend.ops.base import require_lengths
 from tensorbackend.ops.control import HOST
 from tensorbackend.program.dtypes import DType
@@ -48,6 +48,12 @@ class Draw(Op):
 
     def evaluate(self, xp: Any, *arrays: Any) -> Any:
         return xp.call(self._on_host, *arrays)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, *parameters: Any) -> tuple[Any, ...]:
+        raise UnsupportedError(
+            f"cannot differentiate through the parameters of {self.owner}.{self.method}. Draw standard numbers and "
+            "compute with those, as in mean + scale * rng.normal(), or pass the parameters through stop_gradient"
+        )
 
     def _on_host(self, *arrays: np.ndarray) -> np.ndarray:
         generator, keywords = HOST.get()[self.position], dict(self.constants)

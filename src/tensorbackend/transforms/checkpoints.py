@@ -72,6 +72,10 @@ class Checkpoint(Entry):
         for entry in self.entries:
             entry.activate(active)
 
+    def spread(self, touched: set[int]) -> None:
+        for entry in self.entries:
+            entry.spread(touched)
+
     def demand(self, needed: set[int], active: set[int]) -> None:
         for entry in reversed(self.entries):
             entry.demand(needed, active)

@@ -93,6 +93,21 @@ class Compound(OpEntry):
             ends = (*recipe.inputs[: self.carries], *recipe.outputs[self.carries :])
             active.update([result for result, end in zip(self.results, ends, strict=True) if end in inside])
 
+    def spread(self, touched: set[int]) -> None:
+        decides = getattr(self.node.op, "stops", True)
+        for recipe in self.recipes:
+            inside = {number for number, x in zip(recipe.inputs, self.operands, strict=True) if x in touched}
+            count = -1
+            while len(inside) != count:
+                count = len(inside)
+                for entry in recipe.entries:
+                    entry.spread(inside)
+                carries = zip(recipe.inputs[: self.carries], recipe.outputs, strict=False)
+                inside.update([start for start, end in carries if end in inside])
+            ends = (*recipe.inputs[: self.carries], *recipe.outputs[self.carries :])
+            is_steered = decides and recipe.inputs[0] in inside
+            touched.update([x for x, end in zip(self.results, ends, strict=True) if is_steered or end in inside])
+
     def outline(self, survey: Survey) -> None:
         if not self.results:
             return

@@ -39,6 +39,11 @@ class Entry(ABC):
     def activate(self, active: set[int]) -> None:
         """`active` holds what a derivative can reach. Add the results that it reaches through this entry."""
 
+    def spread(self, touched: set[int]) -> None:
+        """Add the results that are computed from any of `touched`, with a derivative or without."""
+        if not touched.isdisjoint(self.operands):
+            touched.update(self.results)
+
     def demand(self, needed: set[int], active: set[int]) -> None:
         """Add the `active` operands from which a derivative passes to a `needed` result."""
         if not needed.isdisjoint(self.results):

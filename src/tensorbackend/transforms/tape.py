@@ -153,8 +153,7 @@ def _depends(entries: Sequence[Entry], sources: Sequence[int], values: Sequence[
     """Whether any of `values` is computed from any of `sources`, with a derivative or without."""
     touched = set(sources)
     for entry in entries:
-        if not touched.isdisjoint(entry.operands):
-            touched.update(entry.results)
+        entry.spread(touched)
     return any(value.trace is trace and value.number in touched for value in values)
 
 

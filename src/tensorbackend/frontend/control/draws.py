@@ -67,7 +67,7 @@ def draw(capture: Capture, call: calls.Call) -> Any:
     drawn = next(at for at in range(first, len(nodes)) if isinstance(nodes[at].op, Draw))
     if any(node.op._checks for node in nodes[drawn:]):
         raise refuse(f"{call.name} is called in a loop, and what it does with the numbers drawn may fail")
-    if not capture.flow.save():
+    if not (capture.flow.save() or capture.flow.note_unsaved_draw()):
         raise refuse(f"{call.name} is called from code that Python could not go on in")
     return result
 

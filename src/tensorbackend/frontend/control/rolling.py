@@ -10,6 +10,7 @@ from types import CellType, FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from tensorbackend.frontend import undoing
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.bodies import Body, WentOn, current
 from tensorbackend.frontend.control.branches import ArmFails, Arms, record_branch
@@ -22,6 +23,7 @@ from tensorbackend.frontend.control.slots import Grows, Snapshot
 from tensorbackend.frontend.rewriter import Jump
 from tensorbackend.frontend.shadows import new_shadow
 from tensorbackend.ops.checks import Holds, Require
+from tensorbackend.ops.control import Callback
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import Undecided, state_of
@@ -69,6 +71,8 @@ class Rolling:
         self._can_resume = self._is_resumable = self._has_loop = False
         self._is_taped = False
         """The outermost region is under a derivative. It has no savepoints, but its effects can be undone."""
+        self._remembers = False
+        """It has a derivative inside that draws, so at each savepoint it notes the states of its generators."""
         self.needs_undoing = False
         """This segment has such effects."""
         self._has_optional = self._tests_none = False
@@ -180,6 +184,7 @@ class Rolling:
             raise Refused("a function calls itself to a depth that depends on data")
         if is_outermost:
             self._can_resume = trace.parent is None and self.capture.can_resume(sys._getframe())
+            self._remembers = False
             self._is_taped = trace.parent is None and trace.tape is not None and not self.capture.is_pure
             self._is_resumable, self._has_loop, self._frozen = False, False, []
         self._has_loop |= is_loop
@@ -203,7 +208,7 @@ class Rolling:
         if not is_outermost and (trace.is_dirty or self._saves != saves):
             self.save()
         elif is_outermost and trace.parent is None and (self._is_resumable or (self._has_loop and not trace.tape)):
-            self._frozen, self.needs_undoing = [], self._is_taped
+            self._frozen, self.needs_undoing = [], self._is_taped or self._remembers
             self.capture.end_loop()
         return self.plainly(answer)
 
@@ -287,7 +292,20 @@ class Rolling:
         if self._is_resumable:
             self._saves += 1
             self.capture.savepoint(self._saves, self.bodies)
+        if self._remembers and self.capture.plain is None:
+            hosted, remember = self.capture.hosted, self.capture.watch.constant(undoing.remember)
+            hosted += [remember] * (remember not in hosted)
+            trace.record(Callback(hosted.index(remember), ()), ())
         return self._is_resumable
+
+    def note_unsaved_draw(self) -> bool:
+        """Whether a draw that no savepoint can follow is in a derivative, and will be undone if Python takes over."""
+        if not (self.capture.is_differentiating and current() is self.bodies[-1].region):
+            return False
+        if not self._remembers:
+            self._remembers = True
+            raise _NeedsSavepoints
+        return True
 
     def note_listed(self, container: Any) -> None:
         """A growing list has got a copy of it. So it must be new, and nothing may change it or use it later."""
