@@ -10,7 +10,7 @@ import numpy as np
 from tensorbackend.ops.elementwise import UFUNCS
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Slice, Update
-from tensorbackend.program.sizes import Shape, evaluate, product, symbols_of
+from tensorbackend.program.sizes import Shape, Symbol, evaluate, product, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.convert import constant, filled
@@ -90,6 +90,8 @@ def zeros(spec: Spec) -> Value:
 
 
 def is_large(part: Shape, whole: Shape) -> bool:
-    """Whether a slice is likely to be a good share of its array. A size that the array's lacks is taken to be small."""
-    typical = defaultdict(lambda: 1, dict.fromkeys(symbols_of(whole), 1000))
+    """Whether a slice is likely to be a good share of its array. Not if its length follows a counter or data."""
+    if any(symbol.from_data for symbol in symbols_of(part) - symbols_of(whole)):
+        return False
+    typical = defaultdict[Symbol, int](lambda: 1, dict.fromkeys(symbols_of(whole), 1000))
     return _LARGE_SHARE * evaluate(product(part), typical) > evaluate(product(whole), typical)

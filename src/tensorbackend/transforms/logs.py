@@ -72,6 +72,15 @@ def split(recipe: Recipe, op: Loop) -> tuple[Recipe, Recipe, list[Log]]:
     return writing, _Rewriter(reader, _Mode.PLAY).loop(recipe, op.carries, edited)[0], logs
 
 
+def strides(recipe: Recipe, carries: int) -> dict[int, int]:
+    """By its position, each carry that is a cursor and moves as far on every turn, and how far."""
+    plays = {entry.log.given[0]: entry for entry in recipe.entries if isinstance(entry, _Play)}
+    found = {
+        at: product(plays[number].spec.shape) for at, number in enumerate(recipe.outputs[:carries]) if number in plays
+    }
+    return {position: stride for position, stride in found.items() if isinstance(stride, int)}
+
+
 def draws_in(entry: Entry) -> bool:
     """Whether it takes numbers from a generator, or from a clock."""
     return any(isinstance(op, Draw) or (isinstance(op, Callback) and op.results) for op in entry.ops())

@@ -61,8 +61,8 @@ class Reversal:
         """The outputs that are `reusable` may be read from the next turn's inputs."""
         self._op, self._retreat, self._sum_specs, self._reusable = op, retreat, sum_specs, reusable
         self._writing, self._playing, self._logs = logs.split(recipe, op)
-        carries, self._stacks, self._rest = map(list, op.split(operands))
-        self._firsts = self._writing.packed(carries)
+        self._carries, self._stacks, self._rest = map(list, op.split(operands))
+        self._firsts = self._writing.packed(self._carries)
         self._specs = self._writing.packed_specs(map(recipe.loose_spec, range(op.carries)))
         self._row_specs = self._playing.carry_specs(op.carries + len(self._logs))
 
@@ -173,7 +173,13 @@ class Reversal:
         def turn(inner: Region, sums: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
             assert inner.counter is not None and recipe.counter is not None
             before, after = ([row_of(inner, x, inner.counter.size + step) for x in chunk.rows] for step in (0, 1))
-            values = self._values(inner, recipe, recipe.carried(inner, before, count), chunk.start, chunk.logs)
+            carries = recipe.carried(inner, before, count)
+            # These cursors need not be kept. Often that leaves nothing for an inner loop to keep.
+            for position, stride in logs.strides(recipe, count).items():
+                turns, is_ours = inner.counter.size, position >= self._op.carries
+                moved = number_of(stride * (turns if is_ours else chunk.start + turns))
+                carries[position] = moved if is_ours else inner.record(UFUNCS["add"], [self._carries[position], moved])
+            values = self._values(inner, recipe, carries, chunk.start, chunk.logs)
             # What a turn gives is what the next began with, and need not be computed again.
             for position, number in enumerate(recipe.outputs[: self._op.carries]):
                 if number in self._reusable and position not in recipe.omitted:
