@@ -47,6 +47,7 @@ from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.nested import DICTS, is_undecided, state_of
 from tensorbackend.tracing.numbers import read_back
+from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current, refuse
 
@@ -256,6 +257,15 @@ class Capture:
     def rebuilt(self, place: Place) -> Any:
         """A library's function, to be followed."""
         return rebuild(self, place)
+
+    def arrays_over(self, storage: Storage) -> list[Any]:
+        """The shadows of the outside arrays that show it."""
+        if storage.external is None or storage.external.is_own:
+            return []
+        return [
+            storage,
+            *[o.shadow for o in self.origins.values() if type(o.shadow) is Array and o.shadow._storage is storage],
+        ]
 
     def place_of(self, real: Any) -> str | None:
         """The variable that holds an object, if it has a shadow."""

@@ -7,7 +7,7 @@ import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, ItemsView, Iterator, KeysView, MutableMapping, ValuesView
 from functools import partial
-from types import FrameType, MethodType
+from types import FrameType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls, trust
@@ -110,6 +110,10 @@ class List(Container):
 
     def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self._edits += name not in _READERS
+        if name == "extend" and len(args) == 1 and type(args[0]) is GeneratorType:
+            for item in args[0]:  # It may look at the list.
+                shadow.append(item)
+            return None
         if name == "extend" and len(args) == 1:
             args = (list(args[0]),)
         if name in ("append", "extend"):

@@ -57,6 +57,9 @@ def stand_in(capture: Capture, obj: Any, dotted: str) -> Callable[..., Any] | No
 def _consume(capture: Capture, real: Any, ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if real in FOLDS and capture.flow.is_on and (answer := _folded(capture, real, args, kwargs)) is not None:
         return answer
+    for x in args:
+        if type(state := state_of(x)) is Growing:
+            state.is_made_real(x)
     gives_number = real in (float, complex) or (real is round and len(args) + len(kwargs) > 1)
     call = calls.Call(real, args, kwargs, real.__name__, holds=not gives_number)
     is_foreign = any((state := state_of(x)) is not None and state.is_foreign for x in args)
@@ -85,9 +88,18 @@ def _folded(capture: Capture, real: Any, args: tuple[Any, ...], kwargs: dict[str
             is_better = capture.flow.truth(item < best if real is min else item > best)
             best = merged(capture, [(is_better, item), (negated(is_better), best)])
         return best
-    if (type(items) is Array and items.ndim and calls.varies(items)) or type(state_of(items)) is Growing:
+    if (type(items) is Array and items.ndim and calls.varies(items)) or _is_of_numbers(items):
         return capture.rebuilt(capture.watch.fixed(FOLDS[real], real.__name__))(*args, **kwargs)
     return None
+
+
+def _is_of_numbers(items: Any) -> bool:
+    return type(state := state_of(items)) is Growing and state.can_be_folded
+
+
+def _map(capture: Capture, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A class has its stand-in only where it is seen to be called."""
+    return real(*[capture.for_use(function, True) for function in args[:1]], *args[1:], **kwargs)
 
 
 def _for_real(capture: Capture, real: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -239,6 +251,7 @@ _BY_VALUE: dict[str, Callable[..., Any]] = {
 }
 _WITH_CAPTURE: dict[str, Callable[..., Any]] = {
     "type": _type,
+    "map": _map,
     "super": _super,
     "globals": _globals,
     "eval": _evaluate,

@@ -16,7 +16,7 @@ import numpy as np
 from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.calls import Call, Snapshot, called
 from tensorbackend.frontend.containers import List, real_method, view_of
-from tensorbackend.frontend.control.listing import Listing, shared
+from tensorbackend.frontend.control.listing import Listing, listing_of, shared
 from tensorbackend.frontend.functions import builtins_of, members_of, push_settings, real_function
 from tensorbackend.frontend.leaves import Leaf, is_native_array
 from tensorbackend.frontend.libraries import StandIn
@@ -62,6 +62,7 @@ class Results:
         self._built: dict[int, tuple[Any, str]] = {}
         self._arrays: list[tuple[int, Place, Array]] = []
         self._conditions: dict[int, str] = {}
+        self._listings: set[Listing] = set()
         self._memory: list[str] = []
         self._whole: dict[Storage, str] = {}
 
@@ -169,7 +170,8 @@ class Results:
         links = [link for link in storage.links(trace) if link.storage() is storage and link.view is not None]
         trace.links[:] = [link for link in trace.links if not any(link is each for each in links)]
         for link in links:
-            other = self._viewed(self.true_memory(link.other(), label), link.view)  # type: ignore[arg-type]
+            given = [self.build(x) for x in link.kept or () if type(x) is Array and x._view and x._view == link.view]
+            other = given[0] if given else self._viewed(self.true_memory(link.other(), label), link.view)  # type: ignore[arg-type]
             self._memory.append(f"{name} = {other} if out[{self.output(link.condition._value)}] else {name}")
             if not self.is_last:
                 storage.external.is_own = False
@@ -191,6 +193,12 @@ class Results:
                     self._memory += [f"variables[{name!r}] = {name}"] * is_own
                     storage.external.is_own, storage.unwritable, storage.ticket = False, None, None
         return self._built[id(listing)][1]
+
+    def _build_lists(self, listing: Listing) -> None:
+        if listing not in self._listings:
+            self._listings.add(listing)
+            for shadow in listing.lists():
+                self.build(shadow)
 
     def one_of(self, condition: Any, obj: Any) -> str:
         """As `build`, for what is there only if `condition` holds. A view that is not may lie outside its array."""
@@ -276,6 +284,7 @@ class Results:
         """Of an instance or a text that traced code made."""
         if state.capture is not self.capture:
             return self.constant(state.real)
+        listings = state.listings() if state.kind is list and not self.is_last else []
         if state.kind is list:
             place = self._escaped(shadow, state.real_one(self))
             if not self.is_last:
@@ -293,6 +302,8 @@ class Results:
         if not self.is_last:
             state.place = place
             self.capture.remember(shadow, place)
+        for listing in listings:
+            self._build_lists(listing)
         return place.name
 
     def _record(self, obj: Any) -> str:
@@ -347,6 +358,8 @@ class Results:
     def _new_array(self, x: Array, *, is_kept: bool = True) -> str:
         if x._storage.value.trace is None and not self.capture.repeats:
             return self.constant(x)
+        if not self.is_last and (listing := listing_of(x._storage)) is not None:
+            self._build_lists(listing)  # The callee may write to it.
         place = self._escaped(x, "")._replace(label="an array that the function made")
         self._arrays.append((len(self._builds) - 1, place, x))
         # A number that comes back with its derivative must be known again.

@@ -31,8 +31,11 @@ LOOP = "a loop"
 """The name of the pause that follows a compiled loop, in which nothing is called."""
 _PASSING = ("tensorbackend.frontend", "tensorbackend.jit", "tensorbackend.transforms.mapping")
 """Their code works as well on real arrays as on traced ones."""
-_AT_WORK = ("_as_it_is", "as_array", "joined", "narrowed")
-"""Functions of the front end that go on working with what they are given."""
+_AT_WORK = frozenset(
+    ["_as_it_is", "as_array", "joined", "narrowed", "_append", "_store", "item_at", "_from_table"]
+    + [f"tensorbackend.frontend.control.{name}" for name in ("cases", "listing", "merging", "patterns", "stacks")]
+)
+"""The functions and modules of the front end that go on working with what they are given."""
 
 
 class Handover(Inputs):
@@ -151,7 +154,7 @@ class Handover(Inputs):
             module = frame.f_globals.get("__name__", "")
             is_ours = module.startswith("tensorbackend.") and not hasattr(frame.f_globals, "is_users")
             is_passing = module.startswith(_PASSING)
-            if is_ours and (not is_passing or frame.f_code.co_name in _AT_WORK):
+            if is_ours and (not is_passing or not _AT_WORK.isdisjoint((module, frame.f_code.co_name))):
                 return False
             frame = frame.f_back
         return not self.is_differentiating

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any
@@ -88,11 +89,15 @@ class Limits(Savepoints):
 
     def may_step(self, key: Hashable) -> bool:
         is_patient = self.repeats and self.trace.replayed is None and not self.settings.strict
-        return is_patient and key not in self.lessons.stepped and not (self.following or self.is_differentiating)
+        return is_patient and key not in self.lessons.stepped and self._can_hand_over()
 
     def steps(self, key: Hashable) -> bool:
-        is_free = self.sees_each_call and not (self.following or self.is_differentiating)
+        is_free = self.sees_each_call and self._can_hand_over()
         return is_free and self.watch.ask(lambda: self.lessons.stepped.get(key, False) and not self.is_finishing)
+
+    def _can_hand_over(self) -> bool:
+        """On a later call, no exception of the function's would be being handled."""
+        return not (self.following or self.is_differentiating) and sys.exception() is self.outer_exception
 
     def cannot_step(self, key: Hashable) -> None:
         if not self.is_abandoned and self.trace.replayed is None:

@@ -50,6 +50,8 @@ class Link(NamedTuple):
     """From the other's memory to this one's, if that can be said."""
     condition: Any
     """A traced bool: whether it is."""
+    kept: Any = None
+    """Keeps the other alive if it is the caller's, who can see it even when no variable holds it."""
 
 
 _PARTLY = "an array is written that overlaps another"

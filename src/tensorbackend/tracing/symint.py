@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import operator
 import sys
 from collections.abc import Callable
@@ -30,6 +31,7 @@ _DEEPEST = 2
 _HIGHEST_POWER = 4
 
 
+_TIMES = next(bytes([i.opcode, i.arg or 0]) for i in dis.get_instructions(lambda a, b: a * b) if i.argrepr == "*")
 _Binary = Callable[[Any, Any], Any]
 
 
@@ -43,12 +45,11 @@ def _arithmetic(name: str, function: _Binary | None, mixed: Callable[..., Any]) 
         if not all(type(operand) in (int, bool, SymInt) for operand in (left, right)):
             if name == "multiply" and isinstance(left if right is self else right, list | tuple | str):
                 # Otherwise Python repeats the sequence by `__index__`.
-                is_users = getattr(sys._getframe(2).f_globals, "is_users", False) and self._trace.rolls
-                return (
-                    self._trace.root.frontend.flow.repeated(left if right is self else right, self)
-                    if is_users
-                    else NotImplemented
-                )
+                frame = sys._getframe(2)
+                is_product = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] == _TIMES  # And not `*=`.
+                if not (is_product and getattr(frame.f_globals, "is_users", False) and self._trace.rolls):
+                    return NotImplemented
+                return self._trace.root.frontend.flow.repeated(left if right is self else right, self)
             return mixed(left, right)
         if name == "divide":
             return mixed(left, right)

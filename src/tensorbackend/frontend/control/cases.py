@@ -143,6 +143,8 @@ class Tensor(Case):
         rows: list[Any] = [
             row if ticket < 0 else known.setdefault(ticket, row) for ticket, row in zip(tickets, copies, strict=True)
         ]
+        for row in rows if not self.is_writeable and isinstance(column, np.ndarray) else ():
+            row.flags.writeable = False
         return rows if axes == tuple(range(len(axes))) else [row.transpose(axes) for row in rows]
 
     def detached(self) -> Case:

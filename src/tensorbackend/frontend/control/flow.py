@@ -9,13 +9,14 @@ from tensorbackend.frontend import calls, rewriter, trust
 from tensorbackend.frontend.control import conditions, growing, lookups, sources
 from tensorbackend.frontend.control.constructs import Construct
 from tensorbackend.frontend.control.either import Unbound, merged, unbound
+from tensorbackend.frontend.control.listing import is_partial, listing_of
 from tensorbackend.frontend.control.looping import Looping
 from tensorbackend.frontend.control.patterns import alternatives_of
 from tensorbackend.frontend.control.signals import falls_through, jump_of
 from tensorbackend.frontend.control.slots import UNBOUND
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.rewriter import RETURN
-from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.numbers import is_bool, truth_of
 from tensorbackend.tracing.symint import SymInt
@@ -57,12 +58,23 @@ class Flow(Looping, rewriter.Flow):
                 return self._of_each(one, lambda each, other=other: self.is_(each, other))  # type: ignore[misc]
             if type(one) is Array and is_bool(one) and is_bool(other):
                 return one == other
-        if type(left) is type(right) is Array and (trace := CURRENT.get()) is not None:
+        if type(left) is type(right) is Array and left is not right and (trace := CURRENT.get()) is not None:
+            ends, found = {left._storage, right._storage}, []
             for link in left._storage.links(trace):
-                if {link.storage(), link.other()} == {left._storage, right._storage}:
+                if {link.storage(), link.other()} == ends:
                     if link.view != () or left._view or right._view:
                         raise refuse("cannot tell whether two views are one, after a loop or a branch has moved them")
-                    return link.condition
+                    found.append(link.condition)
+            listing = listing_of(left._storage)
+            if (
+                listing
+                and listing is listing_of(right._storage)
+                and len(ends) == 2
+                and not any(map(is_partial, (left, right)))
+            ):
+                first, second = (wrap(listing.ticket_of(x._storage), Kind.SCALAR) for x in (left, right))
+                found.append(self.truth((first == second) & (first >= 0)))
+            return conditions.any_of(found)
         return left is right
 
     def in_(self, item: Any, container: Any) -> Any:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from tensorbackend.frontend.results import Results
 
 _JOINING = ("stack", "vstack", "hstack", "dstack", "column_stack", "concatenate", "concat", "block")
+_CONVERTING = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
 _MOST_ARRAYS = 1024
 """In one item."""
 
@@ -80,11 +81,8 @@ class Growing(State):
         if name == "append":
             return self._append(shadow, *args, **kwargs)
         if name == "extend":
-            items: list[Any] = list(*args, **kwargs)
-            for item in items:
-                self._append(shadow, item)
-            return None
-        return getattr(shadow if self._is_real(shadow) else self._open(), name)(*args, **kwargs)
+            return _extend(shadow, *args, **kwargs)
+        return getattr(shadow if self.is_made_real(shadow) else self._open(), name)(*args, **kwargs)
 
     def operate(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         answer = self.special(shadow, name, args, kwargs)
@@ -100,12 +98,12 @@ class Growing(State):
             return None
         is_read = name == "__getitem__" and not any(run.can_change for run in self._stacks())
         if is_read and type(args[0]) is not slice:
-            return self.item(extent_of(args[0]))
+            return self.item_at(extent_of(args[0]))
         if is_read and len(self.runs) == 1 and isinstance(stack := self.runs[0], Stack):
             return grown(
                 self.capture, Stack(stack.pattern, stack.samples, [x[args[0]]._value for x in stack.columns.values()])
             )
-        if self._is_real(shadow):
+        if self.is_made_real(shadow):
             return state_of(shadow).special(shadow, name, args, kwargs)
         others = [state_of(x).opened(x) if name != "__setitem__" and state_of(x) else x for x in args]
         answer = OPERATORS[name](whole := self._open(), *others)
@@ -115,7 +113,7 @@ class Growing(State):
     def length(self) -> Extent:
         return sum(map(_length, self.runs))
 
-    def item(self, index: Extent) -> Any:
+    def item_at(self, index: Extent) -> Any:
         flow, runs, length = self.capture.flow, self.runs, self.length
 
         def find(position: int, index: Extent) -> Any:
@@ -140,7 +138,7 @@ class Growing(State):
         )
 
     def opened(self, shadow: Any) -> Any:
-        return state_of(shadow).opened(shadow) if self._is_real(shadow) else list(self._open())
+        return state_of(shadow).opened(shadow) if self.is_made_real(shadow) else list(self._open())
 
     def as_array(self, shadow: Any) -> Any:
         """As `np.array` gives it. The array has no axes but the first if the list is empty."""
@@ -157,9 +155,12 @@ class Growing(State):
 
     def joined(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What NumPy's function of that name gives for the list as its first argument, unless that takes each item."""
-        x = function and self.as_array(args[0])
+        x = function and (self._stacks() or name in _CONVERTING) and self.as_array(args[0])
         if type(x) is not Array:
             return None
+        wanted = kwargs.get("dtype", args[1] if name in _CONVERTING and len(args) > 1 else None)
+        if wanted is not None and (dtype := np.dtype(wanted)).kind in "iu" and not x.dtype == dtype == np.int64:
+            return None  # Each item must fit, and none may pass through a float.
         if name not in _JOINING:
             return function(x, *args[1:], **kwargs)
         options = {"axis": 0, **dict(zip(["axis"], args[1:], strict=False)), **kwargs}
@@ -244,16 +245,26 @@ class Growing(State):
         self.runs[0].store(index, item)  # type: ignore[union-attr]
         return True
 
+    @property
+    def can_be_folded(self) -> bool:
+        """Tuples are compared by Python, which needs their values."""
+        return not any(
+            isinstance(case, Record | Grown) for stack in self._stacks() for case in stack.pattern.cases.values()
+        )
+
+    def listings(self) -> list[Listing]:
+        return [stack.listing for stack in self._stacks() if stack.has_tickets]
+
     def _stacks(self) -> list[Stack]:
         return [run for run in self.runs if isinstance(run, Stack)]
 
-    def _is_real(self, shadow: Any) -> bool:
+    def is_made_real(self, shadow: Any) -> bool:
         """Have it made for real if that can be, when it is needed whole. It may be long, and of any length."""
         return self.has_looped and bool(self._stacks()) and self.capture.make_real(shadow)
 
     def _open(self) -> list[Any]:
         """Its items, for which its length must be known. From then on they are all that it has."""
-        if len(self.runs) != 1 or isinstance(self.runs[0], Stack):
+        if len(self.runs) != 1 or type(self.runs[0]) is not list:
             if (trace := CURRENT.get()) is not self.home:
                 raise refuse("a loop or a branch needs the whole of a list that has grown, or a list or dict in it")
             self.runs = [
@@ -295,8 +306,10 @@ class Grown(Case):
 
 def grown(capture: Capture, stack: Stack) -> Any:
     (state := Growing(capture, [])).runs.append(stack)
-    state.has_looped = True
-    return capture.flow.note_made(new_shadow(state))
+    state.has_looped, shadow = True, new_shadow(state)
+    stack.listing.serve(shadow)
+    state.listing.serve(shadow)
+    return capture.flow.note_made(shadow)
 
 
 def repeated(capture: Capture, item: Any, length: Any) -> Any:
@@ -304,7 +317,8 @@ def repeated(capture: Capture, item: Any, length: Any) -> Any:
     (state := Growing(capture, [])).runs.append(
         Repeated(item, public(current().guards._extreme("max", length._extent, 0)))
     )
-    return capture.flow.note_made(new_shadow(state))
+    state.listing.serve(shadow := new_shadow(state))
+    return capture.flow.note_made(shadow)
 
 
 def is_flat(item: Any) -> bool:
@@ -315,6 +329,11 @@ def _array_of(run: Run) -> Array:
     if isinstance(run, Repeated):
         return copy(filled((_length(run),), as_array(run.item)._value), None)
     return _as_array(run.pattern, run.values, 1) if isinstance(run, Stack) else as_array(run)
+
+
+def _extend(shadow: Any, items: Any, /) -> None:
+    for item in list(items) if items is shadow else items:
+        shadow.append(item)  # Taking an item may have made it real.
 
 
 def _call_method(name: str, shadow: Any, /, *args: Any, **kwargs: Any) -> Any:

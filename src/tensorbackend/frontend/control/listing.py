@@ -18,9 +18,11 @@ from tensorbackend.ops.elementwise import UFUNCS
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import constant
+from tensorbackend.tracing.nested import state_of
 from tensorbackend.tracing.regions import select
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.trace import CURRENT, Value, made_current, refuse
+from tensorbackend.tracing.views import Window
 
 LISTED = "is in a list that grows in a loop"
 
@@ -29,6 +31,22 @@ class Listing:
     def __init__(self) -> None:
         self.home: Any = CURRENT.get()
         self._storages: list[ref[Storage]] = []
+        self._kept: list[Any] = []
+        self._lists: list[ref[Any]] = []
+
+    def serve(self, shadow: Any) -> None:
+        """It is that of the list, or of a slice of it."""
+        self._lists.append(ref(shadow))
+
+    def lists(self) -> list[Any]:
+        """Those that Python can still reach. All must be made for real at once."""
+        trace: Any = CURRENT.get()
+        links = self._lists
+
+        def is_there(shadow: Any) -> bool:
+            return getattr(state_of(shadow), "home", None) is trace
+
+        return [links[at]() for at in trace.ask(lambda: [at for at, link in enumerate(links) if is_there(link())])]
 
     def ticket_of(self, storage: Storage) -> Value:
         """Less than 0 if it has none."""
@@ -41,6 +59,7 @@ class Listing:
             with made_current(storage.home if storage.external is None and storage.home else trace.root):
                 storage.ticket = self, wrap(_none(), Kind.SCALAR)
             self._storages.append(ref(storage))
+            self._kept += trace.root.frontend.arrays_over(storage)
         elif other is not self:
             raise refuse("an array is put in two lists that grow in loops")
         storage.ticket[1]._storage.hold(ticket, trace)  # type: ignore[index]
@@ -49,7 +68,7 @@ class Listing:
         """`x` is being appended. `new` is a ticket that no array has."""
         trace: Any = CURRENT.get()
         links = (storage := x._storage).links(trace)
-        if x._view and (links or storage.home in self.home.around() or not trace.ask(lambda: _is_alone(x))):
+        if is_partial(x) and (links or storage.home in self.home.around() or not trace.ask(lambda: _is_alone(x))):
             raise refuse("a list grows in a loop by views of other arrays")
         if any(link.view != () for link in links):
             raise refuse("a list grows in a loop by an array that may be a view of another")
@@ -74,6 +93,13 @@ class Listing:
             links[at]() for at in trace.ask(lambda: [at for at, link in enumerate(links) if is_there(link())])
         ]
         return sorted(found, key=lambda storage: storage.external is None or storage.external.is_own)
+
+
+def is_partial(x: Array) -> bool:
+    """Whether it is a view, other than of all its memory in another order."""
+    first = x._view[0] if x._view else None
+    is_whole = len(x._view) == 1 and type(first) is Window and first.whole and len(first.axes) == len(first.lengths)
+    return bool(x._view) and not (is_whole and None not in first.axes)  # type: ignore[union-attr]
 
 
 def listing_of(storage: Storage) -> Listing | None:

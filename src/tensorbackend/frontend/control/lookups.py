@@ -41,6 +41,10 @@ def item(flow: Flow, obj: Any, key: Any) -> Any:
     items = list(obj if state is None else state.opened(obj))
     if not items or not all(map(_is_plain, items)):
         return obj[index]
+    return _from_table(flow, items, index)
+
+
+def _from_table(flow: Flow, items: list[Any], index: Any) -> Any:
     pattern = Pattern(Scope(flow.capture, current(), None), items)
     columns = [wrap(_stacked(column)) for column in zip(*map(pattern.flatten, items), strict=True)]
     wrap(constant(np.zeros(len(items), bool)))[index]  # It raises as the list would.

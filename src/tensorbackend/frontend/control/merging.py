@@ -59,7 +59,8 @@ class Merge:
         for (path, other, view), value in zip(self.twins, values, strict=False):
             target = other if isinstance(other, Storage) else storages.get(other)
             if path in storages and target is not None and conditions.condition_of(value) is not False:
-                trace.links.append(Link(ref(storages[path]), ref(target), view, wrap(value, Kind.NUMBER)))
+                kept = self.scope.capture.arrays_over(target)
+                trace.links.append(Link(ref(storages[path]), ref(target), view, wrap(value, Kind.NUMBER), kept))
         return objects
 
     def _arrays(self, objects: Objects) -> Iterator[tuple[Hashable, Condition, Array]]:

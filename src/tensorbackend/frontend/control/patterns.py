@@ -28,7 +28,7 @@ from tensorbackend.frontend.control.cases import (
     number_key,
 )
 from tensorbackend.frontend.control.conditions import Condition
-from tensorbackend.frontend.control.listing import Listing, listing_of
+from tensorbackend.frontend.control.listing import Listing, is_partial, listing_of
 from tensorbackend.frontend.control.slots import UNBOUND, Slot, Snapshot
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.rewriter import Jump
@@ -300,7 +300,9 @@ def _as_tensor(scope: Scope, group: list[Array]) -> Tensor:
     unwritable = next((x._storage.unwritable for x in group if x._storage.unwritable), None)
     listings = {scope.listing} if scope.listing else {listing_of(x._storage) for x in group} - {None}
     listings = {each for each in listings if each is scope.listing or each.home in scope.trace.around()}  # type: ignore[union-attr]
-    if len(listings) > 1 or (listings and not scope.listing and any(x._view and listing_of(x._storage) for x in group)):
+    if len(listings) > 1 or (
+        listings and not scope.listing and any(is_partial(x) and listing_of(x._storage) for x in group)
+    ):
         raise refuse("a variable holds arrays of a list that grows, in a way that cannot be followed")
     listing = next(iter(listings), None)
     return Tensor(group[0].dtype, order, shape, packed, group[0]._writeable, unwritable, bool(listing), listing)

@@ -264,6 +264,7 @@ class Rolling:
         if (slots := snapshot.slots_of(box)) is None:
             return None
         shadow = self.note_made(new_shadow(state := Growing(self.capture, list(box[0]))))
+        state.listing.serve(shadow)
         for slot in slots:
             slot.set(shadow)
         return state

@@ -41,6 +41,8 @@ class Unrolling(NamedTuple):
 def as_function(loop: Construct) -> FunctionType | None:
     """See `rewriter.outlines`."""
     body = loop.blocks[0]
+    if str(body.__globals__["__name__"]).startswith("tensorbackend."):
+        return None  # Our own functions are not followed when they are called.
     if (code := rewriter.outlined(body.__code__, loop.site, tuple(sorted(loop.cells)))) is None:
         return None
     return FunctionType(code, body.__globals__, None, None, tuple([loop.cells[name] for name in code.co_freevars]))

@@ -84,7 +84,7 @@ class Scope:
             whole = Facts(frozenset(usage.binds), suspends=usage.suspends)
         else:
             if isinstance(node, Function):
-                simplify(node.body)
+                simplify(node.body, node)
                 if owner:
                     spell_super(node)
             whole = self._suite(node.body)

@@ -28,16 +28,17 @@ from tensorbackend.frontend.rewriter.syntax import (
     load,
     only_if,
     suites,
+    walk,
 )
 
 
-def simplify(statements: list[ast.stmt]) -> None:
+def simplify(statements: list[ast.stmt], function: Function) -> None:
     """In place, and not within the functions and classes that they define."""
-    statements[:] = [simpler for statement in statements for simpler in _simpler(statement)]
+    statements[:] = [simpler for statement in statements for simpler in _simpler(statement, function)]
     for statement in statements:
         if not isinstance(statement, Function | ast.ClassDef):
             for suite in suites(statement):
-                simplify(suite)
+                simplify(suite, function)
 
 
 def always_fails(node: ast.stmt) -> bool:
@@ -45,7 +46,7 @@ def always_fails(node: ast.stmt) -> bool:
     return type(node) is ast.Raise or (is_false and __debug__)
 
 
-def _simpler(node: ast.stmt) -> list[ast.stmt]:
+def _simpler(node: ast.stmt, function: Function) -> list[ast.stmt]:
     if type(node) is ast.Assert and __debug__ and not always_fails(node):
         return [only_if(node, node.test, False, ast.copy_location(ast.Assert(constant(node, False), node.msg), node))]
     if type(node) is ast.AnnAssign and type(node.target) is ast.Name and node.value is not None:
@@ -59,6 +60,8 @@ def _simpler(node: ast.stmt) -> list[ast.stmt]:
         test = tests[0] if len(tests) == 1 else ast.copy_location(ast.BoolOp(value.op, tests), value)
         return [only_if(node, test, type(value.op) is ast.And, _dropped(last))]
     if type(node) is ast.Match and all(_is_of_values(case.pattern) for case in node.cases):
+        if any(is_call_of(each, ("locals", "vars", "dir")) for each in walk(function)):
+            return [node]  # They would show the variable that holds the subject.
         name, rest = f"<subject {node.lineno}>", list[ast.stmt]()
         for case in reversed(node.cases):
             tests = [*_tests(case.pattern, name), *filter(None, [case.guard])]
