@@ -107,7 +107,10 @@ class Reshape(Op):
         return (Reshape(x._spec.shape)(cotangent),)
 
     def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
-        return Reshape((x._spec.shape[0], *self.shape))(x)
+        size, *shape = x._spec.shape
+        if is_list(shape) and self.shape and self.shape[1:] == tuple(shape[1:]):
+            return _on_lists(Reshape((self.shape[0], size, *shape[1:])), x)
+        return Reshape((size, *self.shape))(x)
 
 
 @dataclass(frozen=True)
@@ -155,7 +158,10 @@ class Slice(Op):
         return (Update(self.starts, self.steps)(xp.zeros_like(x), cotangent),)
 
     def batch(self, xp: Any, mapped: Mapped, x: Any) -> Any:
-        return Slice((0, *self.starts), (1, *self.steps), (x._spec.shape[0], *self.shape))(x)
+        size, *shape = x._spec.shape
+        if is_list(shape):
+            return _on_lists(Slice(_second(0, self.starts), _second(1, self.steps), _second(size, self.shape)), x)
+        return Slice((0, *self.starts), (1, *self.steps), (size, *self.shape))(x)
 
 
 @dataclass(frozen=True)
@@ -182,7 +188,10 @@ class Update(Op):
         return self(cotangent, xp.zeros_like(new)), Slice(self.starts, self.steps, new._spec.shape)(cotangent)
 
     def batch(self, xp: Any, mapped: Mapped, *arrays: Any) -> Any:
-        return Update((0, *self.starts), (1, *self.steps))(*stacked(mapped, arrays))
+        stacks = stacked(mapped, arrays)
+        if is_list(stacks[0]._spec.shape[1:]):
+            return _on_lists(Update(_second(0, self.starts), _second(1, self.steps)), *stacks)
+        return Update((0, *self.starts), (1, *self.steps))(*stacks)
 
 
 @dataclass(frozen=True)
@@ -211,10 +220,26 @@ class Concatenate(Op):
 
     def batch(self, xp: Any, mapped: Mapped, *arrays: Any) -> Any:
         stacks = stacked(mapped, arrays)
-        if self.axis == 0 and any(symbol.from_data for symbol in symbols_of(stacks[0]._spec.shape[1:2])):
-            # A list that grows in a loop. It is extended in place only along its outermost axis.
-            return moved(self(*[moved(x, 0, 1) for x in stacks]), 1, 0)
+        if self.axis == 0 and is_list(stacks[0]._spec.shape[1:]):
+            return _on_lists(self, *stacks)
         return Concatenate(self.axis + 1)(*stacks)
+
+
+def is_list(shape: Sequence[Extent]) -> bool:
+    """Whether it may be the shape of a list that grows and shrinks in a loop.
+
+    That happens in place only along the outermost axis, so a batch of lists is kept with the batch's axis second. The
+    transposes to and from that order cancel, provided that every op on the list has them.
+    """
+    return any(symbol.from_data for symbol in symbols_of(shape[:1]))
+
+
+def _on_lists(op: Op, *stacks: Any) -> Any:
+    return moved(op(*[moved(x, 0, 1) for x in stacks]), 1, 0)
+
+
+def _second(item: Any, items: Sequence[Any]) -> tuple[Any, ...]:
+    return items[0], item, *items[1:]
 
 
 def inverse(axes: tuple[int, ...]) -> tuple[int, ...]:

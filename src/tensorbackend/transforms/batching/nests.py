@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tensorbackend.ops.control import Loop
 from tensorbackend.ops.elementwise import Where
-from tensorbackend.ops.views import Broadcast, Reshape, moved
+from tensorbackend.ops.views import Broadcast, Reshape, is_list, moved
 from tensorbackend.program.program import Node
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import wrap
@@ -30,9 +30,11 @@ def loop(sweep: Sweep, op: Loop, node: Node, variation: Variation) -> list[Value
     operands = sweep.like(node.operands, flags)
     shapes = [block.specs[number].shape for number in block.inputs[: op.carries]]
     # The turns go along the outermost axis of a stack, and a list grows along it. The batch's comes second there.
+    end = op.carries + op.sliced
     axes = [int(flag and bool(shape) and block.changes(shape[0])) for flag, shape in zip(flags, shapes, strict=False)]
-    axes += map(int, flags[op.carries : op.carries + op.sliced])
-    own = [_moved(x, 0, axis) for x, axis in zip(operands, axes, strict=False)]
+    axes += [*map(int, flags[op.carries : end]), *_batch_axes(sweep, node.operands[end:])]
+    operands = _to(operands, axes)
+    own = operands[:end]
     specs = [row_of(x.spec) for x in own]
     for place, shape in enumerate(shapes):
         changes = list(map(block.changes, shape))
@@ -41,28 +43,29 @@ def loop(sweep: Sweep, op: Loop, node: Node, variation: Variation) -> list[Value
         specs[place] = Spec(spec.dtype, [None if c else n for c, n in zip(changes, spec.shape, strict=True)])
 
     def turn(inner: Region, inputs: list[Value]) -> list[Value]:
-        inputs[: op.carries] = [_moved(x, axis, 0) for x, axis in zip(inputs, axes[: op.carries], strict=False)]
-        inside = sweep.inside(inner, variation, [*inputs, *operands[len(own) :]]).run()
+        inputs[: op.carries] = _back(inputs[: op.carries], axes)
+        inside = sweep.inside(inner, variation, [*inputs, *_back(operands[end:], axes[end:])]).run()
         carries = inside.like(block.outputs[: op.carries], flags[: op.carries])
         rows = [inside.values[number] for number in block.outputs[op.carries :]]
-        return [*[_moved(x, 0, axis) for x, axis in zip(carries, axes, strict=False)], *rows]
+        return [*_to(carries, axes), *rows]
 
     results = record_like(sweep.trace, op, own, Body(sweep.trace, specs, turn, (op.length,)))
     axes[op.carries :] = [int(number in variation.mapped) for number in block.outputs[op.carries :]]
-    return [_moved(x, axis, 0) for x, axis in zip(results, axes, strict=True)]
+    return _back(results, axes)
 
 
-def branch(sweep: Sweep, node: Node, arms: list[Variation]) -> Sequence[Value]:
+def branch(sweep: Sweep, node: Node, arms: list[Variation]) -> list[Value]:
     """The whole batch takes the same arm."""
-    operands = [sweep.values[number] for number in node.operands]
+    given, giving = _batch_axes(sweep, node.operands), _batch_axes(sweep, node.results)
+    operands = _to([sweep.values[number] for number in node.operands], given)
 
     def arm(variation: Variation, inner: Region, choice: list[Value]) -> list[Value]:
-        inside = sweep.inside(inner, variation, choice + operands[1:]).run()
-        return inside.like(variation.block.outputs, map(sweep.is_mapped, node.results))
+        inside = sweep.inside(inner, variation, _back(choice + operands[1:], given)).run()
+        return _to(inside.like(variation.block.outputs, map(sweep.is_mapped, node.results)), giving)
 
     bodies = [Body(sweep.trace, [operands[0].spec], partial(arm, variation)) for variation in arms]
     with trusted(sweep.trace):
-        return record_if(sweep.trace, operands[0], *bodies)
+        return _back(record_if(sweep.trace, operands[0], *bodies), giving)
 
 
 def both_arms(sweep: Sweep, node: Node, arms: list[Variation]) -> list[Value]:
@@ -91,5 +94,15 @@ def row_of(spec: Spec) -> Spec:
     return Spec(spec.dtype, spec.shape[1:])
 
 
-def _moved(value: Value, source: int, destination: int) -> Value:
-    return moved(wrap(value), source, destination)._value
+def _batch_axes(sweep: Sweep, numbers: Sequence[int]) -> list[int]:
+    """Where each of these values has the batch's axis as it goes into a body or comes out."""
+    specs = sweep.variation.block.specs
+    return [int(sweep.is_mapped(n) and is_list([*map(sweep.extent, specs[n].shape[:1])])) for n in numbers]
+
+
+def _to(values: Sequence[Value], axes: Sequence[int]) -> list[Value]:
+    return [moved(wrap(x), 0, axis)._value for x, axis in zip(values, axes, strict=False)]
+
+
+def _back(values: Sequence[Value], axes: Sequence[int]) -> list[Value]:
+    return [moved(wrap(x), axis, 0)._value for x, axis in zip(values, axes, strict=False)]

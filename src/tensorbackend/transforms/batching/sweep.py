@@ -84,7 +84,7 @@ class Sweep:
         """Those values, with the batch's axis wherever a flag asks for it."""
         return [self.stacked(n) if flag else self.values[n] for n, flag in zip(numbers, flags, strict=True)]
 
-    def _extent(self, extent: Extent) -> Extent:
+    def extent(self, extent: Extent) -> Extent:
         return substitute(extent, self.sizes) if self.sizes else extent
 
     def _run(self, stretches: Sequence[Stretch], depth: int) -> None:
@@ -106,7 +106,7 @@ class Sweep:
             return self.trace.tape.entries.append(Look(number, entry.site, entry.callee))
         assert isinstance(entry, OpEntry)
         node = entry.node
-        op = map_sizes(node.op, self._extent) if self.sizes else node.op
+        op = map_sizes(node.op, self.extent) if self.sizes else node.op
         operands, mapped = [self.values[n] for n in node.operands], tuple(map(self.is_mapped, node.operands))
         if not self.variation.ragged.isdisjoint(step.symbols):
             with trusted(self.trace):
@@ -165,7 +165,7 @@ class Sweep:
             self._give(node, results)
             for number, value in zip(node.results, results, strict=True):
                 spec = self.variation.block.specs[number]
-                require_like(value.spec, Spec(spec.dtype, (self.size, *map(self._extent, spec.shape))), "its result")
+                require_like(value.spec, Spec(spec.dtype, (self.size, *map(self.extent, spec.shape))), "its result")
         except Exception as error:
             raise RuleError(f"the batching rule of {name_of(op)} failed: {error}\n  at {node.site}") from error
         return results
@@ -173,7 +173,7 @@ class Sweep:
     def inside(self, trace: Trace, variation: Variation, inputs: Sequence[Value], *, is_taken: bool = True) -> Sweep:
         """The sweep of a body. It `is_taken` if it runs only when the original would."""
         block = variation.block
-        sizes = self.sizes | {symbol: self._extent(size) for symbol, size in block.sizes.items()}
+        sizes = self.sizes | {symbol: self.extent(size) for symbol, size in block.sizes.items()}
         if block.counter is not None:
             sizes[block.counter] = trace.counter.size  # type: ignore[attr-defined]
         for number, value in zip(block.inputs, inputs, strict=True):
@@ -182,7 +182,7 @@ class Sweep:
                     sizes[old.atom] = new  # type: ignore[union-attr, index]
         sweep = Sweep(trace, self.size, variation, inputs, sizes)
         for fact in block.facts if is_taken else ():
-            if isinstance(fact := fact.map(sweep._extent), Relation) and trace.guards._prove(fact) is None:
+            if isinstance(fact := fact.map(sweep.extent), Relation) and trace.guards._prove(fact) is None:
                 trace.assume(fact)  # type: ignore[attr-defined]
         sweep.taken = self.taken
         return sweep
@@ -217,7 +217,7 @@ class Sweep:
     def _custom(self, entry: Custom) -> None:
         for number in entry.results:
             self.values[number].varies = self.values[number].has_derivative = True
-        entry = resized(entry, self._extent)
+        entry = resized(entry, self.extent)
         if mapped := tuple(filter(self.is_mapped, entry.reads)):
             entry = BatchedCustom.of(entry, mapped, self.size, over_batch)
         entry.again(self.trace, self.values)
