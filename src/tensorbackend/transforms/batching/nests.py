@@ -12,11 +12,11 @@ from tensorbackend.ops.elementwise import Where
 from tensorbackend.ops.views import Broadcast, Reshape, is_list, moved
 from tensorbackend.program.program import Node
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.array import wrap
+from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.regions import Region, record_nest
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms.batching.trust import trusted
-from tensorbackend.transforms.batching.variation import Variation
+from tensorbackend.transforms.batching.variation import Variation, common_origins
 from tensorbackend.transforms.bodies import Body, record_if
 
 if TYPE_CHECKING:
@@ -69,17 +69,27 @@ def branch(sweep: Sweep, node: Node, arms: list[Variation]) -> list[Value]:
 
 
 def both_arms(sweep: Sweep, node: Node, arms: list[Variation]) -> list[Value]:
-    """The examples take different arms, which are harmless. Both run for all, and each example picks its results."""
+    """The examples take different arms, which are harmless. Both run for all, and each example picks its results.
+
+    An arm's writes reach only the examples that take it. So one arm writes on where the other has, and no choice is
+    made between whole arrays, which in a loop would take longer than all else.
+    """
     operands = [sweep.values[number] for number in node.operands]
     choice, answers = wrap(operands[0]), []
+    edited = {operand: result for result, operand in common_origins(arms).items()}
     for variation, taken in zip(arms, (choice, ~choice), strict=True):
         inside = sweep.inside(sweep.trace, variation, operands, is_taken=False)
         inside.taken = taken if sweep.taken is None else taken & sweep.taken
         answers.append([wrap(inside.stacked(number)) for number in inside.run().variation.block.outputs])
-    return [
-        Where()(Broadcast(x._spec.shape)(Reshape((sweep.size, *[1] * (x.ndim - 1)))(choice)), x, y)._value
-        for x, y in zip(*answers, strict=True)
-    ]
+        for operand, result in edited.items():
+            operands[operand] = answers[-1][result]._value
+    pairs = enumerate(zip(*answers, strict=True))
+    return [(y if result in edited.values() else chosen(choice, x, y))._value for result, (x, y) in pairs]
+
+
+def chosen(choice: Array, x: Array, y: Array) -> Array:
+    """For each example, its row of `x` or of `y`."""
+    return Where()(Broadcast(x._spec.shape)(Reshape((*choice._spec.shape, *[1] * (x.ndim - 1)))(choice)), x, y)
 
 
 def record_like(trace: Trace, op: Loop, operands: Sequence[Value], body: Body) -> list[Value]:

@@ -12,7 +12,7 @@ from tensorbackend.errors import RuleError
 from tensorbackend.frontend import followed
 from tensorbackend.ops.checks import CheckSizes, Require
 from tensorbackend.ops.control import If, Loop
-from tensorbackend.ops.views import Barrier, Copy, repeated
+from tensorbackend.ops.views import Barrier, Copy, Slice, Update, repeated
 from tensorbackend.program.op import Mapped, Op, is_builtin, name_of
 from tensorbackend.program.payload import map_sizes
 from tensorbackend.program.program import Node
@@ -121,6 +121,10 @@ class Sweep:
             self._pass_on(entry, operands)
         elif isinstance(op, Require) and self.taken is not None:
             op(xp.all(wrap(operands[0]) | ~self.taken))
+        elif isinstance(op, Update) and self.taken is not None and mapped[0]:
+            base, new = wrap(operands[0]), wrap(self.stacked(node.operands[1]))
+            old = Slice(op.starts, op.steps, new._spec.shape[1:]).batch(xp, (True,), base)
+            self._give(node, [op.batch(xp, (True, True), base, nests.chosen(self.taken, new, old))._value])
         elif isinstance(op, CheckSizes) and self.trace.parent is None:
             self.trace.guards.require(op.relation, op.reason)
         elif (results := self._by_rule(op, node, mapped, operands)) is not None:

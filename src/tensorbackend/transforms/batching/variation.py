@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tensorbackend.ops.checks import Require
-from tensorbackend.ops.control import Loop
+from tensorbackend.ops.control import If, Loop
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.indexing import Gather, Scatter
@@ -66,6 +66,29 @@ class Variation:
         """Whether any part of it, at any depth, goes its own way for each example."""
         return any(each.looped for each in self.stretches) or any(x.diverges for xs in self.bodies.values() for x in xs)
 
+    @property
+    def edits_apart(self) -> bool:
+        """Whether it writes into arrays in a loop over the batch, which has to copy them whole to stack them again."""
+        nodes = [step.node for steps, looped in self.stretches if looped for step in steps if self.varies(step)]
+        return any(node and _edits(node.op) for node in nodes) or any(
+            x.edits_apart for xs in self.bodies.values() for x in xs
+        )
+
+    def origins(self) -> list[int | None]:
+        """For each output that is a mapped input with some slices replaced, the position of that input."""
+        found = {number: place for place, number in enumerate(self.block.inputs) if number in self.mapped}
+        for step in self.block.steps:
+            if not isinstance(entry := step.entry, OpEntry):
+                continue
+            if isinstance(entry.node.op, If) and entry in self.bodies:
+                sources = common_origins(self.bodies[entry])
+            else:
+                sources = {0: 0} if isinstance(entry.node.op, Update | Copy) else {}
+            found |= {
+                entry.results[y]: found[entry.operands[x]] for y, x in sources.items() if entry.operands[x] in found
+            }
+        return [found.get(number) for number in self.block.outputs]
+
     def varies(self, step: Step) -> bool:
         return not (self.mapped.isdisjoint(step.reads) and self.ragged.isdisjoint(step.symbols))
 
@@ -107,6 +130,18 @@ class Variation:
         return step.node is not None and isinstance(step.node.op, Nesting) and step.entry not in self.bodies
 
 
+def common_origins(arms: Sequence[Variation]) -> dict[int, int]:
+    """The results of a branch that in both arms are the same operand, with some slices replaced."""
+    pairs = enumerate(zip(*[arm.origins() for arm in arms], strict=True))
+    return {result: one for result, (one, other) in pairs if one is not None and one == other}
+
+
+def _edits(op: Op) -> bool:
+    if isinstance(op, Nesting):
+        return any(_edits(node.op) for body in op.bodies for node in body.nodes)
+    return isinstance(op, Update | Scatter)
+
+
 def _through_bodies(entry: OpEntry, flags: Sequence[bool]) -> tuple[list[Variation], list[bool]] | None:
     """The variation of each body, and which results are mapped. None if each example has to go its own way."""
     op, blocks = entry.node.op, bodies_of(entry)
@@ -119,7 +154,7 @@ def _through_bodies(entry: OpEntry, flags: Sequence[bool]) -> tuple[list[Variati
         while True:
             inside, ends = varied(blocks[0], flags)
             carried = [a or b for a, b in zip(flags[: op.carries], ends, strict=False)]
-            if (op.stops and carried[0]) or not inside.has_one_shape:
+            if (op.stops and carried[0]) or not inside.has_one_shape or inside.edits_apart:
                 return None
             if carried == flags[: op.carries]:
                 return [inside], carried + ends[op.carries :]
