@@ -1,6 +1,7 @@
 """`vmap` gives what a loop and `np.stack` give."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import partial
 
@@ -87,6 +88,18 @@ def piecewise(x):
     return -x
 
 
+def writes_in_arms(x, y):
+    if y[0] > 0:
+        x[0] = 5
+        x[1] += x[0]
+    elif y[1] > 0:
+        x[1:] = y[:2] * x[0]
+        y[2] = 0
+    else:
+        y[:2] = 1
+    return x * y
+
+
 def steps(x, count):
     history = []
     for i in range(count):
@@ -118,6 +131,7 @@ WHOLE_BATCH = {
     "writes through a view": (flattens, 0, CUBE),
     "writes to a copy": (flattens, 1, CUBE),
     "branches": (piecewise, 0, np.vstack([X, [[-1, 0, 0], [-1, 1, 0]]])),
+    "writes in branches": (writes_in_arms, 0, X, np.vstack([Y[:2], [[1, 1, 1], [-1, 1, 1], [-1, -1, 1]]])),
     "shared branch": (shared_choice, (0, None), X, Y[0]),
     "shared loop": (steps, (0, None), X, 200),
     "scan and cond": (scanned, 0, X),
@@ -180,6 +194,44 @@ def test_each_op_takes_the_whole_batch(wrap, loops, name):
 def test_examples_may_go_their_own_ways(wrap, loops, name):
     check(wrap, *OWN_WAY[name])
     assert loops
+
+
+def keeps_peaks(x, times):
+    peaks, level = np.zeros(len(times)), x[0]
+    for i in range(len(times)):
+        level = np.sin(level) * x[1] + times[i]
+        if level > 1:
+            peaks[i] = level
+        elif level < 0:
+            peaks[i] = x[2]
+    return peaks
+
+
+def counts_halvings(x, times):
+    counts = np.zeros(len(times))
+    for i in range(len(times)):
+        level = abs(x[0]) + times[i]
+        while level > 0.1:
+            level /= 2
+            counts[i] += 1
+    return counts
+
+
+def relaxed(x, times):
+    for time in times:
+        x = np.tanh(x) * x[0] + time
+    return x.sum()
+
+
+@pytest.mark.parametrize("f", [keeps_peaks, counts_halvings, tb.hessian(relaxed)])
+def test_no_turn_of_a_loop_goes_over_what_all_turns_write(together, f):
+    """Or else the time would grow as the square of the number of turns."""
+    times, f = np.linspace(-1, 1, 150), tb.jit(f)
+    graph = tb.compile(tb.trace(tb.vmap(f, (0, None)), X, times))
+    assert_alike(graph(X, times), looped(f, (0, None))(X, times))
+    turns = r"(?:n2|k\d+)"
+    bodies = re.findall(rf"( +)loop {turns} times:\n((?:\1 .*\n?)+)", graph.describe("numpy"))
+    assert bodies and not any(re.search(rf"over .*{turns}", body) for _, body in bodies)
 
 
 def test_without_jit_a_few_examples_that_go_their_own_ways_are_not_compiled(monkeypatch):
