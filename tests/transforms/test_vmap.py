@@ -42,7 +42,7 @@ def assert_alike(got, wanted):
 def together(monkeypatch):
     """The function must be traced once for all examples."""
 
-    def fail(f, arguments, out_axes, reason):
+    def fail(f, arguments, out_axes, reason, copies=False):
         raise AssertionError(reason)
 
     monkeypatch.setattr(mapping, "_in_turn", fail)

@@ -19,7 +19,7 @@ from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.symint import extent_of, holds
 from tensorbackend.tracing.trace import CURRENT, Trace
 from tensorbackend.transforms.batching.arguments import Arguments, Results, axes_in
-from tensorbackend.transforms.batching.together import together
+from tensorbackend.transforms.batching.together import Apart, together
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -52,10 +52,10 @@ class Batched(Wrapper):
         try:
             return together(trace, f, arguments, self._out_axes)
         except Refused as refused:
-            reason = str(refused)
+            reason, copies = str(refused), isinstance(refused, Apart)
         capture.note_loop(f"vmap runs as a loop: {reason}")
         # Followed as a user's would be, the loop is compiled if it can be.
-        return capture.rebuilt(capture.watch.fixed(_in_turn, "vmap"))(f, arguments, self._out_axes, reason)
+        return capture.rebuilt(capture.watch.fixed(_in_turn, "vmap"))(f, arguments, self._out_axes, reason, copies)
 
     def _untraced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (compiled := INNER_JIT.get()) is not None:
@@ -81,7 +81,8 @@ class _First(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]
 
 
-def _in_turn(f: Callable[..., Any], arguments: Arguments, out_axes: Any, reason: str) -> Any:
+def _in_turn(f: Callable[..., Any], arguments: Arguments, out_axes: Any, reason: str, copies: bool = False) -> Any:
+    """If no call can change an earlier one's results, it `copies` them: a loop that lists views is not compiled."""
     if arguments.size == 0:
         raise ArgumentError(
             f"vmap has an empty batch, and cannot tell the shapes of its results without a call: {reason}"
@@ -90,7 +91,7 @@ def _in_turn(f: Callable[..., Any], arguments: Arguments, out_axes: Any, reason:
     columns = [[leaf] for leaf in leaves]
     for index in range(1, arguments.size):
         for column, leaf in zip(columns, _later(f, arguments, index, first), strict=True):
-            column.append(leaf)
+            column.append(leaf.copy() if copies and np.ndim(leaf) else leaf)
     results = []
     for place, (column, axis) in enumerate(zip(columns, first.form.axes, strict=True)):
         stack = np.stack(column, axis=axis or 0)

@@ -13,6 +13,7 @@ from tensorbackend.errors import RuleError
 from tensorbackend.frontend import followed, shadow_of
 from tensorbackend.frontend.control.either import is_number
 from tensorbackend.frontend.control.isolation import in_isolation
+from tensorbackend.frontend.control.rolling import Refused
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.views import moved
 from tensorbackend.program.sizes import Extent
@@ -85,6 +86,10 @@ def _widest(witnesses: list[Value], leaf: Any) -> Any:
     return state.converted(widest)
 
 
+class Apart(Refused):
+    """The examples must take turns, although none of them changes what another has or gives."""
+
+
 def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes: Any) -> Any:
     """The stacked results of `f`. Raises `Refused`, having done nothing, if the examples must take turns."""
     capture = trace.root.frontend
@@ -111,7 +116,11 @@ def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes
                 raise refuse("the function writes to a mapped array that may share its memory")
         return example
 
+    is_isolated = False
+
     def use(region: Region, example: _Example) -> Any:
+        nonlocal is_isolated
+        is_isolated = True
         variation, size = variation_of(region, example.outputs), mapped[0].stack.spec.shape[0]
         if trace.is_single_use and variation.diverges and isinstance(size, int) and 0 < size < _WORTH_COMPILING:
             raise refuse("a loop over so few examples is not worth compiling for one call")
@@ -132,7 +141,12 @@ def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes
             arranged(each.whole, each.order)._write(sweep.stacked(number))
         return example.form.template.filled(results)
 
-    answer = in_isolation(capture, [f, arguments], run, use)
+    try:
+        answer = in_isolation(capture, [f, arguments], run, use)
+    except Refused as refused:
+        if is_isolated:
+            raise Apart(str(refused)) from None
+        raise
     if type(answer) is RuleError:
         raise answer
     return answer
