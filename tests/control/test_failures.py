@@ -267,3 +267,15 @@ def test_a_short_array_is_indexed_past_its_end_only_in_an_arm(rolls):
         return y
 
     rolls(f, (real(2), real(200)), (real(9), real(200) * 4), (real(3), real(200)), traces=2)
+
+
+def test_python_takes_over_in_a_loop_that_stores_into_a_list(rolls):
+    def f(x, n):
+        table, power = [0.0] * n, 1
+        for i in range(n):
+            x[i] = 0
+            power *= 3
+            table[i] = x[i - 1]
+        return table, power
+
+    rolls(f, (real(200), 20), (real(200), 25), (real(200), 150), fallbacks=1)

@@ -231,6 +231,81 @@ def reshapes_an_array_whose_layout_changes(a):
     return x, x.flags.f_contiguous
 
 
+@case(compiles=True)
+def swaps_an_item_with_a_buffer(a):
+    state = {"u": a}
+    u, spare = state["u"], np.zeros_like(a)
+    for _ in a:
+        spare[...] = u + 1
+        u, spare = spare, u
+    u *= 2
+    return u, spare, state
+
+
+@case(compiles=True)
+def lists_arrays_in_another_order(a):
+    y, states = np.ones((2, 3), order="F"), []
+    for row in a:
+        y = y * 2 if row[0] > 0 else y
+        states.append(y)
+    return states
+
+
+@case(compiles=True)
+def hands_a_listed_array_to_a_library(a):
+    states = [row * 2 for row in a]
+    np.add(states[-1], 1, out=states[-1])
+    np.random.default_rng(0).shuffle(states[0])
+    return states
+
+
+@case(compiles=True)
+def asks_whether_items_are_one(a):
+    y, states, same = a[0] + 0, [a[0] + 0], 0
+    for row in a:
+        same += states[-1] is y
+        y = y + row if row[0] > 0 else y
+        states.append(y)
+    return same, states[-1] is y, states[1] is states[-1]
+
+
+@case(compiles=True)
+def doubles_a_list_and_finds_the_least_pair(a):
+    pairs = [(row[0], i) for i, row in enumerate(a)]
+    pairs += pairs
+    return len(pairs), min(pairs)
+
+
+@case(compiles=False)
+def repeats_an_item(a):
+    zeros, one = [0] * len(a), [0.5]
+    other = one
+    one *= len(a)
+    return tuple(zeros), zeros[1:], zeros.count(0), [*zeros, 1], np.zeros([2] * a.shape[1]), other
+
+
+@case(compiles=False)
+def narrows_listed_ints(a):
+    ints = [2**60 + 1 if row[0] > 0 else 0.0 for row in a]
+    return np.array(ints, np.int64), list(map(type, ints[:3]))
+
+
+@case(compiles=True)
+def picks_its_buffer_by_the_counter(a):
+    buffers = [a, np.zeros_like(a)]
+    for i in range(len(a)):
+        buffers[(i + 1) % 2][1:] = buffers[i % 2][:-1] * 0.9
+    return buffers
+
+
+@case(compiles=True)
+def steps_from_its_last_item(a):
+    states = [a[0] + 0]
+    for row in a:
+        states.append(states[-1] * 0.5 + row)
+    return np.array(states), states[-1]
+
+
 @case(compiles=False)
 def moves_a_key_to_the_end(a):
     counts = {"a": 1.0, "b": 2.0}
@@ -263,3 +338,18 @@ def test_arguments_that_overlap():
     shift(theirs[1:], theirs[:-1])
     assert_same(ours, theirs)
     assert "compiled loop" in jitted.explain()
+
+
+def test_a_buffer_that_is_an_attribute_is_written_after_the_loop():
+    class Solver:
+        def run(self, n):
+            u, spare = self.u, np.zeros(3)
+            for _ in range(n):
+                u, spare = spare, u
+            u *= 2
+            return u is self.u
+
+    run = tb.jit(Solver.run)
+    for n in 8, 8, 9, 200:
+        (solver := Solver()).u = np.ones(3)
+        assert run(solver, n) == (n % 2 == 0) and list(solver.u) == [2 - n % 2] * 3

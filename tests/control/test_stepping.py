@@ -3,6 +3,7 @@
 import copy
 import io
 import queue
+import warnings
 
 import numpy as np
 import pytest
@@ -215,3 +216,18 @@ def test_a_view_that_a_variable_does_not_hold_after_all():
         return row
 
     stepped(f, (real(200, 2), 20), (real(100, 2), 30), traces=4)
+
+
+def test_a_loop_in_a_handler_can_raise_again():
+    @tb.jit
+    def f(n):
+        try:
+            raise KeyError("first")
+        except KeyError:
+            for step in range(n):
+                if SPLINE(step / 100) > 0.9:
+                    raise
+
+    for _ in range(3):
+        with warnings.catch_warnings(action="ignore"), pytest.raises(KeyError, match="first"):
+            f(150)

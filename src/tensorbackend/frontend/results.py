@@ -62,6 +62,8 @@ class Results:
         self._built: dict[int, tuple[Any, str]] = {}
         self._arrays: list[tuple[int, Place, Array]] = []
         self._conditions: dict[int, str] = {}
+        self._originals: dict[Storage, list[str]] = defaultdict(list)
+        """The caller's arrays that a storage may be, if they are not simply their memory."""
         self._listings: set[Listing] = set()
         self._memory: list[str] = []
         self._whole: dict[Storage, str] = {}
@@ -128,6 +130,8 @@ class Results:
         for position, place, x in self._arrays:
             is_alone = self.is_last and sharers[x._storage] == 1 and position not in self._conditions
             expression = self._array(x, is_alone=is_alone and x._storage not in self._whole)
+            if originals := self._originals.get(x._storage):
+                expression = f"{self.constant(_original_of)}({expression}, {as_tuple(originals)})"
             if not x._writeable and x._kind is Kind.ARRAY:
                 expression = f"{self.constant(read_only)}({expression})"
             self._builds[position] = f"{place.name} = {self.capture.as_given(expression, x._kind)}"
@@ -170,8 +174,8 @@ class Results:
         links = [link for link in storage.links(trace) if link.storage() is storage and link.view is not None]
         trace.links[:] = [link for link in trace.links if not any(link is each for each in links)]
         for link in links:
-            given = [self.build(x) for x in link.kept or () if type(x) is Array and x._view and x._view == link.view]
-            other = given[0] if given else self._viewed(self.true_memory(link.other(), label), link.view)  # type: ignore[arg-type]
+            self._originals[storage] += [self.build(x) for x in link.kept or () if type(x) is Array and x._view]
+            other = self._viewed(self.true_memory(link.other(), label), link.view)  # type: ignore[arg-type]
             self._memory.append(f"{name} = {other} if out[{self.output(link.condition._value)}] else {name}")
             if not self.is_last:
                 storage.external.is_own = False
@@ -382,6 +386,12 @@ class Results:
             array = f"out[{self.output(in_order(x, order))}]"
             return array if order == tuple(range(x.ndim)) else f"{array}.transpose({inverse(order)})"
         return self._viewed(self.true_memory(storage, "an array that the function made"), x._view)
+
+
+def _original_of(view: Any, originals: tuple[Any, ...]) -> Any:
+    faces = ("__array_interface__", "__cuda_array_interface__")
+    alike = (x for x in originals if all(getattr(x, face, None) == getattr(view, face, None) for face in faces))
+    return next(alike, view) if any(hasattr(view, face) for face in faces) else view
 
 
 def _holds_only_values(array: Any) -> bool:

@@ -145,7 +145,10 @@ class Tensor(Case):
         ]
         for row in rows if not self.is_writeable and isinstance(column, np.ndarray) else ():
             row.flags.writeable = False
-        return rows if axes == tuple(range(len(axes))) else [row.transpose(axes) for row in rows]
+        if axes == tuple(range(len(axes))):
+            return rows
+        views = {id(row): row.transpose(axes) for row in rows}
+        return [views[id(row)] for row in rows]
 
     def detached(self) -> Case:
         return replace(self, listing=None)

@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from tensorbackend.frontend.control.flow import Flow
 
 
+_FEW_ITEMS = 3
+"""Among so many arrays or objects, as with two buffers that take turns, each use is a branch."""
+
+
 def item(flow: Flow, obj: Any, key: Any) -> Any:
     state = state_of(obj)
     is_sequence = isinstance(obj, list | tuple | range) if state is None else state.kind is list
@@ -39,9 +43,12 @@ def item(flow: Flow, obj: Any, key: Any) -> Any:
     if state is not None and (state.is_foreign or state.grows):
         return obj[index]
     items = list(obj if state is None else state.opened(obj))
-    if not items or not all(map(_is_plain, items)):
+    if items and all(map(_is_plain, items)):
+        return _from_table(flow, items, index)
+    if not 0 < len(items) <= _FEW_ITEMS or not flow.suppose(both(index >= -len(items), index < len(items))):
         return obj[index]
-    return _from_table(flow, items, index)
+    # Merging them would copy an array, where the turn may touch one element.
+    return flow.either([(len(items) == 1 or index % len(items) == at, each) for at, each in enumerate(items)])
 
 
 def _from_table(flow: Flow, items: list[Any], index: Any) -> Any:
