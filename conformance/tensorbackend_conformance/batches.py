@@ -53,7 +53,7 @@ def check_batches(table: Sequence[Row], context: tb.Context) -> Iterator[str]:
 
 def _faults(row: Row, mapped: tuple[int, ...], context: tb.Context) -> Iterator[str]:
     dtype = DTYPES[_dtype_of(row)]
-    if dtype.name not in dtypes_of(context):
+    if not {dtype.name, *[spec.dtype.name for spec in program_of((row,), dtype.name).outputs]} <= dtypes_of(context):
         return
     operands = [(sample.tame or sample.make)(dtype) for sample in row.operands]
     is_varied = not row.error and not issubclass(row.op_class or tb.Op, Check)
