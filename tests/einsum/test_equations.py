@@ -90,7 +90,7 @@ KEYWORDS = {
     "out with no axes": lambda a, b: np.einsum("ij,ij", a, b, out=np.zeros(())),
     "out widens": lambda a, b: np.einsum("ij,jk", a, b, out=np.zeros((3, 3), complex)),
     "dtype": lambda a, b: np.einsum("ij,jk", 9 * a, 9 * b, dtype=np.int16, casting="unsafe"),
-    "a view ignores dtype": lambda a, b: np.einsum("ij->ji", a, dtype=complex),
+    "a view with a dtype": lambda a, b: np.einsum("ij->ji", a, dtype=complex),
     "orders": lambda a, b: [np.einsum("ij,jk", a.T, b.T, order=order).ravel("K") for order in "CFAK"],
     "sublists": lambda a, b: (np.einsum(a, [30, 1], b, [1, 2]), np.einsum(a, [..., 0], b, [0, 1], [1, ...])),
     "spaces and lists": lambda a, b: np.einsum(" i j , j -> i ", a, [1, 2, 3]),

@@ -164,9 +164,17 @@ def takeovers(monkeypatch):
     assert not seen
 
 
+# This NumPy draws them in a way that we have no native code for.
+CHANGED = ["RandomState.binomial"] if np.lib.NumpyVersion(np.__version__) >= "2.5.0" else []
+
+
 @pytest.fixture
 def never_python(monkeypatch):
-    monkeypatch.setattr(Draw, "evaluate", lambda op, *_: pytest.fail(f"{op.method} was left to Python"))
+    def evaluate(op, *args, plain=Draw.evaluate):
+        assert f"{op.owner}.{op.method}" in CHANGED, f"{op.method} was left to Python"
+        return plain(op, *args)
+
+    monkeypatch.setattr(Draw, "evaluate", evaluate)
 
 
 @pytest.mark.parametrize(("kind", "draw"), rows(NATIVE))
@@ -205,7 +213,7 @@ def test_rare_cases_have_numpys_bits(kind, never_python):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere NumPy may round a product and a sum only once")
-@pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.parametrize("name", [name for name in SAMPLERS if name not in CHANGED])
 def test_the_quickest_way_of_each_sampler_agrees(name):
     assert agreement.agreeing_way(name) is SAMPLERS[name].ways[0]
 

@@ -113,14 +113,18 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Array:
 @implements("unwrap")
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Array:
     p = array_of(p)
+    is_gufunc, along_axis = installed.unwrap_is_a_gufunc(), normal_axis(axis, p.ndim)
+    if is_gufunc and any(array_of(x).ndim for x in (discont, period) if x is not None):
+        raise refuse("unwrap is supported only for a single discont and period")
     steps, dtype = diff(p, axis=axis), common_dtype(p, period)
     half = period // 2 if dtype.kind in "iu" else period / 2
     wrapped = (steps + half) % period - half
     if dtype.kind not in "iu" or period % 2 == 0:
         wrapped = select((wrapped == -half) & (steps > 0), half, wrapped)
     corrections = select(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
-    unwrapped = copy(cast(p, dtype))
-    unwrapped[on_axis(normal_axis(axis, p.ndim), slice(1, None))] += corrections.cumsum(axis)
+    order = tuple(sorted(memory_order(p), key=lambda each: is_gufunc and each == along_axis))
+    unwrapped = copy(cast(p, dtype), order)
+    unwrapped[on_axis(along_axis, slice(1, None))] += corrections.cumsum(axis)
     return unwrapped
 
 

@@ -53,7 +53,8 @@ def _numpy_einsum(
     require_numpy_labels([*terms, output or ()], isinstance(arguments[0], str))
     equation, operands = parsed_call(terms, output, given)
     letter = order_letter(order, "K")
-    if out is None and _is_view(equation):
+    is_cast = dtype is not None and dtype_of(dtype) != operands[0].dtype and not installed.einsum_views_ignore_dtype()
+    if out is None and _is_view(equation) and not is_cast:
         return _view(equation, operands)
     targets = [] if out is None else [target_of(out, "einsum")]
     common = common_dtype(operands + targets) if dtype is None else dtype_of(dtype)

@@ -129,7 +129,8 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = MISSI
     if rcond is not None and rtol is not MISSING:
         raise ArgumentError("`rtol` and `rcond` can't be both set.")
     if (a := stack_of(a, "pinv")).dtype.char not in "fdFD" and is_empty(a, (-2, -1)):
-        return xp.zeros(a.mT.shape, dtype=a.dtype)  # NumPy returns before it converts.
+        # Some releases of NumPy return before they convert.
+        return xp.zeros(a.mT.shape, dtype=np.linalg.pinv(np.empty((0, 0), a.dtype)).dtype)
     a = matrices(a, "pinv")
     if rcond is None:
         rcond = 1e-15 if rtol is MISSING else default_rtol(a) if rtol is None else rtol

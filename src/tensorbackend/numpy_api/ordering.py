@@ -26,9 +26,13 @@ from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import common_dtype, select
 
 
-def _is_stable(kind: Any, order: Any, stable: Any, descending: Any) -> bool:
+def _require_ascending(descending: Any) -> None:
     if descending:
         raise refuse("sorting with descending=True is not supported: flip the ascending result")
+
+
+def _is_stable(kind: Any, order: Any, stable: Any, descending: Any) -> bool:
+    _require_ascending(descending)
     _no_fields(order)
     if kind is not None and stable is not None:
         raise ArgumentError("`kind` and keyword parameters can't be provided at the same time")
@@ -86,29 +90,38 @@ def lexsort(keys: Any, axis: Any = -1) -> Array:
     return order
 
 
-def _pivots(kth: Any, kind: Any, order: Any) -> tuple[Any, ...]:
+def _pivots(kth: Any, kind: Any, order: Any, descending: Any) -> tuple[Any, ...]:
+    _require_ascending(descending)
     _no_fields(order)
     one_of("kind", kind, ("introselect",))
     return shape_of(kth)
 
 
 @implements("partition")
-def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
+def partition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None, descending: Any = None
+) -> Array:
     x = flattened(array_of(a)) if axis is None else array_of(a)
     lying = memory_order(x)
-    op = Partition(lying.index(normal_axis(-1 if axis is None else axis, x.ndim)), _pivots(kth, kind, order))
+    op = Partition(
+        lying.index(normal_axis(-1 if axis is None else axis, x.ndim)), _pivots(kth, kind, order, descending)
+    )
     return laid_out(apply(op, in_order(x, lying)), lying) if x.size else copy(x)
 
 
 @implements("ndarray.partition")
-def _partition_in_place(x: Array, kth: Any, /, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> None:
-    x[...] = partition(x, kth, normal_axis(axis, x.ndim), kind, order)
+def _partition_in_place(
+    x: Array, kth: Any, /, axis: Any = -1, kind: Any = "introselect", order: Any = None, descending: Any = None
+) -> None:
+    x[...] = partition(x, kth, normal_axis(axis, x.ndim), kind, order, descending)
 
 
 @implements("argpartition")
-def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Array:
+def argpartition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None, descending: Any = None
+) -> Array:
     x, axis = one_axis(array_of(a), axis)
-    op = ArgPartition(axis, _pivots(kth, kind, order))
+    op = ArgPartition(axis, _pivots(kth, kind, order, descending))
     return wrap(apply(op, x._value)) if x.size else xp.zeros(x.shape, dtype=INT64)
 
 

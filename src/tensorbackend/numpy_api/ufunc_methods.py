@@ -26,6 +26,7 @@ from tensorbackend.numpy_api.arguments import (
     target_of,
     unboxed,
 )
+from tensorbackend.ops import installed
 from tensorbackend.ops.cumulative import Cumulative, CumulativeMax, CumulativeMin, CumulativeProd, CumulativeSum
 from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.ops.reductions import Max, Min, Prod, Reduce, Sum
@@ -117,6 +118,8 @@ def _in_loop(
 
 @implements("ufunc.outer")
 def outer(function: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+    if (weak_type(a) or weak_type(b)) and installed.outer_keeps_numbers_weak():
+        return call(function, a, b, **options)
     a, b = array_of(a), array_of(b)
     return call(function, arranged(a, [*range(a.ndim), *[None] * b.ndim]), b, **options)
 

@@ -78,6 +78,28 @@ def round_returns_its_integers() -> bool:
 
 
 @cache
+def outer_keeps_numbers_weak() -> bool:
+    return np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
+
+
+@cache
+def unwrap_is_a_gufunc() -> bool:
+    """Then its axis lies innermost in the result, and `discont` is broadcast against the others."""
+    return not np.unwrap(np.zeros((2, 2)), axis=0).flags.c_contiguous
+
+
+@cache
+def reciprocal_of_complex_zero_is_infinite() -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isinf(np.reciprocal(np.zeros(1, complex))[0]))
+
+
+@cache
+def einsum_views_ignore_dtype() -> bool:
+    return np.einsum("i->i", np.ones(1), dtype=complex).dtype != complex
+
+
+@cache
 def cho_factor_keeps_other_triangle(dtype: np.dtype[Any]) -> bool:
     import scipy.linalg
 

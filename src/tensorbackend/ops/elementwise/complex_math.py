@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from tensorbackend.kernels.scalars import Complex, Scalar
+from tensorbackend.ops import installed
 from tensorbackend.ops.elementwise.scalar_math import (
     choose,
     copysign,
@@ -42,7 +43,10 @@ def divide(z: Complex, w: Complex) -> Complex:
 
 def reciprocal(z: Complex) -> Complex:
     wide, ratio, divisor = _smith(z)
-    return Complex(wide.select(1, ratio) / divisor, -wide.select(ratio, 1) / divisor)
+    real = wide.select(1, ratio) / divisor
+    if installed.reciprocal_of_complex_zero_is_infinite():
+        real = (z.real.eq(0) & z.imag.eq(0)).select(math.inf, real)
+    return Complex(real, -wide.select(ratio, 1) / divisor)
 
 
 def scaled(z: Complex, factor: Scalar | float) -> Complex:
