@@ -97,8 +97,25 @@ def rules_of_the_users(x):
     return np.sum(y * y)
 
 
-ELEMENTWISE = [recurrence, edits_until_a_break, a_list_that_is_read, a_table, places_from_data]
-LOSSES = [*ELEMENTWISE, sizes_that_change, swapped_buffers, rules_of_the_users]
+def swaps_and_edits(x):
+    a, b = x.copy(), x * 2
+    for i in range(1, len(x)):
+        a[i] = np.sin(b[i - 1]) * a[i]
+        a, b = b, a
+    return a @ b
+
+
+def drops_an_element_once(x):
+    u = x
+    for t in range(len(x)):
+        u = u + 0.1 * np.sin(u)
+        if t == 2:
+            u = u[1:]
+    return u.sum()
+
+
+ELEMENTWISE = [swaps_and_edits, recurrence, edits_until_a_break, a_list_that_is_read, a_table, places_from_data]
+LOSSES = [*ELEMENTWISE, sizes_that_change, drops_an_element_once, swapped_buffers, rules_of_the_users]
 
 
 def name_of(f):
@@ -316,3 +333,43 @@ def root_in_an_array(x, turns):
 def test_a_program_is_right_or_nan_at_a_root(loss, want):
     with np.errstate(all="ignore"):
         np.testing.assert_equal(tb.interpret(tb.trace(tb.grad(loss), np.zeros(2), 2), np.zeros(2), 2), [want, 0])
+
+
+def test_a_sum_from_zero_has_the_dtype_of_its_terms(wrap):
+    def total(x, n):
+        s = 0.0
+        for i in range(n):
+            s += x[i % 4] ** 2
+        return s
+
+    assert wrap(tb.jacobian(total))(np.ones(4, "float32"), 50).dtype == np.float32
+
+
+def test_writes_to_a_differentiated_argument_stay_after_an_error(wrap):
+    def fails(x, n):
+        for _ in range(n):
+            x += 1
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        wrap(tb.grad(fails))(x := np.zeros(2), 5)
+    assert list(x) == [5, 5]
+
+
+def test_memory_is_bounded_when_a_carry_changes_its_shape(monkeypatch):
+    def loss(u, n):
+        for t in range(n):
+            u = np.sin(u[1:]) if t == 5 else np.sin(u)
+        return u.sum()
+
+    monkeypatch.setattr(reversal, "LEAST_LIMIT", 1 << 16)
+    gradient, u = tb.jit(tb.grad(loss)), np.linspace(0, 1, 1 << 12)
+    with tb.Context() as context:
+        gradient(u, 10)
+        context.clear()
+        tracemalloc.start()
+        try:
+            gradient(u, 4000)
+            assert tracemalloc.get_traced_memory()[1] < 600 * u.nbytes
+        finally:
+            tracemalloc.stop()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend import array_api as xp
-from tensorbackend.errors import DTypeError, UnsupportedError
+from tensorbackend.errors import DTypeError, TensorBackendError, UnsupportedError
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend.ops.views import inverse
@@ -183,13 +183,19 @@ def linearize(
     # Marks belong on an enclosing tape, which must see through them, and not on ours.
     marked = _MarkedArguments(trace, tuple([args[position] for position in positions]))
     given = dict(zip(positions, marked.tree, strict=True))
-    with taping(trace) as tape:
-        output, aux = f(*[given.get(position, argument) for position, argument in enumerate(args)]), None
-        if has_aux:
-            output, aux = _split_aux(output)
-        check(output)
-        leaves, output_nesting = Template.of(output, _is_inexact)
-        outputs = [Port.of(trace, as_kept(leaf)) for leaf in leaves]
+    try:
+        with taping(trace) as tape:
+            output, aux = f(*[given.get(position, argument) for position, argument in enumerate(args)]), None
+            if has_aux:
+                output, aux = _split_aux(output)
+            check(output)
+            leaves, output_nesting = Template.of(output, _is_inexact)
+            outputs = [Port.of(trace, as_kept(leaf)) for leaf in leaves]
+    except Exception:
+        if trace.refusal is None and trace.open:
+            with suppress(TensorBackendError):
+                marked.write_back(tape)  # What was done before the function's own error stays done.
+        raise
     if trace.refusal is not None:
         raise trace.refusal
     marked.write_back(tape)

@@ -56,13 +56,24 @@ def split(recipe: Recipe, op: Loop) -> tuple[Recipe, Recipe, list[Log]]:
     """A loop's body as it writes logs, and as it plays them; and the logs. Their carries follow the loop's own."""
     recipe, reader = recipe.opened(), _Reader()
     edited, unread = [], []
-    for position in range(op.carries):
-        spec, fate = recipe.specs[recipe.inputs[position]], reader.fate(recipe, position)
+    fates = [reader.fate(recipe, position) for position in range(op.carries)]
+
+    def comes_back(position: int) -> bool:
+        """Whether it is passed on in parts, perhaps by way of other carries, as buffers are that trade places."""
+        reached, waiting = set[int](), [position]
+        while waiting:
+            if (at := waiting.pop()) < op.carries and fates[at].whole is not _Whole.ALWAYS:
+                waiting += fates[at].outputs - reached
+                reached |= fates[at].outputs
+        return position in reached
+
+    for position, fate in enumerate(fates):
+        spec = recipe.specs[recipe.inputs[position]]
         if position in recipe.omitted or is_tiny(spec.shape):
             continue
         if fate == _Fate(frozenset([position])):
             unread.append(position)
-        elif recipe.changing_axes(position) or (position in fate.outputs and fate.whole is not _Whole.ALWAYS):
+        elif recipe.changing_axes(position) or comes_back(position):
             edited.append(position)
     if unread:
         recipe, _ = _Rewriter(reader, _Mode.PLAY).loop(recipe, op.carries, unread)
@@ -72,7 +83,7 @@ def split(recipe: Recipe, op: Loop) -> tuple[Recipe, Recipe, list[Log]]:
     return writing, _Rewriter(reader, _Mode.PLAY).loop(recipe, op.carries, edited)[0], logs
 
 
-def strides(recipe: Recipe, carries: int) -> dict[int, int]:
+def cursor_steps(recipe: Recipe, carries: int) -> dict[int, int]:
     """By its position, each carry that is a cursor and moves as far on every turn, and how far."""
     plays = {entry.log.given[0]: entry for entry in recipe.entries if isinstance(entry, _Play)}
     found = {

@@ -94,7 +94,8 @@ class Reversal:
             start, *carries = checkpoints.top(inner)
             first, end = named(inner, size_from(inner, start)), named(inner, size_from(inner, state[1]))
             most = named(inner, maximum((end if op.length is None else minimum(end, op.length)) - first, 0))
-            chunk = self._forth(inner, carries, first, most, maximum(checkpoints.bytes, LEAST_LIMIT))
+            limit = maximum(checkpoints.bytes([start, *carries]), LEAST_LIMIT)
+            chunk = self._forth(inner, carries, first, most, limit)
             is_short = _holds(inner, chunk.turns != most)
             is_short = inner.record(UFUNCS["logical_and"], [is_short, chunk.carries[0]]) if op.stops else is_short
 
@@ -175,7 +176,7 @@ class Reversal:
             before, after = ([row_of(inner, x, inner.counter.size + step) for x in chunk.rows] for step in (0, 1))
             carries = recipe.carried(inner, before, count)
             # These cursors need not be kept. Often that leaves nothing for an inner loop to keep.
-            for position, stride in logs.strides(recipe, count).items():
+            for position, stride in logs.cursor_steps(recipe, count).items():
                 turns, is_ours = inner.counter.size, position >= self._op.carries
                 moved = number_of(stride * (turns if is_ours else chunk.start + turns))
                 carries[position] = moved if is_ours else inner.record(UFUNCS["add"], [self._carries[position], moved])
@@ -213,10 +214,9 @@ class _Checkpoints(NamedTuple):
         dtypes = [dtype for spec in specs for dtype in (*[INT64] * spec.shape.count(None), spec.dtype)]
         return cls(specs, [zeros(Spec(dtype, (0,))) for dtype in dtypes])
 
-    @property
-    def bytes(self) -> Extent:
-        # By their own lengths, the stacks of carries that nothing needs would all be kept.
-        return self.stacks[0].spec.shape[0] * _bytes([spec for spec in self.specs if None not in spec.shape])
+    def bytes(self, top: Sequence[Value]) -> Extent:
+        """As if all were like the last. By their own lengths, the stacks that nothing needs would all be kept."""
+        return self.stacks[0].spec.shape[0] * _bytes([x.spec for x in top])
 
     def pushed(self, trace: Trace, values: Sequence[Value]) -> _Checkpoints:
         pairs = zip(self.stacks, self._parts(trace, values), strict=True)

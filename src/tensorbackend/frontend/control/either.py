@@ -11,8 +11,6 @@ from itertools import product
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.cases import number_key
 from tensorbackend.frontend.control.conditions import Condition
@@ -167,7 +165,7 @@ class Either(State):
     def widest(self, shadow: Any) -> Any:
         if not is_number(shadow):
             return shadow
-        return self.converted(np.result_type(*[as_array(obj).dtype for _, obj in self.alternatives]))
+        return self.converted(common_dtype(*[obj for _, obj in self.alternatives]))
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a function of NumPy's, to which a float and a float64 are mostly the same."""

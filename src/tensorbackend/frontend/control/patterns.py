@@ -25,6 +25,7 @@ from tensorbackend.frontend.control.cases import (
     Tensor,
     are_same,
     fields_of,
+    fitted,
     number_key,
 )
 from tensorbackend.frontend.control.conditions import Condition
@@ -40,9 +41,10 @@ from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import constant, filled
 from tensorbackend.tracing.layout import memory_order
 from tensorbackend.tracing.nested import is_undecided, state_of
+from tensorbackend.tracing.regions import choose
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt
-from tensorbackend.tracing.trace import Trace, Value, refuse
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
 from tensorbackend.tracing.views import Window
 
 if TYPE_CHECKING:
@@ -136,16 +138,13 @@ class Pattern:
         flags = [conditions.any_of(condition for other, condition, _ in found if other == key) for key in self.cases]
         values = list(map(conditions.value_of, flags)) if len(flags) > 1 else []
         for group in self._sharing():
-            own = [
-                (condition, case.flatten(each))
-                for key, case in group
-                for other, condition, each in found
-                if other == key
-            ]
-            if len(own) > 1 and any(spec.ndim for spec in group[0][1].specs()):
-                raise refuse("a variable holds one of several arrays that cannot be merged")
-            rows = zip(*[[(condition, x) for x in each] for condition, each in own], strict=True)
-            values += [conditions.chosen(list(row)) for row in rows] if own else map(blank, group[0][1].specs())
+            own = [(when, case, each) for key, case in group for other, when, each in found if other == key]
+            specs = group[0][1].specs()
+            if any(spec.ndim for spec in specs) and own:
+                values += map(fitted, _flattened_one(own), [spec.shape for spec in specs])
+            else:
+                rows = zip(*[[(when, x) for x in case.flatten(each)] for when, case, each in own], strict=True)
+                values += [conditions.chosen(list(row)) for row in rows] if own else map(blank, specs)
         return values
 
     def build(self, values: Iterator[Value]) -> Any:
@@ -253,6 +252,14 @@ class Pattern:
             Pattern(scope, column, varies=varies and not (scope.snapshot and _has_array(column))) for column in columns
         ]
         return Record(key[1], tuple(fields_of(first)), patterns, _maker(scope.capture, first))
+
+
+def _flattened_one(alternatives: list[tuple[Condition, Case, Any]]) -> list[Value]:
+    (condition, case, obj), *others = alternatives
+    if not others:
+        return case.flatten(obj)
+    trace: Any = CURRENT.get()
+    return choose(trace, conditions.value_of(condition), lambda: case.flatten(obj), lambda: _flattened_one(others))
 
 
 def require_unshared(scope: Scope, objects: Sequence[Any]) -> None:
