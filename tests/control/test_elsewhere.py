@@ -3,7 +3,6 @@
 import pickle
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -41,22 +40,30 @@ def test_a_function_that_is_sent_by_value_takes_its_source_along(tmp_path):
     assert "compiled loop" in why and "0 fallbacks" in why
 
 
-def test_memory_does_not_grow_with_the_turns():
-    @tb.jit
-    def f(u, n):
-        for step in range(n):
-            u = np.roll(u, 1) * 0.5 + u[: step % 50 + 1].mean() * 0.5
-            u[0] += np.sort(u)[3]
-            u /= np.abs(u).max()
-        return u
+PEAKS = """
+import tracemalloc
+import numpy as np
+import tensorbackend as tb
 
-    def peak(n):
-        tracemalloc.start()
-        try:
-            f(real(1000), n)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+@tb.jit(strict=True)
+def f(u, n):
+    for step in range(n):
+        u = np.roll(u, 1) * 0.5 + u[: step % 50 + 1].mean() * 0.5
+        u[0] += np.sort(u)[3]
+        u /= np.abs(u).max()
+    return u
 
-    f(real(1000), 200), peak(5000)
-    assert peak(20_000) < peak(200) + 50_000
+f(np.linspace(-1, 1, 1000), 200)
+for n in 5000, 200, 20_000:
+    tracemalloc.start()
+    f(np.linspace(-1, 1, 1000), n)
+    print(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+"""
+
+
+def test_memory_does_not_grow_with_the_turns(tmp_path):
+    # In a process of its own, since tracemalloc also counts for the threads and tables that other tests leave behind.
+    (path := tmp_path / "peaks.py").write_text(PEAKS)
+    _, few, many = map(int, subprocess.run([sys.executable, path], capture_output=True, check=True).stdout.split())
+    assert many < few + 50_000
