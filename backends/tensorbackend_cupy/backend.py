@@ -13,7 +13,8 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError
 from tensorbackend.kernels.form import Kernel
-from tensorbackend.runtime.backend import Backend, Engine
+from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.engine import Engine
 from tensorbackend_cupy.library import Library
 
 if TYPE_CHECKING:
@@ -77,6 +78,10 @@ class CupyBackend(Backend):
         routine = self._routines.by_function.get(function) if isinstance(function, Hashable) else None
         result = NotImplemented if routine is None else routine(*arrays, **options)
         return super().call(function, device, *arrays, **options) if result is NotImplemented else result
+
+    @property
+    def _array_type(self) -> type:
+        return self._library.cupy.ndarray
 
     def _engine(self, threads: int | None, device: Any) -> Engine:
         from tensorbackend_cupy.engine import CudaEngine

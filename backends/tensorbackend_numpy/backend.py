@@ -9,7 +9,8 @@ import numpy as np
 from tensorbackend.errors import ArgumentError
 from tensorbackend.kernels.form import Kernel
 from tensorbackend.program.dtypes import NAMES
-from tensorbackend.runtime.backend import Backend, Engine
+from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.engine import Engine
 
 # Besides its ufuncs and dtypes, NumPy has these just as the standard does.
 _STANDARD = frozenset(

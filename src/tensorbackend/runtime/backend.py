@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.kernels.form import Kernel
-from tensorbackend.kernels.launch import Launch, Product
-from tensorbackend.kernels.routine import Activation, Routine
-from tensorbackend.program.op import Op
+from tensorbackend.runtime.engine import Engine
 
 REPEATABLE = ContextVar("tensorbackend.repeatable", default=False)
 """While it is set, an engine prepares runs whose rounding does not depend on what the process has run before."""
@@ -71,6 +69,11 @@ class Backend(ABC):
             return tuple(self.from_host(np.asarray(result), device) for result in results)
         return self.from_host(np.asarray(results), device)
 
+    @property
+    def _array_type(self) -> type | None:
+        """The class of its arrays, if traced code is to keep them apart from the host's. See `tracing/places.py`."""
+        return None
+
     # Generated kernels are not public: the loop form may change. Without them, compiled graphs are interpreted.
 
     _has_routines = False
@@ -86,40 +89,3 @@ class Backend(ABC):
     def _kernel_source(self, kernel: Kernel) -> str:
         """Self-contained source text for `kernel`. Needs neither the library nor its device."""
         raise UnsupportedError(f"the {self.name} backend generates no kernels", phase="compile")
-
-
-class Engine(Protocol):
-    """A context's fast path: its kernels, buffers and threads. Any thread may call any method at any time.
-
-    Its arrays are the backend's own, and have `shape`, `dtype` and byte `strides` as NumPy's do.
-    """
-
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        """An uninitialised C-contiguous array. Its memory is reused only when its last view has died."""
-
-    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        """A large C-contiguous array of zeros, which touches as little memory as the library can."""
-
-    def view(
-        self, array: Any, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
-    ) -> Any:
-        """An array over the memory of `array`, from `offset` bytes past its first element. Keeps `array` alive."""
-
-    def prepare(self, steps: Sequence[Launch | Product], on_build: Callable[[], None]) -> Callable[..., None]:
-        """A function that takes the buffers (aligned arrays in native byte order) and does `steps` in order.
-
-        It is called for every new size, so it must be cheap, and must build nothing for a kernel that it has seen.
-        `on_build` is called for each kernel that is compiled, now or later.
-        """
-
-    def load(self, routine: Routine, on_build: Callable[[], None]) -> Callable[[], Activation]:
-        """Build a routine with all its kernels, so that no call can fail for lack of code. See `_has_routines`."""
-
-    def library_call(self, op: Op, evaluate: Callable[..., Any]) -> Callable[..., Any]:
-        """What a plan calls for `op`: `evaluate`, which takes the operands alone, or a quicker equivalent."""
-
-    def stats(self) -> dict[str, int]:
-        """Counts for `Context.stats`: at least `threads`, `kernels` (held), `compiles` and `pooled_bytes`."""
-
-    def clear(self) -> None:
-        """Drop kernels and idle buffers. Functions that `prepare` gave out keep working."""

@@ -13,7 +13,8 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.program.dtypes import as_dtype
-from tensorbackend.runtime.backend import Backend, Engine
+from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.engine import Engine
 from tensorbackend.runtime.namespace import Namespace
 from tensorbackend.runtime.registry import find_backend, installed_backends, owner_of
 

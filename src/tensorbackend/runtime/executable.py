@@ -27,10 +27,11 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.calls import layouts_of, size_binder
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.driven import Driven
 from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import Interpreter
 from tensorbackend.runtime.leases import Nested
-from tensorbackend.runtime.regions import Driven, planned
+from tensorbackend.runtime.regions import planned
 from tensorbackend.runtime.runner import Prepared, Runner
 
 _CALLS_KEPT = 64
