@@ -42,6 +42,32 @@ def backend(shim, monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def gpu(backend):
+    """Under this, `cupy`, its `linalg`, `fft`, `random` and `cuda`, and `cupyx.scipy`'s `ndimage`, `special`, `fft` and
+    `linalg` are the stand-in, with two devices. So a test is an ordinary CuPy program, run plainly or under `tb.jit`.
+
+    Say `import cupy` and `cupy.sin`: a name that was imported, or a kernel or a stream that was made, outside the test
+    is the real one. `cupyx.scipy.linalg` can be imported only inside the test. A `RawKernel` runs on the shim. The C of
+    an `ElementwiseKernel` or a `ReductionKernel` is read as Python: assignments, arithmetic and math functions.
+
+    `gpu.log` lists `(kind, stream, device, name, size)`, and has `.clear()`, `.kinds` and `.of(*kinds)`:
+
+    upload, download, peer   a transfer of `size` bytes. A download that blocks is followed by a wait
+    wait                     the host blocks: a download, `float(x)`, `synchronize`, a mask, `nonzero`, `unique`
+    launch                   a kernel of ours or the user's, by `name`
+    library                  a function of CuPy's, such as "cupy.add", or "cublas.gemm". Views and `empty` are not work
+    record, wait_event       of an event; "query" is `.done`
+    capture, captured        a capture begins; work goes into its graph, and is not done
+    graph                    a graph of `size` nodes is launched
+
+    Transfers, waits, cuBLAS, cuSOLVER and cuRAND raise in a capture. `x.host` is an array's memory, for looking at it
+    with nothing logged. `gpu.build_ahead(functions)` saves time in g++.
+    """
+    with backend.gpu.as_cupy():
+        yield backend.gpu
+
+
+@pytest.fixture
 def engine(backend):
     return backend._engine(None, 0)
 

@@ -1,39 +1,36 @@
 """A GPU for tests that have none: the real `CupyBackend`, with a stand-in behind its one door to CuPy.
 
 Kernels run on the CPU from their CUDA text (shim.py); CuPy's functions are checked against the installed CuPy and then
-done by NumPy (mirror.py). It cannot show speed, streams, or what CUDA's own math functions and libraries compute.
+done by NumPy (mirror.py); streams, graphs and transfers are logged (driver.py). It cannot show speed, races between
+streams, or what CUDA's own math functions and libraries compute.
 """
 
 import importlib
-from collections import Counter
-from contextlib import suppress
+import sys
+from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import cupy
 import numpy as np
+from array_api_compat.common import _helpers
 
-from cupy_stand_in.installed import check_call, installed
-from cupy_stand_in.mirror import Device, DeviceArray, Mirror, at_address
+from cupy_stand_in import mirror, user_kernels
+from cupy_stand_in.draws import RANDOM
+from cupy_stand_in.driver import Device, Event, Graph, Stream, at_address, driver
+from cupy_stand_in.installed import installed, members, original
+from cupy_stand_in.mirror import DeviceArray
 from cupy_stand_in.quirks import QUIRKS
+from cupy_stand_in.user_kernels import Launcher, Runaway
 from tensorbackend_cupy import CupyBackend
 from tensorbackend_cupy.library import Library
 
 HOST_MODULES = {
-    "cupy": "numpy",
-    "cupyx.scipy.linalg": "scipy.linalg",
-    "cupyx.scipy.special": "scipy.special",
-    "array_api_compat.cupy": "array_api_compat.numpy",
-    "array_api_compat.cupy.linalg": "array_api_compat.numpy.linalg",
+    **{f"cupy{name}": f"numpy{name}" for name in ("", ".linalg", ".fft")},
+    **{f"cupyx.scipy.{name}": f"scipy.{name}" for name in ("linalg", "special", "fft", "ndimage")},
+    **{f"array_api_compat.cupy{name}": f"array_api_compat.numpy{name}" for name in ("", ".linalg", ".fft")},
 }
-
-
-MOST_DRY_LAUNCHES = 2000
-
-
-class Runaway(BaseException):
-    """A loop whose condition no kernel computes need never end."""
+PATCHED = (*HOST_MODULES, "cupy.random", "cupy.cuda", "cupy.cuda.runtime", "cupy.cuda.stream", "cupy.cuda.device")
 
 
 class StandIn(CupyBackend):
@@ -45,28 +42,13 @@ class StandIn(CupyBackend):
         return isinstance(array, DeviceArray)
 
 
-class Gpu(Library):
+class Gpu(Launcher, Library):
     def __init__(self, shim):
-        self.shim = shim
-        self.texts = {}
-        """The source of each module loaded, as keys."""
-        self.launches = Counter()
-        """By entry point."""
-        self.is_dry = False
-        self.overrides = {
-            "cupy.ndarray": DeviceArray,
-            "cupy.RawModule": partial(RawModule, self),
-            "cupy.RawKernel": partial(RawKernel, self),
-            "cupy.cuda.Device": Device,
-            "cupy.cuda.alloc": lambda size: DeviceArray((size,), np.uint8).data,
-            "cupy.cuda.device.get_cublas_handle": lambda: 1,
-            "cupy.cuda.runtime.getDevice": lambda: 0,
-            "cupy.cuda.runtime.getDeviceCount": lambda: 1,
-            "cupy.get_default_memory_pool": lambda: SimpleNamespace(free_bytes=int, free_all_blocks=int),
-            **QUIRKS,
-            **{f"cupy.cuda.nvrtc.{name}": function for name, function in NVRTC.items()},
-            **{f"cupy.cuda.cublas.{name}": function for name, function in CUBLAS.items()},
-        }
+        super().__init__(shim)
+        driver.reset(device_count=1)
+        self.log, self._made = driver.log, {}
+        self.overrides = dict(OVERRIDES)
+        """By dotted name, what takes the place of a function or a class as it is. QUIRKS work on NumPy's arrays."""
 
     def build_ahead(self, functions):
         """Call each with launches that do nothing, to learn its kernels: g++ builds many together far faster."""
@@ -79,32 +61,67 @@ class Gpu(Library):
         self.shim.build(self.texts)
 
     def module(self, name):
-        path = name.replace(":", ".").rstrip(".")
-        host = importlib.import_module(HOST_MODULES[path]) if path in HOST_MODULES else None
-        return Mirror(path, installed(name), host, self.overrides)
+        return Mirror(self, name.replace(":", ".").rstrip("."), installed(name))
+
+    def member(self, module, name, real):
+        """The stand-in for `real`, which that module has under that name. Aliases stay the same object."""
+        if isinstance(real, ModuleType):
+            return Mirror(self, f"{module}.{name}", real)
+        if not callable(real):
+            return real
+        if id(real) not in self._made:
+            own = getattr(real, "__name__", name).removeprefix("cupy_")
+            self._made[id(real)] = self._make(
+                *(("cupy", own) if members(cupy).get(own) is real else (module, name)), real
+            )
+        return self._made[id(real)]
+
+    def _make(self, module, name, real):
+        path = f"{module}.{name}"
+        if (override := self.overrides.get(path)) is not None:
+            return override if isinstance(real, type) else mirror.checked(real, override)
+        host = getattr(importlib.import_module(HOST_MODULES[module]), name, None) if module in HOST_MODULES else None
+        return real if isinstance(real, type) or real is host else mirror.mirrored(path, real, QUIRKS.get(path, host))
+
+    @contextmanager
+    def as_cupy(self):
+        """While this lasts, CuPy's own modules hold the stand-ins, and there are two devices."""
+        driver.device_count = 2
+        modules = {name: installed(f"{name}:") for name in PATCHED}
+        linalg = ModuleType("cupyx.scipy.linalg")  # The real one needs cuBLAS.
+        changes = [(sys.modules, {linalg.__name__: linalg}), (vars(installed("cupyx.scipy:")), {"linalg": linalg})]
+        for path, module in modules.items():
+            names = [
+                name for name, x in members(module).items() if name[0] != "_" and not issubclass(type(x), ModuleType)
+            ]
+            ours = {name: self.member(path, name, original(module, name)) for name in names}
+            changes.append((vars(linalg if path == linalg.__name__ else module), ours))
+        before = [(scope, {name: scope[name] for name in ours if name in scope}, ours) for scope, ours in changes]
+        for scope, ours in changes:
+            scope.update(ours)
+        _helpers._issubclass_fast.cache_clear()
+        try:
+            yield self
+        finally:
+            for scope, theirs, ours in before:
+                for name in ours.keys() - theirs.keys():
+                    del scope[name]
+                scope.update(theirs)
+            _helpers._issubclass_fast.cache_clear()
 
 
-class RawModule:
-    def __init__(self, gpu, *, path):
-        check_call(cupy.RawModule, (), {"path": path})
-        self.get_function = partial(RawKernel, gpu, Path(path).read_text().removesuffix("\0"))
+class Mirror:
+    """The module `real`, with stand-ins behind its names."""
 
+    def __init__(self, gpu, name, real):
+        self.__name__, self._gpu, self._real = name, gpu, real
 
-class RawKernel:
-    def __init__(self, gpu, code, name):
-        self._gpu, self._code, self._name = gpu, code, name
-        gpu.texts[code] = None
+    def __dir__(self):
+        return dir(self._real)
 
-    def __call__(self, grid, block, arguments):
-        assert type(grid) is type(block) is tuple
-        self._gpu.launches[self._name] += 1
-        if not self._gpu.is_dry:
-            pointers = [each.data if isinstance(each, DeviceArray) else each for each in arguments]
-            self._gpu.shim.launch(self._code, self._name, grid, block, pointers)
-        elif self._gpu.launches.total() > MOST_DRY_LAUNCHES:
-            raise Runaway
-
-    kernel = property(lambda self: self)
+    def __getattr__(self, name):
+        self.__dict__[name] = value = self._gpu.member(self.__name__, name, original(self._real, name))
+        return value
 
 
 # The "machine code" of a text is the text.
@@ -131,6 +148,7 @@ def _batched_gemm(
         array = at_address(address, dtype, (count, *stored), (step * size, size, leading * size))
         return array.mT if op else array
 
+    driver.now("library", "cublas.gemm")
     assert [at_address(scalar, dtype, (), None) for scalar in (alpha, beta)] == [1, 0]
     matrices(c, 0, m, n, ldc, step_c)[...] = matrices(a, op_a, m, k, lda, step_a) @ matrices(b, op_b, k, n, ldb, step_b)
 
@@ -143,4 +161,39 @@ CUBLAS = {
     prefix + name: partial(function, dtype)
     for prefix, dtype in zip("sdcz", "fdFD", strict=True)
     for name, function in {"gemm": _gemm, "gemmStridedBatched": _batched_gemm}.items()
+}
+
+CUDA = {
+    "Device": Device,
+    "Stream": Stream,
+    "Event": Event,
+    "Graph": Graph,
+    "get_current_stream": driver.stream,
+    "get_elapsed_time": lambda start, end: 1.0,
+    "get_device_id": lambda: driver.current.device,
+    "get_cublas_handle": lambda: 1,
+    "is_available": lambda: True,
+    "alloc": lambda size: DeviceArray((size,), np.uint8).data,
+}
+OVERRIDES = {
+    "cupy.ndarray": DeviceArray,
+    "cupy.ufunc": mirror.Ufunc,
+    "cupy.is_available": lambda: True,
+    "cupy.asanyarray": mirror.asarray,
+    "cupy.get_default_memory_pool": lambda: SimpleNamespace(free_bytes=int, free_all_blocks=int),
+    "cupy.cuda.runtime.getDevice": lambda: driver.current.device,
+    "cupy.cuda.runtime.setDevice": lambda number: Device(number).use(),
+    "cupy.cuda.runtime.getDeviceCount": lambda: driver.device_count,
+    "cupy.cuda.runtime.deviceSynchronize": driver.synchronize,
+    "cupyx.errstate": installed("cupyx:").errstate,
+    "array_api_compat.cupy.asarray": lambda obj, *, dtype=None, device=None, copy=None: mirror.array(obj, dtype, copy),
+    **{f"cupy.{name}": getattr(mirror, name) for name in ("array", "asarray", "asnumpy", "get_array_module")},
+    **{
+        f"cupy.{name}": getattr(user_kernels, name)
+        for name in ("RawKernel", "RawModule", "ElementwiseKernel", "ReductionKernel", "fuse")
+    },
+    **{f"cupy.cuda{part}.{name}": each for part in ("", ".stream", ".device") for name, each in CUDA.items()},
+    **{f"cupy.random.{name}": each for name, each in RANDOM.items()},
+    **{f"cupy.cuda.nvrtc.{name}": each for name, each in NVRTC.items()},
+    **{f"cupy.cuda.cublas.{name}": each for name, each in CUBLAS.items()},
 }

@@ -17,7 +17,7 @@ struct Range { uintptr_t start, end; };
 struct Launch {
     void (*entry)(void**);
     void** arguments;
-    Dim grid;
+    Dim grid, block;
     int threads, backwards, buffer_count;
     Range* buffers;
     Range constants, shared;
@@ -183,9 +183,12 @@ const char* shim_launch(const Launch* wanted) {
     return nullptr;
 }
 
-Dim shim_thread() { return {unsigned(current), 0, 0}; }
+Dim shim_thread() {
+    const unsigned row = current / launch.block.x;
+    return {current % launch.block.x, row % launch.block.y, row / launch.block.y};
+}
 Dim shim_block() { return block; }
-Dim shim_block_size() { return {unsigned(launch.threads), 1, 1}; }
+Dim shim_block_size() { return launch.block; }
 Dim shim_grid() { return launch.grid; }
 void shim_barrier(int line) { wait(AT_BARRIER, line); }
 void shim_atomic(void* address, int size) { check_bounds(uintptr_t(address), size); }

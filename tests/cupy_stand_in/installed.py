@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import cupy
 
 SITE = Path(cupy.__file__).parents[1]
+_UFUNC = cupy.ufunc
 UFUNC_KEYWORDS = {"out", "dtype", "casting"}
 
 
@@ -21,13 +22,30 @@ def installed(name):
     )()
 
 
+_MEMBERS = {}
+
+
+def members(module):
+    """What it held before any stand-in was put there."""
+    if id(module) not in _MEMBERS:
+        _MEMBERS[id(module)] = dict(vars(module))
+    return _MEMBERS[id(module)]
+
+
+def original(module, name):
+    found = members(module)
+    return found[name] if name in found else getattr(module, name)
+
+
 def _scipy_linalg():
     """Read from the source."""
     folder = SITE / "cupyx/scipy/linalg"
     exported = re.findall(r"\w+", (folder / "__init__.py").read_text())
     statements = [statement for path in folder.glob("*.py") for statement in ast.parse(path.read_text()).body]
     functions = [each for each in statements if isinstance(each, ast.FunctionDef) and each.name in exported]
-    return SimpleNamespace(**{each.name: _function(ast.unparse(each.args)) for each in functions})
+    return SimpleNamespace(
+        **{each.name: _function(ast.unparse(each.args), each.name, "cupyx.scipy.linalg") for each in functions}
+    )
 
 
 def _cublas():
@@ -39,15 +57,16 @@ def _cublas():
     return SimpleNamespace(**functions, CUBLAS_OP_N=0, CUBLAS_OP_T=1)
 
 
-def _function(parameters):
+def _function(parameters, name="function", module="cupy"):
     """One that takes these Cython parameters."""
     names = [re.sub(r"=.*", "=None", each).split()[-1] for each in re.split(r",(?![^(]*\))", parameters) if each]
-    return eval(f"lambda {', '.join(names)}: None")
+    exec(f"def {name}({', '.join(names)}): pass", scope := {"__name__": module})
+    return scope[name]
 
 
 def check_call(real, arguments, keywords):
     """Raises `TypeError` unless CuPy's function takes these arguments."""
-    if not isinstance(real, cupy.ufunc):
+    if not isinstance(real, _UFUNC):
         _signature(real).bind(*arguments, **keywords)
     elif len(arguments) not in (real.nin, real.nargs) or not keywords.keys() <= UFUNC_KEYWORDS:
         raise TypeError(f"{real.name} does not take {len(arguments)} arguments and {list(keywords)}")
@@ -58,4 +77,5 @@ def _signature(real):
     try:
         return inspect.signature(real)
     except ValueError:
-        return inspect.signature(_function(re.match(r"[\w.]+\((.*)\)", real.__doc__)[1]))
+        stated = re.match(r"[\w.]+\((.*)\)", real.__doc__ or "")
+        return inspect.signature(_function(stated[1] if stated else "*arguments, **keywords"))

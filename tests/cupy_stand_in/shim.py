@@ -1,6 +1,7 @@
 """Builds CUDA text with g++ and launches it on the CPU, as device.cpp describes."""
 
 import ctypes
+import math
 import re
 import subprocess
 import threading
@@ -31,14 +32,12 @@ class Fault(AssertionError):
 class Pointer:
     """Stands in for `MemoryPointer`. A kernel may touch only the bytes of the array that it came from."""
 
-    device_id = 0
-
-    def __init__(self, array, offset=0):
-        self.array, self.ptr = array, array.ctypes.data + offset
+    def __init__(self, array, offset=0, device_id=0):
+        self.array, self.ptr, self.device_id = array, array.ctypes.data + offset, device_id
 
     def __add__(self, offset):
         assert self.array.size or not offset, "CuPy refuses to add to a null pointer"
-        return Pointer(self.array, self.ptr - self.array.ctypes.data + offset)
+        return Pointer(self.array, self.ptr - self.array.ctypes.data + offset, self.device_id)
 
     @property
     def bounds(self):
@@ -50,6 +49,7 @@ class Launch(ctypes.Structure):
         ("entry", ctypes.c_void_p),
         ("arguments", ctypes.c_void_p),
         ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
         ("threads", ctypes.c_int),
         ("backwards", ctypes.c_int),
         ("buffer_count", ctypes.c_int),
@@ -116,14 +116,21 @@ class Shim:
         """Arguments are pointers, None and NumPy data of one element, and must match the entry point's signature."""
         self.build([text])
         entry = self.built[text][name]
-        (threads,), grid = block, (*grid, 1, 1)[:3]
+        threads, block, grid = math.prod(block), (*block, 1, 1)[:3], (*grid, 1, 1)[:3]
         if not (1 <= threads <= 1024 and 1 <= grid[0] < 2**31 and 1 <= grid[1] < 2**16 and grid[2] == 1):
             raise Fault(f"{name} cannot be launched on grid {grid} with block {block}")
         values = _checked(name, entry.parameters, arguments)
         addresses = np.array([value.ctypes.data for value in values], np.uintp)
         buffers = np.array([each.bounds for each in arguments if isinstance(each, Pointer)], np.uintp)
         launch = Launch(
-            entry.address, addresses.ctypes.data, grid, threads, self.backwards, len(buffers), buffers.ctypes.data
+            entry.address,
+            addresses.ctypes.data,
+            grid,
+            block,
+            threads,
+            self.backwards,
+            len(buffers),
+            buffers.ctypes.data,
         )
         launch.segments = entry.segments
         with self._lock:
@@ -152,7 +159,9 @@ def joined(texts, addition=lambda name, types: ""):
 
 
 def _types(parameters):
-    return [re.sub(r"\s*\w+$", "", parameter.strip()) for parameter in re.split(r",(?![^<]*>)", parameters)]
+    return [
+        re.sub(r"\s*(__restrict__ )?\w+$", "", parameter.strip()) for parameter in re.split(r",(?![^<]*>)", parameters)
+    ]
 
 
 def _trampoline(name, types):
@@ -173,6 +182,10 @@ def _checked(name, parameters, arguments):
     for (declared, size), argument in zip(parameters, arguments, strict=True):
         if declared.endswith("*") and (argument is None or isinstance(argument, Pointer)):
             values.append(np.array(argument.ptr if argument else 0, np.uintp))
+        elif type(argument) is int and re.search(r"(int|long|unsigned|size_t)$", declared):
+            values.append(np.array(argument, np.int64))  # A narrower parameter gets the low bytes.
+        elif type(argument) is float and declared.endswith("double"):
+            values.append(np.array(argument))
         elif not declared.endswith("*") and isinstance(argument, np.ndarray | np.generic) and argument.size == 1:
             if argument.nbytes != size:
                 raise Fault(f"{name} takes a {declared} of {size} bytes, but got {argument.nbytes}")
