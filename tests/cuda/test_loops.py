@@ -18,7 +18,7 @@ def test_a_simulation_writes_prints_and_keeps_a_history(backend, capsys):
                 print(step, f"{float(u[3]):.6f}")
             if u[1] > 1e6:
                 break
-        return np.array(peaks), u
+        return np.stack(peaks), u
 
     jitted, upload = tb.jit(run, strict=True), tb.Context(backend).asarray
     for n, steps in (9, 10), (12, 7):

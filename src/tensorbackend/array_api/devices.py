@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensorbackend.errors import ArgumentError
+from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import copy_of
 from tensorbackend.runtime.context import Context, context_on, current_context
 from tensorbackend.runtime.registry import find_backend
 from tensorbackend.tracing.apply import eager
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.layout import in_order, laid_out, memory_order, trace_for
+from tensorbackend.tracing.sides import making_on, side_of, sides_of, transferred
 from tensorbackend.tracing.trace import CURRENT, Trace, refuse
 
 
@@ -53,13 +55,18 @@ def context_for(device: DeviceLike) -> Context:
 @implements("ndarray.device")
 def device_of(x: Array) -> Device:
     trace = trace_for(x)
+    if trace is not None and trace.root.sides is not None:
+        return Device(trace.context_of("host")) if side_of(x) == "host" else trace.root.frontend.device_of(x)
     return Device(_home(trace) if trace else x._storage.value.context or current_context())
 
 
 @contextmanager
 def placed(device: DeviceLike | None) -> Iterator[None]:
     """Arrays that are made from nothing inside this are on `device`; for None, on the current context."""
-    if device is None or _is_traced_on(device, CURRENT.get()):
+    if device is not None and (side := _side_for(device, CURRENT.get())) is not None:
+        with making_on(side):
+            yield
+    elif device is None or _is_traced_on(device, CURRENT.get()):
         yield
     else:
         with context_for(device):
@@ -72,6 +79,8 @@ def to_device(x: Array, device: DeviceLike, /, *, stream: Any = None) -> Array:
     if stream is not None:
         raise ArgumentError(f"transfers use the device's current stream, so stream must be None, not {stream!r}")
     context = context_for(device)
+    if (side := _side_for(device, trace_for(x))) is not None:
+        return x if (side_of(x) or side) == side else transferred(x, side)
     if _is_traced_on(device, trace_for(x)) or device_of(x) == Device(context):
         return x
     order = memory_order(x)
@@ -81,6 +90,12 @@ def to_device(x: Array, device: DeviceLike, /, *, stream: Any = None) -> Array:
     moved = laid_out(eager(data, context), order)
     moved._kind = x._kind
     return moved
+
+
+def _side_for(device: DeviceLike, trace: Trace | None) -> Side | None:
+    """None unless the trace keeps sides apart, and that is one of them."""
+    contexts = {} if (sides := sides_of(trace)) is None else sides.contexts
+    return next((side for side, context in contexts.items() if Device(context) == Device(context_for(device))), None)
 
 
 def _home(trace: Trace) -> Context:

@@ -224,7 +224,7 @@ class _Sweep:
         return state
 
     def _is_partly_new(self, value: int) -> bool:
-        while (node := self.producers.get(value)) and type(node.op) in (Copy, Reshape, Transpose, Cast):
+        while (node := self.producers.get(value)) and isinstance(node.op, Copy | Reshape | Transpose | Cast):
             (value,) = node.operands
         return node is not None and type(node.op) in (Update, Where, Scatter, MakeComplex)
 

@@ -80,7 +80,7 @@ class _Rewriter:
         if isinstance(node.op, WrittenOut) and self.is_many_and_tiny(node):
             self.write_out(node, node.op)
             return
-        if type(node.op) is not Copy and kind_of(node, self.specs) is Kind.LIBRARY:
+        if not isinstance(node.op, Copy) and kind_of(node, self.specs) is Kind.LIBRARY:
             self.renamed.update(zip(node.results, self.keep(node), strict=True))
             return
         (old,) = node.results

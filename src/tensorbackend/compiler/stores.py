@@ -118,7 +118,7 @@ def _through(xp: Any, array: Any, path: Path, write: Callable[[Any], tuple[Any, 
 
 
 def _write_where(array: Any, new: Any, mask: Any) -> None:
-    if isinstance(array, np.ndarray):
+    if hasattr(array, "__array_function__"):
         np.copyto(array, new, where=mask)
     else:
         array[mask] = new[mask]

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import calls, choice, errors, rewriter, text, trust
+from tensorbackend.frontend import calls, choice, devices, errors, rewriter, text, trust
 from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_new, is_raising, is_statement
 from tensorbackend.frontend.classes import bare_instance, twin_of
 from tensorbackend.frontend.containers import Stores
@@ -43,10 +43,12 @@ from tensorbackend.frontend.watch import Place, Watch
 from tensorbackend.program.op import Op, name_of
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.source import as_tuple
+from tensorbackend.runtime.context import Context, choose_context, to_host
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.nested import DICTS, is_undecided, state_of
 from tensorbackend.tracing.numbers import read_back
+from tensorbackend.tracing.sides import Sides, side_of
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current, refuse
@@ -71,6 +73,8 @@ class Capture:
     """The trace is to be a program, whose inputs have no values to show or to store."""
     defers_text = is_strict = False
     has_views = True
+    keeps_sides = False
+    """Arrays are where plain code would have them, on the host or on a device. Otherwise all are on one backend."""
     cost = 0.0
     """The time that tracing is thought to have taken."""
     is_abandoned = False
@@ -99,6 +103,7 @@ class Capture:
         self.flow = Flow(self)
         self.hosted: list[str] = []
         """Expressions for the functions and generators that the loops of this segment call."""
+        self.entered_devices: list[Any] = []
         self.on_trial: Hashable | None = None
         self.compares_identity = self.has_text = self.uses_own_functions = False
         self.error_modes: dict[str, Any] = {}
@@ -156,9 +161,25 @@ class Capture:
     def leave_outside(self, key: Hashable) -> None:
         """Trace again, and do not follow that call."""
 
-    def on_host_side(self, expression: str) -> str:
-        """An array of a running program, where plain code would have it."""
-        return expression
+    def where_it_belongs(self, expression: str, x: Array) -> str:
+        """The data of `x` in a running program, where plain code would have it."""
+        if self.trace.sides is None or side_of(x) == "device":
+            return expression
+        return f"{self.watch.constant(to_host)}({expression})"
+
+    def meet_device(self, device: Context) -> None:
+        """All arrays so far are the host's."""
+        self.trace.sides = Sides(choose_context([np.empty(0)]), device)
+        for leaf in self.leaves:
+            if leaf.storage is not None and leaf.committed is not None:
+                leaf.storage.value.side = leaf.committed.side = "host"
+
+    def keeps_to_current_device(self) -> bool:
+        """Whether all arrays on devices are on the current one."""
+        return self.trace.sides.contexts["device"]._device == self.trace.sides.contexts["device"]._backend.device(None)
+
+    def note_transfer(self) -> None:
+        """An array is about to be copied between the host and a device."""
 
     def can_resume(self, frame: FrameType) -> bool:
         """Whether the function could go on as plain Python from `frame`."""
@@ -512,9 +533,14 @@ class Capture:
         call = calls.Call(getattr, (x, name), {}, f"ndarray.{name}")
         if not is_method:
             return calls.outside(self, call)
-        return lambda *args, **kwargs: calls.outside(
-            self, call._replace(function=_call_method, args=(x, name, *args), kwargs=kwargs)
-        )
+
+        def outside(*args: Any, **kwargs: Any) -> Any:
+            return calls.outside(self, call._replace(function=_call_method, args=(x, name, *args), kwargs=kwargs))
+
+        return devices.method_of(self, x, name, outside)
+
+    def device_of(self, x: Array) -> Any:
+        return devices.ArrayDevice(self, x)
 
 
 def _has_floats(result: Any) -> bool:

@@ -28,6 +28,7 @@ from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.program.dtypes import is_supported
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import payload
+from tensorbackend.runtime.context import choose_context
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import DICTS, state_of
@@ -124,11 +125,25 @@ def _array(capture: Capture, place: Place, kind: type, problem: str | None) -> A
     watch.same_type(place, kind)
     if problem is None:
         inner = watch.part(place, "._concrete()", place.label) if kind is Array else place
-        return capture.array(place, inner, watch.look(inner, Form.of))
+        return _placed(capture, place, inner, watch.look(inner, Form.of))
     watch.demand(place, f"{{0}}.dtype == {watch.constant(watch.look(place, lambda x: x.dtype))}", of_type=True)
     if place.is_argument:
         capture.not_repeatable(f"{place.label} is {problem}")
     return _new(capture, Object(capture, kind, place))
+
+
+def _placed(capture: Capture, given: Place, place: Place, form: Form) -> Array:
+    is_host = issubclass(form.kind, np.ndarray)
+    if capture.keeps_sides and capture.trace.sides is None and (given is not place or not is_host):
+        context = capture.watch.look(place, lambda x: choose_context([x]))
+        # Our own arrays, and those of other backends, are for code that runs on any one device.
+        capture.keeps_sides = given is place and context._backend._array_type is not None
+        if capture.keeps_sides:
+            capture.meet_device(context)
+    x = capture.array(given, place, form)
+    if capture.trace.sides is not None:
+        x._storage.value.side = "host" if is_host else "device"
+    return x
 
 
 def _tuple(capture: Capture, place: Place, kind: type, length: int) -> Any:

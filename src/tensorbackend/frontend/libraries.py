@@ -13,12 +13,12 @@ import numpy as np
 
 from tensorbackend import array_api
 from tensorbackend.errors import UnsupportedError
-from tensorbackend.frontend import calls, python_builtins, trust
+from tensorbackend.frontend import calls, devices, python_builtins, trust
 from tensorbackend.frontend.bytecode import UFUNC_METHODS
 from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.text import forced
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
-from tensorbackend.tracing.array import FUNCTIONS, Array, result
+from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, result
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
 from tensorbackend.tracing.nested import DICTS, is_undecided, leaves, mapped, state_of
@@ -95,7 +95,8 @@ def stand_in(capture: Capture, obj: Any, name: str) -> StandIn | None:
     """What traced code calls for a trusted function or class of that dotted name. None if the real one will do."""
     if id(obj) in INDEXED:
         indexed = FUNCTIONS.get(f"{name.partition('.')[2]}[]")
-        return indexed and StandIn(capture, obj, name, indexed)
+        call = calls.Call(obj, (), {}, name)
+        return indexed and StandIn(capture, obj, name, partial(devices.library_call, capture, call, indexed))
     name = trust.unvendored(name)
     if not name or trust.is_transparent(name):
         ours = python_builtins.stand_in(capture, obj, name)
@@ -109,6 +110,7 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
     call = calls.Call(real, args, kwargs, name, holds=name == "copy.copy")
     if name == "copy.deepcopy":
         call = call._replace(holds=not capture.is_differentiating)  # Its copies would have no derivatives.
+    ours = ours and partial(devices.library_call, capture, call, ours)
     if name.startswith(_TAKE_NAMESPACES):
         args, kwargs = mapped(partial(_real_module, capture), (args, kwargs), opens=False)
     if "optimize" in kwargs:
@@ -183,10 +185,12 @@ def _as_it_is(capture: Capture, call: calls.Call) -> Any:
     function, args, kwargs, name = call[:4]
     package, _, rest = name.partition(".")
     if package in ("numpy", "cupy") and not isinstance(function, type):
-        return leave_to(_member(np, rest) or function, name, args, kwargs)
+        run = lambda *args, **kwargs: leave_to(_member(np, rest) or function, name, args, kwargs)  # noqa: E731
+        return devices.library_call(capture, call, run, *args, **kwargs)
     if package in ("math", "cmath", "copy", "optree"):
         return function(*args, **kwargs)
-    return as_traced(calls.without_hashed_sizes(capture, function, args, kwargs))
+    run = lambda *args, **kwargs: as_traced(calls.without_hashed_sizes(capture, function, args, kwargs))  # noqa: E731
+    return devices.library_call(capture, call, run, *args, **kwargs)
 
 
 def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
@@ -195,6 +199,8 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
         return None  # Another library's ufunc has no module of its own, and may have the name of one of NumPy's.
     if package in ("math", "cmath"):
         return _math(obj, _MATH_UFUNCS[rest], package == "cmath") if rest in _MATH_UFUNCS else None
+    if package == "array_api_compat" and rest.rpartition(".")[2] in ("array_namespace", "get_namespace"):
+        return partial(devices.array_namespace, capture, obj)
     if package == "array_api_compat":
         library, _, function = rest.partition(".")
         found = _member(array_api, function)
@@ -210,7 +216,9 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
 def _array_function(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
     """Ours for one of NumPy's or CuPy's functions. CuPy's have NumPy's names."""
     if name == "get_array_module":
-        return lambda *arrays: capture.root(sys.modules[(capture.trace.array_type or np.ndarray).__module__])
+        return partial(_array_module, capture)
+    if name == "asnumpy":
+        return partial(devices.asnumpy, capture)
     if name == "errstate":
         return partial(_ErrorState, capture)
     twin = _member(np, name)
@@ -221,6 +229,12 @@ def _array_function(capture: Capture, obj: Any, name: str) -> Callable[..., Any]
     # An alias, such as `np.concat`, is registered under its function's own name.
     key = name if name in FUNCTIONS else f"{name.rpartition('.')[0]}.{getattr(twin, '__name__', '')}".lstrip(".")
     return FUNCTIONS.get(key)
+
+
+def _array_module(capture: Capture, *arrays: Any) -> Any:
+    kinds = [x.__class__ for x in arrays if type(x) is Array and x._kind is not Kind.NUMBER]
+    on_device = any(kind is not Array and not issubclass(kind, np.ndarray | np.generic) for kind in kinds)
+    return capture.root(sys.modules["cupy" if on_device else "numpy"])
 
 
 def _member(module: Any, dotted: str) -> Any:

@@ -20,7 +20,7 @@ from tensorbackend.frontend.plain import Plain
 from tensorbackend.frontend.results import Results
 from tensorbackend.frontend.watch import Place, variables_in
 from tensorbackend.program.sizes import Symbol
-from tensorbackend.runtime.context import Context, choose_context, to_host
+from tensorbackend.runtime.context import Context, choose_context, owner_of_array, to_host
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.apply import eager
 from tensorbackend.tracing.array import Array, Kind, wrap
@@ -73,7 +73,9 @@ class Immediate(Capture):
         if storage.value.has_derivative and self.is_differentiating:
             leaf.committed = storage.value
         elif self.has_data(storage.value):
+            side = storage.value.side
             storage.value = leaf.committed = self.input(self._memory(leaf))
+            storage.value.side = side
             storage.written = False
 
     def _memory(self, leaf: Leaf) -> Any:
@@ -84,6 +86,8 @@ class Immediate(Capture):
         watch = self.watch
         known = [leaf for leaf in self.leaves if leaf in results.writes or leaf in handed]
         out = self.computed(results.outputs, list(map(self._memory, known)))
+        if self.trace.sides is not None:
+            out = [self.trace.context_of(side).asarray(x) for x, side in zip(out, results.sides, strict=True)]
         results.outputs.clear()
         for leaf in results.writes:
             _require_apart(self._memory(leaf), [self._memory(other) for other in self.leaves if other is not leaf])
@@ -137,6 +141,11 @@ class SingleUse(Immediate):
         self.has_views = hasattr(trace.context.asarray(np.empty(0)), "strides")
         trace.may_roll = True
 
+    def meet_device(self, device: Context) -> None:
+        super().meet_device(device)
+        for value in self.trace._users:
+            value.side = "host" if value.spec.ndim else None
+
     def hosting(self) -> AbstractContextManager[None]:
         def find(position: int) -> Any:
             watch, expression = self.watch, self.hosted[position]
@@ -147,7 +156,7 @@ class SingleUse(Immediate):
 
     def input(self, array: Any) -> Value:
         trace = self.trace
-        return trace.capture(array) if trace.outlived else trace.given(trace.context.asarray(array))
+        return trace.capture(array) if trace.outlived else trace.given(trace.taken(array))
 
     def computed(self, values: list[Value], written: list[Any]) -> list[Any]:
         return self.trace.handed_out(values, written)
@@ -212,9 +221,14 @@ def traced_call(
             return function(trace, *args)
     ours = [x._value.context for x in found if type(x) is Array]
     arrays = [x for x in found if type(x) is not Array and is_native_array(x)]
-    once = SingleUseTrace(context or (ours[0] if ours else None) or choose_context(arrays), outlived=outlived)
+    on_device = [x for x in arrays if owner_of_array(x)._array_type]  # type: ignore[union-attr]
+    home = context or (ours[0] if ours else None) or choose_context(on_device or arrays)
+    once = SingleUseTrace(home, outlived=outlived)
     once.array_type = None if ours else type(once.context.asarray(np.empty(0)))
     capture = SingleUse(once)
+    capture.keeps_sides = not ours and (bool(on_device) or once.array_type is np.ndarray)
+    if capture.keeps_sides and on_device:
+        capture.meet_device(home)
     with once.active(), capture.following_python(), undoing.counting():
         given = [capture.root(arg, "an argument") for arg in args]
         returned = function(once, *given)

@@ -17,6 +17,7 @@ from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.calls import Call, Snapshot, called
 from tensorbackend.frontend.containers import List, real_method, view_of
 from tensorbackend.frontend.control.listing import Listing, listing_of, shared
+from tensorbackend.frontend.devices import ArrayDevice
 from tensorbackend.frontend.functions import builtins_of, members_of, push_settings, real_function
 from tensorbackend.frontend.leaves import Leaf, is_native_array
 from tensorbackend.frontend.libraries import StandIn
@@ -24,6 +25,7 @@ from tensorbackend.frontend.objects import is_record
 from tensorbackend.frontend.shadows import assigned_to, replace_state
 from tensorbackend.frontend.text import Text
 from tensorbackend.frontend.watch import MISSING, Place
+from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.sizes import Size, Symbol, evaluate, symbols_of
 from tensorbackend.program.source import as_tuple
@@ -51,6 +53,8 @@ class Results:
         self.capture, self.is_last = capture, is_last
         self.constant = capture.watch.constant
         self.outputs: list[Value] = []
+        self.sides: list[Side] = []
+        """Where each of them is wanted, if the trace keeps sides apart."""
         self.writes: dict[Leaf, int] = {}
         """For each leaf that was written, the output that it is to hold."""
         self.changed: set[str] = set()
@@ -140,7 +144,9 @@ class Results:
         self._arrays, self._built, self._whole = [], {}, {}
         return [*self._memory, *self._builds, *self._actions]
 
-    def output(self, value: Value) -> int:
+    def output(self, value: Value, usually: Side = "device") -> int:
+        """`usually` is for a value that has no side."""
+        self.sides.append(value.side or usually)
         self.outputs.append(self.capture.trace.adopt(value))
         return len(self.outputs) - 1
 
@@ -150,7 +156,7 @@ class Results:
             return f"{extent:d}"
         if type(extent.atom) is not Symbol:
             return f"{self.constant(evaluate)}({self.constant(extent)}, {self._sizes(extent.symbols)})"
-        return self.capture.size_of(extent.atom) or f"int(out[{self.output(size_value(extent)._value)}])"
+        return self.capture.size_of(extent.atom) or f"int(out[{self.output(size_value(extent)._value, 'host')}])"
 
     def _sizes(self, symbols: Iterable[Symbol]) -> str:
         return f"{{{', '.join(f'{self.constant(s)}: {self.size(s.size)}' for s in sorted(symbols, key=_name))}}}"
@@ -176,7 +182,7 @@ class Results:
         for link in links:
             self._originals[storage] += [self.build(x) for x in link.kept or () if type(x) is Array and x._view]
             other = self._viewed(self.true_memory(link.other(), label), link.view)  # type: ignore[arg-type]
-            self._memory.append(f"{name} = {other} if out[{self.output(link.condition._value)}] else {name}")
+            self._memory.append(f"{name} = {other} if out[{self.output(link.condition._value, 'host')}] else {name}")
             if not self.is_last:
                 storage.external.is_own = False
                 self._memory.append(f"variables[{name!r}] = {name}")
@@ -190,7 +196,7 @@ class Results:
             self._memory.append(f"{known} = {{}}")
             for storage in listing.storages():
                 name, ticket = self.true_memory(storage, "an array that the function made"), listing.ticket_of(storage)
-                first = f"{self.constant(shared)}({known}, out[{self.output(ticket)}], {name})"
+                first = f"{self.constant(shared)}({known}, out[{self.output(ticket, 'host')}], {name})"
                 is_own = storage.external is None or storage.external.is_own
                 self._memory.append(f"{name} = {first}" if is_own else first)
                 if not self.is_last:
@@ -228,6 +234,8 @@ class Results:
             return self.build(obj.array) if is_unchanged else self._new_array(obj.copy, is_kept=False)
         if kind is StandIn:
             return self.constant(obj.real)
+        if kind is ArrayDevice:
+            return self._let(obj, f"{self.build(obj.array)}.device")
         if kind is SymInt:
             return self._let(obj, self.size(obj._extent))
         if kind is Array:
@@ -374,7 +382,7 @@ class Results:
     def _array(self, x: Array, *, is_alone: bool) -> str:
         storage, capture = x._storage, self.capture
         if x._kind is not Kind.ARRAY:
-            element = f"out[{self.output(x._value)}]"
+            element = f"out[{self.output(x._value, 'host')}]"
             if x._kind is Kind.SCALAR:
                 return f"{element if self.is_last else capture.at_home(element)}[()]"
             return f"{type(x.dtype.type().item()).__name__}({element})"

@@ -30,7 +30,7 @@ _PURE = (
     *("numpy", "math", "cmath", "copy", "einops", "opt_einsum", "optree", "array_api_compat", "array_api_extra"),
     *("scipy.special", "scipy.linalg", "scipy.fft", "scipy.constants"),
     *("scipy._lib._array_api", "scipy._lib._array_api_override"),
-    *("cupy.get_array_module", "cupyx.scipy.special", "cupyx.scipy.linalg", "cupyx.scipy.fft"),
+    *("cupy.get_array_module", "cupy.asnumpy", "cupyx.scipy.special", "cupyx.scipy.linalg", "cupyx.scipy.fft"),
 )
 # Their answers differ from one call to the next even in a program that is otherwise left alone.
 _CHANGING = (

@@ -172,12 +172,12 @@ class Patience:
         self._seen.add(key)
         return False
 
-    def compiles(self, sizes: Sizes, *, is_repeated: bool, is_interpreted: bool) -> bool:
+    def compiles(self, sizes: Sizes, *, is_repeated: bool, is_interpreted: bool, is_urgent: bool) -> bool:
         """`is_interpreted` says what happens if not. Otherwise the function itself runs."""
         library, largest = self._plain_time(sizes)
         self.plain = library + self._tracing
         waiting = library + self.ops * INTERPRETED_OP * is_interpreted
-        if self.has_loops or largest >= _LARGE or (is_repeated and self._owed <= 2 * _FIRST_KERNEL):
+        if is_urgent or self.has_loops or largest >= _LARGE or (is_repeated and self._owed <= 2 * _FIRST_KERNEL):
             self._owed = 0
         elif is_repeated or waiting >= _NEW_SIZES:
             self._owed -= waiting * (_CALLS_AHEAD if is_repeated else 1)

@@ -273,8 +273,7 @@ class _Turns(Jitted):
         if type(self._latest) is Resting or self._settings.budget.has_given_up:
             self._wake()
             return False
-        works = [segment.runs.patience for segment in self._settings.first.all_segments()]
-        return any(work.has_loops or work.plain >= costs.LEAST_TURN for work in works if work is not None)
+        return any(segment.runs.is_worth_a_turn for segment in self._settings.first.all_segments())
 
 
 _STEADIER = "Pass what changes as an array, and choose between results with np.where"

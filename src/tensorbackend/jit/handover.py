@@ -20,6 +20,7 @@ from tensorbackend.jit.inputs import Inputs, Lessons
 from tensorbackend.jit.overlap import Overlap
 from tensorbackend.jit.segment import Ending
 from tensorbackend.jit.trace import JitTrace
+from tensorbackend.ops.transfer import Side
 from tensorbackend.program.sizes import evaluate
 from tensorbackend.runtime.context import choose_context
 from tensorbackend.tracing.array import Array, Kind
@@ -55,16 +56,35 @@ class Handover(Inputs):
             return expression
         return f"{self.watch.constant(self._home().asarray)}({expression})"
 
-    def on_host_side(self, expression: str) -> str:
-        return f"{self.watch.constant(self._home().asarray)}({expression})" if self._is_away() else expression
+    def where_it_belongs(self, expression: str, x: Array) -> str:
+        if not self._is_away():
+            return super().where_it_belongs(expression, x)
+        return f"{self.watch.constant(self._home().asarray)}({expression})"
 
     def _home(self) -> Any:
         return self.home or choose_context([np.empty(0)])
 
+    def _made_real(self, storage: Storage, data: Any) -> Any:
+        """A copy of `data`, where plain code would have that memory."""
+        if self.trace.sides is None:
+            return self._home().asarray(data).copy()
+        side = storage.value.side or ("device" if storage.value.spec.ndim else "host")
+        context = self.trace.context_of(side)
+        return (data if context._backend.owns(data) else context.asarray(data)).copy()
+
+    def has_pending(self) -> bool:
+        # A savepoint holds all that is alive, which would then have to be on the loop's side.
+        def is_mixed() -> bool:
+            storages = [x._storage for x in self.trace.arrays().values() if x.ndim]
+            has_own = any(each.external is None and each.value.varies for each in storages)
+            return has_own and len({each.value.side or "device" for each in storages}) > 1
+
+        return super().has_pending() or (self.trace.sides is not None and self.watch.ask(is_mixed))
+
     def _is_away(self) -> bool:
         """Whether the program runs on another backend than plain code would."""
         context = self.trace.context
-        return context is not None and context._backend is not self._home()._backend
+        return self.trace.sides is None and context is not None and context._backend is not self._home()._backend
 
     def _hand_over(self, results: Results, call: calls.Call, arguments: str) -> tuple[Ending, list[Leaf], list[Any]]:
         """End a segment. Whatever Python still holds becomes real, and an input of the next.
@@ -83,7 +103,7 @@ class Handover(Inputs):
         sizes = [f"variables[{symbol.name!r}] = {results.size(symbol.size)}" for symbol in symbols]
         lines = [*results.lines(), *self.prepare_mirrors(), f"call = {arguments}"]
         trace.guard_view_guesses()
-        outputs = [value.number for value in results.outputs]
+        outputs, sides = [value.number for value in results.outputs], results.sides
         results.outputs.clear()
         self.spans.clear()
 
@@ -93,12 +113,12 @@ class Handover(Inputs):
         for leaf in memories:
             leaf.storage = leaf.committed = None
         trace.drop_examples()
-        lines = [*self._carry(before, outputs), *lines]
+        lines = [*self._carry(before, outputs, sides), *lines]
 
         kept, old = self.variables(self.leaves), self.given
         lines += [f"del variables[{name!r}]" for name in old if name not in kept]
         lines += [*sizes, *(f"variables[{name!r}] = {name}" for name in kept if name not in old)]
-        return Ending(outputs, results.writes, lines, via=call.via), before, symbols
+        return Ending(outputs, results.writes, lines, via=call.via, sides=sides), before, symbols
 
     def _texts_in_use(self) -> list[int]:
         """Their positions. The others are dropped from the last, since a text holds the earlier ones it is made of."""
@@ -118,6 +138,7 @@ class Handover(Inputs):
         trace, storage = self.trace, old.storage
         assert storage is not None
         value = trace.input(storage.value.spec)
+        value.side = trace.sides and (storage.value.side or "device")
         if storage.value.number in trace.from_arguments:
             trace.from_arguments.add(value.number)
         if not (storage.value.has_derivative and self._keeps_values):
@@ -128,18 +149,20 @@ class Handover(Inputs):
         new.number, new.is_carried, new.is_own = value.number, True, old.is_own
         return new
 
-    def _carry(self, before: list[Leaf], outputs: list[int]) -> list[str]:
+    def _carry(self, before: list[Leaf], outputs: list[int], sides: list[Side]) -> list[str]:
         """Make inputs of the values that are held apart from any memory: numbers, and what a derivative will need."""
         trace, lines = self.trace, []
         own = {leaf.number for leaf in self.leaves}
         numbers = self.watch.ask(lambda: sorted({v.number for v in trace.values() if v.trace is trace} - own))
         known = {leaf.number: leaf for leaf in before if leaf.kind == "number" or leaf.number in self._carried}
         self._carried = {}
+        on_device = {value.number for value in trace.values() if value.trace is trace and value.side == "device"}
         for number in numbers:
             if (leaf := known.get(number)) is None:
                 place = Place(name := self.watch.variable(), f"a value that the function made ({name})")
                 lines.append(f"{name} = out[{len(outputs)}]")
                 outputs.append(number)
+                sides.append("device" if number in on_device else "host")
                 leaf = Leaf(place, "array", number)
             leaf.is_carried = True
             self._carried[number] = leaf
@@ -166,7 +189,7 @@ class Handover(Inputs):
             memories = {}
             for storage in [x._storage for x in arrays if x._storage.value.trace is trace]:
                 if (data := storage.value.data) is not None:  # Otherwise nothing but a cycle holds it.
-                    memories[storage] = data if storage.external else self._home().asarray(data).copy()
+                    memories[storage] = data if storage.external else self._made_real(storage, data)
         for link in [link for each in reversed(list((CURRENT.get() or trace).around())) for link in each.links]:
             ours, other, condition = link.storage(), link.other(), memories.get(link.condition._storage)
             if link.view is not None and ours in memories and other in memories and condition:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ from tensorbackend.jit.overlap import Overlap, shared_view
 from tensorbackend.jit.trace import JitTrace
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context, choose_context
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, with_layout
@@ -54,6 +55,9 @@ class Inputs(Capture):
     def __init__(self, trace: JitTrace, backend: Any, lessons: Lessons, overlap: Overlap | None) -> None:
         super().__init__(trace)
         self.backend, self.lessons, self.overlap = backend, lessons, overlap
+        self.keeps_sides = backend is None
+        self.needs_current_device = False
+        """This segment holds only where its arrays are on the current device."""
         self.wraps_results = False
         """An argument was one of our own eager arrays, so the results are too."""
         self.home: Context | None = None
@@ -79,7 +83,22 @@ class Inputs(Capture):
 
     def settle_context(self) -> None:
         """Call once the arguments are read: if none was an array, the current context decides."""
-        self.trace.context = self.trace.context or self.watch.ask(lambda: choose_context([], self.backend))
+        if self.trace.context is None:
+            self.trace.context = context = self.watch.ask(lambda: choose_context([], self.backend))
+            self.keeps_sides &= context._backend.owns(np.empty(0))
+
+    def meet_device(self, device: Context) -> None:
+        super().meet_device(device)
+        for x in self.trace.arrays().values():
+            x._storage.value.side = "host" if x._kind is Kind.ARRAY else None
+
+    def keeps_to_current_device(self) -> bool:
+        def ask() -> bool:
+            arrays = [self.watch.value(leaf.place) for leaf in self.leaves if leaf.kind == "array"]
+            return on_current_device(self.trace.context_of("device")._backend, arrays)
+
+        self.needs_current_device |= (answer := self.watch.ask(ask))
+        return answer
 
     def number(self, place: Place, kind: type) -> Any:
         watch, trace, number = self.watch, self.trace, self.watch.look(place)
@@ -189,6 +208,10 @@ class Inputs(Capture):
             and len(names) > 1
             and (self.compares_identity or changed & set(names))
         ]
+
+
+def on_current_device(backend: Backend, arrays: Iterable[Any]) -> bool:
+    return {backend.device_of(x) for x in arrays if backend.owns(x)} <= {backend.device(None)}
 
 
 def is_array(origin: Origin) -> bool:

@@ -95,6 +95,13 @@ class Limits(Savepoints):
         is_free = self.sees_each_call and self._can_hand_over()
         return is_free and self.watch.ask(lambda: self.lessons.stepped.get(key, False) and not self.is_finishing)
 
+    def note_transfer(self) -> None:
+        if not self.flow.bodies:
+            self._prefer_stepping(is_too_long=False)
+        elif any(body.scope.is_loop for body in self.flow.bodies) and not self.is_strict and self._can_hand_over():
+            # Compiled, the loop would keep on the device all that plain code has there for one turn at a time.
+            raise refuse("an array is copied between the host and a device")
+
     def _can_hand_over(self) -> bool:
         """On a later call, no exception of the function's would be being handled."""
         return not (self.following or self.is_differentiating) and sys.exception() is self.outer_exception

@@ -15,13 +15,17 @@ from tensorbackend.frontend.watch import Miss
 from tensorbackend.jit import costs
 from tensorbackend.jit.costs import Patience
 from tensorbackend.jit.flight import Plainly, in_own_words
+from tensorbackend.jit.inputs import on_current_device
 from tensorbackend.jit.overlap import shares_memory
+from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
+from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context, choose_context
 from tensorbackend.runtime.executable import Executable
 from tensorbackend.runtime.fallback import warn_of
+from tensorbackend.runtime.split import SplitExecutable
 from tensorbackend.tracing.storage import layout_of
 
 if TYPE_CHECKING:
@@ -29,6 +33,14 @@ if TYPE_CHECKING:
 
 _MOST_RUNS = 512
 NOT_YET = Plainly(is_fallback=False)
+
+
+class Placing(NamedTuple):
+    """For a trace that has kept the host's arrays apart from those of a backend with devices."""
+
+    backend: Backend
+    outputs: Sequence[Side]
+    needs_current_device: bool
 
 
 class _Placement(NamedTuple):
@@ -40,6 +52,8 @@ class _Placement(NamedTuple):
     constants: list[Any]
     is_plain: bool
     """Plain Python would run there too."""
+    device: Context | None = None
+    """If some of the work is to be done there, and only the rest on `context`."""
 
 
 class Runs:
@@ -55,6 +69,7 @@ class Runs:
         is_kept: bool,
         is_whole: bool,
         uses_own_functions: bool,
+        placing: Placing | None,
     ) -> None:
         self.program, self._leaves, self._names = program, leaves, names
         self.fed = [leaf for leaf in leaves if leaf.number >= 0]
@@ -66,6 +81,13 @@ class Runs:
         self._writes = {self.fed.index(leaf): output for leaf, output in writes.items()}
         by_value = [position for position, leaf in enumerate(self.fed) if leaf.kind == "number"]
         self._executable = Executable(program, self._writes, by_value)
+        self._placing = placing
+        self._split: SplitExecutable | None = None
+        self._on_device: list[int] = []
+        """The positions of the inputs there that it uses."""
+        if placing is not None:
+            self._plan_sides(placing, [x for leaf, x in zip(leaves, examples, strict=True) if leaf.number >= 0])
+        self.follows_current_device = placing is not None and (placing.needs_current_device or not self._on_device)
         self._backend, self._on_build = settings.backend, settings.report.built
         self._is_kept, self._can_run_itself = is_kept, is_whole and not uses_own_functions
         self._budget = settings.budget
@@ -77,29 +99,46 @@ class Runs:
         self._placements: dict[Any, _Placement | Miss] = {}
         self._constants: dict[tuple[Any, Any], list[Any]] = {}
 
+    def _plan_sides(self, placing: Placing, examples: list[Any]) -> None:
+        program = self.program
+        given: dict[int, Side] = {
+            position: "device" if placing.backend.owns(x) else "host"
+            for position, (leaf, x) in enumerate(zip(self.fed, examples, strict=True))
+            if leaf.kind in ("array", "span")
+        }
+        used = {*program._outputs, *[value for node in program.nodes for value in node.operands]}
+        self._on_device = [
+            position
+            for position, side in given.items()
+            if side == "device" and (program._inputs[position] in used or position in self._writes)
+        ]
+        self._split = SplitExecutable(program, given, placing.outputs, self._writes)
+
     def prepare(self, key: tuple[Any, ...], kinds: int, given: tuple[Any, ...], fed: Callable[[], Any]) -> Any:
         """A function of what is fed, or an answer for the segment. `key[:kinds]` is the same for all sizes."""
         kind = key[:kinds], *[(given[position].ndim, layout_of(given[position])) for position in self._types]
-        placement = self._placements.get(kind) or self._place(kind, given)
+        placement = self._placements.get(kind) or self._place(kind, given, fed())
         if type(placement) is Miss:
             return placement
         assert isinstance(placement, _Placement)
-        context, moving, constants, is_plain = placement
+        context, moving, constants, is_plain, device = placement
         arrays = fed()
         inputs = [*(_moved(context, arrays, moving) if moving else arrays), *constants]
         executable, patience = self._executable, self.patience
         run: Any
         try:
             waits = not self._is_kept
-            if waits or patience is not None:
+            if waits or patience is not None or device is not None:
                 sizes = executable.bind_sizes(inputs)
             if patience is not None:
                 # A trace that took decisions may never hold again, and only running it can show that it does.
                 is_familiar = patience.is_familiar(key)
                 is_proved = self.served > 0 or not patience.decides
                 runs_itself = self._can_run_itself and is_plain and (is_proved or not is_familiar)
+                # On a device the interpreter would upload numbers, and the next call may be captured in a graph.
+                is_urgent = device is not None and not patience.decides
                 waits = not patience.compiles(
-                    sizes, is_repeated=is_familiar and is_proved, is_interpreted=not runs_itself
+                    sizes, is_repeated=is_familiar and is_proved, is_interpreted=not runs_itself, is_urgent=is_urgent
                 )
                 if waits and not (is_familiar or self._is_new):
                     slower = 0 if runs_itself else patience.ops * costs.INTERPRETED_OP - patience.plain
@@ -112,9 +151,16 @@ class Runs:
                     raise UnsupportedError(
                         f"{self.fed[position].place.label} is written and overlaps itself", phase="run"
                     )
+            if device is not None:
+                assert self._split is not None
+                run = self._split.prepare(context, device, sizes, self._on_build, is_interpreted=waits)
+                run = self._placed(run, placement._replace(constants=[]))
+            elif waits:
+                run = self._placed(partial(self._interpret, context, sizes), placement)
+            else:
+                run = self._placed(executable.prepare(context, inputs, self._on_build), placement)
             if waits:
-                return self._placed(partial(self._interpret, context, sizes), placement)
-            run = self._placed(executable.prepare(context, inputs, self._on_build), placement)
+                return run
         except GuardError as error:
             run = Miss(in_own_words(str(error), self._names))
         if len(self.prepared) >= _MOST_RUNS:
@@ -136,27 +182,46 @@ class Runs:
         if self._is_new:
             self.served, self._is_new = 0, False
 
+    @property
+    def is_worth_a_turn(self) -> bool:
+        """Whether a loop that Python runs gains by a jitted call. On a device, any op that fuses saves a launch."""
+        if (work := self.patience) is None:
+            return False
+        return work.has_loops or work.plain >= costs.LEAST_TURN or (bool(self._on_device) and work.ops > 1)
+
     def take_savings(self) -> float:
         calls, self._paid = self.served - self._paid, self.served
         return 0 if self.patience is None else calls * self.patience.saving
 
-    def _place(self, kind: Any, given: tuple[Any, ...]) -> _Placement | Miss:
+    def _place(self, kind: Any, given: tuple[Any, ...], fed: tuple[Any, ...]) -> _Placement | Miss:
         if len(self._placements) >= _MOST_RUNS:
             self._placements.clear()
         if miss := self._mismatch(given):
             return self._placements.setdefault(kind, miss)
+        if self._placing is not None:
+            return self._placements.setdefault(kind, self._on_both_sides(self._placing, given, fed))
         pairs = list(zip(self._leaves, given, strict=True))
         arrays = [(leaf, x) for leaf, x in pairs if leaf.kind == "array"]
         deciding = [x for leaf, x in arrays if leaf.place.is_argument] or [x for _, x in arrays if not _on_host(x)]
         context = choose_context(deciding or [x for _, x in arrays], self._backend)
-        fed = [(leaf, x) for leaf, x in pairs if leaf.number >= 0]
-        moving = [i for i, (leaf, x) in enumerate(fed) if leaf.kind in ("array", "span") and _must_move(context, x)]
+        moving = [
+            i for i, leaf in enumerate(self.fed) if leaf.kind in ("array", "span") and _must_move(context, fed[i])
+        ]
         is_plain = bool(arrays) and self._backend is None and all(_on_host(x) for _, x in arrays)
         self._budget.may_rest &= self._backend is None and context._backend.owns(np.empty(0))
         placement = _Placement(context, moving, self._constants_on(context), is_plain)
         if arrays and not moving:  # Otherwise it follows the backend's current device, which `kind` does not show.
             self._placements[kind] = placement
         return placement
+
+    def _on_both_sides(self, placing: Placing, given: tuple[Any, ...], fed: tuple[Any, ...]) -> _Placement | Miss:
+        if placing.needs_current_device and not on_current_device(placing.backend, given):
+            return Miss("an array is not on the current device")
+        host = choose_context([np.empty(0)])
+        device = choose_context([fed[position] for position in self._on_device], placing.backend)
+        moving = [i for i, x in enumerate(fed) if _on_host(x) and _must_move(host, x)]
+        self._budget.may_rest = False
+        return _Placement(host, moving, self._constants_on(host), False, device)
 
     def _mismatch(self, given: tuple[Any, ...]) -> Miss | None:
         for position, (dtype, ndim) in self._types.items():
@@ -172,7 +237,7 @@ class Runs:
 
     def _placed(self, run: Callable[..., tuple[Any, ...]], placement: _Placement) -> Callable[..., tuple[Any, ...]]:
         """`run`, taking the inputs where they lie and without the constants."""
-        context, moving, constants, _ = placement
+        context, moving, constants, *_ = placement
         if not moving:
             return (lambda *fed: run(*fed, *constants)) if constants else run
         writes = self._writes

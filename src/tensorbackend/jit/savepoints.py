@@ -80,10 +80,9 @@ class Savepoints(Handover):
 
     def _memories(self, data: dict[Storage, Any]) -> dict[Storage, Any]:
         """The real memory of each storage. The caller's is brought up to date."""
-        home = self._home()
         leaves = [leaf for leaf in self.leaves if leaf.storage is not None]
         reals: dict[Any, Any] = {leaf.storage: lying(self.watch.value(leaf.place), leaf.layout) for leaf in leaves}
-        copies = {s: home.asarray(x).copy() for s, x in data.items() if s not in reals or not _is_same(x, reals[s])}
+        copies = {s: self._made_real(s, x) for s, x in data.items() if s not in reals or not _is_same(x, reals[s])}
         for storage in copies.keys() & reals.keys():
             write_changes(reals[storage], reals[storage], copies[storage])
         return copies | reals

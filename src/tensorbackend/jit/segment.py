@@ -18,9 +18,10 @@ from tensorbackend.jit.flight import Cut, in_own_words
 from tensorbackend.jit.inputs import Inputs
 from tensorbackend.jit.overlap import find_overlap, shares_memory
 from tensorbackend.jit.report import Report
-from tensorbackend.jit.runs import Runs
+from tensorbackend.jit.runs import Placing, Runs
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.control import HOST
+from tensorbackend.ops.transfer import Side
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Program, bodies_of, pruned
@@ -85,6 +86,8 @@ class Ending(NamedTuple):
     via: Callable[..., Any] | None = None
     """If an outside call follows, what makes it. The lines then leave its arguments in `call`."""
     falls_back: bool = False
+    sides: Sequence[Side] = ()
+    """Where each output is wanted, if the trace keeps sides apart."""
 
 
 class Segment:
@@ -109,7 +112,7 @@ class Segment:
         self.written = {leaf.place.label for leaf in self.leaves if leaf.kind == "array" and leaf.number < 0}
         """The labels of the arrays that may be written."""
         self.written |= {leaf.place.label for leaf in ending.writes if leaf.kind == "array"}
-        watch = inputs.watch
+        watch, sides = inputs.watch, inputs.trace.sides
         examples = [0 if leaf.kind == "int" else watch.value(leaf.place) for leaf in self.leaves]
         self.runs = Runs(
             program,
@@ -121,6 +124,7 @@ class Segment:
             is_kept=inputs.repeats,
             is_whole=not inputs.cuts and ending.via is None and not ending.falls_back,
             uses_own_functions=inputs.uses_own_functions,
+            placing=sides and Placing(sides.contexts["device"]._backend, ending.sides, inputs.needs_current_device),
         )
         checks = [*watch.source.lines, *_int_checks(inputs, int_guards)]
         lines = ["try:", *[f"    {line}" for line in checks or ["pass"]], "except Exception:"]
@@ -151,6 +155,8 @@ class Segment:
         # All that a prepared run depends on: first what is the same for all sizes, then the rest.
         has_arrays = any(leaf.kind == "array" for leaf in self.leaves)
         kinds = [f"{constant(ENTERED.get if has_arrays or inputs.backend else current_context)}()"]
+        if runs.follows_current_device:
+            kinds.append(f"{constant(inputs.trace.context_of('device')._backend.device)}(None)")
         sizes = []
         for leaf, example in zip(self.leaves, examples, strict=True):
             name = leaf.place.name

@@ -219,7 +219,8 @@ class Tracer(Limits):
         answer = results.build(returned)
         lines = [*results.lines(), f"return {answer}"]
         outputs = [value.number for value in results.outputs]
-        return self._segment(Ending(outputs, results.writes, lines, self.aliases(results.changed)), self.leaves)
+        ending = Ending(outputs, results.writes, lines, self.aliases(results.changed), sides=results.sides)
+        return self._segment(ending, self.leaves)
 
     def _segment(self, ending: Ending, leaves: list[Leaf]) -> Segment:
         self.cost += costs.SEGMENT
@@ -331,6 +332,7 @@ class Tracer(Limits):
         trace, watch, flight = self.trace, self.watch, self.flight
         watch.next_segment()
         trace.begin_segment(symbols)
+        self.needs_current_device = False
         self.sizes, self.given = {}, self.variables(self.leaves)
         place = Place(watch.variable(), f"the result of {call.name}", is_result=True)
         is_live = self.cuts + 1 == len(flight.path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -63,11 +64,18 @@ def _done(answer: Any) -> Any:
     return answer
 
 
+def _applied(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if (trace := CURRENT.get()) is None or trace.root.sides is None:
+        return function(*args, **kwargs)
+    return trace.root.sides.call(name, function, args, kwargs)
+
+
 def _forward(name: str) -> Callable[..., Any]:
     def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
         function = FUNCTIONS.get(f"ndarray.{name}") or FUNCTIONS.get(name)
         if function is None:
             raise refuse(f"ndarray.{name} is not supported")
+        function = partial(_applied, name, function)
         return _done(function(self, *args, **kwargs) if is_indexing else called(function, (self, *args), kwargs))
 
     is_indexing = name.endswith("item__")
@@ -77,18 +85,18 @@ def _forward(name: str) -> Callable[..., Any]:
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
     key = f"ndarray.__{name}__"
-    return lambda self, other, /: FUNCTIONS[key](self, other)
+    return lambda self, other, /: _applied(name, FUNCTIONS[key], self, other)
 
 
 def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     """The plain, reflected and in-place forms of an operator."""
-    in_place = f"ndarray.__i{name}__"
-    return _binary(name), _binary(f"r{name}"), lambda self, other, /: _done(FUNCTIONS[in_place](self, other))
+    in_place = _binary(f"i{name}")
+    return _binary(name), _binary(f"r{name}"), lambda self, other, /: _done(in_place(self, other))
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
     key = f"ndarray.__{name}__"
-    return lambda self, /: FUNCTIONS[key](self)
+    return lambda self, /: _applied(name, FUNCTIONS[key], self)
 
 
 class Array:
@@ -208,7 +216,11 @@ class Array:
             return Array
         if self._kind is Kind.NUMBER:
             return type(self.dtype.type().item())
-        return self.dtype.type if self._kind is Kind.SCALAR and trace.array_type is np.ndarray else trace.array_type
+        kind = trace.array_type
+        if (sides := trace.root.sides) is not None:
+            side = self._storage.value.side or ("device" if self._kind is Kind.ARRAY else "host")
+            kind = np.ndarray if side == "host" else sides.array_type
+        return self.dtype.type if self._kind is Kind.SCALAR and kind is np.ndarray else kind
 
     def __getattr__(self, name: str) -> Any:
         trace = None if name.startswith("_") else self._storage.value.trace

@@ -9,6 +9,7 @@ from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, ref
 
+from tensorbackend.ops.transfer import Side
 from tensorbackend.program.program import Node, symbols_read
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol
@@ -27,11 +28,12 @@ class _Source:
     It lets go of its operands once it has run, so examples live only as long as the user's own arrays would.
     """
 
-    __slots__ = ("__weakref__", "node", "operands", "results", "specs", "turn")
+    __slots__ = ("__weakref__", "node", "operands", "results", "side", "specs", "turn")
 
     def __init__(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value]) -> None:
         self.node, self.specs, self.operands = node, specs, operands
         self.results: list[Any] | None = None
+        self.side: Side | None = None
         self.turn = next(_TURNS)
 
 

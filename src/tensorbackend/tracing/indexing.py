@@ -22,7 +22,7 @@ from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_s
 from tensorbackend.tracing.nested import is_undecided
 from tensorbackend.tracing.numbers import look_at
 from tensorbackend.tracing.slicing import basic_view, require_in_bounds
-from tensorbackend.tracing.symint import SymInt, holds
+from tensorbackend.tracing.symint import SymInt, can_assume, holds
 from tensorbackend.tracing.trace import Value
 from tensorbackend.tracing.ufuncs import select, store
 from tensorbackend.tracing.views import reshaped
@@ -211,8 +211,10 @@ def nonzero(mask: Array) -> list[Array]:
 
 
 def checked_index(index: Array, axis: int, x: Array) -> Array:
-    """`index` as int64 counted from the front, once it is sure to raise if it is out of bounds."""
+    """`index` as int64 counted from the front, once it is sure to raise if it is out of bounds. CuPy's wraps."""
     index, extent, trace = cast(index, INT64), x._spec.shape[axis], trace_for(x, index)
+    if x._storage.value.side == "device" and index._kind is Kind.ARRAY and can_assume(extent >= 1, trace, "an index"):
+        return index % size_value(extent, INT64, trace)
     value = index._value
     if value.trace is None and trace is not None:
         index = wrap(value := trace.adopt(value))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.spec import Spec
-from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.context import Context, choose_context
 from tensorbackend.tracing.examples import _Source
 from tensorbackend.tracing.trace import Trace, Value
 
@@ -45,7 +45,14 @@ class SingleUseTrace(Trace):
 
     def capture(self, array: Any) -> Value:
         # A copy, since Python may write to the array before it is used.
-        return self.given(self._copied(self.context.asarray(array)))
+        return self.given(self._copied(self.taken(array)))
+
+    def taken(self, array: Any) -> Any:
+        """An array of the caller's, where the trace needs it."""
+        return self._home_of(array).asarray(array)
+
+    def _home_of(self, array: Any) -> Context:
+        return self.context if self.sides is None else choose_context([array])
 
     def compute(self, values: Sequence[Value]) -> list[Any]:
         """The data of `values`, which may share memory."""
@@ -81,8 +88,9 @@ class SingleUseTrace(Trace):
             source.results = source.results and list(map(own, source.results))
 
     def _copied(self, data: Any) -> Any:
-        with self.context._backend.on_device(self.context._device):
-            return copy_of(self.context._xp, data)
+        context = self._home_of(data)
+        with context._backend.on_device(context._device):
+            return copy_of(context._xp, data)
 
     def catch_up(self, values: Iterable[Value]) -> None:
         # What has been done need not be remembered. With a million ops, that would be most of the memory.
@@ -95,7 +103,7 @@ class SingleUseTrace(Trace):
         survivors = list(self._users)
         for value, data in zip(survivors, self.compute(survivors), strict=True):
             data = data if value.source is None else self._copied(data)
-            value.trace, value.source, value.data, value.context = None, None, data, self.context
+            value.trace, value.source, value.data, value.context = None, None, data, self._home_of(data)
 
     def _results(self, position: int, operands: Sequence[Value], *, is_new: bool) -> list[Value]:
         results = super()._results(position, operands, is_new=is_new)

@@ -12,6 +12,7 @@ from tensorbackend.ops.checks import CheckSizes, Holds, Require
 from tensorbackend.ops.control import If
 from tensorbackend.ops.creation import Constant, SizeValue
 from tensorbackend.ops.elementwise import Elementwise, Where
+from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import Reshape
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guard, Guards
@@ -122,11 +123,12 @@ class Region(Trace):
         """Those of them that do not hold outside."""
         self.tape = parent.tape and parent.tape.for_body()
 
-    def take(self, spec: Spec) -> Value:
+    def take(self, spec: Spec, side: Side | None = None) -> Value:
         """Another input. A length of None gets a symbol of its own."""
         shape = [self._own_symbol().size if extent is None else extent for extent in spec.shape]
         spec = Spec(spec.dtype, shape)
         self.inputs.append(value := Value(spec, self, self.recorder.value(spec), True))
+        value.side = side
         self.root.note(value)
         return value
 
@@ -256,9 +258,11 @@ def record_nest(
     """The results of a loop or a branch, which `make` gives for the programs of `bodies` and their sizes."""
     closed = close(bodies)
     op, operands = make(closed.programs, closed.sizes), [*map(trace.adopt, operands), *closed.closure]
-    if trace.tape is None:
-        return list(trace.record(op, operands))
-    return list(trace.tape.record_nest(trace, op, operands, closed.bodies))
+    tape = trace.tape
+    results = list(trace.record(op, operands) if tape is None else tape.record_nest(trace, op, operands, closed.bodies))
+    for result, *given in zip(results, *[outputs for _, outputs in bodies], strict=True):
+        result.side = next((value.side for value in given if value.side), result.side)
+    return results
 
 
 def close(bodies: Sequence[tuple[Region, Sequence[Value]]]) -> Closed:

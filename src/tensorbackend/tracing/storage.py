@@ -9,6 +9,7 @@ from weakref import ref
 from tensorbackend.errors import ArgumentError
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.elementwise import UFUNCS
+from tensorbackend.ops.transfer import Transfer
 from tensorbackend.ops.views import Update
 from tensorbackend.program.sizes import Extent, Shape
 from tensorbackend.tracing.apply import apply, trace_of
@@ -118,7 +119,11 @@ class Storage:
                 trace.root.frontend.flow.note_write()
             trace.written.setdefault(self, self.value)
         trace.is_dirty |= trace.is_rolled
-        self.value, self.written = trace.adopt(value), True
+        value, side = trace.adopt(value), self.value.side
+        if side is not None and value.side != side:
+            is_label = side == "host" and value.side is None
+            value = value.labelled(side) if is_label else trace.record(Transfer(value.side, side), [value])
+        self.value, self.written = value, True
 
     def is_outside(self, trace: Trace) -> bool:
         """Whether it was there before `trace` began."""

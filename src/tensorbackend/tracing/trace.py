@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from tensorbackend.compiler.ownership import Lease
 from tensorbackend.errors import NativeCodeError, TensorBackendError, UnsupportedError
 from tensorbackend.ops.creation import Constant
 from tensorbackend.ops.indexing import Scatter
+from tensorbackend.ops.transfer import Side, Transfer
 from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, name_of
@@ -41,7 +43,7 @@ class Value:
 
     __slots__ = (
         *("__weakref__", "context", "data", "has_derivative", "number"),
-        *("position", "source", "spec", "trace", "varies"),
+        *("position", "side", "source", "spec", "trace", "varies"),
     )
 
     def __init__(self, spec: Spec, trace: Trace | None, number: int, varies: bool, data: Any = None) -> None:
@@ -57,6 +59,16 @@ class Value:
         self.context: Context | None = None
         self.source: _Source | None = None
         self.position = 0
+        self.side: Side | None = None
+        """Where plain code would have it, once a trace has met a device. See `sides`."""
+
+    def labelled(self, side: Side) -> Value:
+        """The same value, said to be on that side."""
+        other = copy.copy(self)
+        other.side = side
+        if self.trace is not None:
+            self.trace.root.note(other)
+        return other
 
 
 class Watcher(Protocol):
@@ -104,6 +116,8 @@ class Trace:
     """On the root: Python's loops and branches on data are to become regions."""
     has_looped = False
     """On the root: one of those loops has."""
+    sides: Any = None
+    """On the root, once it has met a device that it keeps apart from the host: its `Sides`."""
 
     def __init__(self, context: Context | None = None, parent: Trace | None = None) -> None:
         self.context = context
@@ -248,6 +262,7 @@ class Trace:
         if outer.number not in self.closure:
             inner = Value(outer.spec, self, self.recorder.value(outer.spec), outer.varies, outer.data)
             inner.source, inner.position, inner.has_derivative = outer.source, outer.position, outer.has_derivative
+            inner.side = outer.side
             self.closure[outer.number] = outer, inner
             self.root.note(inner)
         return self.closure[outer.number][1]
@@ -288,9 +303,11 @@ class Trace:
                 self.recorder.optional.add(position)
         results = []
         has_derivative = self.tape is not None and any(value.has_derivative for value in operands)
+        if (sides := self.root.sides) is not None:
+            source.side = op.target if isinstance(op, Transfer) else _side_of(operands) or sides.making
         for index, number in enumerate(node.results):
             results.append(value := Value(self.recorder.specs[number], self, number, varies))
-            value.source, value.position = source, index
+            value.source, value.position, value.side = source, index, source.side
             value.has_derivative = has_derivative and value.spec.dtype.kind in "fc"
         if is_new and self.tape is not None:
             self.tape.note(node, self.recorder.specs, operands, results)
@@ -342,23 +359,33 @@ class Trace:
 
     def _run(self, goals: Iterable[_Source]) -> None:
         """Compute `goals` and all that they need, in the order of recording, keeping nothing that is done with."""
-        context = self.context or current_context()
         waiting = self._unrun_ancestors(goals)
-        with context._backend.on_device(context._device), np.errstate(all="ignore"):
+        sides = {} if self.root.sides is None else _sides_for(waiting)
+        with np.errstate(all="ignore"):
             while waiting:
                 source = waiting.pop()
                 if not symbols_in(source.node.op) <= self.sizes.keys():
                     raise _no_data()
-                operands, op = [self._known(x) for x in source.operands], source.node.op
-                if isinstance(op, Update | Scatter):
-                    source.operands = ()
-                if isinstance(op, Update | Scatter) and is_sole_holder(operands):
-                    source.results = [with_sizes(op, self.sizes).evaluate_in_place(context._xp, *operands)]  # type: ignore[attr-defined]
-                else:
-                    source.results = self.root._compute(source, operands, context)
-                source.operands = ()
-                del operands
+                context = self.context_of(sides.pop(source, None))
+                with context._backend.on_device(context._device):
+                    self._run_one(source, context)
                 self._backlog.note_run(source)
+
+    def _run_one(self, source: _Source, context: Context) -> None:
+        operands, op = [self._known(x, context) for x in source.operands], source.node.op
+        if isinstance(op, Update | Scatter):
+            source.operands = ()
+        if isinstance(op, Update | Scatter) and is_sole_holder(operands):
+            source.results = [with_sizes(op, self.sizes).evaluate_in_place(context._xp, *operands)]  # type: ignore[attr-defined]
+        else:
+            source.results = self.root._compute(source, operands, context)
+        source.operands = ()
+
+    def context_of(self, side: Side | None) -> Context:
+        """Where the examples of that side are."""
+        if (sides := self.root.sides) is None:
+            return self.context or current_context()
+        return sides.contexts[side or "device"]
 
     def _unrun_ancestors(self, goals: Iterable[_Source]) -> list[_Source]:
         """The latest first."""
@@ -390,18 +417,35 @@ class Trace:
                 warn_of(error)
         return run()
 
-    def _known(self, value: Value) -> Any:
-        if value.source is not None and value.source.results is not None:
-            return value.source.results[value.position]
-        if value.data is None:
+    def _known(self, value: Value, context: Context | None = None) -> Any:
+        """Its example. With sides, that is on `context`, or else wherever it was computed."""
+        is_computed = value.source is not None and value.source.results is not None
+        data = value.source.results[value.position] if is_computed else value.data  # type: ignore[union-attr, index]
+        if data is None:
             raise _no_data()
-        return (self.context or current_context()).asarray(value.data)
+        if self.root.sides is None:
+            return data if is_computed else self.context_of(None).asarray(data)
+        return data if context is None else context.asarray(data)
 
     def _example_size(self, symbol: Symbol) -> int | None:
         if symbol not in self.sizes and symbol in self._size_sources and self.context is not None:
             self.run_checks()
             self._run([self._size_sources[symbol]])
         return self.sizes.get(symbol)
+
+
+def _side_of(operands: Sequence[Value]) -> Side | None:
+    sides = {value.side for value in operands}
+    return "device" if "device" in sides else "host" if "host" in sides else None
+
+
+def _sides_for(sources: list[_Source]) -> dict[_Source, Side | None]:
+    """What has no side is computed on that of its last user. `sources` has the latest first."""
+    sides: dict[_Source, Side | None] = {}
+    for source in sources:
+        side = sides[source] = source.side or sides.get(source) or "host"
+        sides.update({x.source: x.side or side for x in source.operands if x.source and x.source not in sides})
+    return {source: sides[source] for source in sources}
 
 
 def _has_loop(op: Op) -> bool:

@@ -54,6 +54,8 @@ def trace_turn(
     """A spec among `carries` has None for each length that changes from turn to turn."""
 
     def function(inner: Region, inputs: list[Value]) -> list[Value]:
+        for taken, given in zip(inputs, [*carries, *stacks], strict=True):
+            taken.side = None if isinstance(given, Spec) else given.side
         following, rows = turn(inner, inputs[: len(carries)], inputs[len(carries) :])
         return following + rows
 

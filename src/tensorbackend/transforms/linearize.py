@@ -16,6 +16,7 @@ from tensorbackend import array_api as xp
 from tensorbackend.errors import DTypeError, TensorBackendError, UnsupportedError
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.elementwise import ChainMultiply
+from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing import nested
@@ -23,6 +24,7 @@ from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_kept, constant, filled, is_numeric
 from tensorbackend.tracing.layout import in_order, laid_out, memory_order
 from tensorbackend.tracing.nested import Template
+from tensorbackend.tracing.sides import inside, on_side, side_of
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
 from tensorbackend.tracing.views import transposed
@@ -43,17 +45,18 @@ class Port:
     spec: Spec
     kind: Kind
     order: tuple[int, ...]
+    side: Side | None
 
     @classmethod
     def of(cls, trace: Trace, x: Array) -> tuple[Port, Value]:
         """The port for `x`, and its value with the axes in the order of its memory."""
         order = memory_order(x)
         value = trace.adopt(in_order(x, order))
-        return cls(value.spec, x._kind, order), value
+        return cls(value.spec, x._kind, order, side_of(x)), value
 
     def array(self, value: Value) -> Array:
         """An array like this one, from a value like this one's."""
-        x = laid_out(value, self.order)
+        x = laid_out(on_side(value, self.side), self.order)
         x._kind = self.kind
         return x
 
@@ -78,6 +81,7 @@ class Linearized:
     doubted: Sequence[Value] = ()
     """As its tape had them."""
 
+    @inside()
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
         plan_limits(survey := self._survey(trace))
         looks_near = any(x.singularity and (x.has_limit or trace.tape) for link in survey.links for x in link.results)
@@ -91,6 +95,7 @@ class Linearized:
         self._unroll_if_nan(trace, survey, totals := [sweep.total(number) for _, number in self.inputs])
         return self.input_nesting.filled([port.array(x) for (port, _), x in zip(self.inputs, totals, strict=True)])
 
+    @inside()
     def push(self, trace: Trace, tangents: Any) -> Any:
         leaves = self.input_nesting.leaves_of(tangents, "tangents")
         given = {n: port.value(leaf, "a tangent") for (port, n), leaf in zip(self.inputs, leaves, strict=True)}

@@ -23,6 +23,7 @@ from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.regions import LocalGuards, Traced
+from tensorbackend.tracing.sides import inside
 from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
 from tensorbackend.tracing.views import reshaped
 from tensorbackend.transforms.cotangents import Cotangent, zeros
@@ -57,6 +58,7 @@ class Tape:
     def for_body(self) -> Tape:
         return Tape(self.depth, is_body=True)
 
+    @inside()
     def record_nest(self, trace: Trace, op: Op, operands: Sequence[Value], bodies: Sequence[Traced]) -> Sequence[Value]:
         return self.nests[type(op)](trace, op, operands, bodies)
 

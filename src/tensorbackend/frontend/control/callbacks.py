@@ -93,7 +93,7 @@ class _Writer:
     def _array(self, x: Array) -> str:
         order = memory_order(x)
         self.operands.append(in_order(x, order))
-        given = self._capture.on_host_side(f"out[{len(self.operands) - 1}]")
+        given = self._capture.where_it_belongs(f"out[{len(self.operands) - 1}]", x)
         if x._kind is not Kind.ARRAY:
             return f"{given}[()]" if x._kind is Kind.SCALAR else f"{given}.item()"
         return self._capture.as_given(f"{given}.copy().transpose({inverse(order)})", x._kind)

@@ -15,6 +15,7 @@ from tensorbackend.frontend.control.listing import Listing
 from tensorbackend.frontend.rewriter import Jump
 from tensorbackend.frontend.shadows import assigned_to
 from tensorbackend.frontend.watch import same
+from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import inverse
 from tensorbackend.program.dtypes import INT64, DType, is_supported
 from tensorbackend.program.sizes import Extent
@@ -122,6 +123,7 @@ class Tensor(Case):
     unwritable: str | None
     has_ticket: bool
     listing: Listing | None = field(compare=False)
+    side: Side | None = None
 
     def specs(self) -> list[Spec]:
         return [Spec(self.dtype, self.shape), *[Spec(INT64)] * self.has_ticket]
@@ -131,7 +133,9 @@ class Tensor(Case):
         return [fitted(in_order(obj, self.order), self.shape), *tickets]
 
     def build(self, values: Iterator[Value]) -> Array:
-        x = Array(Storage(next(values), self.packed), writeable=self.is_writeable)
+        value = next(values)
+        value.side = self.side or value.side
+        x = Array(Storage(value, self.packed), writeable=self.is_writeable)
         x._storage.unwritable = self.unwritable
         if self.listing:
             self.listing.give(x._storage, next(values))

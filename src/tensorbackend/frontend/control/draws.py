@@ -23,6 +23,7 @@ from tensorbackend.tracing.convert import as_array, cast, iota
 from tensorbackend.tracing.layout import arranged, broadcast_to, copy, is_contiguous, join_shapes, normal_axis
 from tensorbackend.tracing.nested import is_undecided, leaves, state_of
 from tensorbackend.tracing.numbers import as_number
+from tensorbackend.tracing.sides import on_side
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public, shape_of
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.views import reshaped
@@ -69,6 +70,8 @@ def draw(capture: Capture, call: calls.Call) -> Any:
         raise refuse(f"{call.name} is called in a loop, and what it does with the numbers drawn may fail")
     if not (capture.flow.save() or capture.flow.note_unsaved_draw()):
         raise refuse(f"{call.name} is called from code that Python could not go on in")
+    if capture.trace.sides is not None and type(result) is Array:
+        result._storage.value = on_side(result._storage.value, "host")
     return result
 
 

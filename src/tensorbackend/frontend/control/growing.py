@@ -23,10 +23,11 @@ from tensorbackend.program.sizes import Extent
 from tensorbackend.program.source import as_tuple
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import apply
-from tensorbackend.tracing.array import Array, wrap
+from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, cast, filled, size_value
 from tensorbackend.tracing.layout import arranged, copy, normal_axis, reshape
 from tensorbackend.tracing.nested import parts_of, state_of
+from tensorbackend.tracing.sides import inside, on_side
 from tensorbackend.tracing.symint import extent_of, fix, public
 from tensorbackend.tracing.trace import CURRENT, Value, refuse
 
@@ -174,7 +175,7 @@ class Growing(State):
         for run in self.runs:
             if isinstance(run, Stack):
                 columns = as_tuple(
-                    results.capture.at_home(f"out[{results.output(x._value)}]") for x in run.columns.values()
+                    results.capture.at_home(f"out[{results.output(x._value, 'host')}]") for x in run.columns.values()
                 )
                 known = results.known(run.listing) if run.has_tickets else "{}"
                 parts.append(f"*{results.constant(_real_items)}({results.constant(run.real)}, {columns}, {known})")
@@ -366,7 +367,10 @@ def _as_array(pattern: Pattern, columns: Iterator[Value], rank: int) -> Array:
     """The items of a stack as one array. The first `rank` axes of each column count items."""
     cases = list(pattern.cases.values())
     if all(isinstance(case, Number) for case in cases):
-        return _of_numbers(pattern, cases, columns)
+        with inside():
+            numbers = _of_numbers(pattern, cases, columns)
+        is_pythons = numbers._value.side and all(case.kind is not Kind.SCALAR for case in cases)  # type: ignore[attr-defined]
+        return wrap(on_side(numbers._value, "host")) if is_pythons else numbers
     if len(cases) == 1 and isinstance(case := cases[0], Tensor):
         column, _ = next(columns), next(columns)
         return copy(arranged(wrap(column), [*range(rank), *[rank + axis for axis in inverse(case.order)]]), None)

@@ -167,7 +167,7 @@ def _trace_turn(body: Body, turns: Turns, carries: _Carries, merge: Merge) -> di
     with body.entered() as region:
         turns.number = public(region.count_turns(turns.length))
         for storage in carries.storages:
-            storage.hold(region.take(storage.value.spec), region)
+            storage.hold(region.take(storage.value.spec, storage.value.side), region)
         for slot, obj in head.build(iter([region.take(spec) for spec in head.specs()])).items():
             slot.set(obj)
         obj = None

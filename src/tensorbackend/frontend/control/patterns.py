@@ -312,7 +312,10 @@ def _as_tensor(scope: Scope, group: list[Array]) -> Tensor:
     ):
         raise refuse("a variable holds arrays of a list that grows, in a way that cannot be followed")
     listing = next(iter(listings), None)
-    return Tensor(group[0].dtype, order, shape, packed, group[0]._writeable, unwritable, bool(listing), listing)
+    side, *others = {x._storage.value.side for x in group} - {None} or [None]
+    if others:
+        raise refuse("a variable holds an array on the host or one on a device, depending on data")
+    return Tensor(group[0].dtype, order, shape, packed, group[0]._writeable, unwritable, bool(listing), listing, side)
 
 
 def _layout_of(x: Array) -> tuple[tuple[int, ...], tuple[bool, ...] | None]:

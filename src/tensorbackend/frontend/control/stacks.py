@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.cases import Case, Number, Record, Same, Tensor
@@ -16,12 +16,10 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.convert import filled
+from tensorbackend.tracing.sides import inside
 from tensorbackend.tracing.symint import extent_of
 from tensorbackend.tracing.trace import Value, refuse
 from tensorbackend.tracing.views import reshaped
-
-if TYPE_CHECKING:
-    pass
 
 
 class Stack:
@@ -63,11 +61,13 @@ class Stack:
         """Whether it holds only numbers and constants."""
         return all(isinstance(case, Number | Same) for case in self.pattern.cases.values())
 
+    @inside()
     def store(self, index: Any, item: Any) -> None:
         for key, row in enumerate(self.pattern.flatten(item)):
             (column := wrap(self.columns[key]._value))[index] = wrap(row)
             self.columns[key] = _column(column._value)
 
+    @inside()
     def item(self, index: Any) -> Any:
         item = self.pattern.build(iter([column[index]._value for column in self.columns.values()]))
         for _, _, x, _ in self.pattern.arrays(item):

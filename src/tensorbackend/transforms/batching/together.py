@@ -23,6 +23,7 @@ from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_kept, size_value, with_layout
 from tensorbackend.tracing.layout import arranged, in_order, memory_order
 from tensorbackend.tracing.regions import Region
+from tensorbackend.tracing.sides import inside, on_side
 from tensorbackend.tracing.storage import Layout
 from tensorbackend.tracing.trace import Trace, Value, refuse
 from tensorbackend.transforms.batching.arguments import Arguments, Results
@@ -56,7 +57,8 @@ class _Rows(NamedTuple):
             span = span if length == 1 else stride * length
         layout = Layout(tuple([other - (other > axis) for other in others]), tuple(packed))
         is_usual = all(packed) and others == sorted(others)
-        row = with_layout(region.take(Spec(x.dtype, self.stack.spec.shape[1:])), None if is_usual else layout)
+        taken = region.take(Spec(x.dtype, self.stack.spec.shape[1:]), self.stack.side)
+        row = with_layout(taken, None if is_usual else layout)
         row._kind, row._writeable = Kind.ARRAY if others else Kind.SCALAR, x._writeable
         return row
 
@@ -125,15 +127,16 @@ def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes
         if trace.is_single_use and variation.diverges and isinstance(size, int) and 0 < size < _WORTH_COMPILING:
             raise refuse("a loop over so few examples is not worth compiling for one call")
         try:
-            sweep, numbers = batched(region, variation, [each.stack for each in mapped], size), variation.block.outputs
+            with inside():
+                sweep = batched(region, variation, [each.stack for each in mapped], size)
         except RuleError as error:
             return error  # The loop would hide it.
-        results = []
-        for number, axis, kind in zip(numbers, example.form.axes, example.kinds, strict=False):
+        results, numbers = [], variation.block.outputs
+        for number, axis, kind, row in zip(numbers, example.form.axes, example.kinds, example.outputs, strict=False):
             if axis is None and sweep.is_mapped(number):
                 raise refuse("out_axes is None for a result that is computed from the mapped arrays")
-            x = wrap(sweep.values[number], kind) if axis is None else moved(wrap(sweep.stacked(number)), 0, axis)
-            results.append(x)
+            value = on_side(sweep.values[number] if axis is None else sweep.stacked(number), row.side)
+            results.append(wrap(value, kind) if axis is None else moved(wrap(value), 0, axis))
         for number in numbers[len(results) + len(example.written) :]:
             is_seen = xp.any(wrap(sweep.stacked(number))) | (size_value(sweep.size) == 0)
             Require("body", "the dtype of a result depends on which numbers the examples give")(is_seen)

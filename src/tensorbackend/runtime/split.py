@@ -1,0 +1,153 @@
+"""Runs a program whose values are on the host and on a device, stage by stage, with the transfers between."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from tensorbackend.compiler.splitting import Stage, split
+from tensorbackend.compiler.stores import write_changes
+from tensorbackend.errors import NativeCodeError
+from tensorbackend.ops.transfer import Side
+from tensorbackend.ops.views import copy_of, in_c_order
+from tensorbackend.program.program import Program
+from tensorbackend.program.sizes import Symbol
+from tensorbackend.program.source import Source, as_tuple
+from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.executable import Executable
+from tensorbackend.runtime.fallback import warn_of
+from tensorbackend.runtime.runner import Prepared
+
+OnBuild = Callable[[], None]
+
+
+class SplitExecutable:
+    """As an `Executable`, for inputs on the sides in `given`, by position, and outputs on those in `wanted`."""
+
+    def __init__(
+        self, program: Program, given: Mapping[int, Side], wanted: Sequence[Side], writes: Mapping[int, int]
+    ) -> None:
+        self._program, self._wanted, self._writes = program, wanted, writes
+        self._split = split(program, given, wanted, writes)
+        self._executables = [Executable(x.program, x.writes, self._by_value(x)) for x in self._split.stages]
+        self._constants: dict[tuple[int, Any], list[Any]] = {}
+        self._make = self._written_out()
+
+    def prepare(
+        self, host: Context, device: Context, sizes: dict[Symbol, int], on_build: OnBuild, *, is_interpreted: bool
+    ) -> Prepared:
+        """For inputs with those sizes, and like strides."""
+        contexts = {"host": host, "device": device}
+        stages = [
+            self._runner(at, contexts[stage.side], on_build, is_interpreted)
+            for at, stage in enumerate(self._split.stages)
+        ]
+        transfers = partial(_moved, device), partial(_moved, host), partial(_copied, device), partial(_copied, host)
+        return self._make(sizes, *transfers, partial(_store, device), partial(_store, host), *stages)
+
+    def _by_value(self, stage: Stage) -> list[int]:
+        """The host's numbers reach a kernel as its arguments."""
+        specs, sides = stage.program._specs, self._split.sides
+        numbers = [at for at, value in enumerate(stage.program._inputs[: len(stage.inputs)]) if not specs[value].ndim]
+        return [at for at in numbers if sides.get(stage.inputs[at]) not in ("device", stage.side)]
+
+    def _runner(self, position: int, context: Context, on_build: OnBuild, is_interpreted: bool) -> Prepared:
+        executable, stage = self._executables[position], self._split.stages[position]
+        if (key := (position, context._device)) not in self._constants:
+            bindings = stage.program._bindings
+            self._constants[key] = [context.asarray(bindings[value]) for value in stage.program._constants]
+        constants, is_steady = self._constants[key], not any(symbol.from_data for symbol in stage.symbols)
+        prepared: Any = None
+
+        def run(*inputs: Any) -> tuple[Any, ...]:
+            nonlocal prepared
+            inputs = (*inputs, *constants)
+            if is_interpreted:
+                return executable.interpreted(context, executable.bind_sizes(inputs), on_build)(*inputs)
+            if prepared is None or not is_steady:
+                prepared = _prepared(executable, context, inputs, on_build, may_raise=not position)
+            return prepared(*inputs)
+
+        return run
+
+    def _written_out(self) -> Callable[..., Prepared]:
+        """Makes calls. A value is `host5` or `device5`, and each is let go of after its last use."""
+        program, (stages, sides, outputs, late_writes) = self._program, self._split
+        source, lines = Source(), list[tuple[str, list[str]]]()
+        has = {(value, sides.get(value, "host")) for value in program._inputs}
+        bound: set[Symbol] = set()
+
+        def name(value: int) -> str:
+            return f"{sides.get(value, 'host')}{value}"
+
+        def on(value: int, side: Side) -> str:
+            if (value, side) not in has:
+                has.add((value, side))
+                lines.append((f"{side}{value} = to_{side}({name(value)})", [name(value)]))
+            return f"{side}{value}"
+
+        def fetch(at: int) -> None:
+            value, side = outputs[at], self._wanted[at]
+            line = name(value) if sides[value] == side else f"to_{side}({name(value)})"
+            lines.append((f"out{at} = {line}", [name(value)]))
+
+        for position in late_writes:
+            value = program._inputs[position]
+            lines.append((f"before{position} = copy_on_{sides[value]}({name(value)})", []))
+        for at in [at for at, value in enumerate(outputs) if value in program._inputs]:
+            fetch(at)
+        for number, (stage, executable) in enumerate(zip(stages, self._executables, strict=True)):
+            given = [name(x) if at in executable.by_value else on(x, stage.side) for at, x in enumerate(stage.inputs)]
+            sizes = [f"size_{s.name}" if s in bound else f"sizes[{source.name(s)}]" for s in stage.symbols]
+            results = as_tuple(map(name, stage.outputs))
+            lines.append((f"{results} = stage{number}{as_tuple(given + sizes)}", given))
+            has.update([(value, stage.side) for value in stage.outputs])
+            for symbol, at, axis in stage.gives:
+                bound.add(symbol)
+                result = name(stage.outputs[at])
+                size = f"int({result})" if axis is None else f"{result}.shape[{axis}]"
+                lines.append((f"size_{symbol.name} = {size}", [result]))
+            for at in [at for at, value in enumerate(outputs) if value in stage.outputs]:
+                fetch(at)
+        for position, at in late_writes.items():
+            target = name(value := program._inputs[position])
+            lines.append(
+                (f"store_on_{sides[value]}({target}, before{position}, out{at}); out{at} = {target}", [target])
+            )
+
+        last_uses = {variable: at for at, (_, used) in enumerate(lines) for variable in used}
+        source.lines.append(f"def call({', '.join(map(name, program._inputs))}):")
+        for at, (line, used) in enumerate(lines):
+            done = [variable for variable in dict.fromkeys(used) if last_uses[variable] == at]
+            source.lines.append(f"    {line}" + f"; del {', '.join(done)}" * bool(done))
+        source.lines.append(f"    return {as_tuple(f'out{at}' for at in range(len(outputs)))}")
+        helpers = [f"{verb}_{side}" for verb in ("to", "copy_on", "store_on") for side in ("device", "host")]
+        return source.function(["sizes", *helpers, *[f"stage{number}" for number in range(len(stages))]], "call")
+
+
+def _prepared(
+    executable: Executable, context: Context, inputs: Sequence[Any], on_build: OnBuild, *, may_raise: bool
+) -> Prepared:
+    try:
+        return executable.prepared(context, inputs, on_build)
+    except NativeCodeError as error:
+        if may_raise:
+            raise
+        warn_of(error)  # An earlier stage may have written, so the call cannot start again.
+    return executable.interpreted(context, executable.bind_sizes(inputs), None)
+
+
+def _moved(context: Context, array: Any) -> Any:
+    with context._backend.on_device(context._device):
+        return in_c_order(context._xp, context.asarray(array))
+
+
+def _copied(context: Context, array: Any) -> Any:
+    with context._backend.on_device(context._device):
+        return copy_of(context._xp, array)
+
+
+def _store(context: Context, array: Any, before: Any, after: Any) -> None:
+    with context._backend.on_device(context._device):
+        write_changes(array, before, after)
