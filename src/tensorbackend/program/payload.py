@@ -150,11 +150,14 @@ def _has_sizes(value: Any) -> bool:
 
 
 def symbols_in(op: Op) -> set[Symbol]:
+    """Every op that is traced is asked this, so it builds nothing on the way."""
     found: set[Symbol] = set()
-
-    def note(size: Size) -> Size:
-        found.update(size.symbols)
-        return size
-
-    map_sizes(op, note)
+    items = [getattr(op, name) for name in field_names(type(op))]
+    while items:
+        if (kind := type(item := items.pop())) is Size:
+            found |= item.symbols
+        elif kind is tuple:
+            items += item
+        elif kind is Spec:
+            items += item.shape
     return found

@@ -18,6 +18,8 @@ from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Size, Symbol
 from tensorbackend.program.spec import AtMost, Spec
 
+_EXTENTS = frozenset([int, Size])
+
 
 class Recorder:
     """The columns of a program that is still growing."""
@@ -70,6 +72,9 @@ class Recorder:
         binds: list[tuple[Symbol, int, int | None]] = []
         shared: dict[int, Symbol] = {}
         for position, declared in enumerate(specs):
+            if _EXTENTS.issuperset(map(type, declared.shape)):
+                results.append(self.value(declared))
+                continue
             spec, fresh = self._named(declared, shared if is_builtin(op) else {})
             results.append(self.value(spec))
             binds += [(symbol, position, axis) for symbol, axis in fresh]

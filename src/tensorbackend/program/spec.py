@@ -38,6 +38,10 @@ class AtMost:
         return f"<={self.extent}"
 
 
+_KEPT = (Size, AtMost, type(None))
+"""The axes that need no conversion."""
+
+
 @dataclass(frozen=True, init=False, repr=False, slots=True)
 class Spec:
     """A dtype and a shape: `Spec("float64", ("n", 3))`.
@@ -50,9 +54,9 @@ class Spec:
     shape: Shape
 
     def __init__(self, dtype: Any, shape: Iterable[Extent | str | AtMost | None] = ()) -> None:
-        if not isinstance(shape, Iterable) or isinstance(shape, str):
+        if type(shape) is not tuple and (not isinstance(shape, Iterable) or isinstance(shape, str)):
             raise ShapeError(f"a shape is a tuple of axes, such as ('n', 3), but got {shape!r}")
-        axes = tuple([axis if axis is None or isinstance(axis, Size | AtMost) else as_extent(axis) for axis in shape])
+        axes = tuple([axis if isinstance(axis, _KEPT) else as_extent(axis) for axis in shape])
         object.__setattr__(self, "dtype", as_dtype(dtype))
         object.__setattr__(self, "shape", axes)
         check_addressable([axis if isinstance(axis, int) else 1 for axis in axes], self.dtype, axes)
@@ -84,6 +88,8 @@ def check_addressable(lengths: list[int], dtype: DType, shape: object, phase: Ph
 
 def as_extent(axis: Any) -> Extent:
     """An int that is not negative, a size, or the size that a text such as "n + 1" spells."""
+    if type(axis) is int and axis >= 0:
+        return axis
     if isinstance(axis, str):
         try:
             axis = Symbol(axis).size if axis.isidentifier() else _parse(ast.parse(axis.strip(), mode="eval").body)
