@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import mpmath
@@ -65,13 +65,11 @@ def check_functions(dtype: str, context: tb.Context) -> Iterator[str]:
     arguments = _arguments(dtype)
     program = tb.trace(lambda *xs: [op(*[xs[i] for i in takes]) for op, takes in calls], *specs_like(arguments))
     for (name, function), result in zip(FUNCTIONS.items(), compiled(program, *arguments, backend=context), strict=True):
-        inside = (arguments[0] > function.low) & (arguments[0] < function.high)
-        points = list(zip(*(arguments[i][inside].tolist() for i in function.takes), strict=True))
-        with mpmath.workprec(100):
-            exact = [function.exact(*map(mpmath.mpf, point)) for point in points]
-            errors = list(map(partial(_error, dtype), download(context, result)[inside].tolist(), exact))
-        if (worst := max(errors)) > LIMIT:
-            yield f"{name}({', '.join(map(str, points[errors.index(worst)]))}) is {worst:.3g} ULP from the exact value"
+        inside, exact = _exact_values(function, dtype)
+        errors = _errors(dtype, download(context, result)[inside], exact)
+        if (worst := errors.max()) > LIMIT:
+            point = ", ".join(str(arguments[i][inside][errors.argmax()].item()) for i in function.takes)
+            yield f"{name}({point}) is {worst:.3g} ULP from the exact value"
 
 
 def check_sums(dtype: str, context: tb.Context) -> Iterator[str]:
@@ -79,7 +77,7 @@ def check_sums(dtype: str, context: tb.Context) -> Iterator[str]:
     require_kernels(context)
     x = np.random.default_rng(0).choice(np.array([0.1, 0.7], dtype), (1_000_003,))
     total = download(context, compiled(tb.trace(np.sum, *specs_like([x])), x, backend=context))
-    if (error := _error(dtype, float(total), math.fsum(x.tolist()))) > LIMIT:
+    if (error := _errors(dtype, total[None], _in_units(dtype, [math.fsum(x.tolist())]))[0]) > LIMIT:
         yield f"a sum of {len(x)} positive numbers is {error:.3g} ULP from the exact value"
 
 
@@ -111,12 +109,32 @@ def _spread(dtype: str) -> np.ndarray:
     return x[np.isfinite(x) & (x != 0)]
 
 
-def _error(dtype: str, result: float, exact: Any) -> float:
-    """In units in the last place. An infinity counts as the float that would follow the greatest."""
-    if math.isnan(result):
-        return math.inf
-    info = np.finfo(dtype)
+@cache
+def _exact_values(function: Function, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    """Which arguments lie in the domain, and the values there, `_in_units`."""
+    arguments = _arguments(dtype)
+    inside = (arguments[0] > function.low) & (arguments[0] < function.high)
+    points = zip(*(arguments[i][inside].tolist() for i in function.takes), strict=True)
+    with mpmath.workprec(100):
+        return inside, _in_units(dtype, [function.exact(*map(mpmath.mpf, point)) for point in points])
+
+
+def _in_units(dtype: str, values: Iterable[Any]) -> np.ndarray:
+    """Three rows: the power of two that makes a value's last place 1, and the value so scaled, as a sum of two."""
+    info, columns = np.finfo(dtype), []
     beyond = mpmath.ldexp(1, info.maxexp)
-    got, exact = (mpmath.mpf(x) if abs(x) < beyond else mpmath.sign(x) * beyond for x in (result, exact))
-    exponent = max(mpmath.frexp(exact)[1] - 1, info.minexp) if exact else info.minexp
-    return float(mpmath.ldexp(abs(got - exact), info.nmant - exponent))
+    for value in values:
+        exact = value if abs(value) < beyond else mpmath.sign(value) * beyond
+        shift = info.nmant - (max(mpmath.frexp(exact)[1] - 1, info.minexp) if exact else info.minexp)
+        high = float(scaled := mpmath.ldexp(exact, shift))
+        columns.append((shift, high, float(scaled - high)))
+    return np.array(columns).T
+
+
+def _errors(dtype: str, results: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """In units in the last place. An infinity counts as the float that would follow the greatest."""
+    shift, high, low = exact
+    beyond = np.isinf(results)
+    got = np.where(beyond, np.sign(results), results).astype(np.float64)
+    errors = abs(np.ldexp(got, (shift + beyond * np.finfo(dtype).maxexp).astype(np.int32)) - high - low)
+    return np.where(np.isnan(results), np.inf, errors)

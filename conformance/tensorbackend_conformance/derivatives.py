@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,35 +41,19 @@ def check_derivatives(rows: Sequence[Row], dtype: str, context: tb.Context) -> I
 
 
 def _faults(row: Row, dtype: str, context: tb.Context, compiles: bool) -> Iterator[str]:
-    operands = [(sample.tame or sample.make)(DTYPES[dtype]) for sample in row.operands]
-    places = [place for place, x in enumerate(operands) if x.dtype.kind in "fc"]
-    x = [operands[place] + (row.shift or 0) for place in places]
-
-    def outputs(function: Callable[..., Any], others: Arrays, x: Arrays) -> Arrays:
-        moved = dict(zip(places, x, strict=True))
-        results = as_tuple(function(*[moved.get(place, other) for place, other in enumerate(others)]))
-        return [y for y in (row.invariants(*results) if row.invariants else results) if _is_inexact(y)]
-
-    numpys = partial(outputs, row.expected, operands)
-    weights, u, v = _drawn(numpys(x), 10), _drawn(x, 20), _drawn(x, 30)
+    arguments = operands, x, u, v, weights = _arguments(row, dtype)
     if not weights:
         return
-
-    def derivatives(others: Arrays, x: Arrays, u: Arrays, v: Arrays, weights: Arrays) -> Any:
-        def loss(x: Arrays) -> Any:
-            return sum(np.sum(term) for term in _terms(outputs(row.apply, others, x), weights))
-
-        return _directional(loss, x, u, v)
-
-    arguments = operands, x, u, v, weights
-    program = tb.trace(derivatives, *map(specs_like, arguments))
+    program = derivatives_of(row, dtype)
     found = dict(zip(_WAYS, interpreted(program, *arguments, backend=context), strict=True))
     if compiles:
         (found["compiled grad"],) = compiled(program.prune([0]), *arguments, backend=context)
 
     def terms_at(along_u: float, along_v: float) -> np.ndarray:
         moved = [a + along_u * b + along_v * c for a, b, c in zip(x, u, v, strict=True)]
-        return np.concatenate([np.ravel(term) for term in _terms(numpys(moved), weights)])
+        return np.concatenate(
+            [np.ravel(term) for term in _terms(_outputs(row, row.expected, operands, moved), weights)]
+        )
 
     h, k = _STEP, _SECOND_STEP
     slopes = (terms_at(0, h) - terms_at(0, -h)) / (2 * h)
@@ -79,6 +62,32 @@ def _faults(row: Row, dtype: str, context: tb.Context, compiles: bool) -> Iterat
         terms, tolerance = (curvatures, _SECOND_TOLERANCE) if " of " in way else (slopes, _TOLERANCE)
         if not abs((got := download(context, result)) - terms.sum()) <= tolerance * (1 + abs(terms).sum()) < np.inf:
             yield f"{way} gave {got} along a direction, but finite differences give {terms.sum()}"
+
+
+def _arguments(row: Row, dtype: str) -> tuple[Arrays, Arrays, Arrays, Arrays, Arrays]:
+    """The operands, the point that stands for the inexact ones, two directions, and a weight for each output."""
+    operands = [(sample.tame or sample.make)(DTYPES[dtype]) for sample in row.operands]
+    x = [operand + (row.shift or 0) for operand in operands if _is_inexact(operand)]
+    return operands, x, _drawn(x, 20), _drawn(x, 30), _drawn(_outputs(row, row.expected, operands, x), 10)
+
+
+def derivatives_of(row: Row, dtype: str) -> tb.Program:
+    """Takes the `_arguments`, and gives a derivative for each of the `_WAYS`."""
+
+    def derivatives(operands: Arrays, x: Arrays, u: Arrays, v: Arrays, weights: Arrays) -> Any:
+        def loss(x: Arrays) -> Any:
+            return sum(np.sum(term) for term in _terms(_outputs(row, row.apply, operands, x), weights))
+
+        return _directional(loss, x, u, v)
+
+    return tb.trace(derivatives, *map(specs_like, _arguments(row, dtype)))
+
+
+def _outputs(row: Row, function: Callable[..., Any], operands: Arrays, x: Arrays) -> Arrays:
+    """Those that have a derivative, with `x` in the place of the inexact operands."""
+    moved = dict(zip([place for place, operand in enumerate(operands) if _is_inexact(operand)], x, strict=True))
+    results = as_tuple(function(*[moved.get(place, operand) for place, operand in enumerate(operands)]))
+    return [y for y in (row.invariants(*results) if row.invariants else results) if _is_inexact(y)]
 
 
 def _directional(loss: Callable[[Arrays], Any], x: Arrays, u: Arrays, v: Arrays) -> tuple[Any, ...]:

@@ -20,6 +20,18 @@ def test_it_runs_anywhere_whatever_pytest_is_configured_to_do(tmp_path):
     assert len(ElementTree.parse(tmp_path / "out/report.xml").findall(".//testcase")) == len(report["cases"])
 
 
+def test_what_a_backend_lacks_is_neither_a_pass_nor_a_failure(tmp_path):
+    options = "--area", "arithmetic", "alone"
+    finished, report = conformance(tmp_path, *options, backend="array_api.strict_backend:StrictBackend")
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    for case in report["cases"]:
+        is_lacking = case["dtype"] == "float16" or case["area"] == "alone"
+        assert case["outcome"] == ("lacking" if is_lacking else "passed"), case
+    row = next(line.split() for line in finished.stdout.splitlines() if line.startswith("arithmetic"))
+    assert row == ["arithmetic", *["ok"] * 9, "lacks", *["ok"] * 4, "."]
+    assert "lacks: the backend has no float16" in finished.stdout
+
+
 @pytest.mark.parametrize("backend", ["Narrowing", "DroppingNegativeZero", "RowMajor"])
 def test_a_broken_backend_fails(tmp_path, backend):
     options = "--area", "round_trips", "--junit", "report.xml", "--", "-k", "float64"

@@ -1,7 +1,14 @@
+"""The suite passes on our own backend, and on a library that has only the standard: the interpreter needs no NumPy."""
+
+from functools import lru_cache
+
 import pytest
 
 import tensorbackend as tb
+from array_api.strict_backend import StrictBackend
 from processors import RUNNABLE, BackendFor
+from tensorbackend_conformance import derivatives
+from tensorbackend_conformance.case import Lacks
 from tensorbackend_conformance.suite import cases
 from tensorbackend_numpy.tiling import Tiler
 
@@ -9,13 +16,21 @@ CASES = cases()
 
 
 @pytest.fixture(scope="module")
-def context():
-    return tb.Context(BackendFor(RUNNABLE["32 bytes"]))
+def contexts():
+    """A case runs on one and then on the other, and its derivatives are traced once for both."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(derivatives, "derivatives_of", lru_cache(maxsize=64)(derivatives.derivatives_of))
+        yield {"numpy": tb.Context(BackendFor(RUNNABLE["32 bytes"])), "strict": tb.Context(StrictBackend())}
 
 
+@pytest.mark.parametrize("backend", ["numpy", "strict"])
 @pytest.mark.parametrize("case", [case for case in CASES if case.area != "alone"], ids=lambda case: case.name)
-def test_the_numpy_backend_conforms(case, context):
-    case.run(context)
+def test_a_backend_conforms(case, backend, contexts):
+    if backend == "strict" and (case.dtype == "float16" or case.area == "accuracy"):
+        with pytest.raises(Lacks):
+            case.run(contexts[backend])
+    else:
+        case.run(contexts[backend])
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.area == "alone"], ids=lambda case: case.name)
