@@ -8,6 +8,8 @@ BY_RELEASE := $(addprefix tests/, jit control rewriter program transfer cli nump
 	elementwise/test_values.py elementwise/test_special.py linalg/test_numpy_linalg.py linalg/test_beyond_numpy.py \
 	linalg/test_compiled_calls.py)
 FOR_TESTS := array-api-extra array-api-strict mpmath pytest pytest-xdist threadpoolctl
+# In the order of their names: by number of tests, the default, the files with a few long ones would start last.
+IN_PARALLEL := -q -n 2 --dist loadfile --no-loadscope-reorder
 LOWER_BOUNDS = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml)
 
 .PHONY: demo test test-oldest test-newest lint bench cuda-check gpu-check clean
@@ -16,14 +18,14 @@ demo: $(VENV)/.base
 	$(BIN)/tensorbackend demo
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest $(IN_PARALLEL)
 
 # The next two run what depends on the releases of Python, NumPy and SciPy, at each end of the range that we admit.
 test-oldest: .venv-oldest/.ready
-	.venv-oldest/bin/pytest -q -n 2 --dist loadfile $(BY_RELEASE)
+	.venv-oldest/bin/pytest $(IN_PARALLEL) $(BY_RELEASE)
 
 test-newest: .venv-newest/.ready
-	.venv-newest/bin/pytest -q -n 2 --dist loadfile $(BY_RELEASE)
+	.venv-newest/bin/pytest $(IN_PARALLEL) $(BY_RELEASE)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,9 +39,9 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.growth
 
-# Needs no GPU. `make test` includes it.
+# Needs no GPU. `make test` includes it, but takes only some of the kernels all the way to machine code.
 cuda-check: $(VENV)/.dev
-	CI=true $(BIN)/pytest -q -n 2 tests/cuda
+	CI=true $(BIN)/pytest -q -n 2 --exhaustive tests/cuda
 
 # For an older driver, or a V100: `make gpu-check CUDA=cuda12 VENV=.venv12`.
 gpu-check: $(VENV)/.$(CUDA)
@@ -51,7 +53,7 @@ clean:
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q -e .
-	$(BIN)/python -m compileall -q src backends
+	$(BIN)/python -m compileall -q src backends conformance
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base

@@ -1,21 +1,22 @@
-"""The conformance suite passes on the stand-in, and NVRTC builds every kernel that it generates."""
+"""The conformance suite passes on the stand-in, and NVRTC builds every kernel that it generates.
+
+Nine tenths of NVRTC's time go to optimising and to machine code. So every kernel goes as far as unoptimised PTX, which
+finds all that is wrong with its C++. Each construct is built as users get it; with `--exhaustive`, each kernel is.
+"""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
 import tensorbackend as tb
-from cupy_stand_in.shim import joined
+from cupy_stand_in.shim import HEADERS, joined
 from tensorbackend_conformance.suite import cases
 from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.library import Library
 
 # The first of these runs nothing on a backend. The others are slow, and are made of ops that the rest cover.
 CASES = [case for case in cases() if case.area not in ("completeness", "derivatives", "batches", "alone")]
-# One build is exactly what users get. The other skips optimisation, which is most of NVRTC's time.
-BUILDS = [("sm_90",), ("sm_80", "--Ofast-compile=max")]
 SHARING_ENTRIES = ("teams", "held", "tiles")
 
 
@@ -33,20 +34,40 @@ def faults_of(case, context):
     return []
 
 
-def build_with_nvrtc(texts):
-    """In one translation unit for each architecture, which saves starting NVRTC for each."""
+@cache
+def constructs(text):
+    """The functions that a kernel calls, with their template arguments, and all that it keeps in shared memory."""
+    for known in HEADERS:
+        text = text.replace(known, "")
+    return {*re.findall(r"(\w+(?:<[^()\n]*>)?)\(", text), tuple(re.findall(r"__shared__ (.*)", text))}
+
+
+def with_new_constructs(texts, earlier):
+    """A few of `texts` that between them have every construct that the `earlier` ones lack."""
+    seen = set().union(*map(constructs, earlier))
+    for text in sorted(texts, key=lambda text: -len(constructs(text))):
+        if not constructs(text) <= seen:
+            seen |= constructs(text)
+            yield text
+
+
+def build_with_nvrtc(texts, architecture, *options):
+    """In one translation unit, which saves starting NVRTC for each."""
     unit, signatures = joined(texts)
-    entries = {f"{name}_{number}" for number, names in enumerate(signatures) for name in names}
-    with ThreadPoolExecutor() as pool:
-        for build in pool.map(lambda each: nvrtc.build(Library(), unit, *each, "--ptxas-options=-v"), BUILDS):
-            assert set(re.findall(r"Compiling entry function '(\w+)'", build.log)) == entries
+    build = nvrtc.build(Library(), unit, architecture, *options, "--ptxas-options=-v")
+    if architecture.startswith("sm_"):
+        entries = re.findall(r"Compiling entry function '(\w+)'", build.log)
+    else:
+        entries = re.findall(r"\.entry (\w+)", build.image.decode())
+    assert set(entries) == {f"{name}_{number}" for number, names in enumerate(signatures) for name in names}
 
 
 @pytest.mark.parametrize("area", dict.fromkeys(case.area for case in CASES))
-def test_an_area_passes_and_its_kernels_build(backend, built, monkeypatch, area):
+def test_an_area_passes_and_its_kernels_build(backend, built, monkeypatch, pytestconfig, area):
     gpu, context = backend.gpu, tb.Context(backend)
     chosen = [case for case in CASES if case.area == area]
-    gpu.build_ahead([partial(case.run, context) for case in chosen])
+    # Transfers need only the copies that the identity program does.
+    gpu.build_ahead([partial(case.run, context) for case in chosen if not case.topic.startswith("by_")])
     faults = []
     for case in chosen:
         gpu.launches.clear()
@@ -58,5 +79,8 @@ def test_an_area_passes_and_its_kernels_build(backend, built, monkeypatch, area)
     assert not faults, "\n".join(faults)
 
     if texts := [text for text in gpu.texts if text not in built]:
-        build_with_nvrtc(texts)
+        is_exhaustive = pytestconfig.getoption("exhaustive")
+        build_with_nvrtc(texts, "sm_80" if is_exhaustive else "compute_80", "--Ofast-compile=max")
+        if optimised := texts if is_exhaustive else list(with_new_constructs(texts, built)):
+            build_with_nvrtc(optimised, "sm_90")
         built.update(texts)

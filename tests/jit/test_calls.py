@@ -12,6 +12,7 @@ import pytest
 
 import tensorbackend as tb
 from agreement import assert_same, check, real
+from tensorbackend.jit import limits
 
 ANY_SIZE = {
     "stencil": lambda u: u[1:-1, 1:-1] + 0.1 * (u[2:, 1:-1] + u[:-2, 1:-1] - u[1:-1, 2:]),
@@ -184,7 +185,7 @@ FALLBACKS = {
 
 
 @pytest.mark.parametrize("case", FALLBACKS)
-def test_what_cannot_compile_warns_once_and_runs_as_it_is(case):
+def test_what_cannot_compile_warns_once_and_runs_as_it_is(case, monkeypatch):
     function, x = FALLBACKS[case]
     compiled = tb.jit(function)
     with warnings.catch_warnings(record=True) as caught:
@@ -194,6 +195,7 @@ def test_what_cannot_compile_warns_once_and_runs_as_it_is(case):
     assert [(w.category, w.filename) for w in caught] == [(tb.FallbackWarning, __file__)]
     assert (compiled.stats().traces, compiled.stats().fallbacks) == (1, 3)
     assert __file__ in compiled.explain()
+    monkeypatch.setattr(limits, "_MOST_SCALAR_NODES", 500)  # Reaching the real limit takes seconds.
     with pytest.raises(tb.UnsupportedError):
         tb.jit(function, strict=True)(x)
 
