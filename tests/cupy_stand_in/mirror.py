@@ -344,6 +344,9 @@ class DeviceArray:
         path, real = f"{module.__name__}.{function.__name__}", original(module, function.__name__)
         return mirrored(path, real, QUIRKS.get(path, function))(*arguments, **keywords)
 
+    def __dlpack__(self, **options):
+        return self.host.__dlpack__(**options)
+
     def __dlpack_device__(self):
         return 2, self.device_id  # kDLCUDA
 
