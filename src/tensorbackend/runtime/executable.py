@@ -27,11 +27,10 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.calls import layouts_of, size_binder
 from tensorbackend.runtime.context import Context
-from tensorbackend.runtime.driven import Driven
 from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.interpreter import Interpreter
 from tensorbackend.runtime.leases import Nested
-from tensorbackend.runtime.regions import planned
+from tensorbackend.runtime.regions import planned, plans_of
 from tensorbackend.runtime.runner import Prepared, Runner
 
 _CALLS_KEPT = 64
@@ -79,9 +78,7 @@ class Executable:
         plans: list[Plan | RoutinePlan] = [plan := self.plan(backend._has_routines)]
         for step in plan.stages:
             if isinstance(step, LibraryStep) and isinstance(step.node.op, Nesting):
-                inner = planned(step.node, plan.specs, step.lease, backend, Executable)
-                is_driven = isinstance(inner, Driven)
-                plans += [p for b in inner.bodies for p in b.plans(backend)] if is_driven else [inner.plan()]  # type: ignore[union-attr]
+                plans += plans_of(planned(step.node, plan.specs, step.lease, backend, Executable), backend)
         return plans
 
     def prepare(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Prepared:

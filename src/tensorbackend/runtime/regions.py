@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from tensorbackend.compiler.ownership import Lease
+from tensorbackend.compiler.plan import Plan
+from tensorbackend.compiler.routines.plan import RoutinePlan
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.spec import Spec
@@ -37,3 +39,10 @@ def planned(
             else Driven(node, specs, lease, executable)
         )
     return known[key]
+
+
+def plans_of(region: Routines | Driven, backend: Backend) -> list[Plan | RoutinePlan]:
+    """Those that it runs for operands in C order."""
+    if isinstance(region, Routines):
+        return [region.plan()]
+    return [plan for body in region.bodies for plan in body.plans(backend)]
