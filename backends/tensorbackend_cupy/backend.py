@@ -25,6 +25,7 @@ class CupyBackend(Backend):
     """Devices are CUDA's device numbers. All work goes to the caller's current stream and CuPy's memory pool."""
 
     name = "cupy"
+    _has_loop_kernels = True
 
     def __init__(self) -> None:
         self._library = Library()
@@ -82,6 +83,9 @@ class CupyBackend(Backend):
     @property
     def _array_type(self) -> type:
         return self._library.cupy.ndarray
+
+    def _can_wait(self) -> bool:
+        return not self._library.cupy.cuda.get_current_stream().is_capturing()
 
     def _engine(self, threads: int | None, device: Any) -> Engine:
         from tensorbackend_cupy.engine import CudaEngine

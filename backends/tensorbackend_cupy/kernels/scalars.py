@@ -16,9 +16,15 @@ _OPERATORS = {
     "div": "/", "rem": "%", "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
     "and": "&", "or": "|", "xor": "^", "shr": ">>",
 }  # fmt: skip
-_HELPERS = {name: name for name in ("add", "sub", "mul", "neg", "shl")} | {"abs": "magnitude", "hypot": "hypotenuse"}
+_HELPERS = {name: name for name in ("add", "sub", "mul", "neg", "shl", "floor_div", "floor_mod")}
+_HELPERS |= {"abs": "magnitude", "hypot": "hypotenuse"}
 _C_FUNCTIONS = {name: name for name in (*FUNCTIONS, "fma", "sqrt", "copysign", "floor", "ceil", "trunc", "rint")}
 _C_FUNCTIONS["rem"] = "fmod"
+
+
+def c_type(dtype: str) -> str:
+    """Also for the integers of routines that are wider than 64 bits, which integers.cuh defines."""
+    return TYPES.get(dtype) or f"Wide<{int(dtype.removeprefix('int')) // 64}>"
 
 
 def memory_type(access: Access) -> str:
@@ -32,7 +38,7 @@ def element_type(access: Access) -> str:
 
 def expression(let: Let, dtypes: dict[int, str]) -> str:
     """The value of `let`, given that value n is called `vn`, the position on axis n `xn`, and the sizes `s`."""
-    op, target = let.op, TYPES[let.dtype]
+    op, target = let.op, c_type(let.dtype)
     operands = [f"v{number}" for number in let.operands]
     if op == "const":
         return _constant(let.dtype, let.literal)
@@ -76,6 +82,9 @@ def _identity(reduction: Reduction) -> str:
 
 
 def _constant(dtype: str, literal: int) -> str:
+    if dtype not in TYPES:
+        words = [f"{(literal >> shift) % (1 << 64):#x}ull" for shift in range(0, int(dtype.removeprefix("int")), 64)]
+        return f"{c_type(dtype)}({', '.join(words)})"
     if dtype not in FLOATS:
         # C has no literal for the least int64, so large numbers are written unsigned.
         return f"{TYPES[dtype]}({literal if abs(literal) < 1 << 31 else f'{literal % (1 << 64):#x}ull'})"

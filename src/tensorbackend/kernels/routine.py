@@ -16,11 +16,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tensorbackend.kernels.form import Kernel, Let
+from tensorbackend.kernels import form
+from tensorbackend.kernels.form import Kernel, Let, Load, Store
 
 FRAME = 0
 
@@ -191,6 +193,47 @@ class Routine:
     """If so, only a `Poll` looks for Ctrl-C."""
 
 
+@dataclass(frozen=True, eq=False)
+class LoopKernel(Kernel):
+    """A kernel whose points are the turns of some nested parallel loops, one for each row. Its own body is empty.
+
+    Each point runs all of `routine`, but of those loops only its own turns: the one at its position, and from there
+    every one that is a row's extent further. What follows the outermost is for the last point alone.
+
+    - There is no frame: sizes are parameters. Argument memory `n` is access `n - 1`.
+    - Variables start as zeros.
+    - Locals and cells belong to one point. A cell has as many bytes as the last parameter says, and never grows.
+    - A `Start` runs all of its kernel in that point. Nothing asks Python, draws, polls or has an exit.
+    - A `Leave` ends the point, and sets the int32 of one more access to 1. Other points may then end early.
+    """
+
+    routine: Routine
+    loops: tuple[int, ...]
+    """For each row, the counter of its `Repeat`."""
+    covered: tuple[bool, ...]
+    """For each row, whether its extent is sure to reach the length of its loop."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LoopKernel) and self._content == other._content
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    @cached_property
+    def _content(self) -> str:
+        # As text, because statements of different kinds can be equal as tuples.
+        return repr(self)
+
+    @property
+    def can_fail(self) -> bool:
+        return len(self.accesses) > self.routine.arguments
+
+    @cached_property
+    def cells(self) -> list[int]:
+        memories = self.routine.memories
+        return [memory for memory in range(1 + self.routine.arguments, len(memories)) if memories[memory] is None]
+
+
 class Activation(Protocol):
     """What one call of a routine needs. It serves one call at a time."""
 
@@ -220,3 +263,23 @@ def walk(body: Body) -> Iterator[Statement]:
             yield from walk(statement.if_true + statement.if_false)
         elif isinstance(statement, Repeat | Exit):
             yield from walk(statement.body)
+
+
+def touched(body: Body) -> tuple[set[int], set[int]]:
+    """The memories whose elements its `Read`, `Write` and `Start` statements read, and those that they write."""
+    read, written = set[int](), set[int]()
+    for statement in walk(body):
+        if isinstance(statement, Read | Write):
+            (read if isinstance(statement, Read) else written).add(statement.memory)
+        elif isinstance(statement, Start):
+            memories = [span.memory for span in statement.spans]
+            if isinstance(statement.work, str):
+                read.update(memories[:-1])
+                written.add(memories[-1])
+                continue
+            for access in form.walk(statement.work.body):
+                if isinstance(access, Store):
+                    written.add(memories[access.access])
+                if isinstance(access, Load) or (isinstance(access, Store) and access.combine):
+                    read.add(memories[access.access])
+    return read, written

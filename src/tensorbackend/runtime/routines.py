@@ -4,31 +4,22 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tensorbackend.compiler.kinds import SHORT
 from tensorbackend.compiler.ownership import Lease
 from tensorbackend.compiler.places import Layout
-from tensorbackend.compiler.routines.plan import (
-    FAILED_CHECK,
-    FIRST_SIZE,
-    LONGEST,
-    SAVEPOINT,
-    RoutinePlan,
-)
-from tensorbackend.compiler.routines.planner import has_dead_code, plan_routine, specialisable
-from tensorbackend.compiler.tidying import given_symbols, tidied
+from tensorbackend.compiler.routines.plan import FAILED_CHECK, FIRST_SIZE, SAVEPOINT, RoutinePlan
+from tensorbackend.compiler.routines.planner import plan_routine
+from tensorbackend.compiler.routines.versions import Fixed, Versions
 from tensorbackend.errors import GuardError
 from tensorbackend.kernels.routine import Activation
 from tensorbackend.ops.views import copy_of
-from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.calls import layouts_of
@@ -46,33 +37,19 @@ class Routines:
     """The routines of a loop or a branch: one for each way in which its operands have been laid out."""
 
     def __init__(self, node: Node, specs: Sequence[Spec], lease: Lease, can_sample: Callable[[str], bool]) -> None:
-        assert isinstance(node.op, Nesting)
         self._can_sample = can_sample
-        # Twins, because this is kept for as long as the bodies live.
-        self._node = node._replace(op=replace(node.op, bodies=tuple(map(replace, node.op.bodies))))
-        self._specs, self.lease, self.symbols = specs, lease, given_symbols(node, specs)
+        self.versions = Versions(node, specs, lease.unused)
+        self._operand_count, self.lease, self.symbols = len(node.operands), lease, self.versions.symbols
         self.used = [position for position in range(len(node.results)) if position not in lease.unused]
         self.result_count = len(node.results)
         self._plans: dict[Hashable, RoutinePlan] = {}
         self._loaded: WeakKeyDictionary[Context, dict[RoutinePlan, _Loaded]] = WeakKeyDictionary()
 
-    @cached_property
-    def _general(self) -> Program:
-        return tidied(self._node, self._specs, self.lease.unused, {})
-
-    @cached_property
-    def _specialisable(self) -> list[list[Symbol]]:
-        outside = dict(zip([symbol for _, symbol in self._general._size_inputs], self.symbols, strict=True))
-        return [[outside[symbol] for symbol in symbols] for symbols in specialisable(self._general)]
-
-    def plan(
-        self, layouts: tuple[Layout, ...] | None = None, fixed: frozenset[tuple[Symbol, int]] = frozenset()
-    ) -> RoutinePlan:
+    def plan(self, layouts: tuple[Layout, ...] | None = None, fixed: Fixed = frozenset()) -> RoutinePlan:
         """By default, for operands in C order."""
-        layouts = (Layout(),) * len(self._node.operands) if layouts is None else layouts
+        layouts = (Layout(),) * self._operand_count if layouts is None else layouts
         if (plan := self._plans.get((layouts, fixed))) is None:
-            program = tidied(self._node, self._specs, self.lease.unused, dict(fixed)) if fixed else self._general
-            program = self._general if fixed and has_dead_code(program) else program
+            program = self.versions.program(fixed)
             kept = {self.used.index(result): operand for result, operand in self.lease.kept}
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
@@ -110,11 +87,9 @@ class Routines:
         strides: dict[Symbol, int],
     ) -> tuple[_Loaded, array[int]]:
         """The code for a call, and the first words of its frame."""
-        for symbol in self.symbols:
-            if not (-(2**63) <= sizes[symbol] < 2**63 if symbol.signed else 0 <= sizes[symbol] <= LONGEST):
-                raise GuardError(f"an integer must fit in int64, but a loop or a branch got {sizes[symbol]}")
-        short = [s for each in self._specialisable if all(1 <= sizes[s] <= SHORT for s in each) for s in each]
-        plan = self.plan(layouts, frozenset([(symbol, sizes[symbol]) for symbol in short]))
+        if too_large := self.versions.too_large(sizes):
+            raise GuardError(f"an integer must fit in int64, but a loop or a branch got {too_large[0]}")
+        plan = self.plan(layouts, self.versions.to_fix(sizes))
         loaded = self._loaded.setdefault(context, {})
         if plan not in loaded:
             assert context._engine is not None

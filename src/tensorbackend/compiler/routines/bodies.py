@@ -11,18 +11,19 @@ from tensorbackend.compiler.plan import KernelStep, LibraryStep, ProductStep, bu
 from tensorbackend.compiler.routines import exchange, scalars
 from tensorbackend.compiler.routines.draws import write_draw
 from tensorbackend.compiler.routines.handover import Given, Lent, Target, Variables, deliver, whole
-from tensorbackend.compiler.routines.independence import turns_are_independent
+from tensorbackend.compiler.routines.independence import suits_cores, suits_device, turns_are_independent
+from tensorbackend.compiler.routines.overwritten import overwritten
 from tensorbackend.compiler.routines.plan import LONGEST
 from tensorbackend.compiler.routines.registers import ON_SIZES, inlined, is_sequential
 from tensorbackend.compiler.routines.sequential import write_sequential
 from tensorbackend.compiler.routines.sizes import INT64_RANGE, Sizes
 from tensorbackend.compiler.routines.staging import BodyStager
 from tensorbackend.compiler.routines.storage import Storage
-from tensorbackend.compiler.routines.writer import Writer
+from tensorbackend.compiler.routines.writer import Counted, Writer
 from tensorbackend.compiler.savepoints import Release, with_releases
 from tensorbackend.compiler.sharing import share_kernels
 from tensorbackend.compiler.simplify import simplify
-from tensorbackend.kernels.routine import Branch, Repeat
+from tensorbackend.kernels.routine import Body, Branch, Repeat
 from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.ops.control import If, Loop, Savepoint
 from tensorbackend.ops.random import Draw
@@ -31,6 +32,7 @@ from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Size, Symbol
+from tensorbackend.program.spec import Spec
 
 
 def write_body(writer: Writer, sizes: Sizes, body: Program, given: Sequence[Given], targets: Sequence[Target]) -> None:
@@ -151,7 +153,7 @@ def _write_nest(storage: Storage, step: LibraryStep, op: Nesting) -> None:
         assert isinstance(ragged, Lent)
         targets[at] = ragged._replace(lengths={**ragged.lengths, axis: variable})
     if isinstance(op, Loop):
-        _write_loop(storage, node, op, given, targets)
+        write_loop(writer, storage.sizes, node, storage.specs, given, targets)
     elif isinstance(op, If):
         _write_if(storage, op, given, targets)
     else:
@@ -173,17 +175,25 @@ def _new_home(storage: Storage, buffer: Buffer, is_filled: bool) -> Lent:
 
 
 def _write_if(storage: Storage, op: Nesting, given: list[Given], targets: list[Target]) -> None:
-    writer, sizes, arms = storage.writer, storage.sizes, []
+    writer, sizes = storage.writer, storage.sizes
+    arms: list[Body] = []
+    assert not isinstance(given[0], Lent)
+    condition = given[0][0][0].number
     for heading, body in zip(("if:", "else:"), op.bodies, strict=True):
         with writer.block(heading) as statements, sizes.scope():
+            if not arms:
+                sizes.suppose(condition)
             write_body(writer, sizes, body, given, targets)
         arms.append(tuple(statements))
-    assert not isinstance(given[0], Lent)
-    writer.add(Branch(given[0][0][0].number, arms[0], arms[1]))
+    writer.add(Branch(condition, arms[0], arms[1]))
 
 
-def _write_loop(storage: Storage, node: Node, op: Loop, given: list[Given], targets: list[Target]) -> None:
-    writer, sizes, (body,) = storage.writer, storage.sizes, op.bodies
+def write_loop(
+    writer: Writer, sizes: Sizes, node: Node, specs: Sequence[Spec], given: Sequence[Given], targets: list[Target]
+) -> None:
+    op = node.op
+    assert isinstance(op, Loop)
+    (body,) = op.bodies
     carries, stacks, rest = op.split(given)
     counter = body._size_inputs[-1][1]
     changing: dict[Symbol, int] = {}
@@ -192,7 +202,7 @@ def _write_loop(storage: Storage, node: Node, op: Loop, given: list[Given], targ
             target.set(writer, first)
             continue
         for axis, variable in target.lengths.items():
-            writer.set(variable, sizes.wrapped(storage.specs[node.operands[at]].shape[axis]))
+            writer.set(variable, sizes.wrapped(specs[node.operands[at]].shape[axis]))
             own = body._specs[body._inputs[at]].shape[axis]
             assert isinstance(own, Size) and isinstance(own.atom, Symbol)
             changing[own.atom] = variable
@@ -218,15 +228,15 @@ def _write_loop(storage: Storage, node: Node, op: Loop, given: list[Given], targ
         )
     writer.loops -= 1
     going = targets[0].numbers[0][0] if op.stops and isinstance(targets[0], Variables) else None
-    writer.add(
-        Repeat(
-            turn.number,
-            None if length is None else length.number,
-            going,
-            tuple(statements),
-            turns_are_independent(node, storage.specs, tuple(statements)),
-        )
-    )
+    loop = Repeat(turn.number, None if length is None else length.number, going, tuple(statements))
+    if writer.thread:
+        last_values = overwritten(op)
+        writer.thread.loops[turn.number] = Counted(counter, op.length, last_values)
+        memories = {target.memory for target in targets if isinstance(target, Lent)}
+        is_parallel = suits_device(loop, memories) and turns_are_independent(node, specs, last_values.carries)
+    else:
+        is_parallel = suits_cores(loop) and turns_are_independent(node, specs)
+    writer.add(loop._replace(is_parallel=is_parallel))
 
 
 def _row(stack: Given | Target, counter: Symbol) -> Lent:

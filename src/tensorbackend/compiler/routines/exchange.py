@@ -81,7 +81,8 @@ def fail_unless(storage: Storage, holds: Scalar, node: Node) -> None:
     """Python evaluates the check again, for its error."""
     writer = storage.writer
     with writer.when(~holds, is_rare=True):
-        put_words(writer, FAILED_CHECK, [writer.integer(_request(storage, node, ()) + 1)])
+        if writer.thread is None:
+            put_words(writer, FAILED_CHECK, [writer.integer(_request(storage, node, ()) + 1)])
         writer.add(Leave(storage.label))
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from tensorbackend.compiler.kinds import Kind, kind_of
 from tensorbackend.compiler.places import Layout, fresh
 from tensorbackend.compiler.routines import exchange
 from tensorbackend.compiler.routines.bodies import write_body
@@ -14,11 +13,7 @@ from tensorbackend.compiler.routines.registers import is_tiny
 from tensorbackend.compiler.routines.sizes import Sizes
 from tensorbackend.compiler.routines.writer import Writer
 from tensorbackend.kernels.routine import Exit, Routine, walk
-from tensorbackend.ops.checks import CheckSizes
-from tensorbackend.ops.control import Loop
-from tensorbackend.program.guards import Guards
-from tensorbackend.program.program import Program, bodies_of
-from tensorbackend.program.sizes import Extent, Symbol, symbols_of
+from tensorbackend.program.program import Program
 
 
 def plan_routine(
@@ -68,41 +63,3 @@ def plan_routine(
         body, tuple(writer.variables), tuple(writer.memories), len(layouts), writer.frame_words, has_savepoints
     )
     return RoutinePlan(routine, tuple(symbols), tuple(writer.requests), tuple(outputs), tuple(writer.lines))
-
-
-def specialisable(program: Program) -> set[frozenset[Symbol]]:
-    """Sets of the sizes of the call that, if they were short constants, would make some array work much cheaper."""
-    found = set(_worked_on(program))
-    # A new number of turns should never need new code.
-    lengths = symbols_of(_outermost_lengths(program))
-    return {each for each in found if each and each.isdisjoint(lengths) and not any(s.from_data for s in each)}
-
-
-def has_dead_code(program: Program) -> bool:
-    """Whether a check or a guard in it must fail. What follows may then read past an array's end."""
-    checks = [node.op.relation for node in program.nodes if isinstance(node.op, CheckSizes)]
-    if any(Guards()._prove(relation) is False for relation in [*checks, *[guard.relation for guard in program.guards]]):
-        return True
-    return any(has_dead_code(body) for node in program.nodes for body in bodies_of(node.op))
-
-
-def _outermost_lengths(program: Program) -> Iterator[Extent]:
-    for node in program.nodes:
-        if isinstance(node.op, Loop):
-            yield node.op.length or 0
-        else:
-            yield from (length for body in bodies_of(node.op) for length in _outermost_lengths(body))
-
-
-def _worked_on(program: Program) -> Iterator[frozenset[Symbol]]:
-    specs = program._specs
-    for node in program.nodes:
-        for body in bodies_of(node.op):
-            yield from _worked_on(body)
-        kind = kind_of(node, specs)
-        if kind not in (Kind.VIEW, Kind.SOURCE, Kind.LIBRARY):
-            operands = node.operands[kind in (Kind.UPDATE, Kind.SCATTER, Kind.GATHER) :]
-            values = operands + (node.results if kind is Kind.GATHER else ())
-            yield symbols_of([extent for value in values for extent in specs[value].shape])
-            # Such as the 3 of many positions, which kernels then write out.
-            yield from (symbols_of(specs[value].shape[-1:]) for value in values if specs[value].ndim > 1)

@@ -61,8 +61,9 @@ def _position(storage: Storage, node: Node, op: Position) -> Scalar:
     if sizes.range(op.index)[0] < 0:
         place = (place < zero).select(place + extent, place)
     if op.role == "element":
-        inside = place.cast("uint64") < extent.cast("uint64") if bits == 64 else (place >= zero) & (place < extent)
-        fail_unless(storage, inside, node)
+        if not sizes.is_index(op.index, op.extent):
+            inside = place.cast("uint64") < extent.cast("uint64") if bits == 64 else (place >= zero) & (place < extent)
+            fail_unless(storage, inside, node)
         sizes.learn(Relation(op.extent, ">=", 1))
         return place.cast("int64")
     shift = sizes.wrapped(int(op.role == "backward"), bits)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorbackend.compiler.indices import dense_strides
-from tensorbackend.compiler.places import Place
+from tensorbackend.compiler.places import Buffer, Place
 from tensorbackend.compiler.plan import LibraryStep
 from tensorbackend.compiler.routines.elements import joined
 from tensorbackend.compiler.routines.storage import Storage
-from tensorbackend.kernels.routine import Reserve
 from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.ops.cumulative import CumulativeProd, CumulativeSum
 from tensorbackend.ops.sorting import SearchSorted
@@ -81,9 +80,9 @@ def _nonzero(storage: Storage, step: LibraryStep) -> None:
     with storage.points(mask.shape) as point:
         (is_set,) = writer.read(mask.buffer.dtype, source, storage.offset(mask, point))
         writer.set(count, writer.get(count) + is_set.cast("int64"))
-    storage.sizes.bind(step.node.binds[0][0], total := writer.get(count))
+    storage.sizes.bind(found := step.node.binds[0][0], total := writer.get(count))
     # Every position is written, and the next overwrites it unless it counts. That takes no branch, and one word more.
-    writer.add(Reserve(target, ((total + 1) * INT64.itemsize).number, storage.label))
+    storage.reserve(target, Buffer(INT64, (found.size + 1,)))
     writer.set(count, writer.integer(0))
     with storage.points(mask.shape) as point:
         (is_set,) = writer.read(mask.buffer.dtype, source, storage.offset(mask, point))

@@ -20,6 +20,7 @@ from tensorbackend.program.sizes import (
     Symbol,
     divide_exactly,
     inner_first,
+    never_negative,
     terms_of,
 )
 
@@ -36,6 +37,8 @@ class Sizes:
         """For symbols, and for other sizes without a constant term that have been checked."""
         self._nonzero: set[Extent] = set()
         self._ranges: dict[Extent, Range] = {}
+        self._tested: dict[int, Relation] = {}
+        """What each value that `holds` gave stands for."""
 
     def bind(self, symbol: Symbol, value: Scalar, most: int = LONGEST) -> None:
         if symbol.bound is not None:
@@ -57,6 +60,8 @@ class Sizes:
             return
         if relation.operator == "!=":
             self._nonzero.update([slack, -slack])
+            if isinstance(slack.atom, Symbol) and (known := self._facts[slack])[0] == 0:
+                self._facts[slack] = 1, max(known[1], 1)
         else:
             core, sign, shift = _core(slack)
             low, high = self.range(core)
@@ -67,6 +72,20 @@ class Sizes:
             self._facts[core] = low, max(low, high)
             self._narrow_symbols(slack)
         self._ranges.clear()
+
+    def suppose(self, condition: int) -> None:
+        """Learn what follows from a bool value being true."""
+        pending, seen, lets = [condition], set(), self._writer.lets
+        while pending:
+            if (value := pending.pop()) in seen or value not in lets:
+                continue
+            seen.add(value)
+            _, _, op, operands, _ = lets[value]
+            otherwise = lets.get(operands[2]) if op == "select" else None
+            if value in self._tested:
+                self.learn(self._tested[value])
+            elif op == "and" or (otherwise and (otherwise.op, otherwise.literal) == ("const", 0)):
+                pending += operands[:2]
 
     def _narrow_symbols(self, slack: Size) -> None:
         """From `slack >= 0`, for each symbol that it adds or subtracts."""
@@ -81,6 +100,18 @@ class Sizes:
         if relation.operator == "!=":
             return not low <= 0 <= high or relation.slack in self._nonzero
         return low == high == 0 if relation.operator == "==" else low >= 0
+
+    def is_index(self, index: Extent, extent: Extent) -> bool:
+        """Whether it is sure to lie on an axis, counted from either end, as `i - 1` and `(i + 1) % n` are."""
+        if self.range(index + extent)[0] < 0 and self.range(index)[0] < 0:
+            return False
+        while isinstance(index, Size) and isinstance(atom := index.atom, Nonpolynomial) and atom.function == "floordiv":
+            if self.range(atom.arguments[1])[0] <= 0:
+                return False
+            index, extent = atom.arguments[0], extent * atom.arguments[1]
+        if (operands := as_remainder(index)) and operands[1] == extent:
+            return self.range(extent)[0] > 0
+        return never_negative(extent - 1 - index, {})
 
     # Ranges.
 
@@ -194,12 +225,16 @@ class Sizes:
         return value.cast("int64")
 
     def holds(self, relation: Relation) -> Scalar:
-        left, right = relation.left, relation.right
-        if self.bits(left, right) > self.bits(relation.slack):
-            left, right = (0, relation.slack) if relation.operator == "<=" else (relation.slack, 0)
+        left, right, op = relation.left, relation.right, _COMPARISONS[relation.operator]
+        left, right = (right, left) if relation.operator == ">=" else (left, right)
+        forms = [(left, op, right), (0, op, relation.slack)]
+        # `a < b` is recorded as `a <= b - 1`, which may take more bits.
+        forms += [(left, "lt", right + 1), (left - 1, "lt", right)] * (op == "le")
+        left, op, right = min(forms, key=lambda form: self.bits(form[0], form[2]))
         bits = self.bits(left, right)
-        a, b = self.wrapped(left, bits), self.wrapped(right, bits)
-        return b <= a if relation.operator == ">=" else a.call(_COMPARISONS[relation.operator], b)
+        result = self.wrapped(left, bits).call(op, self.wrapped(right, bits))
+        self._tested[result.number] = relation
+        return result
 
     def bytes(self, shape: Shape, itemsize: int) -> Scalar:
         """Of an array. For one that no address could span, a number that no allocation can give."""
@@ -211,7 +246,7 @@ class Sizes:
         return (roughly < _TOO_MANY_BYTES).select(size, _TOO_MANY_BYTES)
 
 
-_COMPARISONS = {"==": "eq", "!=": "ne", "<=": "le"}
+_COMPARISONS = {"==": "eq", "!=": "ne", "<=": "le", ">=": "le"}
 
 
 def _times(a: Range, b: Range) -> Range:
@@ -233,6 +268,12 @@ def _core(size: Size) -> tuple[Extent, int, int]:
     atoms, last = size.terms[-1]
     shift, sign = 0 if atoms else last, 1 if size.terms[0][1] > 0 else -1
     return (size - shift) * sign, sign, shift
+
+
+def as_remainder(extent: Extent) -> tuple[Extent, Extent] | None:
+    """`a` and `b`, if it is `a % b`."""
+    found = _remainder_in(extent) if isinstance(extent, Size) else None
+    return found[2:] if found and found[:2] == (0, 1) else None
 
 
 @lru_cache(maxsize=4096)

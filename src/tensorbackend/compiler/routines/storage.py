@@ -18,7 +18,7 @@ from tensorbackend.compiler.routines.sizes import Sizes
 from tensorbackend.compiler.routines.staging import BodyStager
 from tensorbackend.compiler.routines.writer import Writer
 from tensorbackend.kernels.form import Kernel, Let, Load, Store
-from tensorbackend.kernels.routine import Branch, Reserve, Span, Start
+from tensorbackend.kernels.routine import Branch, Leave, Reserve, Span, Start
 from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.program.sizes import Extent, Shape, product, symbols_of
 from tensorbackend.program.spec import Spec
@@ -66,6 +66,12 @@ class Storage:
         return True
 
     def reserve(self, cell: int, buffer: Buffer, kept: Buffer | None = None, is_zero: bool = False) -> None:
+        if thread := self.writer.thread:
+            thread.reserved.append(size := product(buffer.shape) * buffer.dtype.itemsize)
+            if _changes([size]):
+                with self.writer.when(thread.room < self.bytes(buffer), is_rare=True):
+                    self.writer.add(Leave(None))
+            return
         old = None if kept is None else self.bytes(kept).number
         self.writer.add(Reserve(cell, self.bytes(buffer).number, self.label, old, is_zero))
 
@@ -125,7 +131,7 @@ class Storage:
 
     def launch(self, step: KernelStep) -> None:
         target = step.operands[-1].buffer
-        if not (target.starts_zero and target not in self.memories and self.assign(target)):
+        if self.writer.thread or not (target.starts_zero and target not in self.memories and self.assign(target)):
             self._launch(step)
             return
         with self.writer.block() as large:
@@ -154,6 +160,9 @@ class Storage:
         self.writer.note(f"{text} over {list(step.extents)}")
 
     def multiply(self, step: ProductStep) -> None:
+        if self.writer.thread:
+            self._launch(product_kernel(step))
+            return
         out = step.operands[-1].buffer
         self.writer.note(f"product of {list(step.shape)}")
         if _changes([*step.shape, *[stride for operand in step.operands for stride in operand.strides]]):

@@ -5,15 +5,39 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tensorbackend.compiler.routines.overwritten import Overwritten
 from tensorbackend.compiler.routines.plan import Request
 from tensorbackend.kernels.form import Kernel, Let
 from tensorbackend.kernels.routine import Branch, Get, Read, Repeat, Set, Statement, Which, Write
 from tensorbackend.kernels.scalars import Scalar, storage
 from tensorbackend.program.dtypes import DType
+from tensorbackend.program.sizes import Extent, Symbol
 
 Parts = Sequence[Scalar]
 """An element: one scalar, or a real and an imaginary part."""
+
+
+class Counted(NamedTuple):
+    """One of the program's loops."""
+
+    counter: Symbol
+    length: Extent | None
+    overwritten: Overwritten
+
+
+@dataclass
+class Thread:
+    """What is noted of code that one thread of a device runs alone. It cannot allocate, nor reach Python."""
+
+    room: Scalar
+    """The bytes of each cell."""
+    reserved: list[Extent] = field(default_factory=list)
+    """The bytes that cells are asked for."""
+    loops: dict[int, Counted] = field(default_factory=dict)
+    """By the value that counts their turns."""
 
 
 class Writer:
@@ -21,6 +45,7 @@ class Writer:
 
     def __init__(self, arguments: int, frame_words: int, can_sample: Callable[[str], bool]) -> None:
         self.can_sample = can_sample
+        self.thread: Thread | None = None
         self.statements: list[Statement] = []
         self.variables: list[str] = []
         self.memories: list[int | None] = [None] * (1 + arguments)
@@ -32,6 +57,8 @@ class Writer:
         self.kernels: dict[Kernel, int] = {}
         self.in_reach: dict[Hashable, Scalar] = {}
         """Values that later statements may use, by what they are."""
+        self.lets: dict[int, Let] = {}
+        """By their results."""
         self._numbers = itertools.count()
         self._idle: dict[int, Hashable] = {}
         self._depth = 1
@@ -49,8 +76,9 @@ class Writer:
     def let(self, dtype: str, op: str, operands: tuple[int, ...] = (), literal: int = 0) -> int:
         key = dtype, op, operands, literal
         if key not in self.in_reach:
-            self.in_reach[key] = self.value(dtype)
-            self.add(Let(self.in_reach[key].number, *key))
+            value = self.in_reach[key] = self.value(dtype)
+            self.lets[value.number] = Let(value.number, *key)
+            self.add(self.lets[value.number])
         return self.in_reach[key].number
 
     def integer(self, number: int, bits: int = 64) -> Scalar:
@@ -145,7 +173,9 @@ class Writer:
         return cell
 
     def free_cell(self, cell: int, kind: Hashable) -> None:
-        self._idle[cell] = kind
+        # In CUDA, one memory must not be read as two types.
+        if self.thread is None:
+            self._idle[cell] = kind
 
 
 def _places(offset: Scalar, parts: int) -> list[Scalar]:

@@ -1,0 +1,106 @@
+"""Runs a loop over a device's arrays as the host's routine. They go there once, and come back once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from tensorbackend.compiler.ownership import Lease
+from tensorbackend.compiler.routines.plan import RoutinePlan
+from tensorbackend.compiler.routines.survey import only_held
+from tensorbackend.kernels.form import Kernel
+from tensorbackend.ops.control import HOST, Callback
+from tensorbackend.program.program import Node, Program, bodies_of
+from tensorbackend.program.regions import Interrupted
+from tensorbackend.program.sizes import Symbol
+from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.context import Context, context_on
+from tensorbackend.runtime.leases import Nested
+from tensorbackend.runtime.registry import find_backend
+from tensorbackend.runtime.routines import Routines
+
+
+@dataclass(frozen=True, eq=False)
+class _HostPlan(RoutinePlan):
+    def kernels(self) -> list[Kernel]:
+        """It has none for the device."""
+        return []
+
+
+class OnHost:
+    def __init__(self, node: Node, specs: Sequence[Spec], lease: Lease) -> None:
+        self._backend, self._kept = find_backend("numpy"), dict(lease.kept)
+        self._routines = Routines(node, specs, lease, self._backend._can_sample)
+
+    @cached_property
+    def staying(self) -> set[int]:
+        """The operands that are not worth fetching, since the loop never looks at them."""
+        return only_held(self._routines.versions.general).difference(self._kept.values())
+
+    @cached_property
+    def _callbacks(self) -> set[int]:
+        return set(_callbacks(self._routines.versions.general))
+
+    def plan(self) -> RoutinePlan:
+        plan = self._routines.plan()
+        lines = "  on the host, with one copy of its arrays each way:", *plan.lines
+        return _HostPlan(plan.routine, plan.symbols, plan.requests, plan.outputs, lines)
+
+    def on(self, context: Context, on_build: Callable[[], None]) -> Nested:
+        return partial(self._run, context, self._routines.on(context_on(self._backend), on_build))
+
+    def _run(self, context: Context, routine: Nested, operands: Sequence[Any], sizes: dict[Symbol, int]) -> list[Any]:
+        download, upload = context._backend.to_host, context._xp.from_host
+        # The pages of an empty array are never touched.
+        copies = [np.empty(x.shape, x.dtype) if at in self.staying else download(x) for at, x in enumerate(operands)]
+        unmoved = [at for at in range(len(operands)) if at in self.staying or at in self._kept.values()]
+
+        def taken_back(x: np.ndarray) -> Any:
+            same = [at for at in unmoved if x.dtype == copies[at].dtype and _face(x) == _face(copies[at])]
+            return operands[same[0]] if same else upload(x)
+
+        try:
+            with _callbacks_given(self._callbacks, upload):
+                results = routine(copies, sizes)
+        except Interrupted as error:
+            error.values = list(map(taken_back, error.values))
+            raise
+        finally:
+            for at in self._kept.values():
+                operands[at][...] = upload(copies[at])
+        return [
+            operands[self._kept[at]] if at in self._kept else None if x is None else upload(x)
+            for at, x in enumerate(results)
+        ]
+
+
+def _face(x: np.ndarray) -> tuple[Any, ...]:
+    strides = [stride for stride, length in zip(x.strides, x.shape, strict=True) if length > 1]
+    return x.ctypes.data, x.shape, strides
+
+
+def _callbacks(program: Program) -> Iterator[int]:
+    for node in program.nodes:
+        if isinstance(node.op, Callback):
+            yield node.op.position
+        for body in bodies_of(node.op):
+            yield from _callbacks(body)
+
+
+@contextmanager
+def _callbacks_given(positions: set[int], upload: Callable[[np.ndarray], Any]) -> Iterator[None]:
+    """The functions that a loop calls, such as `print`, were written for the device's arrays."""
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*[upload(x) if isinstance(x, np.ndarray) else x for x in arguments])
+
+    token = HOST.set([partial(call, each) if at in positions else each for at, each in enumerate(HOST.get())])
+    try:
+        yield
+    finally:
+        HOST.reset(token)
