@@ -46,10 +46,14 @@ class Library:
 
     def upload(self, array: np.ndarray) -> Any:
         """The same bits on the current device."""
-        if array.ndim == 0:
-            # CuPy sends a 0-d array as a number, and any zero as +0.0.
-            return self.cupy.asarray(array.reshape(1)).reshape(())
-        return self.cupy.asarray(array)
+        if array.ndim:
+            return self.cupy.asarray(array)
+        # One number goes as the argument of a kernel, which a graph can capture. As a float, any zero would be +0.0.
+        words = array.reshape(1).view(f"u{min(array.itemsize, 8)}")
+        there = self.cupy.empty(words.shape, words.dtype)
+        for place, word in enumerate(words):
+            there[place : place + 1].fill(word)
+        return there.view(array.dtype).reshape(())
 
     @cached_property
     def device_count(self) -> int:

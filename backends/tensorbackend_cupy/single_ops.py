@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -13,6 +13,7 @@ from tensorbackend.kernels.scalars import Complex, Element, Scalar, storage
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.program.dtypes import INT64, DType
 from tensorbackend_cupy.engine import CudaEngine
+from tensorbackend_cupy.kernels.scatter import HalfKernel
 from tensorbackend_cupy.library import Library
 
 
@@ -26,9 +27,17 @@ class SingleOps:
     def elementwise(self, op: Elementwise, *arrays: Any) -> Any:
         """`op`, which must fuse, on arrays of one shape."""
         dtypes = tuple(array.dtype for array in arrays)
-        result = self._cupy.empty(arrays[0].shape, op.result_dtype(*dtypes))
+        return self._map(_op_kernel(op, dtypes), op.result_dtype(*dtypes), arrays)
+
+    def formula(self, function: Callable[..., Element], *arrays: Any) -> Any:
+        """A function of elements, on arrays that have the shape and dtype of its result. Its kernel is cached."""
+        dtype = arrays[0].dtype
+        return self._map(_formula_kernel(function, dtype, len(arrays)), dtype, arrays)
+
+    def _map(self, kernel: Kernel, dtype: DType, arrays: Sequence[Any]) -> Any:
+        result = self._cupy.empty(arrays[0].shape, dtype)
         buffers = [*map(self._cupy.ascontiguousarray, arrays), result]
-        self._run(_elementwise_kernel(op, dtypes), (result.size,), buffers, [(each.itemsize,) for each in buffers])
+        self._run(kernel, (result.size,), buffers, [(each.itemsize,) for each in buffers])
         return result
 
     def gather(self, x: Any, *indices: Any) -> Any:
@@ -92,10 +101,10 @@ class _Body:
         parts = element if isinstance(element, Complex) else (element,)
         self._statements.append(Store(access, tuple(part.number for part in parts), offset, mask, combine))
 
-    def kernel(self, axis_count: int, param_count: int = 0) -> Kernel:
+    def kernel(self, axis_count: int, param_count: int = 0, kind: type[Kernel] = Kernel) -> Kernel:
         last = axis_count - 1
         accesses = tuple(each._replace(contiguous=last) if last in each.axes else each for each in self._accesses)
-        return Kernel(axis_count, tuple(range(axis_count)), accesses, param_count, tuple(self._statements))
+        return kind(axis_count, tuple(range(axis_count)), accesses, param_count, tuple(self._statements))
 
     def _new_values(self, count: int) -> tuple[int, ...]:
         self._value_count += count
@@ -103,9 +112,18 @@ class _Body:
 
 
 @cache
-def _elementwise_kernel(op: Elementwise, dtypes: tuple[DType, ...]) -> Kernel:
-    body = _Body([(dtype, (0,)) for dtype in (*dtypes, op.result_dtype(*dtypes))])
-    body.store(len(dtypes), op.element(dtypes, *map(body.load, range(len(dtypes)))))
+def _op_kernel(op: Elementwise, dtypes: tuple[DType, ...]) -> Kernel:
+    return _elementwise_kernel(partial(op.element, dtypes), dtypes, op.result_dtype(*dtypes))
+
+
+@cache
+def _formula_kernel(function: Callable[..., Element], dtype: DType, arity: int) -> Kernel:
+    return _elementwise_kernel(function, (dtype,) * arity, dtype)
+
+
+def _elementwise_kernel(function: Callable[..., Element], dtypes: tuple[DType, ...], result: DType) -> Kernel:
+    body = _Body([(dtype, (0,)) for dtype in (*dtypes, result)])
+    body.store(len(dtypes), function(*map(body.load, range(len(dtypes)))))
     return body.kernel(1)
 
 
@@ -120,7 +138,7 @@ def _gather_kernel(dtype: DType, rank: int) -> Kernel:
 def _scatter_kernel(dtype: DType, rank: int, combine: Combine | None) -> Kernel:
     body, offset, mask = _indexing(dtype, rank)
     body.store(rank, body.load(rank + 1), offset, mask, combine=combine)
-    return body.kernel(2, rank + 1)
+    return body.kernel(2, rank + 1, HalfKernel if combine and dtype == "float16" else Kernel)
 
 
 def _indexing(dtype: DType, rank: int) -> tuple[_Body, int, int]:

@@ -3,7 +3,7 @@
 CuPy's own ufunc is used where it passes the conformance suite. Elsewhere it does not always give NumPy's answer (float
 `//` and `%`, long shifts, logarithms of negative subnormals, `hypot` near overflow, complex division and the special
 values of complex functions, float to integer), so the op's generated kernel runs instead. Of the few that have no
-kernel, some are CuPy's with a correction, and the rest visit the host.
+kernel, some are CuPy's with a correction, and the rest have `FORMULAS`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 
 from tensorbackend.ops.elementwise import UFUNCS, Cast
 from tensorbackend.ops.elementwise.powers import Power
+from tensorbackend_cupy.formulas import FORMULAS
 from tensorbackend_cupy.library import Library
 from tensorbackend_cupy.single_ops import SingleOps
 
@@ -50,6 +51,9 @@ class Ufuncs:
             return correction(cupy, *arrays) if correction else getattr(cupy, name)(*arrays)
         if dtypes[0].kind in op.kinds and op.takes(*dtypes) and op.fuses(*dtypes):
             return self._single_ops.elementwise(op, *cupy.broadcast_arrays(*arrays))
+        if formula := FORMULAS.get((name, dtypes[0].kind)):
+            return self._single_ops.formula(formula, *cupy.broadcast_arrays(*arrays))
+        # Only an extension gets here, with dtypes that the op does not take.
         with np.errstate(all="ignore"):
             return self._upload(np.asarray(ufunc(*(array.get() for array in arrays))))
 

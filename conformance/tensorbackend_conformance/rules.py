@@ -25,7 +25,7 @@ def equal(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return _within(got, wanted, 0, signed_zeros=False)
 
 
-def ulps(count: int, least: float = 0) -> Rule:
+def ulps(count: int | np.ndarray, least: float = 0) -> Rule:
     """The same special values and signs of zeros; otherwise within `count` units in the last place of the magnitude.
 
     A formula that cancels is measured as if its result were at `least` the size of its terms.

@@ -55,3 +55,20 @@ template <class Op, class T, int PARTS> DEVICE void apply_run(Op op, char* at, c
 // In memory a bool is any byte but 0.
 struct Any { static DEVICE u8 join(u8 a, u8 b) { return a != 0 || b != 0; } };
 struct All { static DEVICE u8 join(u8 a, u8 b) { return a != 0 && b != 0; } };
+
+// Joins the bits of two float16 as NumPy does: as floats, rounding the result to nearest, ties to even.
+template <class Op> struct OfHalves {
+    static DEVICE float widened(u16 a) {
+        const u32 size = a & 0x7fff, sign = u32(a >> 15) << 31;
+        // The product moves the exponent to a float's bias, and normalises a subnormal.
+        return size < 0x7c00 ? mul(as_float(sign | size << 13), 0x1p112f) : as_float(sign | 0x7f800000 | size << 13);
+    }
+    static DEVICE u16 join(u16 a, u16 b) {
+        const float x = Op::join(widened(a), widened(b)), size = magnitude(x);
+        const u32 sign = bits(x) >> 31 << 15, wide = bits(size);
+        if (!(size < 65520.0f)) return u16(sign | (x != x ? 0x7e00 : 0x7c00));
+        // Beside one half, the last place of a float is that of a subnormal float16.
+        if (size < 0x1p-14f) return u16(sign | (bits(size + 0.5f) - bits(0.5f)));
+        return u16(sign | (wide - (112u << 23) + 0xfff + (wide >> 13 & 1)) >> 13);
+    }
+};

@@ -22,6 +22,10 @@ _BOOL_COMBINES = {"sum": "Any", "max": "Any", "prod": "All", "min": "All"}
 _BATCH = 1 << 24
 
 
+class HalfKernel(Kernel):
+    """A scatter that combines its elements as float16. To any other kernel those are mere bits."""
+
+
 class SortedSchedule(NamedTuple):
     """For each batch: `note`, a stable sort of its keys, `arrange` and `apply`, all on one grid with one `Sizes`."""
 
@@ -101,6 +105,8 @@ class Scatter:
         combine = self._store.combine
         if combine is None:
             return "Replace"
+        if isinstance(self.kernel, HalfKernel):
+            return f"OfHalves<{combine.title()}>"
         return _BOOL_COMBINES[combine] if self._target.dtype == "bool" else combine.title()
 
     def schedule(self, launch: Launch) -> Schedule | SortedSchedule:

@@ -15,7 +15,7 @@ from tensorbackend.ops.elementwise.arithmetic import AbsoluteSquare
 from tensorbackend.ops.elementwise.exponentials import Phase
 from tensorbackend.ops.elementwise.floats import BinaryExponent
 from tensorbackend.ops.elementwise.powers import HalfIntegerPower, IntegerPower, Power
-from tensorbackend.ops.elementwise.special import MissingDerivative
+from tensorbackend.ops.elementwise.special import MissingDerivative, NativeSpecial
 from tensorbackend.ops.linalg.lengths import Length, SquaredLength
 from tensorbackend.program.dtypes import DTYPES, NAMES, DType, real_of
 from tensorbackend_conformance.rows import REALS, WITHOUT_HALF, Row, of_kinds
@@ -110,6 +110,22 @@ def _logit_rule() -> Any:
     return FUNCTION if is_accurate else ulps(8, least=1)
 
 
+def _another_method(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For what a backend's library computes in double precision, by sums that cancel. CUDA's `j0` promises 5e-12."""
+    return ulps(8 if np.finfo(wanted.dtype).bits < 64 else 2**15, least=1)(got, wanted)
+
+
+def _without_long_angles(x: np.ndarray) -> np.ndarray:
+    """SciPy's Bessel functions lose their phase there."""
+    return np.where(np.isfinite(x), x.clip(-1e4, 1e4), x)
+
+
+def _complex_power(got: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """It is the exponential of `y * log(x)`, so the last place of that product decides, in NumPy too."""
+    angles = abs(Y.make(wanted.dtype) * np.log(X.make(wanted.dtype)))
+    return ulps(8 * np.where(np.isfinite(angles), 1 + angles, 1))(got, wanted)
+
+
 def _special(names: str, dtypes: Any, rule: Rule = FUNCTION, shift: float = 0) -> list[Row]:
     return [
         Row(Special(name), [X, Y][: ufunc.nin], ufunc, dtypes, rule, shift=shift)
@@ -180,7 +196,9 @@ FUNCTIONS = [
     *_ufuncs("exp exp2 expm1 log1p sin cos tan sinh cosh tanh", "fc", FUNCTION, alone=WIDE),
     *_ufuncs("arcsin arccos arctan arcsinh arctanh", "fc", FUNCTION, alone=WIDE),
     *_ufuncs("arccosh", "fc", FUNCTION, shift=2, alone=WIDE),
-    *_ufuncs("log log2 log10 power", "fc", FUNCTION, shift=1, alone=WIDE),
+    *_ufuncs("log log2 log10", "fc", FUNCTION, shift=1, alone=WIDE),
+    *_ufuncs("power", "f", FUNCTION, shift=1),
+    *_ufuncs("power", "c", _complex_power, shift=1),
     *_ufuncs("cbrt hypot arctan2", "f", FUNCTION),
     *_ufuncs("logaddexp logaddexp2", "f", ulps(8, least=0.25)),
     Row(Phase(), [IMAGINARY], np.exp, of_kinds("c"), FUNCTION, shift=None),
@@ -211,8 +229,12 @@ SPECIAL = [
     *_special("erfc ndtr", REALS, ulps(8, least=0.25)),
     *_special("xlog1py", REALS),
     Row(Special("logit"), [_changed(X, abs)], scipy.special.logit, REALS, _logit_rule()),
-    *_special("gamma gammaln j0 betaln", REALS, shift=2),
-    Row(Special("sici", 1), [X], lambda x: scipy.special.sici(x)[1], WITHOUT_HALF, FUNCTION, shift=None),
+    *_special("gamma", REALS, shift=2),
+    Row(NativeSpecial("gamma"), [X], scipy.special.gamma, REALS, FUNCTION, shift=2),
+    Row(NativeSpecial("erf"), [X], scipy.special.erf, of_kinds("c"), FUNCTION),
+    *_special("gammaln betaln", REALS, _another_method, shift=2),
+    Row(Special("j0"), [_changed(X, _without_long_angles)], scipy.special.j0, REALS, _another_method, shift=2),
+    Row(Special("sici", 1), [X], lambda x: scipy.special.sici(x)[1], WITHOUT_HALF, _another_method, shift=None),
     Row(
         lambda x: Special("jv")(np.full_like(x.real, 2), x),
         [X],

@@ -74,6 +74,15 @@ class Special(Elementwise):
         return tuple(cotangents)
 
 
+class NativeSpecial(Special):
+    """The backend's own function of that name, as in `cupyx.scipy.special`, even at values where it is not SciPy's."""
+
+    family = "tensorbackend.native_special.v1"
+
+    def evaluate(self, xp: Any, *arrays: Any) -> Any:
+        return xp.call(native_special_function, *arrays, name=self.name, output=self.output)
+
+
 @dataclass(frozen=True)
 class MissingDerivative(Elementwise):
     """Stands for a cotangent that has no formula, such as that of a Bessel function's order.
@@ -230,6 +239,11 @@ def scipy_ufuncs() -> dict[str, np.ufunc]:
 def special_function(*arrays: np.ndarray, name: str, output: int) -> np.ndarray:
     results = _named(name)(*arrays)
     return results[output] if isinstance(results, tuple) else results
+
+
+def native_special_function(*arrays: np.ndarray, name: str, output: int) -> np.ndarray:
+    """NumPy's are SciPy's."""
+    return special_function(*arrays, name=name, output=output)
 
 
 def _named(name: str) -> np.ufunc:
