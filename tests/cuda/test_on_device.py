@@ -3,6 +3,8 @@
 from functools import partial
 from itertools import product
 
+import cupy
+import cupyx.scipy.special
 import numpy as np
 import optree
 import pytest
@@ -56,6 +58,22 @@ def test_nothing_is_transferred_and_nothing_waits(backend, case):
     for result, wanted in zip(*map(optree.tree_leaves, (results, expected)), strict=True):
         for part in np.real, np.imag:
             np.testing.assert_allclose(part(result.host), part(wanted), 1e-14, 1e-320, strict=True)
+
+
+@pytest.mark.parametrize("name", ["j0", "digamma", "zeta", "gammainc", "lambertw", "softmax", "logsumexp"])
+def test_a_cupy_program_gets_cupys_special_function_and_nothing_else(backend, monkeypatch, request, name):
+    monkeypatch.setitem(QUIRKS, "cupyx.scipy.special.j0", lambda x: np.where(x == inf, 0, scipy.special.j0(x)))
+    gpu = request.getfixturevalue("gpu")
+
+    def function(x):
+        return getattr(cupyx.scipy.special, name)(*[x] * (2 if name in ("zeta", "gammainc") else 1))
+
+    x, compiled = cupy.asarray([1.5, 2.5, inf if name == "j0" else 3]), tb.jit(function)
+    compiled(x)
+    gpu.log.clear()
+    result = compiled(x)
+    assert gpu.log.kinds == ["library"] or (name in ("softmax", "logsumexp") and set(gpu.log.kinds) == {"launch"})
+    np.testing.assert_allclose(result.host, function(x).host, 1e-14, strict=True)
 
 
 HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16)

@@ -206,7 +206,7 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
         found = _member(array_api, function)
         is_function = library in ("numpy", "cupy") and callable(found) and not isinstance(obj, type)
         return found if is_function else _ours(capture, obj, rest) if library in ("numpy", "cupy") else None
-    if name.startswith("cupyx.scipy.special."):
+    if name.startswith("cupyx.scipy.special.") and hasattr(obj, "nin"):  # A ufunc.
         return getattr(importlib.import_module("scipy.special"), name.rpartition(".")[2], None)
     if package in ("scipy", "cupyx"):
         return FUNCTIONS.get(name.removeprefix("cupyx."))

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.ops.elementwise.special import Special, scipy_ufuncs
+from tensorbackend.ops.elementwise.special import NativeSpecial, Special, scipy_ufuncs
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.sides import side_of
 from tensorbackend.tracing.ufuncs import elementwise, promoted, store, ufunc
 
 
@@ -32,4 +33,6 @@ def foreign_ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any)
 def _special(function: np.ufunc, inputs: tuple[Any, ...]) -> list[Array]:
     operands = promoted(function, *inputs)
     name = function.__name__
-    return [elementwise(Special(name, output), *operands, name=name) for output in range(function.nout)]
+    # Only a program that was written for CuPy has arrays with that side.
+    kind = NativeSpecial if any(type(x) is Array and side_of(x) == "device" for x in inputs) else Special
+    return [elementwise(kind(name, output), *operands, name=name) for output in range(function.nout)]
