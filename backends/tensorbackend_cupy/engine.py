@@ -95,15 +95,17 @@ class CudaEngine:
         return self._calls(module, schedule, _memory_of(launch))
 
     def _calls(self, module: Module, schedule: Schedule, memory_of: Callable[[Sequence[Any]], list[Any]]) -> Enqueue:
-        calls = [(module.entries[call.entry], call.grid, list(call.structures)) for call in schedule.calls]
+        calls = [
+            (module.entries[call.entry], call.grid, (call.threads,), list(call.structures)) for call in schedule.calls
+        ]
         scratch_bytes, allocate = schedule.scratch_bytes, self._cupy.cuda.alloc
 
         def run(buffers: Sequence[Any]) -> None:
             memory = memory_of(buffers)
             if scratch_bytes is not None:
                 memory.append(allocate(scratch_bytes) if scratch_bytes else None)
-            for entry, grid, structures in calls:
-                entry(grid, _BLOCK, memory + structures)
+            for entry, grid, block, structures in calls:
+                entry(grid, block, memory + structures)
 
         return run
 
@@ -115,7 +117,7 @@ class CudaEngine:
 
         def run(buffers: Sequence[Any]) -> None:
             memory = memory_of(buffers)
-            for count, (_, grid, (sizes,)) in schedule.batches:
+            for count, (_, grid, (sizes,), _) in schedule.batches:
                 keys, values = cupy.ndarray((count,), np.int64), allocate(count * schedule.value_bytes)
                 note(grid, _BLOCK, [*memory, keys.data, values, sizes])
                 order = cupy.argsort(keys, kind="stable")

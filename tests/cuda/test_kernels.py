@@ -168,7 +168,12 @@ SOFTMAXES = {
     (5, 7): {"teams32": 1},
     (3, 700): {"held": 1},
     (2, 1024): {"held": 1},
-    (3, 4101): {"teams32": 1},
+    (2, 4101): {"held_by_block": 1},
+    (2, 16_385): {"held_by_block": 1},
+    (2, 32_769): {"teams32": 1},
+    (300, 10): {"short_rows": 1},
+    (131, 19): {"short_rows": 1},
+    (131, 33): {"teams32": 1},
     (1, 50_001): {"teams32": 4},
 }
 
@@ -194,6 +199,19 @@ def test_softmax_in_place_is_one_launch_unless_rows_are_few_and_long(engine, bac
     assert backend.gpu.launches == SOFTMAXES[shape]
 
 
+@pytest.mark.parametrize(("dtype", "padding"), [("int8", 0), ("complex64", 0), ("float64", 0), ("float64", 1)])
+def test_short_rows_pass_through_shared_memory_if_they_lie_end_to_end(engine, backend, order, dtype, padding):
+    x, gain = shifted(sample((259, 7 + padding), dtype), 1)[:, :7], sample(7, "int64")
+    out, totals = shifted(np.zeros(x.shape, dtype), 3), np.zeros(259, np.int64)
+    draft, there = Draft(x.shape, "0"), wrap(x)
+    total = draft.loop("1", lambda: draft.load(wrap(gain), "1") + draft.index(0), "sum")
+    draft.store(wrap(totals), "0", total)
+    draft.loop("1", lambda: draft.store(wrap(out), "01", draft.load(there, "01")))
+    draft.run(engine)
+    assert (out.tolist(), totals.tolist()) == (x.tolist(), (gain.sum() + 7 * np.arange(259)).tolist())
+    assert list(backend.gpu.launches) == ["teams32" if padding else "short_rows"]
+
+
 def test_a_row_may_replace_what_it_loaded(engine, order):
     x, out = sample((3, 500), "int64"), np.arange(3)
     draft = Draft(x.shape, "0")
@@ -212,6 +230,7 @@ PERMUTATIONS = {
     "short last axis stays": ((40, 33, 3), (1, 0, 2), "float32"),
     "odd reversal": ((3,) * 8, range(7, -1, -1), "float64"),
     "shuffle": ((2,) * 13, np.random.default_rng(0).permutation(13), "float64"),
+    "even axes before odd ones": ((3, 4, 2, 5, 2, 8, 3), (3, 6, 0, 5, 1, 4, 2), "float32"),
     "rank 24": ((2, 1) * 12, np.random.default_rng(1).permutation(24), "int16"),
 }
 

@@ -42,9 +42,14 @@ def test_a_workload_builds_without_spills_or_warnings(name, architecture):
     [source] = sources(name)
     built = nvrtc.build(Library(), source, architecture, "--ptxas-options=-v")
     assert built.image.startswith(b"\x7fELF") and "warning" not in built.log
-    assert set(re.findall(r"(\d+) bytes spill", built.log)) == {"0"}
+    spills = dict(re.findall(r"entry function '(\w+)'.*?(\d+) bytes spill", built.log, re.DOTALL))
+    # The largest block fills its registers with the row, on purpose.
+    assert int(spills.pop("held_by_block", 0)) <= 16 and set(spills.values()) == {"0"}
     # More would leave a multiprocessor too few threads to hide the latency of memory.
-    assert max(map(int, re.findall(r"entry function '(?:\w+32|held)'.*?Used (\d+)", built.log, re.DOTALL))) <= 64
+    assert (
+        max(map(int, re.findall(r"entry function '(?:\w+32|held|short_rows)'.*?Used (\d+)", built.log, re.DOTALL)))
+        <= 64
+    )
 
 
 def ptx(source):

@@ -22,12 +22,14 @@ _NARROW_LIMIT = (1 << 31) - (1 << 24)
 
 
 class Configuration(NamedTuple):
-    """One launch of an entry point, in blocks of `BLOCK` threads."""
+    """One launch of an entry point."""
 
     entry: str
     grid: tuple[int, ...]
     structures: tuple[np.ndarray, ...]
     """The last arguments."""
+    threads: int = BLOCK
+    """In a block."""
 
 
 class Schedule(NamedTuple):

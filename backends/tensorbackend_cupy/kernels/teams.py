@@ -5,7 +5,8 @@ row, with neighbouring threads along the loop or, for column reductions, across 
 to fill the device, several blocks share each: a launch for each loop leaves their partial results in scratch memory,
 and later launches join those. Shapes follow from sizes alone, so the bits of a sum are the same on every device.
 
-Where several loops read the same row, as in softmax, the entry point `held` keeps a short enough row in registers.
+Where several loops read the same row, as in softmax, the entry point `held` keeps a short enough row in registers,
+and `held_by_block` a longer one, in a block of up to 1,024 threads. Very short rows are left to short_rows.py.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from tensorbackend.kernels.form import Kernel, Load, Loop, Reduction, Store, wal
 from tensorbackend.kernels.launch import Launch
 from tensorbackend_cupy.kernels import sizes
 from tensorbackend_cupy.kernels.scalars import TYPES, accumulator
+from tensorbackend_cupy.kernels.short_rows import ShortRows
 from tensorbackend_cupy.kernels.sizes import BLOCK, WARP, Configuration, Schedule, ceil_divide
 from tensorbackend_cupy.kernels.writer import Writer, cost, index_widths, is_packed, lanes_for
 
@@ -29,7 +31,8 @@ _CHUNKS_PER_THREAD = 4
 # Splitting costs a launch, which must save at least this many steps of each thread.
 _STEPS_WORTH_SPLITTING = 16
 # A thread keeps so many chunks in all, and its code has a copy of each body for each point that it keeps.
-_MOST_HELD, _HELD_BUDGET = 8, 800
+_MOST_HELD, _HELD_BUDGET, _BLOCK_BUDGET = 8, 800, 1600
+_LARGEST_BLOCK = WARP * WARP
 _PARTIAL_BYTES = 8
 _WHOLE = -1  # The phase of a launch that is not split.
 
@@ -60,10 +63,15 @@ class Teams:
         self._nests = [kernel.rows, *(loop.axes for loop in (*self._loops, *self._inner))]
         # One width for all loops, so that the thread that loads an element in one is the one that stores it in another.
         self._lanes = 1 if self._inner else min(lanes_for(kernel, loop.axes[-1], loop.body) for loop in self._loops)
-        self._held = self._chunks_held()
-        self.entries += ("held",) * bool(self._held)
+        self._held = min(self._chunks_held(_MOST_HELD, _HELD_BUDGET), _CHUNKS_PER_THREAD)
+        # The largest block leaves a thread 64 registers, of which arithmetic in double precision needs most.
+        most = _MOST_HELD // 2 if "float64" in kernel.dtypes.values() else _MOST_HELD
+        self._held_by_block = self._held and self._chunks_held(most, _BLOCK_BUDGET)
+        self._short_rows = ShortRows.of(kernel)
+        optional = {"held": self._held, "held_by_block": self._held_by_block, ShortRows.entry: self._short_rows}
+        self.entries += tuple(name for name, exists in optional.items() if exists)
 
-    def _chunks_held(self) -> int:
+    def _chunks_held(self, most: int, budget: int) -> int:
         """How many chunks of a row a thread can keep from one loop to the next; 0 if that would gain nothing."""
         loads = [load for loop in self._loops for load in self._streams(loop)]
         count, along = len({load.access for load in loads}), self._loops[0].axes[-1]
@@ -72,7 +80,7 @@ class Teams:
         if not all(is_packed(self.kernel, load, along) for load in loads):
             return 0
         each = self._lanes * max(cost(loop.body) for loop in self._loops)
-        chunks = min(_CHUNKS_PER_THREAD, _MOST_HELD // count, _HELD_BUDGET // each)
+        chunks = min(most // count, budget // each)
         return chunks and 1 << chunks.bit_length() - 1
 
     def _streams(self, loop: Loop) -> list[Load]:
@@ -93,11 +101,14 @@ class Teams:
         for bits in self._widths:
             out.entry(f"teams{bits}", f"teams<i{bits}, {self._lanes}>", "i64* partials", "const Sizes s")
         if self._held:
-            out.line("", "template <class I, int LANES, int HELD>")
+            out.line("", "template <class I, int LANES, int HELD, bool BY_BLOCK>")
             with out.block(f"DEVICE void holding({out.parameters('const Sizes& s')})"):
                 self._write_body(out, partial(self._write_held_loop, held=set()))
-            out.entry("held", f"holding<i32, {self._lanes}, {self._held}>", "const Sizes s")
-        return out.text
+            out.entry("held", f"holding<i32, {self._lanes}, {self._held}, false>", "const Sizes s")
+        if self._held_by_block:
+            function = f"holding<i32, {self._lanes}, {self._held_by_block}, true>"
+            out.entry("held_by_block", function, "const Sizes s", kind="LARGE_ENTRY")
+        return out.text + (self._short_rows.text() if self._short_rows else "")
 
     def _write_body(self, out: Writer, write_loop: Callable[[Writer, Loop, int], None]) -> None:
         out.line(
@@ -137,7 +148,7 @@ class Teams:
                 with out.block("for (int other = member; other < parts; other += members)"):
                     for r in loop.reductions:
                         out.line(f"r{r.result}.take({self._partial(r, 'other')});", f"r{r.result}.settle();")
-        out.line(*map(_joined, loop.reductions))
+        out.line(*(f"const {TYPES[r.dtype]} v{r.result} = {_across_team(r)};" for r in loop.reductions))
         with out.block(f"if (phase == {number})"):
             out.line(*(f"if (live && member == 0) {self._partial(r, 'part')} = v{r.result};" for r in loop.reductions))
             out.line("return;")
@@ -154,7 +165,10 @@ class Teams:
         out.line(*map(accumulator, loop.reductions))
         with _each_held_chunk(out, nest):
             out.chunk(loop, nest, held, "inside")
-        out.line(*map(_joined, loop.reductions))
+            out.line(*(f"if (n % 4 == 3 && n + 1 < HELD) r{r.result}.settle();" for r in loop.reductions))
+        for r in loop.reductions:
+            by_block = f"across_block<{r.combine.title()}>(r{r.result}.result())"
+            out.line(f"const {TYPES[r.dtype]} v{r.result} = BY_BLOCK ? {by_block} : {_across_team(r)};")
 
     def _partial(self, reduction: Reduction, part: str) -> str:
         number = self._reductions.index(reduction)
@@ -166,12 +180,21 @@ class Teams:
         loops = [sizes.nest_words(launch, loop.axes, self._lanes, wide) for loop in self._loops]
         chunks, longest = max((words[0], number) for number, words in enumerate(loops))
         shape = self._shape(launch, rows[0], chunks, self._loops[longest])
+        members = _power_of_two(ceil_divide(chunks, self._held_by_block or 1))
+        is_long = shape.members == BLOCK and shape.parts == 1 and self._held * BLOCK < chunks
+        by_block = self._held_by_block and is_long and members <= _LARGEST_BLOCK and not wide
+        if by_block:
+            shape = _Shape(members, 0, 1, 0, 1)
         words = [*sizes.launch_words(launch), *rows, *(word for loop in loops for word in loop), *shape]
         blocks = ceil_divide(rows[0], shape.rows_per_block)
 
         def call(phase: int, parts: int) -> Configuration:
             return Configuration("teams64" if wide else "teams32", (blocks, parts), (sizes.structure([*words, phase]),))
 
+        if self._short_rows and not wide and (grid := self._short_rows.grid(launch)):
+            return Schedule((call(_WHOLE, 1)._replace(entry=ShortRows.entry, grid=grid),))
+        if by_block:
+            return Schedule((call(_WHOLE, 1)._replace(entry="held_by_block", threads=members),))
         # All that a thread can hold is computed, so most of it must be of use.
         is_short = shape.parts == 1 and shape.members > 1 and chunks <= self._held * shape.members < 2 * chunks
         if is_short and not wide:
@@ -235,8 +258,8 @@ def _each_held_chunk(out: Writer, nest: str) -> Iterator[None]:
         yield
 
 
-def _joined(r: Reduction) -> str:
-    return f"const {TYPES[r.dtype]} v{r.result} = across_team<{r.combine.title()}>(r{r.result}.result(), mask);"
+def _across_team(r: Reduction) -> str:
+    return f"across_team<{r.combine.title()}>(r{r.result}.result(), mask)"
 
 
 def _power_of_two(n: int) -> int:

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from math import prod
+from operator import mul
 
 from tensorbackend.kernels.form import Kernel, Let, Load
 from tensorbackend.kernels.launch import Launch
@@ -147,7 +149,7 @@ class Tiles(Flat):
 
         corners = [
             (ceil_divide(extents[axis], tile.get(axis, 1)), [step * tile.get(axis, 1) for step in steps[axis]])
-            for axis in store_order
+            for axis in _order_of_tiles(extents, tile, [store_order, load_order])
         ]
         words = [*[*(extents[axis] for axis in cuts), 1, 1][:2], *self._walk_words(corners, len(rows))]
         for order in (load_order, store_order):
@@ -161,7 +163,9 @@ class Tiles(Flat):
     def _walk_words(self, axes: Iterable[tuple[int, list[int]]], capacity: int) -> list[int]:
         """A `Walk`, from each axis's extent and steps. No device holds 2**31 tiles, so it divides in 32 bits."""
         moving = [(extent, steps) for extent, steps in axes if extent > 1]
-        words = [prod(extent for extent, _ in moving), len(moving)]
+        counts = list(accumulate((extent for extent, _ in moving), mul, initial=1))
+        common = max(number for number, count in enumerate(counts) if BLOCK % count == 0)
+        words = [counts[-1], len(moving), common, BLOCK // counts[common]]
         for extent, steps in moving:
             words += (*sizes.divisor_words(extent, wide=False), *steps)
         return words + [0] * ((capacity - len(moving)) * (3 + self._figures))
@@ -185,6 +189,23 @@ def _gains_from_tiles(extents: Sequence[int], load_order: list[int], store_order
             return size < _CACHE_LINE
         size *= extents[load_axis]
     return False
+
+
+def _order_of_tiles(extents: Sequence[int], tile: dict[int, int], orders: list[list[int]]) -> list[int]:
+    """The axes along which tiles follow each other, fastest first. Each lengthens the shorter of the two runs.
+
+    Tiles that are in flight together then share the cache lines at their edges, on the side of the loads too.
+    """
+    chosen = [axis for axis, size in tile.items() if size == extents[axis]]
+
+    def run(order: list[int]) -> tuple[int, int]:
+        """How many neighbours the axes so far cover, and the axis that ends them."""
+        place, axis = next((place, axis) for place, axis in enumerate(order) if axis not in chosen)
+        return prod(extents[each] for each in order[:place]) * tile.get(axis, 1), axis
+
+    while len(chosen) < len(orders[0]):
+        chosen.append(min(map(run, orders), key=lambda pair: pair[0])[1])
+    return chosen
 
 
 def _tile_shape(extents: Sequence[int], load_order: list[int], store_order: list[int]) -> dict[int, int]:

@@ -98,12 +98,12 @@ class Writer:
         memory = [f"{element_type(access) if access.by_value else 'char*'} m{number}" for number, access in accesses]
         return ", ".join([*memory, *others])
 
-    def entry(self, name: str, function: str, *others: str) -> None:
+    def entry(self, name: str, function: str, *others: str, kind: str = "ENTRY") -> None:
         """An entry point that hands its arguments to `function`."""
         arguments = [f"m{number}" for number in range(len(self.kernel.accesses))]
         arguments += (other.split()[-1] for other in others)
         self.line("")
-        with self.block(f"ENTRY void {name}({self.parameters(*others)})"):
+        with self.block(f"{kind} void {name}({self.parameters(*others)})"):
             self.line(f"{function}({', '.join(arguments)});")
 
     def apply_offsets(self) -> None:
