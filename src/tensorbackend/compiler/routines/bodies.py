@@ -235,7 +235,7 @@ def write_loop(
         memories = {target.memory for target in targets if isinstance(target, Lent)}
         is_parallel = suits_device(loop, memories) and turns_are_independent(node, specs, last_values.carries)
     else:
-        is_parallel = suits_cores(loop) and turns_are_independent(node, specs)
+        is_parallel = turns_are_independent(node, specs) and suits_cores(loop)
     writer.add(loop._replace(is_parallel=is_parallel))
 
 
