@@ -1,60 +1,148 @@
-"""CuPy's streams, events, generators and raw kernels are used on every call of a jitted function, in their turn."""
+"""CuPy's streams, events, devices, generators and users' kernels are used on every call, in their turn."""
+
+import runpy
+from pathlib import Path
 
 import cupy
-import numpy as np
+import cupyx.scipy.ndimage
 import pytest
 
 import tensorbackend as tb
 from agreement import assert_same
+from cuda.both_ways import arguments, both_ways, shown, traffic
 from tensorbackend.frontend import trust
 
-
-def story(backend, monkeypatch):
-    """Mocks take the place of what needs a device. They pass for CuPy's own, and note what they can see."""
-    seen, upload = [], tb.Context(backend).asarray
-    state = upload(np.zeros(4))
-
-    def mock(name, answer=lambda *args: None):
-        def method(*args):
-            seen.append((name, state.get()))
-            return answer(*args)
-
-        scope = {"__name__": "cupy.cuda", "method": method}
-        return eval("lambda *args: method(*args)", scope)
-
-    def instance(name, **methods):
-        members = {key: mock(f"{name}.{key}", answer) for key, answer in methods.items()}
-        return type(name, (), {**members, "__module__": "cupy.cuda"})()
-
-    nothing = lambda *args: None  # noqa: E731
-    stream = instance("Stream", __enter__=lambda self: self, __exit__=nothing, synchronize=nothing)
-    event = instance("Event", record=nothing)
-    kernel = instance("RawKernel", __call__=lambda self, grid, block, arrays: np.add(arrays[0].host, 1, arrays[1].host))
-    monkeypatch.setattr(cupy.random, "rand", mock("rand", lambda n: upload(np.full(n, float(len(seen))))))
-
-    @tb.jit
-    def step(x):
-        with stream:
-            state[...] = x * 2 + cupy.random.rand(4)
-            event.record(stream)
-            kernel((1,), (4,), (state * 3, x))
-            state[...] = x - 1
-        stream.synchronize()
-        return (x + state).get()
-
-    return [step(upload(np.arange(4.0) + k)) for k in range(3)], seen, step
+DOUBLE = 'extern "C" __global__ void twice(const double* x, double* y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }'
 
 
-def test_each_is_done_on_every_call(backend, monkeypatch):
-    *got, step = story(backend, monkeypatch)
-    names = ["Stream.__enter__", "rand", "Event.record", "RawKernel.__call__", "Stream.__exit__", "Stream.synchronize"]
-    assert [name for name, _ in got[1]] == names * 3
-    assert step.stats().traces == 1 and step.stats().fallbacks == 0
-    for k, answer in enumerate(got[0]):
-        before = (np.arange(4.0) + k) * 2 + 6 * k + 2
-        assert_same([got[1][6 * k + turn][1] for turn in (2, 4)], [before, before * 3])
-        assert type(answer) is np.ndarray
-        assert_same(answer, before * 6 + 1)
+def story(gpu):
+    """What was done on which stream, with all arithmetic that comes in a row as one piece of work."""
+    told = []
+    for entry in gpu.log:
+        is_work = entry.kind in ("launch", "library") and entry.name != "twice"
+        line = "work" if is_work else entry.kind, entry.stream, entry.device
+        told += [line] * (told[-1:] != [line] or not is_work)
+    return told
+
+
+def test_streams_and_events_take_effect_in_order(gpu):
+    first, second, event = cupy.cuda.Stream(), cupy.cuda.Stream(), cupy.cuda.Event()
+    twice = cupy.RawKernel(DOUBLE, "twice")
+
+    def step(x, y):
+        with first:
+            z = x * 2 + 1
+            twice((1,), (6,), (z, y))
+            y += cupy.sin(z)
+            event.record()
+        with second:
+            second.wait_event(event)
+            z = y * z - 1
+        second.synchronize()
+        return z + 1
+
+    jitted = tb.jit(step)
+    for seed in range(3):
+        outcomes, stories = [], []
+        for each in jitted, step:
+            given = arguments(step, seed)
+            gpu.log.clear()
+            outcomes.append(shown((each(*given), given)))
+            stories.append(story(gpu))
+        assert_same(*outcomes)
+        assert stories[0] == stories[1]
+    kinds = ["work", "launch", "work", "record", "wait_event", "work", "wait", "work"]
+    assert [kind for kind, _, _ in stories[0]] == kinds and len({stream for _, stream, _ in stories[0]}) == 3
+    assert (jitted.stats().traces, jitted.stats().fallbacks) == (1, 0)
+
+
+def on_each_device(h):
+    made = []
+    for number in range(2):
+        with cupy.cuda.Device(number):
+            made.append(cupy.asarray(h) * 2 + cupy.ones(6))
+    return made
+
+
+def to_another_device(x):
+    with cupy.cuda.Device(1):
+        moved = cupy.asarray(x) + cupy.arange(6)
+    return moved, x * 2
+
+
+def beside_an_array(x):
+    with x.device:
+        return cupy.ones(6) + x, x.device.id, x.device == cupy.cuda.Device(0), x.device == cupy.cuda.Device(1)
+
+
+@pytest.mark.parametrize("function", [on_each_device, to_another_device, beside_an_array])
+def test_arrays_are_made_on_the_current_device(gpu, function):
+    jitted, ours, plain = both_ways(gpu, function)
+    assert ours == plain and jitted.stats().fallbacks == 0
+
+
+def test_one_trace_follows_the_current_device(gpu):
+    jitted = tb.jit(lambda n: cupy.arange(n) * 2.0, strict=True)
+    for number in 0, 1, 0:
+        with cupy.cuda.Device(number):
+            assert jitted(3).device.id == number
+    assert jitted.stats().traces == 1
+
+
+def test_an_array_on_another_device_is_not_taken_for_one_on_this(gpu):
+    jitted, x = tb.jit(lambda x: cupy.asarray(x) * 2), cupy.ones(3)
+    for number in 0, 0, 1, 0:
+        with cupy.cuda.Device(number):
+            assert jitted(x).device.id == number
+
+
+def drawn(x):
+    cupy.random.seed(3)
+    return cupy.random.rand(6) * x
+
+
+OUTSIDE = {
+    "elementwise": lambda: cupy.ElementwiseKernel("T x", "T z", "z = x * x", "square"),
+    "reduction": lambda: cupy.ReductionKernel("T x", "T z", "x * x", "a + b", "z = a", "0", "norm"),
+    "fused": lambda: cupy.fuse()(lambda x: x * x + 1),
+    "random": lambda: drawn,
+    "generator": lambda: lambda x: cupy.random.default_rng(1).standard_normal(6) + x,
+    "filter": lambda: lambda x: cupyx.scipy.ndimage.gaussian_filter(x, 1.0),
+}
+
+
+@pytest.mark.parametrize("name", OUTSIDE)
+def test_a_call_of_cupys_own_stays_on_the_device(gpu, name):
+    call = OUTSIDE[name]()
+    jitted, ours, _ = both_ways(gpu, lambda x: call(x * 2 + 1) * 2 + 1)
+    assert not ours and (jitted.stats().traces, jitted.stats().fallbacks) == (1, 0)
+    assert jitted.stats().compiles > 0
+
+
+def test_a_loop_that_calls_a_kernel_has_its_turns_compiled(gpu):
+    twice = cupy.RawKernel(DOUBLE, "twice")
+
+    def run(x, y, steps):
+        for _ in range(steps):
+            twice((1,), (6,), (x, y))
+            x = cupy.sin(y) * 0.5 + x * x * 0.1
+        return x
+
+    jitted, ours, _ = both_ways(gpu, run)
+    given = arguments(run, 0)
+    gpu.log.clear()
+    jitted(*given)
+    assert not ours and gpu.log.kinds == ["launch"] * 2 * given[-1]
+
+
+def test_the_example_is_the_same_without_its_decorator(gpu):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/cupy_simulation.py"))
+    jitted, outcomes = example["advance"], []
+    for advance in jitted, jitted.__wrapped__:
+        gpu.log.clear()
+        outcomes.append((example["simulate"](200, 16, 4, advance), traffic(gpu)["wait"]))
+    assert outcomes[0] == outcomes[1] and outcomes[0][0][-1] > 2 * outcomes[0][0][0]
+    assert (jitted.stats().traces, jitted.stats().fallbacks) == (1, 0) and "compiled loop" in jitted.explain()
 
 
 @pytest.mark.parametrize(

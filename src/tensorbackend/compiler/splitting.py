@@ -108,11 +108,12 @@ class _Splitter:
         needed: list[int | Symbol] = [*node.operands, *symbols_read(node, specs)]
         ready = max([self.ready.get(each, 0) for each in needed], default=0)
         depth = 1 + max([self.depths.get(value, 0) for value in node.operands], default=0)
-        if sides <= {None} and isinstance(op, _LIGHT) and not _may_fail(node) and depth < _DEEPEST:
+        if sides <= {None} and isinstance(op, _LIGHT) and not _must_run(node) and depth < _DEEPEST:
             self.ready.update(dict.fromkeys(node.results, ready))
             self.depths.update(dict.fromkeys(node.results, depth))
             return
-        side: Side = "device" if "device" in sides or uses_device([node]) else "host"
+        # A size has to reach the host anyway.
+        side: Side = "device" if ("device" in sides or uses_device([node])) and not op._gives_size else "host"
         self.bound.update(dict.fromkeys(node.results, side))
         if isinstance(op, _VIEWS) and specs[node.results[0]].ndim:
             self.ready[node.results[0]] = ready
@@ -144,10 +145,11 @@ class _Splitter:
                 for position, at in writes.items()
                 if outputs[at] in given and not may_fail and self._can_write(index, position, outputs[at], needed)
             }
-            if (stage_ := self._stage(index, given, needed, own)) is not None:
-                stages.append(stage_)
-                needed.update(stage_.inputs, stage_.symbols)
-                may_fail |= any(map(_may_fail, stage_.program.nodes))
+            if (stage := self._stage(index, given, needed, own)) is not None:
+                stages.append(stage)
+                needed.update(stage.inputs, stage.symbols)
+                may_fail |= any(node.op._checks or node.op.effects for node in stage.program.nodes)
+                may_fail |= not all(guard.is_given for guard in stage.program.guards)
                 late = {position: at for position, at in late.items() if position not in own}
         sides = self.given | {value: stage.side for stage in stages for value in stage.outputs}
         return Split(stages[::-1], sides, tuple(outputs), late)
@@ -193,7 +195,7 @@ class _Splitter:
         gives = [(symbol, value, axis) for symbol, value, axis in binds if symbol in needed]
         outputs = [*given, *[value for at in own for value in self.nodes[at].results if value in needed]]
         outputs = list(dict.fromkeys([*outputs, *[value for _, value, _ in gives]]))
-        chosen = {at for at in own if _may_fail(self.nodes[at])}
+        chosen = {at for at in own if _must_run(self.nodes[at])}
         waiting = [*outputs, *[value for at in chosen for value in self.nodes[at].operands]]
         read: dict[int, None] = {program._inputs[position]: None for position in writes}
         while waiting:
@@ -245,6 +247,6 @@ def _next(side: Side, *stages: int) -> int:
     return max(stages) + (_SIDES[max(stages) % 2] != side)
 
 
-def _may_fail(node: Node) -> bool:
+def _must_run(node: Node) -> bool:
     op: Op = node.op
     return bool(op._checks or op.effects or node.binds)
