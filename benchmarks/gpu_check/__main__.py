@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorbackend as tb
-from benchmarks.gpu_check import report
-from benchmarks.gpu_check.behaviour import CHECKS, KERNEL_CHECKS, NotRun
+from benchmarks.gpu_check import behaviour, programs, report, special
+from benchmarks.gpu_check.behaviour import NotRun
 from benchmarks.gpu_check.report import FAILED, NOT_RUN, PASSED, Outcome
 from benchmarks.gpu_check.timings import ENGINES, OURS, measure
 
@@ -29,6 +29,8 @@ _SECONDS_IN_ALL, _SECONDS_FOR_CHECKS, _SECONDS_FOR_AN_ENGINE = 460, 260, 100
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 _PART = [sys.executable, "-m", "benchmarks.gpu_check", "--part"]
 _CONFORMANCE = [sys.executable, "-m", "tensorbackend", "conformance", "--backend", "cupy"]
+CHECKS = {"behaviour": behaviour.CHECKS, "programs": programs.CHECKS, "special": special.CHECKS}
+_SANITIZED = {"kernels": [*behaviour.KERNEL_CHECKS, *programs.KERNEL_CHECKS]}
 _MOST_PROCESSES = 12  # Each takes some of the device's memory.
 
 
@@ -69,7 +71,7 @@ def records_of(part: str) -> Iterator[dict[str, Any]]:
         except NotRun as reason:
             yield Outcome(f"timing {part}", NOT_RUN, str(reason))._asdict()
         return
-    for check in KERNEL_CHECKS if part == "kernels" else CHECKS:
+    for check in (CHECKS | _SANITIZED)[part]:
         name = check.__name__.replace("_", " ")
         try:
             check(cupy)
@@ -104,7 +106,7 @@ def check_all(path: Path) -> int:
     def left_of(seconds: float) -> float:
         return max(start + seconds - time.monotonic(), 1)
 
-    commands = {"the checks of behaviour": [*_PART, "behaviour"]}
+    commands = {f"the checks of {part}": [*_PART, part] for part in CHECKS}
     checks = []
     if sanitizer := shutil.which("compute-sanitizer"):
         for tool in _SANITIZER_TOOLS:
@@ -118,7 +120,7 @@ def check_all(path: Path) -> int:
         runs = pool.map(lambda command: run(command, left_of(_SECONDS_FOR_CHECKS)), commands.values())
         finished = dict(zip(commands, runs, strict=True))
     checks += (each.outcome(name) for name, each in finished.items())
-    checks += (Outcome(**record) for record in finished["the checks of behaviour"].records)
+    checks += (Outcome(**record) for part in CHECKS for record in finished[f"the checks of {part}"].records)
     logs = {name: each.output[-6000:] for name, each in finished.items() if each.code != 0}
 
     # One at a time, with the GPU to itself.
@@ -142,7 +144,7 @@ def check_all(path: Path) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("--report", type=Path, default=Path("reports/gpu.md"))
-    parser.add_argument("--part", choices=["behaviour", "kernels", *ENGINES], help="run one part and print its records")
+    parser.add_argument("--part", choices=[*CHECKS, *_SANITIZED, *ENGINES], help="run one part and print its records")
     options = parser.parse_args(arguments)
     try:
         tb.Context("cupy")

@@ -125,7 +125,8 @@ def work_follows_the_current_stream_without_waiting(cupy: Any) -> None:
 
 
 def a_bad_index_raises_and_touches_nothing(cupy: Any) -> None:
-    function, x = tb.jit(lambda x, index: x[index], strict=True), cupy.arange(5.0)
+    # With no backend named, the index would wrap, as it does in CuPy.
+    function, x = tb.jit(lambda x, index: x[index], strict=True, backend="cupy"), cupy.arange(5.0)
     np.testing.assert_raises(IndexError, function, x, cupy.asarray([1, 2**40]))
     assert function(x, cupy.asarray([-1, 1])).get().tolist() == [4, 1]
 

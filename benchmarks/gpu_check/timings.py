@@ -12,6 +12,7 @@ import numpy as np
 
 import tensorbackend as tb
 from benchmarks.gpu_check.behaviour import NotRun
+from benchmarks.gpu_check.loops import LOOPS
 from benchmarks.gpu_check.workloads import WORKLOADS, Workload
 
 OURS = "tensorbackend"
@@ -39,6 +40,20 @@ def measure(cupy: Any, engine: str) -> Iterator[dict[str, Any]]:
         except NotRun:
             raise
         except Exception as error:  # cupy.fuse, for one, cannot do every workload.
+            yield {"name": name, "error": repr(error)[:200]}
+    # Last, because a loop that is not compiled as it should be would use up the time.
+    if engine in (OURS, "cupy"):
+        yield from _measure_loops(cupy, engine)
+
+
+def _measure_loops(cupy: Any, engine: str) -> Iterator[dict[str, Any]]:
+    for name, loop in LOOPS.items():
+        function = tb.jit(partial(loop.function, cupy), strict=True) if engine == OURS else partial(loop.peer, cupy)
+        call = partial(function, *loop.arguments(cupy, *loop.large))
+        try:
+            call()
+            yield {"name": name, "seconds": _by_events(cupy, call)}
+        except Exception as error:
             yield {"name": name, "error": repr(error)[:200]}
 
 

@@ -28,7 +28,8 @@ Shapes = tuple[tuple[int, ...], ...]
 
 class Workload(NamedTuple):
     kind: str
-    """Which targets apply: "stream" is bound by memory, "chain" fuses arithmetic, "permute" moves elements."""
+    """Which targets apply: "stream" is bound by memory, "chain" fuses arithmetic, "permute" moves elements, and "rows"
+    has rows that are too short or too long for a warp."""
     function: Callable[..., Any]
     dtype: str
     large: Shapes
@@ -50,6 +51,8 @@ WORKLOADS = {
     "rational": Workload("stream", rational, "float64", ((N,),) * 2, ((1001,),) * 2),
     "gelu": Workload("stream", gelu, "float32", ((2 * N,),), ((1001,),)),
     "softmax": Workload("stream", softmax, "float32", ((65536, 1024),), ((3, 3001),)),
+    "softmax_of_10": Workload("rows", softmax, "float32", ((N // 5, 10),), ((301, 10),)),
+    "softmax_of_32768": Workload("rows", softmax, "float32", ((2048, 32768),), ((2, 8193),)),
     "layer_norm": Workload(
         "stream", layer_norm, "float32", ((65536, 1024), (1024,), (1024,)), ((9, 203), (203,), (203,))
     ),
@@ -61,6 +64,7 @@ WORKLOADS = {
     "nonlinear_phase": Workload("chain", nonlinear_phase, "complex128", ((N // 2,),), ((1001,),)),
     "transpose_2d": Workload("permute", reversed_copy, "float64", ((8192, 4096),), ((45, 71),)),
     "rotate_3d": Workload("permute", rotated_copy, "float64", ((512, 256, 256),), ((17, 5, 40),)),
+    "reverse_6d": Workload("permute", reversed_copy, "float64", ((17, 20, 13, 24, 15, 21),), ((3, 5, 2, 7, 4, 3),)),
     "reverse_15d": Workload("permute", reversed_copy, "float64", ((3,) * 15,), ((3,) * 8,)),
     "shuffle_24d": Workload("permute", partial(permuted_copy, 0), "float64", ((2,) * 24,), ((2,) * 13,)),
 }

@@ -4,16 +4,20 @@ import json
 import runpy
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
+import cupy
 import numpy as np
 import pytest
+import scipy.special
 
 import tensorbackend as tb
 from benchmarks.gpu_check import __main__ as gpu_check
-from benchmarks.gpu_check import behaviour, report, timings
+from benchmarks.gpu_check import behaviour, loops, programs, report, special, timings
 from benchmarks.gpu_check.workloads import WORKLOADS
 from cupy_stand_in.mirror import wrap
+from cupy_stand_in.quirks import QUIRKS
+from tensorbackend_cupy import nvrtc
+from tensorbackend_cupy.library import Library
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NEED_A_DEVICE = {
@@ -23,54 +27,80 @@ NEED_A_DEVICE = {
     behaviour.running_out_of_memory_leaves_the_context_usable,
     behaviour.work_follows_the_current_stream_without_waiting,
     behaviour.work_runs_on_the_arguments_device,
+    programs.loops_agree_with_their_peers_at_full_size,
 }
 
 
-@pytest.fixture
-def cupy(backend, monkeypatch):
-    """The stand-in is what `import cupy` gives."""
-    module = backend.gpu.cupy
-    backend.namespace  # noqa: B018 (it imports the real one)
-    monkeypatch.setitem(sys.modules, "cupy", module)
-    return module
-
-
 @pytest.mark.parametrize("check", [check for check in behaviour.CHECKS if check not in NEED_A_DEVICE])
-def test_a_check_of_behaviour_passes(cupy, check):
+def test_a_check_of_behaviour_passes(gpu, check):
     check(cupy)
 
 
-def test_a_part_prints_each_outcome_and_fails_if_one_does(cupy, monkeypatch, capsys):
+# What each must have done for its passing to mean anything.
+SIGNS = {
+    programs.streams_and_events_keep_their_order: "wait_event",
+    programs.a_users_graph_captures_a_compiled_function: "graph",
+}
+
+
+@pytest.mark.parametrize("check", [check for check in programs.CHECKS if check not in NEED_A_DEVICE])
+def test_a_check_of_programs_passes(gpu, monkeypatch, check):
+    monkeypatch.setattr(programs, "DELAY", 2)
+    check(cupy)
+    assert SIGNS.get(check, "launch") in gpu.log.kinds
+
+
+@pytest.mark.parametrize("name", ["escape_times", "blur"])
+def test_a_hand_written_kernel_gives_what_its_loops_give(gpu, name):
+    loop = loops.LOOPS[name]
+    arguments = loop.arguments(cupy, *loop.small)
+    expected = loop.function(np, *(x.get() if isinstance(x, cupy.ndarray) else x for x in arguments))
+    np.testing.assert_array_equal(loop.peer(cupy, *arguments).get(), expected, strict=True)
+
+
+def test_the_hand_written_kernels_build():
+    built = nvrtc.build(Library(), loops.KERNELS + programs.KERNELS, "sm_90")
+    assert built.image.startswith(b"\x7fELF") and "warning" not in built.log
+
+
+def test_a_special_function_that_differs_is_named(backend, monkeypatch):
+    monkeypatch.setattr(special, "NAMES", ["sici", "erfinv"])
+    monkeypatch.setitem(QUIRKS, "cupyx.scipy.special.erfinv", lambda x: np.where(x == 1, 0, scipy.special.erfinv(x)))
+    with pytest.raises(AssertionError, match=r"^erfinv\(1\.0,\)$"):
+        special.special_functions_are_scipys(backend.gpu.cupy)
+
+
+def test_a_part_prints_each_outcome_and_fails_if_one_does(gpu, monkeypatch, capsys):
     def wrong(cupy):
         raise AssertionError("no")
 
-    checks = [wrong, behaviour.work_runs_on_the_arguments_device, behaviour.round_trips_keep_every_bit]
-    monkeypatch.setattr(gpu_check, "CHECKS", checks)
+    def impossible(cupy):
+        raise behaviour.NotRun("needs two GPUs")
+
+    monkeypatch.setitem(gpu_check.CHECKS, "behaviour", [wrong, impossible, behaviour.round_trips_keep_every_bit])
     assert gpu_check.main(["--part", "behaviour"]) == 1
     records = gpu_check.Finished(1, capsys.readouterr().out).records
     assert [record["status"] for record in records] == ["FAILED", "not run", "passed"]
 
 
-def test_our_engine_is_timed_on_every_workload(backend, monkeypatch):
-    generator = SimpleNamespace(standard_normal=lambda shape: wrap(np.ones(shape)))
-    backend.gpu.overrides |= {
-        "cupy.random.default_rng": lambda seed: generator,
-        "cupy.cuda.runtime.deviceSynchronize": lambda: None,
-        "cupy.cuda.Event": lambda: SimpleNamespace(record=int, synchronize=int),
-        "cupy.cuda.get_elapsed_time": lambda start, end: 1.0,
-    }
-    backend.gpu.is_dry = True
+@pytest.mark.parametrize(("engine", "extras"), [(timings.OURS, ["copy", "host"]), ("cupy", [])])
+def test_an_engine_is_timed_on_every_workload(gpu, monkeypatch, engine, extras):
+    gpu.is_dry = True
+    monkeypatch.setattr("cupy_stand_in.user_kernels.MOST_DRY_LAUNCHES", 10_000)
+    monkeypatch.setattr(timings, "_ROUNDS", 1)
+    monkeypatch.setattr(timings, "_CALLS", 2)
+    monkeypatch.setattr(timings, "LOOPS", {name: x._replace(large=x.small) for name, x in loops.LOOPS.items()})
     monkeypatch.setattr(timings, "WORKLOADS", {name: w._replace(large=w.small) for name, w in WORKLOADS.items()})
     monkeypatch.setattr(timings, "_COPY_BYTES", 64)
-    records = {record["name"]: record for record in timings.measure(backend.gpu.cupy, timings.OURS)}
-    assert [name for name, record in records.items() if "seconds" in record] == ["copy", "host", *WORKLOADS]
-    assert records["gelu"] == {"name": "gelu", "seconds": 1e-4, "bytes": 2 * 4 * 1001}
+    records = {record["name"]: record for record in timings.measure(cupy, engine)}
+    assert [name for name, record in records.items() if "seconds" in record] == [*extras, *WORKLOADS, *loops.LOOPS]
+    assert records["gelu"] == {"name": "gelu", "seconds": 5e-4, "bytes": 2 * 4 * 1001}
 
 
 @pytest.mark.parametrize(("seconds", "status", "verdict"), [(1.1, 0, "passed | 0.91"), (1.2, 1, "FAILED | 0.83")])
 def test_the_report_holds_timings_to_the_targets(backend, monkeypatch, tmp_path, seconds, status, verdict):
     def timed(seconds):
-        return [{"name": name, "seconds": seconds, "bytes": 10} for name in WORKLOADS]
+        return [{"name": name, "seconds": seconds, "bytes": 10} for name in (*WORKLOADS, *loops.LOOPS)]
 
     parts = {
         "tensorbackend": [
@@ -79,7 +109,7 @@ def test_the_report_holds_timings_to_the_targets(backend, monkeypatch, tmp_path,
             *timed(seconds),
         ],
         "cupy.fuse": [{"name": "softmax", "error": "cannot | fuse"}],
-        "cupy": timed(4),
+        "cupy": timed(11.5),
         "jax": [{"name": "timing jax", "status": "not run", "detail": "absent"}],
     }
 
@@ -93,7 +123,10 @@ def test_the_report_holds_timings_to_the_targets(backend, monkeypatch, tmp_path,
     text = (tmp_path / "report.md").read_text()
     for row in (f"gelu: 0.85 of a copy's bandwidth | {verdict}", "timing jax | not run | absent", "cannot / fuse"):
         assert row in text
-    assert "gelu: level with torch.compile | not run" in text
+    assert "gelu: level with torch.compile | not run" in text and "blur: level with a RawKernel | passed" in text
+    for target in "reverse_15d: 0.85 of a copy's bandwidth", "diffuse: 10 times CuPy":
+        assert f"{target} | {verdict.split()[0]}" in text
+    assert "softmax_of_10: 0.7 of a copy's bandwidth | passed" in text
 
 
 def test_missing_timings_are_failures():
@@ -107,7 +140,7 @@ def test_a_part_that_hangs_keeps_its_records():
     assert (finished.records, finished.outcome("it").detail) == ([{"name": 1}], "out of time")
 
 
-def test_the_script_example_gives_what_it_gives_without_jit(backend, cupy, monkeypatch):
+def test_the_script_example_gives_what_it_gives_without_jit(backend, gpu, monkeypatch):
     def simulated():
         return runpy.run_path(str(EXAMPLES / "cupy_script.py"))["simulate"](size=16, steps=3).get()
 
@@ -117,7 +150,7 @@ def test_the_script_example_gives_what_it_gives_without_jit(backend, cupy, monke
     np.testing.assert_array_equal(compiled, simulated())
 
 
-def test_the_raw_kernel_example_agrees_with_its_twin(backend, cupy):
+def test_the_raw_kernel_example_agrees_with_its_twin(backend, gpu):
     shrink = runpy.run_path(str(EXAMPLES / "cupy_raw_kernel.py"))["shrink"]
     arguments = np.linspace(-1, 1, 300), np.ones(300)
     np.testing.assert_array_equal(shrink(*wrap(arguments)).get(), shrink(*arguments))

@@ -1,7 +1,6 @@
 """What CuPy lacks, or computes differently, is still done on the device."""
 
 from functools import partial
-from itertools import product
 
 import cupy
 import cupyx.scipy.special
@@ -12,6 +11,7 @@ import scipy.linalg
 import scipy.special
 
 import tensorbackend as tb
+from benchmarks.gpu_check.special import operands_of
 from cupy_stand_in.mirror import wrap
 from cupy_stand_in.quirks import QUIRKS
 from cupy_stand_in.special import from_source
@@ -122,11 +122,6 @@ def test_one_number_needs_no_transfer(backend, number):
     assert not backend.gpu.log.of("upload")
 
 
-EDGES = np.array([0, 0.1, 0.5, 1, 1.5, 2, 3, 30, inf])
-FAR = np.array([5e-324, 90, 180, 699, 701, 800])
-INFINITE_ORDERS = ("yn", "betaincinv")
-
-
 @pytest.mark.filterwarnings("ignore:floating point number truncated")
 def test_corrections_turn_cupys_special_functions_into_scipys(backend, monkeypatch, tmp_path):
     def unless_dry(function, *arrays):
@@ -136,11 +131,7 @@ def test_corrections_turn_cupys_special_functions_into_scipys(backend, monkeypat
     calls = {}
     for name, original in from_source(CORRECTIONS, tmp_path).items():
         monkeypatch.setitem(QUIRKS, f"cupyx.scipy.special.{name}", partial(unless_dry, original))
-        count = getattr(scipy.special, name).nin
-        sizes = np.concatenate([EDGES, {1: FAR, 2: [1e-4], 3: []}[count]])
-        operands = np.array(list(product([*sizes, *-sizes, nan], repeat=count))).T
-        if name in INFINITE_ORDERS:
-            operands = operands[:, ~np.isinf(operands[:-1]).any(axis=0)]
+        operands = operands_of(name)
         calls[name] = operands, partial(backend.call, special_function, 0, *wrap([*operands]), name=name, output=0)
     backend.gpu.build_ahead([call for _, call in calls.values()])
     for name, (operands, call) in calls.items():

@@ -37,7 +37,7 @@ def test_a_workload_is_one_kernel_with_numpys_answer(backend, order, name):
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", [name for name, workload in WORKLOADS.items() if workload.kind != "rows"])
 def test_a_workload_builds_without_spills_or_warnings(name, architecture):
     [source] = sources(name)
     built = nvrtc.build(Library(), source, architecture, "--ptxas-options=-v")
