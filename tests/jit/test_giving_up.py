@@ -11,6 +11,7 @@ import pytest
 import tensorbackend as tb
 from agreement import assert_same, real
 from jit.random_effects import outside
+from tensorbackend.jit import costs, fallback, limits
 
 
 def test_sixteen_variants_are_no_reason_to_give_up():
@@ -159,6 +160,53 @@ def test_a_gradient_inside_a_function_that_falls_back_is_compiled():
     entered = entered_by(lambda: compiled(real(3), real(5, 3, seed=6)))
     assert train.__code__ in entered and "loss" not in [code.co_name for code in entered]
     assert_same(compiled(real(3), real(5, 3, seed=7)), train(real(3), real(5, 3, seed=7)))
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """An item for each call that is traced again in order to go on as plain Python."""
+    seen, go_on = [], fallback.go_on_plainly
+    monkeypatch.setattr(fallback, "go_on_plainly", lambda *args, **kwargs: seen.append(None) or go_on(*args, **kwargs))
+    return seen
+
+
+def test_a_derivative_that_is_given_up_after_drawing_is_replayed_once(replays, monkeypatch):
+    def descend(x, rng, count):
+        def loss(w):
+            total = 0.0
+            for _ in range(count):
+                total = total + w * w * rng.normal()
+            return total
+
+        for _ in range(12):
+            x = x - 0.01 * tb.grad(loss)(x)
+        return x
+
+    monkeypatch.setattr(limits, "_MOST_SCALAR_NODES", 40)  # Reaching a real limit takes seconds.
+    plain, ours, theirs = tb.grad(descend), np.random.default_rng(0), np.random.default_rng(0)
+    compiled = tb.jit(plain)
+    with pytest.warns(tb.FallbackWarning, match="too long"):
+        for _ in range(3):
+            np.testing.assert_allclose(compiled(0.5, ours, 3), plain(0.5, theirs, 3), 1e-12)
+    assert ours.random() == theirs.random()
+    assert (len(replays), compiled.stats().traces, compiled.stats().fallbacks) == (1, 1, 3)
+
+
+def test_a_derivative_that_seldom_falls_back_after_an_outside_call_stays_compiled(replays, monkeypatch):
+    def loss(x):
+        for turn in (1, 2, 3) * next_count():
+            x = np.sin(x) + turn
+        return x
+
+    monkeypatch.setattr(limits, "_MOST_SCALAR_NODES", 40)
+    monkeypatch.setattr(costs.Budget, "spend", lambda *_: None)  # As with a compiled loop, it never rests.
+    counts = [1, 1, 1, 1, 20, 1, 1]
+    next_count, plain = outside(iter(np.repeat(counts, 2).tolist()).__next__), tb.grad(loss)
+    compiled = tb.jit(plain)
+    with pytest.warns(tb.FallbackWarning):
+        for _ in counts:
+            np.testing.assert_allclose(compiled(0.5), plain(0.5), 1e-12)
+    assert (len(replays), compiled.stats().fallbacks) == (1, 1)
 
 
 def test_only_what_is_read_of_a_large_table_is_watched():

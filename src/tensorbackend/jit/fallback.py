@@ -43,6 +43,9 @@ class Fallback:
         """Run the rest as plain Python. That also shows whether `failure` was the function's own or our inability."""
         if not is_fallback or (isinstance(failure, TensorBackendError) and not flight.path and _has_traced(flight)):
             return flight.function(*flight.args, **flight.kwargs)  # The second is for the values of a `ProgramBuilder`.
+        if segment is not None and segment.is_shunned:
+            self._settings.report.fell_back()
+            return flight.function(*flight.args, **flight.kwargs)
         flight.overhead += costs.CUT
         if type(failure) is Left:
             return self._take_over(flight, failure)
@@ -70,9 +73,17 @@ class Fallback:
                 raise
             if not is_known:
                 self._announce(flight, failure, segment, reason)
+            self._note_replay(flight)
             return result
         finally:
             del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
+
+    def _note_replay(self, flight: Flight) -> None:
+        """Python cannot take over inside a derivative. All is traced anew, which is far slower than the function."""
+        if not (flight.can_start_again or self._settings.strict) and flight.path[-1].ends_in_derivative:
+            first = flight.path[0]
+            first.replays += 1
+            first.is_shunned = 2 * first.replays > first.runs.served
 
     def _take_over(self, flight: Flight, left: Left) -> Any:
         """Mostly the function then raises. If not, the loop has done what it was not compiled for."""

@@ -14,7 +14,7 @@ from tensorbackend.frontend.leaves import Leaf
 from tensorbackend.frontend.watch import Miss, Place, variables_in
 from tensorbackend.jit import error_state
 from tensorbackend.jit.costs import Budget
-from tensorbackend.jit.flight import Cut, in_own_words
+from tensorbackend.jit.flight import Cut, Plainly, in_own_words
 from tensorbackend.jit.inputs import Inputs
 from tensorbackend.jit.overlap import find_overlap, shares_memory
 from tensorbackend.jit.report import Report
@@ -97,12 +97,16 @@ class Segment:
     """If an outside call follows."""
     is_repeatable = False
     """Neither it nor that call changes anything that outlives the function's call."""
+    replays = 0
+    """If it is a call's first: how many of its calls fell back from inside a derivative, and so ended op by op."""
+    is_shunned = False
+    """Most did, so the calls that it holds for now run as plain Python from the start."""
 
     def __init__(self, inputs: Inputs, leaves: list[Leaf], ending: Ending, settings: Settings, branch: Branch) -> None:
         self.branch, self.next, self.names = branch, Branch(), inputs.names
         self.sites, self.exits = tuple(inputs.flow.sites), tuple(inputs.flow.exits)
         """Of the user's loops and branches that it holds; and why some of their arms could not be traced."""
-        self.is_long = inputs.flow.is_long
+        self.is_long, self.ends_in_derivative = inputs.flow.is_long, inputs.is_differentiating
         self.departures = 0
         """The calls on which Python had to go on from inside them, and raised nothing."""
         program, self.leaves, int_guards = _program(inputs, leaves, ending)
@@ -135,6 +139,8 @@ class Segment:
         for names in ending.aliases:
             distinct = f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}"
             lines.append(f"if not {distinct}: return {watch.constant(_ALIASED)}")
+        if ending.via is not None and not inputs.cuts:
+            lines.append(f"if {watch.constant(self)}.is_shunned: return {watch.constant(Plainly(segment=self))}")
         # The run also checks the dtype and rank of each new array, which Python may have used.
         has_new = any(leaf.kind == "array" and not leaf.is_carried for leaf in self.leaves)
         if has_new or program.nodes or program.guards or program._outputs:
