@@ -17,6 +17,7 @@ LOWER_BOUNDS = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1
 demo: $(VENV)/.base
 	$(BIN)/tensorbackend demo
 
+# `PYTEST_ADDOPTS=--exhaustive` adds the slow repeats.
 test: lint
 	$(BIN)/pytest $(IN_PARALLEL)
 

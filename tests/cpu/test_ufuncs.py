@@ -8,11 +8,14 @@ import pytest
 
 import tensorbackend as tb
 from processors import RUNNABLE, BackendFor
+from tensorbackend.ops.elementwise import UFUNCS as PRIMITIVES
 from tensorbackend.program.dtypes import DTYPES, NAMES
 from tensorbackend_conformance import rules
 from tensorbackend_conformance.samples import edges, ordinary
+from tensorbackend_conformance.tables import TABLES
 
 LENGTH = 333
+ROWS = [row for table in TABLES.values() for row in table]
 UFUNCS = {x.__name__: x for x in vars(np).values() if isinstance(x, np.ufunc) and x.signature is None}
 # NumPy leaves the sign of a zero open in the first four, and the next two cancel.
 RULES = dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], rules.equal)
@@ -49,18 +52,25 @@ def graph(dtype, names):
     return tb.compile(tb.trace(lambda *arrays: [apply(name, *arrays) for name in names], *operands(dtype)))
 
 
-def groups(dtype):
+def is_in_conformance(name, dtype, width):
+    """That suite builds its primitives together for 32 bytes, and each alone for 64."""
+    is_primitive = any(row.apply == PRIMITIVES.get(name) and dtype in row.dtypes for row in ROWS)
+    return is_primitive and (width == "64 bytes" or (width == "32 bytes" and dtype != "float32"))
+
+
+def groups(dtype, names):
     """Kernels take long to build, so ufuncs share them, except where math functions get the most lanes."""
-    names = tuple(answers(dtype))
     return [(name,) for name in names] if dtype == "float32" else [names]
 
 
 @pytest.mark.parametrize("width", RUNNABLE)
 @pytest.mark.parametrize("dtype", NAMES)
 @np.errstate(all="ignore")
-def test_every_ufunc_agrees_with_numpy(dtype, width):
+def test_every_ufunc_agrees_with_numpy(dtype, width, pytestconfig):
     context, faults = tb.Context(BackendFor(RUNNABLE[width])), {}
-    for names in groups(dtype):
+    is_exhaustive = pytestconfig.getoption("exhaustive")
+    chosen = tuple(name for name in answers(dtype) if is_exhaustive or not is_in_conformance(name, dtype, width))
+    for names in groups(dtype, chosen):
         for name, results in zip(names, graph(dtype, names)(*operands(dtype), backend=context), strict=True):
             for got, wanted in zip(results, answers(dtype)[name], strict=True):
                 if fault := rules.fault(got, wanted, RULES.get(name, rules.ulps(8)), operands(dtype)[:2]):

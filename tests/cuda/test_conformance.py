@@ -11,6 +11,7 @@ import pytest
 
 import tensorbackend as tb
 from cupy_stand_in.shim import HEADERS, joined
+from tensorbackend_conformance import lengths
 from tensorbackend_conformance.suite import cases
 from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.library import Library
@@ -64,7 +65,9 @@ def build_with_nvrtc(texts, architecture, *options):
 
 @pytest.mark.parametrize("area", dict.fromkeys(case.area for case in CASES))
 def test_an_area_passes_and_its_kernels_build(backend, built, monkeypatch, pytestconfig, area):
-    gpu, context = backend.gpu, tb.Context(backend)
+    gpu, context, is_exhaustive = backend.gpu, tb.Context(backend), pytestconfig.getoption("exhaustive")
+    if not is_exhaustive:  # The largest is for the cores of a CPU. A fifth of it is still many blocks each way.
+        monkeypatch.setattr(lengths, "SHAPES", [*lengths.SHAPES[:-1], (53, 517)])
     chosen = [case for case in CASES if case.area == area]
     # Transfers need only the copies that the identity program does.
     gpu.build_ahead([partial(case.run, context) for case in chosen if not case.topic.startswith("by_")])
@@ -79,7 +82,6 @@ def test_an_area_passes_and_its_kernels_build(backend, built, monkeypatch, pytes
     assert not faults, "\n".join(faults)
 
     if texts := [text for text in gpu.texts if text not in built]:
-        is_exhaustive = pytestconfig.getoption("exhaustive")
         build_with_nvrtc(texts, "sm_80" if is_exhaustive else "compute_80", "--Ofast-compile=max")
         if optimised := texts if is_exhaustive else list(with_new_constructs(texts, built)):
             build_with_nvrtc(optimised, "sm_90")
