@@ -97,10 +97,14 @@ class Grid:
             enter(*given, *made)
         else:
             before, status = {at: copy_of(xp, operands[at]) for at in saved}, engine.zeros((1,), _STATUS)
-            enter(*given, *made, status)
-            if context._backend.to_host(status)[0]:
-                for at, x in before.items():
+            has_failed = True
+            try:
+                enter(*given, *made, status)
+                has_failed = context._backend.to_host(status)[0]
+            finally:  # Also for Ctrl-C during the wait.
+                for at, x in before.items() if has_failed else ():
                     operands[at][...] = x
+            if has_failed:
                 return None
         ours = [*given[: len(self._carries)], *made]
         results: list[Any] = [None] * self._result_count

@@ -21,18 +21,21 @@ Fixed = frozenset[tuple[Symbol, int]]
 """The sizes that a version takes as constants."""
 
 
+def twin(node: Node) -> Node:
+    """An equal loop or branch, for what is kept as long as the bodies of `node` live, and so must not hold them."""
+    assert isinstance(node.op, Nesting)
+    return node._replace(op=replace(node.op, bodies=tuple(map(replace, node.op.bodies))))
+
+
 class Versions:
     def __init__(self, node: Node, specs: Sequence[Spec], unused: Collection[int]) -> None:
-        assert isinstance(node.op, Nesting)
-        # Twins, because this is kept for as long as the bodies live.
-        self.node = node._replace(op=replace(node.op, bodies=tuple(map(replace, node.op.bodies))))
-        self._specs, self._unused = specs, unused
+        self._node, self._specs, self._unused = twin(node), specs, unused
         self.symbols = given_symbols(node, specs)
         """The sizes of a call, in the order in which each version takes them."""
 
     @cached_property
     def general(self) -> Program:
-        return tidied(self.node, self._specs, self._unused, {})
+        return tidied(self._node, self._specs, self._unused, {})
 
     @cached_property
     def _specialisable(self) -> list[list[Symbol]]:
@@ -52,7 +55,7 @@ class Versions:
         return frozenset([(symbol, sizes[symbol]) for symbol in short])
 
     def program(self, fixed: Fixed) -> Program:
-        program = tidied(self.node, self._specs, self._unused, dict(fixed)) if fixed else self.general
+        program = tidied(self._node, self._specs, self._unused, dict(fixed)) if fixed else self.general
         return self.general if fixed and _has_dead_code(program) else program
 
 
