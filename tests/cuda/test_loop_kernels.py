@@ -3,7 +3,7 @@
 import copy
 import itertools
 import re
-from functools import cache
+from functools import cache, partial
 
 import cupy
 import numpy as np
@@ -11,6 +11,7 @@ import pytest
 
 import tensorbackend as tb
 from agreement import assert_same
+from benchmarks.gpu_check import loops
 from cupy_stand_in.shim import joined
 from rewriter import random_loops
 from tensorbackend.ops.control import Loop
@@ -204,13 +205,20 @@ def test_the_kernels_build_without_spills_or_warnings(architecture):
     assert len(re.findall(r"Used \d+ registers", log)) == len(KERNELS) + 1
 
 
-@pytest.mark.parametrize("function", [escape_times, blur])
-def test_a_plain_loop_comes_out_as_if_written_by_hand(function):
-    ptx = nvrtc.build(Library(), loop_source(function), "compute_90").image.decode()
-    assert not re.search(r"\b(div|rem|fma|atom|red|call)\b", ptx)
-    loops = re.findall(r"^(\$\w+):$(.*?)bra\s+\1;", ptx, re.MULTILINE | re.DOTALL)
-    assert len(loops) == (function is escape_times)
-    assert not any(re.search(r"\b(ld\.global|selp)", body) for _, body in loops)
+# Under CuPy's rules, `x` and `y` change from Python's floats to arrays in the first turn.
+@pytest.mark.parametrize(("function", "operations"), [(escape_times, [9]), (blur, [])])
+def test_a_plain_loop_comes_out_as_if_written_by_hand(backend, function, operations):
+    with backend.gpu.as_cupy():
+        jitted = tb.jit(partial(getattr(loops, function.__name__), cupy), strict=True)
+        result = jitted(*on_device(backend, *KERNELS[function][0]))
+    assert_same(result.get(), function(*KERNELS[function][0]))
+    [for_cupy] = [text for text in backend.gpu.texts if "void turns(" in text]
+    for source in for_cupy, loop_source(function):
+        ptx = nvrtc.build(Library(), source, "compute_90").image.decode()
+        assert not re.search(r"\b(div|rem|fma|atom|red|call)\b", ptx)
+        bodies = [body for _, body in re.findall(r"^(\$\w+):$(.*?)bra\s+\1;", ptx, re.MULTILINE | re.DOTALL)]
+        assert [len(re.findall(r"(?:add|sub|mul|setp)\S*\.f64", body)) for body in bodies] == operations
+        assert not any(re.search(r"\b(ld\.global|selp)", body) for body in bodies)
 
 
 def test_other_sizes_and_strides_need_no_new_kernel_and_no_wait(backend, bits):

@@ -5,6 +5,7 @@ In the text, `mn` is memory n, `vn` value n, `wn` variable n, `xn` the thread's 
 
 from __future__ import annotations
 
+from itertools import takewhile
 from math import prod
 
 from tensorbackend.kernels.form import Kernel, Let, Loop, Statement, Store
@@ -33,7 +34,10 @@ _ALIGNMENT = 16
 # Threads that make arrays run in batches, which take turns at so much memory.
 _SCRATCH_BYTES = 1 << 28
 _TURNS_BETWEEN_LOOKS = 1024
-_MOST_REPEATED = 256
+# Of statements that are written more than once.
+_MOST_REPEATED, _MOST_PEELED = 256, 600
+_MOST_SPECULATED = 64
+_CHEAP = frozenset({"const", "add", "sub", "mul", "neg", "abs", "lt", "le", "eq", "ne", "and", "or", "not", "select"})
 
 
 class Turns:
@@ -158,6 +162,10 @@ class _TurnWriter(Writer):
                 case Swap(first, second):
                     self.line(f"{{ char* held = m{first}; m{first} = m{second}; m{second} = held; }}")
                 case Branch(condition, if_true, if_false):
+                    if _is_light(if_true):
+                        # As the right side of an `and` is. Later code can then use its values again.
+                        self._statements(tuple([each for each in if_true if isinstance(each, Let)]))
+                        if_true = tuple([each for each in if_true if not isinstance(each, Let)])
                     with self.block(f"if (v{condition})"):
                         self._statements(if_true)
                     if if_false:
@@ -179,21 +187,39 @@ class _TurnWriter(Writer):
     def _repeat(self, loop: Repeat) -> None:
         kernel, counter = self.kernel, f"v{loop.counter}"
         self._dtypes[loop.counter] = "int64"
-        tests = [f"{counter} < v{loop.length}"] * (loop.length is not None) + [f"w{loop.going}"] * (
-            loop.going is not None
-        )
-        row = kernel.loops.index(loop.counter) if loop.counter in kernel.loops else None
-        if row is None:
-            heading = f"for (i64 {counter} = 0; {' && '.join(tests)}; ++{counter})"
-        elif kernel.covered[row]:
-            heading = f"if (const i64 {counter} = x{row}; {tests[0]})"
+        tests = [f"{counter} < v{loop.length}"] * (loop.length is not None)
+        test = " && ".join(tests + [f"w{loop.going}"] * (loop.going is not None)) or "true"
+        if loop.counter in kernel.loops:
+            row = kernel.loops.index(loop.counter)
+            if kernel.covered[row]:
+                self._turn(loop, f"if (const i64 {counter} = x{row}; {test})")
+            else:
+                self.line("#pragma unroll 1")
+                self._turn(loop, f"for (i64 {counter} = x{row}; {test}; {counter} += s.extent{row})")
+        elif self._changes_types(loop):
+            with self.block("do", "} while (false);"):
+                self._turn(loop, f"if (const i64 {counter} = 0; {test})")
+                self.line("else break;")
+                self._turn(loop, f"for (i64 {counter} = 1; {test}; ++{counter})")
         else:
-            self.line("#pragma unroll 1")
-            heading = f"for (i64 {counter} = x{row}; {tests[0]}; {counter} += s.extent{row})"
+            self._turn(loop, f"for (i64 {counter} = 0; {test}; ++{counter})")
+
+    def _changes_types(self, loop: Repeat) -> bool:
+        """Whether it is a short innermost loop that carries flags, so that its first turn is best written apart.
+
+        After `x = 0.0`, a flag says that `x` is still Python's float, and each sum is made for both types. From the
+        second turn on, the compiler then sees that the flag is false.
+        """
+        inside = list(walk(loop.body))
+        carried = [each.variable for each in takewhile(lambda each: isinstance(each, Get), loop.body)]  # type: ignore[union-attr]
+        has_flags = any(self._routine.variables[variable] == "bool" for variable in carried if variable != loop.going)
+        return has_flags and len(inside) <= _MOST_PEELED and not any(isinstance(each, Repeat) for each in inside)
+
+    def _turn(self, loop: Repeat, heading: str) -> None:
         with self.block(heading):
-            if kernel.can_fail and (loop.length is None or loop.going is not None):
+            if self.kernel.can_fail and (loop.length is None or loop.going is not None):
                 # Python would never have begun a turn after one that fails, so this one need not end by itself.
-                is_due = f"({counter} & {_TURNS_BETWEEN_LOOKS - 1}) == {_TURNS_BETWEEN_LOOKS - 1}"
+                is_due = f"(v{loop.counter} & {_TURNS_BETWEEN_LOOKS - 1}) == {_TURNS_BETWEEN_LOOKS - 1}"
                 self.line(f"if ({is_due} && *(volatile int*)status) return;")
             if loop.going is None:
                 self._statements(loop.body)
@@ -226,6 +252,12 @@ class _TurnWriter(Writer):
         ]
         memories = "".join(f"m{span.memory}, " for span in start.spans)
         self.line(f"{name}({memories}{{{', '.join(f'v{word}' for word in words)}}});")
+
+
+def _is_light(arm: Body) -> bool:
+    """Whether it only sets variables, by a little arithmetic that is safe on any values."""
+    is_cheap = [isinstance(each, Set) or (isinstance(each, Let) and each.op in _CHEAP) for each in arm]
+    return all(is_cheap) and len(arm) <= _MOST_SPECULATED
 
 
 def _element(dtype: str, memory: int, offset: int) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensorbackend.compiler.kinds import Kind, kind_of
 from tensorbackend.compiler.ownership import Extend, edits
 from tensorbackend.compiler.places import Buffer, fresh
@@ -26,6 +28,7 @@ from tensorbackend.compiler.simplify import simplify
 from tensorbackend.kernels.routine import Body, Branch, Repeat
 from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.ops.control import If, Loop, Savepoint
+from tensorbackend.ops.creation import Constant
 from tensorbackend.ops.random import Draw
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.guards import Guards
@@ -161,8 +164,19 @@ def _write_nest(storage: Storage, step: LibraryStep, op: Nesting) -> None:
     for value, target in zip(node.results, targets, strict=True):
         if isinstance(target, Variables):
             storage.registers[value] = target.get(writer)
+    if isinstance(op, If) and not isinstance(given[0], Lent):
+        for value in _false_otherwise(node, op):
+            if value in registers:
+                storage.sizes.only_if[storage.registers[value][0][0].number] = given[0][0][0].number
     for (symbol, _, _), variable in zip(node.binds, lengths.values(), strict=True):
         storage.sizes.bind(symbol, writer.get(variable))
+
+
+def _false_otherwise(node: Node, op: If) -> list[int]:
+    """The results that its second arm gives as False, as that of `a and b` does."""
+    arm = op.bodies[1]
+    false = {each.results[0] for each in arm.nodes if isinstance(each.op, Constant) and each.op.value is np.False_}
+    return [result for result, value in zip(node.results, arm._outputs, strict=True) if value in false]
 
 
 def _new_home(storage: Storage, buffer: Buffer, is_filled: bool) -> Lent:

@@ -39,6 +39,8 @@ class Sizes:
         self._ranges: dict[Extent, Range] = {}
         self._tested: dict[int, Relation] = {}
         """What each value that `holds` gave stands for."""
+        self.only_if: dict[int, int] = {}
+        """For a bool value that comes out of a branch, and is false from the second arm, the condition."""
 
     def bind(self, symbol: Symbol, value: Scalar, most: int = LONGEST) -> None:
         if symbol.bound is not None:
@@ -77,13 +79,15 @@ class Sizes:
         """Learn what follows from a bool value being true."""
         pending, seen, lets = [condition], set(), self._writer.lets
         while pending:
-            if (value := pending.pop()) in seen or value not in lets:
+            if (value := pending.pop()) in seen:
                 continue
             seen.add(value)
-            _, _, op, operands, _ = lets[value]
+            op, operands = lets[value][2:4] if value in lets else (None, ())
             otherwise = lets.get(operands[2]) if op == "select" else None
             if value in self._tested:
                 self.learn(self._tested[value])
+            elif value in self.only_if:
+                pending.append(self.only_if[value])
             elif op == "and" or (otherwise and (otherwise.op, otherwise.literal) == ("const", 0)):
                 pending += operands[:2]
 
