@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorbackend as tb
-from agreement import assert_same, real
+from agreement import assert_same, check, real
 
 CASES = []
 
@@ -353,3 +353,26 @@ def test_a_buffer_that_is_an_attribute_is_written_after_the_loop():
     for n in 8, 8, 9, 200:
         (solver := Solver()).u = np.ones(3)
         assert run(solver, n) == (n % 2 == 0) and list(solver.u) == [2 - n % 2] * 3
+
+
+def test_a_view_that_one_variable_may_hold_and_another_does():
+    def f(x, h):
+        x = y = x[::-1]
+        if h[0] > 0:
+            x = x * 2
+        return x, y
+
+    check(f, (real(4), np.ones(1)), (real(4), -np.ones(1)), traces=1)
+
+
+def test_an_error_in_a_branch_that_writes_after_an_earlier_write():
+    def f(h, y):
+        h *= 0.5
+        if y.sum() > 0:
+            h[int(y[0])] = 1
+
+    jitted = tb.jit(f)
+    jitted(np.ones(3), np.ones(2))
+    with pytest.raises(IndexError):
+        jitted(h := np.ones(3), np.full(2, 7.0))
+    assert_same(h, np.full(3, 0.5))

@@ -1,13 +1,16 @@
 """Each value lives where plain CuPy code would put it."""
 
 from functools import partial
+from itertools import groupby
 
+import array_api_compat
 import cupy
 import numpy as np
 import pytest
 
 import tensorbackend as tb
-from cuda.both_ways import arguments, both_ways
+from agreement import assert_same, real
+from cuda.both_ways import arguments, both_ways, shown
 
 
 def writes_both(x, h):
@@ -108,3 +111,106 @@ def test_what_cupy_refuses_is_an_error(gpu, name, strict):
     for each in function, tb.jit(function, strict=strict):
         with pytest.raises(TypeError):
             each(*arguments(function, 0))
+
+
+def test_captured_arrays_stay_where_they_are(gpu):
+    weights, shift = cupy.asarray(real(6, 3)), real(6)
+    _, ours, plain = both_ways(gpu, lambda batch: (cupy.asarray(batch + shift) @ weights, shift * 2))
+    assert ours == plain == {"upload": 4 * 6 * 8}
+
+
+def test_a_named_backend_has_everything(gpu):
+    def f(x, h):
+        return x * h + np.arange(6), cupy.asarray(h) + x
+
+    x, h = arguments(f, 0)
+    for backend, home in ("cupy", cupy.asarray), ("numpy", np.asarray):
+        want = home(x.host * h + np.arange(6)), home(h + x.host)
+        assert_same(shown(tb.jit(f, backend=backend, strict=True)(x, h)), shown(want))
+
+
+def test_the_array_api_follows_the_data(gpu):
+    def f(x, h):
+        xp = tb.array_api
+        return xp.ones(6) * x, xp.ones(6) * h, xp.zeros(2), xp.zeros(2, device=h.device), xp.sum(x)
+
+    got = tb.jit(f, strict=True)(*arguments(f, 0))
+    assert [type(each) for each in got] == [cupy.ndarray, np.ndarray, cupy.ndarray, np.ndarray, cupy.ndarray]
+
+
+def by_namespace(x, h):
+    ours, hosts = array_api_compat.array_namespace(x), array_api_compat.array_namespace(h)
+    return ours.zeros(6, device=x.device) + ours.asarray(h), hosts.arange(3), ours.arange(3)
+
+
+def with_a_table(x, h, steps):
+    energies = np.zeros(steps)
+    for step in range(steps):
+        x = cupy.roll(x, 1) * h[step % 6]
+        energies[step] = float(x.sum())
+    return x, energies
+
+
+def with_histories(x, steps):
+    numbers, scalars, arrays = [], [], []
+    for step in range(steps):
+        x = cupy.roll(x, 1) * 0.5 + 1
+        numbers.append(float(x.sum()))
+        scalars.append(np.sqrt(step))
+        arrays.append(x.max())
+    return numbers, scalars, arrays, np.array(numbers), cupy.stack(arrays)
+
+
+def on_the_host(x, h, steps):
+    for _ in range(steps):
+        h = np.cos(h)
+    return x + cupy.asarray(h)
+
+
+@pytest.mark.parametrize("function", [by_namespace, with_a_table, with_histories, on_the_host])
+def test_namespaces_and_loops_keep_to_their_sides(gpu, function):
+    jitted, _, _ = both_ways(gpu, function, partial(tb.jit, strict=True))
+    assert jitted.stats().traces == 1
+
+
+def test_a_loop_over_batches_has_one_on_the_device_at_a_time(gpu):
+    def train(batch, w, steps):
+        for step in range(steps):
+            w -= 0.1 * cupy.tanh(cupy.asarray(batch[step % 4]) @ w)
+
+    jitted, ours, plain = both_ways(gpu, train)
+    assert ours == plain and "Python runs a loop" in jitted.explain()
+    given = arguments(in_batches, 0)
+    gpu.log.clear()
+    tb.jit(in_batches)(*given)
+    assert [kind for kind, _ in groupby(gpu.log.kinds, lambda kind: kind == "upload")] == [True, False] * 4
+
+
+LOSSES = {
+    "of the device's": lambda w, batch: ((cupy.asarray(batch) @ w) ** 2).sum(),
+    "through an upload": lambda batch, w: ((cupy.asarray(batch * batch) @ w) ** 2).sum(),
+    "through a download": lambda x, h: np.sin((x * x).get() * h).sum(),
+    "through a scalar": lambda h, x: (x * h[0] * h[1]).sum(),
+    "unused": lambda h, x: x.sum(),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_gradient_is_where_its_argument_is(gpu, name):
+    loss = LOSSES[name]
+    x, other = arguments(loss, 0)
+    direction = real(*x.shape, seed=5)
+    step = cupy.asarray(direction * 1e-6) if isinstance(x, cupy.ndarray) else direction * 1e-6
+    slope = float(loss(x + step, other) - loss(x - step, other)) / 2e-6
+    pulled = lambda x, other: tb.vjp(lambda x: loss(x, other), x)[1](1.0)[0]  # noqa: E731
+    for gradient in tb.grad(loss), tb.jit(tb.grad(loss), strict=True), pulled:
+        assert type(got := gradient(x, other)) is type(x)
+        assert np.sum(getattr(got, "host", got) * direction) == pytest.approx(slope, rel=1e-6)
+
+
+def test_vmap_goes_through_a_transfer(gpu):
+    def rows(batch, w):
+        return tb.vmap(lambda row: (cupy.asarray(row) @ w, row * 2))(batch)
+
+    for decorate in partial(tb.jit, strict=True), lambda f: f:
+        both_ways(gpu, rows, decorate, lambda batch, w: (cupy.asarray(batch) @ w, batch * 2))

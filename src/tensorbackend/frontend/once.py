@@ -226,8 +226,9 @@ def traced_call(
     once = SingleUseTrace(home, outlived=outlived)
     once.array_type = None if ours else type(once.context.asarray(np.empty(0)))
     capture = SingleUse(once)
-    capture.keeps_sides = not ours and (bool(on_device) or once.array_type is np.ndarray)
-    if capture.keeps_sides and on_device:
+    has_device = bool(on_device or context) and home._backend._array_type is not None
+    capture.keeps_sides = not ours and (has_device or once.array_type is np.ndarray)
+    if capture.keeps_sides and has_device:
         capture.meet_device(home)
     with once.active(), capture.following_python(), undoing.counting():
         given = [capture.root(arg, "an argument") for arg in args]

@@ -6,6 +6,7 @@ import copy
 import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import partial
 from types import BuiltinMethodType, CellType, CoroutineType, MethodType, SimpleNamespace
@@ -16,7 +17,7 @@ import numpy as np
 from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.calls import Call, Snapshot, called
 from tensorbackend.frontend.containers import List, real_method, view_of
-from tensorbackend.frontend.control.listing import Listing, listing_of, shared
+from tensorbackend.frontend.control.listing import Listing, listing_of, shared, side_for
 from tensorbackend.frontend.devices import ArrayDevice
 from tensorbackend.frontend.functions import builtins_of, members_of, push_settings, real_function
 from tensorbackend.frontend.leaves import Leaf, is_native_array
@@ -65,7 +66,8 @@ class Results:
         self._actions: list[str] = []
         self._built: dict[int, tuple[Any, str]] = {}
         self._arrays: list[tuple[int, Place, Array]] = []
-        self._conditions: dict[int, str] = {}
+        self._doubtful: set[int] = set()
+        """The positions of the views that may lie outside their arrays."""
         self._originals: dict[Storage, list[str]] = defaultdict(list)
         """The caller's arrays that a storage may be, if they are not simply their memory."""
         self._listings: set[Listing] = set()
@@ -77,7 +79,7 @@ class Results:
         capture = self.capture
         for leaf in capture.leaves:
             if leaf.storage and (value := leaf.storage.value) is not leaf.committed and capture.has_data(value):
-                self.writes[leaf] = self.output(value)
+                self.writes[leaf] = self.output(value, side_for(leaf.storage))
         self.commit_objects()
         self._actions += [f"{self.constant(call.via)}{self.arguments(call)}" for call in capture.deferred]
         capture.deferred.clear()
@@ -132,19 +134,20 @@ class Results:
         """Call once, when all has been built. Everything is built before anything is changed."""
         sharers = Counter(x._storage for _, _, x in self._arrays)
         for position, place, x in self._arrays:
-            is_alone = self.is_last and sharers[x._storage] == 1 and position not in self._conditions
+            is_alone = self.is_last and sharers[x._storage] == 1 and position not in self._doubtful
             expression = self._array(x, is_alone=is_alone and x._storage not in self._whole)
             if originals := self._originals.get(x._storage):
                 expression = f"{self.constant(_original_of)}({expression}, {as_tuple(originals)})"
             if not x._writeable and x._kind is Kind.ARRAY:
                 expression = f"{self.constant(read_only)}({expression})"
-            self._builds[position] = f"{place.name} = {self.capture.as_given(expression, x._kind)}"
-            if position in self._conditions:
-                self._builds[position] += f" if {self._conditions[position]} else object()"
+            expression = self.capture.as_given(expression, x._kind)
+            if position in self._doubtful:
+                expression = f"{self.constant(_if_it_fits)}(lambda: {expression})"
+            self._builds[position] = f"{place.name} = {expression}"
         self._arrays, self._built, self._whole = [], {}, {}
         return [*self._memory, *self._builds, *self._actions]
 
-    def output(self, value: Value, usually: Side = "device") -> int:
+    def output(self, value: Value, usually: Side = "host") -> int:
         """`usually` is for a value that has no side."""
         self.sides.append(value.side or usually)
         self.outputs.append(self.capture.trace.adopt(value))
@@ -156,7 +159,7 @@ class Results:
             return f"{extent:d}"
         if type(extent.atom) is not Symbol:
             return f"{self.constant(evaluate)}({self.constant(extent)}, {self._sizes(extent.symbols)})"
-        return self.capture.size_of(extent.atom) or f"int(out[{self.output(size_value(extent)._value, 'host')}])"
+        return self.capture.size_of(extent.atom) or f"int(out[{self.output(size_value(extent)._value)}])"
 
     def _sizes(self, symbols: Iterable[Symbol]) -> str:
         return f"{{{', '.join(f'{self.constant(s)}: {self.size(s.size)}' for s in sorted(symbols, key=_name))}}}"
@@ -167,7 +170,8 @@ class Results:
             return str(storage.external.lying)
         if storage not in self._whole:
             place = Place(self.capture.watch.variable(), label)
-            self._memory.append(f"{place.name} = {self.capture.at_home(f'out[{self.output(storage.value)}]')}")
+            output = self.output(storage.value, side_for(storage))
+            self._memory.append(f"{place.name} = {self.capture.at_home(f'out[{output}]')}")
             self._whole[storage] = place.name
             if not self.is_last:
                 self.leaves.append(leaf := Leaf.for_storage(place, storage))
@@ -182,7 +186,7 @@ class Results:
         for link in links:
             self._originals[storage] += [self.build(x) for x in link.kept or () if type(x) is Array and x._view]
             other = self._viewed(self.true_memory(link.other(), label), link.view)  # type: ignore[arg-type]
-            self._memory.append(f"{name} = {other} if out[{self.output(link.condition._value, 'host')}] else {name}")
+            self._memory.append(f"{name} = {other} if out[{self.output(link.condition._value)}] else {name}")
             if not self.is_last:
                 storage.external.is_own = False
                 self._memory.append(f"variables[{name!r}] = {name}")
@@ -196,7 +200,7 @@ class Results:
             self._memory.append(f"{known} = {{}}")
             for storage in listing.storages():
                 name, ticket = self.true_memory(storage, "an array that the function made"), listing.ticket_of(storage)
-                first = f"{self.constant(shared)}({known}, out[{self.output(ticket, 'host')}], {name})"
+                first = f"{self.constant(shared)}({known}, out[{self.output(ticket)}], {name})"
                 is_own = storage.external is None or storage.external.is_own
                 self._memory.append(f"{name} = {first}" if is_own else first)
                 if not self.is_last:
@@ -210,11 +214,10 @@ class Results:
             for shadow in listing.lists():
                 self.build(shadow)
 
-    def one_of(self, condition: Any, obj: Any) -> str:
-        """As `build`, for what is there only if `condition` holds. A view that is not may lie outside its array."""
-        name, first = self.build(condition), len(self._arrays)
-        built = self.build(obj)
-        self._conditions.update({position: name for position, _, x in self._arrays[first:] if x._view})
+    def one_of(self, obj: Any) -> str:
+        """As `build`, for what is there only if some condition holds. A view that is not may lie outside its array."""
+        first, built = len(self._arrays), self.build(obj)
+        self._doubtful.update([position for position, _, x in self._arrays[first:] if x._view])
         return built
 
     def _viewed(self, memory: str, view: tuple[ViewStep, ...]) -> str:
@@ -382,7 +385,7 @@ class Results:
     def _array(self, x: Array, *, is_alone: bool) -> str:
         storage, capture = x._storage, self.capture
         if x._kind is not Kind.ARRAY:
-            element = f"out[{self.output(x._value, 'host')}]"
+            element = f"out[{self.output(x._value)}]"
             if x._kind is Kind.SCALAR:
                 return f"{element if self.is_last else capture.at_home(element)}[()]"
             return f"{type(x.dtype.type().item()).__name__}({element})"
@@ -391,9 +394,15 @@ class Results:
         if (storage.external is None and is_alone) or (x._view and not capture.has_views):
             # Nobody else can see the rest of its storage, so only what the view shows is computed.
             order = memory_order(x) if has_strides else tuple(range(x.ndim))
-            array = f"out[{self.output(in_order(x, order))}]"
+            array = f"out[{self.output(in_order(x, order), side_for(storage))}]"
             return array if order == tuple(range(x.ndim)) else f"{array}.transpose({inverse(order)})"
         return self._viewed(self.true_memory(storage, "an array that the function made"), x._view)
+
+
+def _if_it_fits(view: Callable[[], Any]) -> Any:
+    with suppress(ValueError, IndexError):
+        return view()
+    return object()
 
 
 def _original_of(view: Any, originals: tuple[Any, ...]) -> Any:

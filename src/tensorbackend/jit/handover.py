@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.frontend import calls
-from tensorbackend.frontend.control.listing import shared
+from tensorbackend.frontend.control.listing import shared, side_for
 from tensorbackend.frontend.leaves import Leaf
 from tensorbackend.frontend.origins import is_shared
 from tensorbackend.frontend.plain import Plain
@@ -68,8 +68,7 @@ class Handover(Inputs):
         """A copy of `data`, where plain code would have that memory."""
         if self.trace.sides is None:
             return self._home().asarray(data).copy()
-        side = storage.value.side or ("device" if storage.value.spec.ndim else "host")
-        context = self.trace.context_of(side)
+        context = self.trace.context_of(side_for(storage) if storage.value.spec.ndim else storage.value.side or "host")
         return (data if context._backend.owns(data) else context.asarray(data)).copy()
 
     def has_pending(self) -> bool:
@@ -138,7 +137,7 @@ class Handover(Inputs):
         trace, storage = self.trace, old.storage
         assert storage is not None
         value = trace.input(storage.value.spec)
-        value.side = trace.sides and (storage.value.side or "device")
+        value.side = storage.value.side
         if storage.value.number in trace.from_arguments:
             trace.from_arguments.add(value.number)
         if not (storage.value.has_derivative and self._keeps_values):

@@ -89,8 +89,9 @@ class Inputs(Capture):
 
     def meet_device(self, device: Context) -> None:
         super().meet_device(device)
-        for x in self.trace.arrays().values():
-            x._storage.value.side = "host" if x._kind is Kind.ARRAY else None
+        storages = [x._storage for x in self.trace.arrays().values() if x._kind is Kind.ARRAY]
+        for value in [*[each.value for each in storages], *[each for each in self.trace.values() if each.spec.ndim]]:
+            value.side = "host"
 
     def keeps_to_current_device(self) -> bool:
         def ask() -> bool:

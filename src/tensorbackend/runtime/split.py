@@ -28,6 +28,9 @@ class SplitExecutable:
     def __init__(
         self, program: Program, given: Mapping[int, Side], wanted: Sequence[Side], writes: Mapping[int, int]
     ) -> None:
+        wanted = list(wanted)
+        for position, output in writes.items():
+            wanted[output] = given[position]
         self._program, self._wanted, self._writes = program, wanted, writes
         self._split = split(program, given, wanted, writes)
         self._executables = [Executable(x.program, x.writes, self._by_value(x)) for x in self._split.stages]

@@ -96,7 +96,7 @@ def side_of(x: Array) -> Side | None:
 
 def on_side(value: Value, side: Side | None) -> Value:
     """`value`, if it is there or `side` is None."""
-    if side is None or value.side == side or value.trace is None:
+    if side is None or value.side == side or sides_of(value.trace) is None:
         return value
     if value.side is None and side == "host":
         return value.labelled(side)

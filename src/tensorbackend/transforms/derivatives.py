@@ -145,7 +145,7 @@ class _Pullback:
         """`ending` is the call's trace if that ends before the pullback is used."""
         self._context: Context | None = None
         if isinstance(ending, SingleUseTrace):
-            self._context = ending.context
+            self._context = ending.context_of("device")
             data = ending.compute(list(taped.values.values()))
             taped = replace(
                 taped, values={n: eager(x, ending.context) for n, x in zip(taped.values, data, strict=True)}
@@ -158,7 +158,10 @@ class _Pullback:
     def _call(self, trace: Trace, cotangent: Any) -> tuple[Any, ...]:
         taped = self._taped
         if isinstance(root := trace.root, SingleUseTrace) and root.context is self._context:
-            taped = replace(taped, values={number: root.given(x.data) for number, x in taped.values.items()})
+            values = {number: root.given(x.data) for number, x in taped.values.items()}
+            for value in values.values() if root.sides is not None else ():
+                value.side = "host" if isinstance(value.data, np.ndarray) else "device"
+            taped = replace(taped, values=values)
             # What a dataclass holds beside floats has outlived its trace too.
             fixed = {place: _traced_again(leaf) for place, leaf in taped.input_nesting.fixed.items()}
             taped = replace(taped, input_nesting=taped.input_nesting._replace(fixed=fixed))

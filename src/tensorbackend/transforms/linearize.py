@@ -52,7 +52,8 @@ class Port:
         """The port for `x`, and its value with the axes in the order of its memory."""
         order = memory_order(x)
         value = trace.adopt(in_order(x, order))
-        return cls(value.spec, x._kind, order, side_of(x)), value
+        # Until the function meets a device, all is the host's.
+        return cls(value.spec, x._kind, order, "host" if trace.root.sides is None else side_of(x)), value
 
     def array(self, value: Value) -> Array:
         """An array like this one, from a value like this one's."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend.control.conditions import Condition
-from tensorbackend.frontend.control.listing import Listing
+from tensorbackend.frontend.control.listing import Listing, side_for
 from tensorbackend.frontend.rewriter import Jump
 from tensorbackend.frontend.shadows import assigned_to
 from tensorbackend.frontend.watch import same
@@ -25,6 +25,7 @@ from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import constant
 from tensorbackend.tracing.layout import arranged, in_order
 from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.sides import on_side
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt, extent_of, int64_of, public
 from tensorbackend.tracing.trace import Value, refuse
@@ -130,7 +131,8 @@ class Tensor(Case):
 
     def flatten(self, obj: Array) -> list[Value]:
         tickets = [self.listing.ticket_of(obj._storage)] if self.listing else []
-        return [fitted(in_order(obj, self.order), self.shape), *tickets]
+        value = fitted(in_order(obj, self.order), self.shape)
+        return [on_side(value, side_for(obj._storage)) if self.listing else value, *tickets]
 
     def build(self, values: Iterator[Value]) -> Array:
         value = next(values)

@@ -127,7 +127,7 @@ class Either(State):
         """An expression for the one that it is."""
         text = ""
         for condition, obj in reversed(self.alternatives):
-            one = f"{results.constant(_raise_unbound)}()" if obj is UNBOUND else results.one_of(condition, obj)
+            one = f"{results.constant(_raise_unbound)}()" if obj is UNBOUND else results.one_of(obj)
             text = f"{one} if {results.build(condition)} else {text}" if text else one
         return text
 

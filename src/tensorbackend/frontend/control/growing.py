@@ -175,7 +175,7 @@ class Growing(State):
         for run in self.runs:
             if isinstance(run, Stack):
                 columns = as_tuple(
-                    results.capture.at_home(f"out[{results.output(x._value, 'host')}]") for x in run.columns.values()
+                    results.capture.at_home(f"out[{results.output(x._value)}]") for x in run.columns.values()
                 )
                 known = results.known(run.listing) if run.has_tickets else "{}"
                 parts.append(f"*{results.constant(_real_items)}({results.constant(run.real)}, {columns}, {known})")

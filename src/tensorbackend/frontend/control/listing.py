@@ -15,6 +15,7 @@ import numpy as np
 
 from tensorbackend.frontend.control import conditions
 from tensorbackend.ops.elementwise import UFUNCS
+from tensorbackend.ops.transfer import Side
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import constant
@@ -25,6 +26,7 @@ from tensorbackend.tracing.trace import CURRENT, Value, made_current, refuse
 from tensorbackend.tracing.views import Window
 
 LISTED = "is in a list that grows in a loop"
+COLUMN = "holds the items of a list"
 
 
 class Listing:
@@ -105,6 +107,11 @@ def is_partial(x: Array) -> bool:
 def listing_of(storage: Storage) -> Listing | None:
     """Not that of a list which was made in a body that is over."""
     return storage.ticket[0] if storage.ticket is not None and storage.ticket[0].home.open else None
+
+
+def side_for(storage: Storage) -> Side:
+    """Where memory is made real. The user's arrays that have no side follow the device; a list's numbers do not."""
+    return storage.value.side or ("host" if storage.unwritable == COLUMN else "device")
 
 
 def shared(known: dict[int, Any], ticket: Any, array: Any) -> Any:

@@ -139,6 +139,8 @@ class Rolling:
                 raising, refusal = failure.arm, failure.refusal
             except Refused as error:
                 refusal = str(error)
+            if self.capture.plain is not None:
+                return arms[not condition]()
             if not self.bodies:
                 self.failed[key] = refusal or "one arm raises"
             elif refusal is not None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.cases import Case, Number, Record, Same, Tensor
-from tensorbackend.frontend.control.listing import LISTED
+from tensorbackend.frontend.control.listing import COLUMN, LISTED
 from tensorbackend.frontend.control.patterns import Pattern, Scope, blank
 from tensorbackend.ops.views import Concatenate
 from tensorbackend.program.sizes import Extent
@@ -76,7 +76,7 @@ class Stack:
 
 
 def _column(value: Value) -> Array:
-    (x := wrap(value))._storage.unwritable = LISTED
+    (x := wrap(value))._storage.unwritable = COLUMN
     return x
 
 
