@@ -30,7 +30,7 @@ from tensorbackend.program.op import Op
 from tensorbackend.program.payload import payload
 from tensorbackend.runtime.context import choose_context
 from tensorbackend.tracing import nested
-from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.array import FUNCTIONS, Array
 from tensorbackend.tracing.nested import DICTS, state_of
 from tensorbackend.tracing.symint import SymInt
 
@@ -96,6 +96,8 @@ def _trusted_name(obj: Any, route: str | None) -> str | None:
         return ""
     if isinstance(getattr(obj, "__self__", None), np.ufunc) and trust.public_name(obj.__self__):
         return ""
+    if (name := trust.scipy_name(obj)) in FUNCTIONS and not isinstance(obj, type):
+        return name
     found = route if route and trust.is_trusted(route) and not route.startswith("builtins.") else None
     if found is None or trust.is_transparent(found):
         found = trust.public_name(obj)

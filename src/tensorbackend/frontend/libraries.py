@@ -125,7 +125,8 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         is_grown = package in ("numpy", "cupy") and args and type(state_of(args[0])) is Growing
         if is_grown and (answer := state_of(args[0]).joined(rest, ours, args, kwargs)) is not None:
             return answer
-        if any(map(_is_opaque, leaves(given, opens=False))) and capture.objection(call) is None:
+        is_opaque = not (ours and package == "scipy") and any(map(_is_opaque, leaves(given, opens=False)))
+        if is_opaque and capture.objection(call) is None:
             return calls.outside(capture, call)
         args, kwargs = mapped(lambda leaf: read_back(forced(leaf)), (args, kwargs))
         given = leaves((args, kwargs))

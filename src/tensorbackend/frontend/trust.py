@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Collection
 from fractions import Fraction
 from functools import lru_cache, partial
+from itertools import takewhile
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -141,6 +142,20 @@ def public_name(obj: Any) -> str | None:
         if getattr(sys.modules.get(module), "__dict__", {}).get(name) is obj:
             return f"{module}.{name}"
     return None
+
+
+def scipy_name(obj: Any) -> str | None:
+    """The key in `FUNCTIONS` for one of SciPy's functions or methods.
+
+    Python's go by their public package, as "scipy.ndimage.correlate1d" and "scipy.interpolate.PPoly._evaluate" do, so
+    a wrapper and what it wraps have one name. Compiled ones keep their module.
+    """
+    module = getattr(obj, "__module__", None) if type(obj) is FunctionType else home_of(obj)
+    name = getattr(obj, "__qualname__", None)
+    if not isinstance(module, str) or not module.startswith("scipy.") or not isinstance(name, str):
+        return None
+    parts = takewhile(lambda part: part[0] != "_", module.split("."))
+    return f"{'.'.join(parts) if type(obj) is FunctionType else module}.{name}"
 
 
 def full_name(obj: Any) -> str:
