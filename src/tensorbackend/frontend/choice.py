@@ -96,8 +96,8 @@ def _trusted_name(obj: Any, route: str | None) -> str | None:
         return ""
     if isinstance(getattr(obj, "__self__", None), np.ufunc) and trust.public_name(obj.__self__):
         return ""
-    if (name := trust.scipy_name(obj)) in FUNCTIONS and not isinstance(obj, type):
-        return name
+    if (key := trust.scipy_name(obj) or "") in FUNCTIONS and not isinstance(obj, type):
+        return key
     found = route if route and trust.is_trusted(route) and not route.startswith("builtins.") else None
     if found is None or trust.is_transparent(found):
         found = trust.public_name(obj)
