@@ -12,6 +12,7 @@ from tensorbackend.frontend import traced_call
 from tensorbackend.ops.checks import Check
 from tensorbackend.ops.control import If, Loop
 from tensorbackend.ops.indexing import Nonzero
+from tensorbackend.ops.sparse import SparseAssemble, SparseCombine, SparseRearrange
 from tensorbackend.program.dtypes import DTYPES
 from tensorbackend.program.sizes import Size
 from tensorbackend.tracing.array import wrap
@@ -22,6 +23,7 @@ from tensorbackend_conformance import rules
 from tensorbackend_conformance.case import described, download, dtypes_of, interpreted, specs_like, unraised
 from tensorbackend_conformance.rows import Row, as_tuple, program_of
 
+_RAGGED = Nonzero, Loop, If, SparseAssemble, SparseCombine, SparseRearrange
 _SIZE = 3
 _NEAR = rules.near(4096)
 
@@ -33,7 +35,7 @@ def batchable(table: Sequence[Row]) -> list[Row]:
         outputs = program_of((row,), _dtype_of(row)).outputs
         return all(isinstance(length, int | Size) for spec in outputs for length in spec.shape)
 
-    return [row for row in table if row.operands and (row.op_class not in (Nonzero, Loop, If) or has_fixed_shapes(row))]
+    return [row for row in table if row.operands and (row.op_class not in _RAGGED or has_fixed_shapes(row))]
 
 
 def _dtype_of(row: Row) -> str:

@@ -19,11 +19,14 @@ Use = tuple[tb.Op, tuple[tb.Spec, ...], tuple[tb.Spec, ...]]
 _WITHOUT_DERIVATIVE = {
     "tensorbackend.missing_derivative.v1",  # It only ever raises.
     "tensorbackend.barrier.v1",  # It orders the work of a derivative that has been taken already.
+    *("tensorbackend.sparse_rearrange.v1", "tensorbackend.sparse_combine.v1"),  # Derivatives go around them.
 }
 _WITHOUT_BATCHING_RULE = {
     *("tensorbackend.loop.v1", "tensorbackend.if.v1"),  # The sweep goes into their bodies.
     *("tensorbackend.nonzero.v1", "tensorbackend.as_size.v1"),  # They give a size, of which a batch has many.
     "tensorbackend.factor.v1",  # Its users do without it.
+    *(f"tensorbackend.sparse_{name}.v1" for name in ("assemble", "rearrange", "combine")),  # They give sizes too.
+    "tensorbackend.sparse_factors.v1",  # Each matrix has its own.
 }
 
 

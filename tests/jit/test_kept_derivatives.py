@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from scipy.sparse import csr_array
+from scipy.sparse import bsr_array
 
 import tensorbackend as tb
 from agreement import assert_same
 
 X = np.array([0.312, 0.7, 1.1])
-LATEST, HISTORY, TOTALS, BUFFER, MATRIX = deque(maxlen=1), [], Counter(), np.zeros(3), csr_array(np.eye(3))
+LATEST, HISTORY, TOTALS, BUFFER, MATRIX = deque(maxlen=1), [], Counter(), np.zeros(3), bsr_array(np.eye(3))
 RNG = np.random.default_rng(0)
 
 
@@ -62,7 +62,7 @@ REFUSED = {
     "read_buffer": lambda y: uncached(),
     "submit": lambda y: in_a_thread(read_buffer),
     "Counter.update": lambda y: TOTALS.update(a=float(y[0])) or TOTALS["a"],
-    "toarray": lambda y: MATRIX.data.__setitem__(..., y) or MATRIX.toarray(),
+    "toarray": lambda y: MATRIX.data.__setitem__((..., 0, 0), y) or MATRIX.toarray(),
     "getvalue": lambda y: print(y[0], file=(text := io.StringIO())) or float(text.getvalue()),
     "custom_vjp": lambda y: json.loads(f"{y[0]}"),
 }

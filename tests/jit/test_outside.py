@@ -69,7 +69,7 @@ CALLS = {
     "a method that we lack": lambda x: np.frombuffer((x * 2).tobytes()) + 1,
     "an object array": lambda x: np.array([x, None], object)[0] * 2,
     "math": lambda x: x * math.gamma(2 + abs(x[0])),
-    "a sparse matrix": lambda x: scipy.sparse.csr_array(np.diag(x)) @ (x + 1),
+    "a sparse matrix": lambda x: scipy.sparse.bsr_array(np.diag(x)) @ (x + 1),
     "a size from the callee": lambda x: np.cumsum(outside(np.unique)(np.round(x * 9)))[: len(x) // 2],
     "a size from before": lambda x: (lambda y: outside(np.flip)(y) + y)(np.append(x[x > 0], [1, 2])),
     "modified by the callee": modified_by_the_callee,
@@ -471,11 +471,11 @@ def test_a_derivative_passes_by_outside_calls(wrap):
 
 
 def through_an_object(x):
-    matrix.data[:] = x[:3]
+    matrix.data[:, 0, 0] = x[:3]
     return np.sum(matrix @ np.ones(3))
 
 
-matrix = scipy.sparse.eye_array(3, format="csr")
+matrix = scipy.sparse.eye_array(3, format="bsr")
 LOST = {
     "scipy.ndimage.median_filter": lambda x: np.sum(scipy.ndimage.median_filter(x, 3)),
     "scipy.linalg.lapack.dpotrf": lambda x: np.sum(lapack.dpotrf(np.diag(x * x))[0]),

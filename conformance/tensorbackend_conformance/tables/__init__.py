@@ -1,7 +1,7 @@
 """The cases of every primitive, by area. No expected answer comes from our own code."""
 
 from tensorbackend_conformance.rows import Row
-from tensorbackend_conformance.tables import axes, control, elementwise, linalg, movement, regions
+from tensorbackend_conformance.tables import axes, control, elementwise, linalg, movement, regions, sparse
 
 TABLES: dict[str, list[Row]] = {
     "arithmetic": elementwise.ARITHMETIC,
@@ -15,8 +15,9 @@ TABLES: dict[str, list[Row]] = {
     "products": linalg.PRODUCTS,
     "linalg": linalg.SOLVING + linalg.FACTORISATIONS,
     "fft": axes.FOURIER,
+    "sparse": sparse.SPARSE,
     "control": control.CONTROL + regions.REGIONS + regions.SIZES,
 }
 
-LIBRARY_AREAS = ("sorting", "linalg", "fft")
+LIBRARY_AREAS = ("sorting", "linalg", "fft", "sparse")
 """Those whose primitives run as calls to the array library, and not as kernels."""

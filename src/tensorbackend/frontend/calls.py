@@ -291,6 +291,8 @@ def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
         finally:
             capture.following -= 1
 
+    if trust.reads_patterns(call.name):
+        return outside(capture, call)
     if capture.following:
         return followed()
     states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.kind in (list, dict)]

@@ -11,10 +11,11 @@ from types import (
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tensorbackend.frontend import calls, trust
-from tensorbackend.frontend.objects import DESCRIPTIVE, Member, Object, bound, is_record, member_of
+from tensorbackend.frontend.objects import DESCRIPTIVE, Member, Object, bound, is_record, lookup, member_of
 from tensorbackend.frontend.shadows import new_shadow
 from tensorbackend.frontend.trust import is_python
 from tensorbackend.frontend.watch import MISSING, Place
+from tensorbackend.tracing.array import FUNCTIONS
 from tensorbackend.tracing.nested import is_tuple, state_of
 from tensorbackend.tracing.trace import refuse
 
@@ -63,7 +64,7 @@ class Class(Object):
             return self.capture.twin(self.real)(*args, **kwargs)
         if not self._is_simply_made() or trust.is_standard(self.real.__module__):
             return calls.outside(self.capture, call)
-        if not self.is_foreign:
+        if not self.is_foreign or (trust.scipy_name(lookup(self.real.__mro__, "__init__")[1]) or "") in FUNCTIONS:
             return self._construct(args, kwargs)
         return calls.follow(self.capture, call, lambda: self._construct(args, kwargs))
 

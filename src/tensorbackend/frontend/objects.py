@@ -91,6 +91,8 @@ class Object(State):
         super().__init__(capture, kind, place)
         is_followed = place is None or kind is SimpleNamespace or trust.is_ours(kind)
         self._is_foreign = not is_followed and capture.is_library(trust.home_of(kind))
+        if place is not None and trust.home_of(kind).startswith("scipy.sparse."):
+            self.place = place._replace(is_data=True)  # Another pattern has other lengths, and must need no new trace.
         self._read: dict[str, Any] = {}
         self._dict: Any = None
         """The shadow of its `__dict__`, once that has been fetched. Attributes then go through it."""

@@ -63,6 +63,8 @@ _NEVER_THE_USERS = frozenset(
     {"tensorbackend", "numpy", "scipy", "cupy", "cupyx", "array_api_compat", "array_api_extra", "opt_einsum", "einops"}
 )
 _VALUES = (str, bytes, int, float, complex, bool, range, Fraction, re.Pattern, type(...), type(None), object, Device)
+_SPARSE_BASES = re.compile(r"^(_spbase|spmatrix|IndexMixin|_(data|cs)_matrix|_(csr|csc|coo|dia)_base)\.")
+"""Methods move among these from one release of SciPy to the next, so they all go by one name."""
 _GETTERS = (operator.itemgetter, operator.attrgetter)
 
 
@@ -95,6 +97,11 @@ def is_impure(name: str) -> bool:
 
 def is_transparent(name: str) -> bool:
     return _is_under(name, _TRANSPARENT)
+
+
+def reads_patterns(name: str) -> bool:
+    """Such code is not followed. It would fix the pattern, and lose the derivatives of entries that are zero."""
+    return name.startswith("scipy.sparse.") and not name.startswith("scipy.sparse.linalg.")
 
 
 def is_clock(name: str) -> bool:
@@ -155,6 +162,8 @@ def scipy_name(obj: Any) -> str | None:
     if not isinstance(module, str) or not module.startswith("scipy.") or not isinstance(name, str):
         return None
     parts = takewhile(lambda part: part[0] != "_", module.split("."))
+    if module.startswith("scipy.sparse."):
+        name = _SPARSE_BASES.sub("sparray.", name)
     return f"{'.'.join(parts) if type(obj) is FunctionType else module}.{name}"
 
 

@@ -36,6 +36,8 @@ class Place(NamedTuple):
     """An outside call gave it."""
     is_fixed: bool = False
     """We hold the object itself, so there is no need to look for it again."""
+    is_data: bool = False
+    """Its sizes and numbers are never taken for constants."""
 
 
 class Miss(NamedTuple):
@@ -117,7 +119,7 @@ class Watch:
                 del self.values["whole"]
         if whole is not None:
             expression = expression.format(whole.name)
-            place = Place(place.name, label, whole.is_argument, whole.is_result)
+            place = Place(place.name, label, whole.is_argument, whole.is_result, is_data=whole.is_data)
         self.source.lines.append(f"{place.name} = {expression}")
         return place
 

@@ -16,6 +16,7 @@ from tensorbackend.ops.control import If, Loop
 from tensorbackend.ops.elementwise.base import Elementwise
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.reductions import Reduce
+from tensorbackend.ops.sparse import SparseProduct
 from tensorbackend.ops.views import Concatenate, Copy, Update
 from tensorbackend.program.program import Node, Program, bodies_of
 from tensorbackend.program.regions import Nesting
@@ -109,6 +110,8 @@ def _pass_of(program: Program, node: Node) -> tuple[int, Shape] | None:
         return max(1, op.cost(*[specs[x].dtype for x in node.operands])), specs[node.operands[0]].shape
     if isinstance(op, Reduce | Update | Scatter):
         return 1, specs[node.operands[isinstance(op, Update | Scatter)]].shape
+    if isinstance(op, SparseProduct):
+        return 2, (*specs[node.operands[2]].shape, *specs[node.operands[3]].shape[1:])
     return (1, specs[node.results[0]].shape) if isinstance(op, Concatenate | Copy | Gather) else None
 
 

@@ -79,7 +79,7 @@ class Inputs(Capture):
         )
 
     def _is_constant(self, place: Place) -> bool:
-        return not (place.is_argument or place.is_result or self.is_varying(place.label))
+        return not (place.is_argument or place.is_result or place.is_data or self.is_varying(place.label))
 
     def settle_context(self) -> None:
         """Call once the arguments are read: if none was an array, the current context decides."""

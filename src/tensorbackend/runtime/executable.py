@@ -16,6 +16,7 @@ from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
 from tensorbackend.compiler.routines.plan import RoutinePlan
+from tensorbackend.compiler.routines.sparse import with_products_as_routines
 from tensorbackend.compiler.routines.whole import as_one_routine
 from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.views import in_c_order
@@ -131,7 +132,7 @@ class Executable:
 
     @cached_property
     def _as_one_routine(self) -> Program:
-        return as_one_routine(self.program, self.writes)
+        return as_one_routine(with_products_as_routines(self.program), self.writes)
 
     def _runner(
         self, has_routines: bool, layouts: tuple[Layout, ...], fixed: frozenset[tuple[Symbol, int]] = frozenset()

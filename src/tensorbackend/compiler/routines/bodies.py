@@ -19,6 +19,7 @@ from tensorbackend.compiler.routines.plan import LONGEST
 from tensorbackend.compiler.routines.registers import ON_SIZES, inlined, is_sequential
 from tensorbackend.compiler.routines.sequential import write_sequential
 from tensorbackend.compiler.routines.sizes import INT64_RANGE, Sizes
+from tensorbackend.compiler.routines.sparse import write_sparse_product
 from tensorbackend.compiler.routines.staging import BodyStager
 from tensorbackend.compiler.routines.storage import Storage
 from tensorbackend.compiler.routines.writer import Counted, Writer
@@ -30,6 +31,7 @@ from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.ops.control import If, Loop, Savepoint
 from tensorbackend.ops.creation import Constant
 from tensorbackend.ops.random import Draw
+from tensorbackend.ops.sparse import SparseProduct
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program
@@ -117,6 +119,8 @@ def _write_step(storage: Storage, step: LibraryStep) -> None:
         scalars.on_elements(storage, step)
     elif is_sequential(step.node, storage.specs):
         write_sequential(storage, step)
+    elif isinstance(op, SparseProduct):
+        write_sparse_product(storage, step, op)
     elif not (isinstance(op, Draw) and write_draw(storage, step)):
         exchange.call_python(storage, step)
 

@@ -20,6 +20,7 @@ from tensorbackend.ops.creation import SizeValue
 from tensorbackend.ops.cumulative import CumulativeProd, CumulativeSum
 from tensorbackend.ops.indexing import Gather, Nonzero, Scatter
 from tensorbackend.ops.sorting import SearchSorted
+from tensorbackend.ops.sparse import SparseProduct
 from tensorbackend.ops.views import Barrier, Copy, Slice, Update
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node, Program
@@ -101,6 +102,8 @@ class _Sweep:
         elif is_sequential(node, self.specs):
             self._add(node._replace(operands=(self.stored(node.operands[0]), *map(self.loaded, node.operands[1:]))))
             self.registers.update(node.results if isinstance(op, SearchSorted) else ())
+        elif isinstance(op, SparseProduct):
+            self._add(node._replace(operands=tuple(map(self.stored, node.operands))), is_brief=False)
         elif kind is Kind.LIBRARY:
             self._add(node, is_brief=isinstance(op, Savepoint | Release))
         elif kind in (Kind.UPDATE, Kind.SCATTER):
