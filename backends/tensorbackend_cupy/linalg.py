@@ -134,6 +134,25 @@ class Linalg:
         packed, swaps, _ = _eliminate(self._cupy, a[None])
         return packed[0].T, swaps[0]
 
+    def packed_lu(self, a: Any) -> Any:
+        if a.ndim != 2 or a.size == 0:
+            return NotImplemented
+        packed, swaps = _without_warning(self._scipy.lu_factor, a)
+        # The host also gives the warning for a singular matrix.
+        return (packed.T, swaps.astype(np.int64)) if packed.diagonal().all() else NotImplemented
+
+    def solve_packed(self, packed: Any, swaps: Any, b: Any, *, adjoint: bool) -> Any:
+        return self._substituted(packed.T, swaps, b, adjoint=adjoint) if packed.ndim == 2 else NotImplemented
+
+    def svd_by_driver(self, a: Any, *, mode: str, driver: str) -> Any:
+        """Only the host has SciPy's signs, but values have none."""
+        return self.corrections["svdvals"](a) if mode == "values" else NotImplemented
+
+    def eigh_by_driver(self, a: Any, *b: Any, op: Any) -> Any:
+        if b or op.vectors or op.subset:
+            return NotImplemented
+        return self.corrections["eigvalsh"](a, UPLO="L" if op.lower else "U")
+
     def lu_solve(self, packed: Any, swaps: Any, b: Any, *, adjoint: bool) -> Any:
         if not packed.diagonal().all():
             raise LinAlgError(_SINGULAR, phase="run")

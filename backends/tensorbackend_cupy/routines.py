@@ -13,7 +13,18 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensorbackend.ops.elementwise import UFUNCS, MakeComplex, special
 from tensorbackend.ops.elementwise.conversions import make_complex
 from tensorbackend.ops.indexing import gather, scatter
-from tensorbackend.ops.linalg import determinants, eigen, exponential, least_squares, qr, solving, svd, triangular
+from tensorbackend.ops.linalg import (
+    determinants,
+    drivers,
+    eigen,
+    exponential,
+    least_squares,
+    pivoting,
+    qr,
+    solving,
+    svd,
+    triangular,
+)
 from tensorbackend.ops.order_statistics import order_statistics
 from tensorbackend_cupy.library import Library
 from tensorbackend_cupy.linalg import Linalg
@@ -54,9 +65,13 @@ class Routines:
             special.special_function: functions.as_in_scipy,
             special.native_special_function: functions.as_in_cupy,
             determinants.slogdet_from_pivots: linalg.slogdet_from_pivots,
+            drivers.eigh_by_driver: linalg.eigh_by_driver,
+            drivers.svd_by_driver: linalg.svd_by_driver,
             eigen.eigh_upper: linalg.eigh_upper,
             exponential.expm: partial(exponential.scale_and_square, Corrected(self.namespace, {"device": None})),
             least_squares.least_squares: linalg.least_squares,
+            pivoting.packed_lu: linalg.packed_lu,
+            pivoting.solve_packed: linalg.solve_packed,
             qr.qr_triangle: linalg.qr_triangle,
             solving.lu_factor: linalg.lu_factor,
             solving.lu_inverse: linalg.lu_inverse,

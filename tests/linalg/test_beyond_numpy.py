@@ -78,11 +78,6 @@ def test_scipys_functions_trace(case, dtype):
     assert_same(tb.jit(SCIPYS[case], strict=True)(a), SCIPYS[case](a), ulps)
 
 
-def test_vectors_whose_signs_could_differ_are_left_to_scipy():
-    with pytest.raises(tb.UnsupportedError, match="evd"):
-        tb.jit(lambda a: scipy.linalg.eigh(a), strict=True)(normal(3, 3))
-
-
 @pytest.mark.parametrize(
     ("error", "call"),
     [

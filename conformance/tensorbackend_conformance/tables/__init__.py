@@ -13,7 +13,7 @@ TABLES: dict[str, list[Row]] = {
     "reductions": axes.REDUCTIONS,
     "sorting": axes.SORTING,
     "products": linalg.PRODUCTS,
-    "linalg": linalg.SOLVING + linalg.FACTORISATIONS,
+    "linalg": linalg.SOLVING + linalg.FACTORISATIONS + linalg.PIVOTING + linalg.DRIVERS + linalg.BANDED,
     "fft": axes.FOURIER,
     "sparse": sparse.SPARSE,
     "control": control.CONTROL + regions.REGIONS + regions.SIZES,

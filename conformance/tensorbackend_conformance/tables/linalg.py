@@ -11,15 +11,24 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 import tensorbackend as tb
+from tensorbackend.ops.linalg.banded import (
+    CholeskyBanded,
+    Congruences,
+    SolveBanded,
+    SolveByBandwidth,
+    SolvePositiveBanded,
+)
 from tensorbackend.ops.linalg.degeneracy import UsesDegenerate, WarnDegenerate
 from tensorbackend.ops.linalg.determinants import Adjugate, Det, SlogDet
+from tensorbackend.ops.linalg.drivers import EighByDriver, LeastSquaresByDriver, SvdByDriver
 from tensorbackend.ops.linalg.eigen import Eig, Eigh
 from tensorbackend.ops.linalg.exponential import Expm
 from tensorbackend.ops.linalg.least_squares import LeastSquares, PseudoInverse
+from tensorbackend.ops.linalg.pivoting import FullPivotLu, PackedLu, PivotedQr, SolvePacked
 from tensorbackend.ops.linalg.qr import Qr
 from tensorbackend.ops.linalg.resolvents import EigenResolvent, SingularResolvent
 from tensorbackend.ops.linalg.solving import Factor, Inverse, Solve, TransposedInverse
-from tensorbackend.ops.linalg.svd import Svd
+from tensorbackend.ops.linalg.svd import BroadenedSvd, Svd
 from tensorbackend.ops.linalg.triangular import Cholesky, Lu, SolveTriangular
 from tensorbackend.ops.products import MatMul
 from tensorbackend.program.dtypes import NAMES, DType
@@ -43,6 +52,7 @@ TALL, WIDE = _conditioned(7, 5, pivoting=True), _conditioned(3, 5, 7, pivoting=T
 SIDES, STACKED_SIDES, STACKED_ROWS = plain((5, 3)), plain((3, 5, 7)), plain((3, 7, 5))
 DIRECTIONS, LONG, SHORT = plain((3, 5, 5), 1), plain((7, 5), 2), plain((5, 5), 3)
 SINGULAR = fixed([[1, 2, 4], [2, 4, 8], [1, 0, 1]])
+DOMINANT, SWAPS, SIDES_AS_ROWS = _conditioned(5, 5), np.array([2, 4, 2, 3, 4]), plain((3, 5))
 DISTINCT, REPEATED, VECTORS = fixed([1, 2, 3]), fixed([1, 2, 2]), fixed(np.eye(3))
 
 
@@ -139,6 +149,41 @@ def _our_pseudo_inverse(a: Any) -> Any:
     return PseudoInverse()(a, u, s, vh, s > 0)
 
 
+def _full_pivot_lu(a: np.ndarray) -> tuple[np.ndarray, ...]:
+    (m, n), packed = a.shape, a.copy()
+    rows, columns, k = np.arange(m), np.arange(n), min(m, n)
+    for step in range(k):
+        i, j = np.add(np.unravel_index(abs(packed[step:, step:]).argmax(), (m - step, n - step)), step)
+        for lines, other in (packed, i), (rows, i), (packed.T, j), (columns, j):
+            lines[[step, other]] = lines[[other, step]]
+        packed[step + 1 :, step] /= packed[step, step]
+        packed[step + 1 :, step + 1 :] -= np.outer(packed[step + 1 :, step], packed[step, step + 1 :])
+    return rows, np.tril(packed, -1)[:, :k] + np.eye(m, k, dtype=a.dtype), np.triu(packed)[:k], columns
+
+
+def _pivoted_qr(a: np.ndarray) -> tuple[np.ndarray, ...]:
+    q, r, order = scipy.linalg.qr(a, mode="economic", pivoting=True)
+    return q, r, order.astype(np.int64)
+
+
+def _congruences(m: np.ndarray, c: np.ndarray) -> np.ndarray:
+    x = c.copy()
+    for k in range(1, len(x)):
+        x[k] += m[k] @ x[k - 1] @ _adjoint(m[k])
+    return x
+
+
+def _band(main: int) -> Sample:
+    """Of three diagonals. The `main` one is real, and outweighs the others."""
+
+    def make(dtype: DType) -> np.ndarray:
+        band = 0.3 * spaced(dtype, (3, 5), main)
+        band[main] = band[main].real + 4
+        return band.astype(dtype)
+
+    return Sample(make)
+
+
 PRODUCTS = [
     Row(MatMul(), [spiked((13, 77)), plain((77, 83), 1)], np.matmul, NAMES, near(16)),
     Row(MatMul(), [plain((3, 5, 7)), plain((3, 7, 5), 1)], np.matmul, WITHOUT_HALF, near(16), note="of stacks"),
@@ -210,4 +255,55 @@ FACTORISATIONS = [
     Row(UsesDegenerate(zeros_too=True), [fixed([2, 1, 0]), DISTINCT], lambda *_: True, of_kinds("f")),
     Row(WarnDegenerate("nothing"), [fixed(False)], lambda _: (), ["bool"]),
     Row(WarnDegenerate("repeated values"), [fixed(True)], tb.DegenerateSpectrumWarning, ["bool"]),
+]
+
+# For ops whose derivative is a long program of the other primitives, which would test no more of a backend.
+_by_value = partial(_row, shift=None)
+
+PIVOTING = [
+    _by_value(PackedLu(), [TALL], _factor),
+    _by_value(
+        lambda a, b: SolvePacked(adjoint=True)(a, SWAPS, b),
+        [DOMINANT, SIDES],
+        lambda a, b: scipy.linalg.lu_solve((a, SWAPS), b, trans=2),
+        primitive=SolvePacked,
+    ),
+    _by_value(FullPivotLu(), [TALL], _full_pivot_lu),
+    _by_value(PivotedQr(), [TALL], _pivoted_qr, invariants=lambda q, r, order: (*_qr_invariants(q, r), order)),
+]
+
+DRIVERS = [
+    _by_value(EighByDriver("evr", vectors=False), [DOMINANT], scipy.linalg.eigvalsh),
+    _by_value(
+        EighByDriver("gvx", subset=(1, 2)),
+        [SQUARE, DOMINANT],
+        partial(scipy.linalg.eigh, subset_by_index=(1, 2)),
+        invariants=_eigh_invariants,
+    ),
+    _by_value(
+        SvdByDriver(driver="gesvd"), [TALL], partial(np.linalg.svd, full_matrices=False), invariants=_svd_invariants
+    ),
+    _by_value(
+        lambda a: BroadenedSvd()(a, np.zeros((), np.finfo(a.dtype).dtype)),
+        [TALL],
+        partial(np.linalg.svd, full_matrices=False),
+        primitive=BroadenedSvd,
+        invariants=_svd_invariants,
+    ),
+    _by_value(
+        lambda a, b: LeastSquaresByDriver()(a, b, np.float64(1e-4)),
+        [TALL, LONG],
+        _least_squares,
+        primitive=LeastSquaresByDriver,
+    ),
+]
+
+BANDED = [
+    _row(SolveBanded(2), [_band(2), SIDES_AS_ROWS], lambda ab, b: scipy.linalg.solve_banded((0, 2), ab, b.T).T),
+    _by_value(
+        SolvePositiveBanded(lower=False), [_band(2), SIDES_AS_ROWS], lambda ab, b: scipy.linalg.solveh_banded(ab, b.T).T
+    ),
+    _by_value(CholeskyBanded(lower=True), [_band(0)], lambda ab: scipy.linalg.cholesky_banded(ab, lower=True).T),
+    _by_value(SolveByBandwidth(), [SQUARE, SIDES_AS_ROWS], lambda a, b: np.linalg.solve(a, b.T).T),
+    _row(Congruences(), [plain((5, 2, 2)), plain((5, 2, 2), 1)], _congruences),
 ]

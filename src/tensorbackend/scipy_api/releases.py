@@ -14,14 +14,20 @@ from typing import Any, TypeVar
 import numpy as np
 import optree
 
-from tensorbackend.numpy_api.arguments import array_of, copy_in_order
+from tensorbackend.numpy_api.arguments import array_of, copy_in_order, unboxed
 from tensorbackend.numpy_api.empties import is_empty
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import cast, constant
 from tensorbackend.tracing.layout import copy
+from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import SymInt
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_PAIRS = ("c_and_lower", "cb_and_lower", "lu_and_piv")
+"""Parameters that hold a factorisation and something more."""
+_FOR_SMALL = {"l_and_u": (1, 0), "subset_by_index": (0, 1), "subset_by_value": (-99, 99), "atol": 0, "rtol": 0}
+"""What suits the small matrices, for the parameters whose values need not."""
 
 
 def as_scipys(ours: _Function) -> _Function:
@@ -34,24 +40,32 @@ def as_scipys(ours: _Function) -> _Function:
 
         given = signature(ours).bind(*args, **options).arguments
 
-        def theirs(stand_in: Callable[[Array], np.ndarray]) -> Any:
+        def theirs(given: dict[str, Any], stand_in: Callable[[Array], np.ndarray]) -> Any:
             arguments = {key: _replaced(key, value, stand_in) for key, value in given.items()}
-            return getattr(scipy.linalg, ours.__name__)(**arguments)
+            first = arguments.pop(next(iter(arguments)))  # `solveh_banded` does not take it by name.
+            return getattr(scipy.linalg, ours.__name__)(first, **arguments)
 
-        first = next(iter(given.values()))
-        a = array_of(first[0] if "c_and_lower" in given else first)
+        key, first = next(item for item in given.items() if item[0] != "l_and_u")
+        a = array_of(first[0] if key in _PAIRS else first)
         if is_empty(a):
-            return optree.tree_map(_traced, theirs(lambda x: np.ones(tuple(map(int, x.shape)), x.dtype)))
+            return optree.tree_map(_traced, theirs(given, lambda x: np.ones(tuple(map(int, x.shape)), x.dtype)))
         found = ours(*args, **options)
-        return found if a.ndim < 2 else optree.tree_map(_like, found, theirs(_small))
+        if a.ndim < 2:
+            return found
+        fitting = {key: _FOR_SMALL[key] for key in given.keys() & _FOR_SMALL.keys() if given[key] is not None}
+        # Some releases give a list for a stack.
+        leaves, nesting = optree.tree_flatten(theirs(given | fitting, _small))
+        return nesting.unflatten(map(like, optree.tree_leaves(found), leaves))
 
     return ours
 
 
 def _replaced(parameter: str, value: Any, stand_in: Callable[[Array], np.ndarray]) -> Any:
-    if parameter == "c_and_lower":
-        return stand_in(array_of(value[0])), bool(value[1])
-    if parameter in ("a", "A", "b") and value is not None:
+    if parameter in _PAIRS:
+        factor, other = value
+        factor = stand_in(array_of(factor))
+        return factor, np.zeros(factor.shape[:-1], np.int32) if parameter == "lu_and_piv" else bool(other)
+    if parameter in ("a", "A", "ab", "b") and value is not None:
         return stand_in(array_of(value))
     return int(value) if type(value) in (SymInt, Array) else value
 
@@ -63,16 +77,20 @@ def _traced(leaf: Any) -> Any:
 
 
 def _small(x: Array) -> np.ndarray:
-    """Of the rank and dtype of `x`. As a matrix it has no structure, and either triangle is positive definite."""
-    matrix = np.eye(2) if x.dtype.kind == "b" else np.array([[4, 1], [2, 3]])
+    """Of the rank and dtype of `x`. It has no structure. Its triangles and bands are positive definite."""
+    matrix = np.eye(2) if x.dtype.kind == "b" else np.array([[5, 1], [2, 3]])
     return np.array(matrix if x.ndim >= 2 else np.ones((2,) * x.ndim), x.dtype, ndmin=x.ndim)
 
 
-def _like(ours: Any, theirs: Any) -> Any:
+def like(ours: Any, theirs: Any) -> Any:
+    """Our result with the type, the dtype and the order in memory of SciPy's."""
     if type(ours) is not Array:
         return _traced(theirs)  # The flag of `cho_factor`.
     if not ours.ndim:
-        return ours
+        if not isinstance(theirs, np.ndarray | np.generic):
+            return as_number(ours)
+        ours = cast(ours, theirs.dtype)
+        return array_of(ours) if isinstance(theirs, np.ndarray) else unboxed(ours)
     order = list(range(ours.ndim))
     if ours.ndim >= 2 and theirs.strides[-1] > theirs.strides[-2]:
         order[-2:] = order[:-3:-1]

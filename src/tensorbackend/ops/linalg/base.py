@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,11 @@ def require_like(guards: Guards, x: Spec, wanted: Spec) -> None:
     require_shape(guards, x.shape, wanted.shape)
 
 
+def transposed(a: Spec) -> Spec:
+    """A result is kept in C order, so one that LAPACK writes is given as its transpose if a copy would count."""
+    return Spec(a.dtype, (*a.shape[:-2], *a.shape[:-3:-1]))
+
+
 def shorter_side(guards: Guards, a: Spec) -> Extent:
     m, n = a.shape[-2:]
     return n if guards._prove(n <= m) else m if guards._prove(m <= n) else minimum(m, n)
@@ -56,6 +61,22 @@ def checked(function: Callable[..., Any], *arguments: Any, **options: Any) -> An
         return function(*arguments, **options)
     except np.linalg.LinAlgError as error:
         raise LinAlgError(str(error), phase="run") from None
+
+
+def for_each(function: Callable[..., Any], results: Sequence[tuple[Any, Any]], a: np.ndarray, *others: Any) -> Any:
+    """A routine for one matrix that is not empty, on a stack of any. `results` has the shape and dtype of each one's.
+
+    A result that it is not called for is zero.
+    """
+    batch, is_empty = a.shape[:-2], not all(x.size for x in (a, *others))
+    if not batch and not is_empty:
+        return function(a, *others)
+    stacks = tuple([np.zeros((*batch, *shape), dtype) for shape, dtype in results])
+    for index in () if is_empty else np.ndindex(batch):
+        found = function(a[index], *[x[index] for x in others])
+        for stack, result in zip(stacks, found if len(stacks) > 1 else [found], strict=True):
+            stack[index] = result
+    return stacks if len(stacks) > 1 else stacks[0]
 
 
 def is_complex(xp: Any, x: Any) -> bool:

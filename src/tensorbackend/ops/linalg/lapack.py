@@ -1,12 +1,13 @@
 """The few routines that `numpy.linalg` does not offer, from the LAPACK that NumPy itself has loaded.
 
 SciPy bundles another copy, whose idle threads spin and slow NumPy's, and ours, to half their speed. It is used only
-where NumPy's cannot be found.
+where NumPy's cannot be found, and for what a SciPy program would have used it for anyway.
 """
 
 from __future__ import annotations
 
 import ctypes
+import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -62,6 +63,22 @@ def routine(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
     opening = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address = opening(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule))
     return ctypes.CFUNCTYPE(None)(address)
+
+
+@cache
+def scipys(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
+    """SciPy's own wrapper of a routine, for where the result must be SciPy's, or a call must cost next to nothing."""
+    from scipy.linalg import lapack
+
+    return getattr(lapack, _LETTERS[dtype.char] + name)
+
+
+@cache
+def for_one_matrix(name: str) -> Callable[..., Any]:
+    """A function of `scipy.linalg`, without the wrapper that looks for a stack, which slows a small call."""
+    from scipy import linalg
+
+    return inspect.unwrap(getattr(linalg, name))
 
 
 def integer() -> type[np.signedinteger[Any]]:

@@ -17,10 +17,12 @@ from tensorbackend.ops.linalg.base import (
     is_complex,
     new_shorter_side,
     or_zeros,
+    require_like,
     require_matrices,
+    rows,
     split,
 )
-from tensorbackend.ops.linalg.degeneracy import UsesDegenerate, WarnDegenerate
+from tensorbackend.ops.linalg.degeneracy import UsesDegenerate, WarnDegenerate, reciprocal_unless
 from tensorbackend.ops.linalg.resolvents import SingularResolvent, in_row, with_phases
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
@@ -67,16 +69,56 @@ class Svd(Stackable):
         u, for_u = _leading(xp, u, or_zeros(xp, for_u, u), k)
         v, for_v = _leading(xp, adjoint(xp, vh), adjoint(xp, or_zeros(xp, for_vh, vh)), k)
         _WARNING(UsesDegenerate(zeros_too=True)(s, or_zeros(xp, for_s, s), for_u, for_v))
-        if is_complex(xp, a):
-            is_tall = xp.asarray(a.shape[-2] - a.shape[-1]) >= 0
-            anchors = in_row(xp, u, 0) & ~is_tall, in_row(xp, v, 0) & is_tall
-            for_u, for_v = with_phases(xp, (u, v), (for_u, for_v), anchors)
-        # Lengths cannot change. Left in, that part would be divided by a small value and only then cancel.
-        for_u, for_v = (g - x * columns(xp.real(column_products(xp, x, g))) for x, g in ((u, for_u), (v, for_v)))
-        left, right = SingularResolvent()(a, s, u, v, for_u, for_v)
+        left, right = SingularResolvent()(a, s, u, v, *_turning(xp, u, v, for_u, for_v))
         if for_s is not None:
             left = left + u * columns(for_s)
         return (SingularResolvent().outer(xp, (left, right), (u, v)),)
+
+
+@dataclass(frozen=True)
+class BroadenedSvd(Stackable):
+    """The thin `Svd`. It also takes a broadening for each matrix: its derivative has `d / (d * d + that)` for `1 / d`.
+
+    Each `d` is a singular value, or the sum or the difference of two.
+    """
+
+    family = "tensorbackend.broadened_svd.v1"
+
+    def infer(self, guards: Guards, a: Spec, broadening: Spec) -> Any:
+        results = Svd().infer(guards, a)
+        require_like(guards, broadening, Spec(real_of(a.dtype), a.shape[:-2]))
+        return results
+
+    def evaluate(self, xp: Any, a: Any, broadening: Any) -> Any:
+        return Svd().evaluate(xp, a)
+
+    def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any, broadening: Any) -> tuple[Any, ...]:
+        (for_u, for_s, for_vh), (u, s, vh) = cotangent, result
+        if for_u is None and for_vh is None:
+            return (u * columns(for_s)) @ vh, None
+
+        def over(d: Any) -> Any:
+            square = d * d + broadening[..., None, None]
+            return d * reciprocal_unless(xp, square == 0, square)
+
+        v = adjoint(xp, vh)
+        for_u, for_v = _turning(xp, u, v, or_zeros(xp, for_u, u), adjoint(xp, or_zeros(xp, for_vh, vh)))
+        in_u, in_v, scale = adjoint(xp, u) @ for_u, vh @ for_v, over(columns(s))
+        even = (in_u + in_v) * over(columns(s) - rows(s)) / 2
+        odd = (in_u - in_v) * over(columns(s) + rows(s)) / 2
+        left = u @ (even + odd - in_u * scale) + for_u * scale + u * columns(or_zeros(xp, for_s, s))
+        right = v @ (even - odd - in_v * scale) + for_v * scale
+        return SingularResolvent().outer(xp, (left, right), (u, v)), None
+
+
+def _turning(xp: Any, u: Any, v: Any, for_u: Any, for_v: Any) -> tuple[Any, ...]:
+    """The cotangents of thin singular vectors, given that their lengths are fixed and LAPACK picks their phases."""
+    if is_complex(xp, u):
+        is_tall = xp.asarray(u.shape[-2] - v.shape[-2]) >= 0
+        anchors = in_row(xp, u, 0) & ~is_tall, in_row(xp, v, 0) & is_tall
+        for_u, for_v = with_phases(xp, (u, v), (for_u, for_v), anchors)
+    # Left in, the part along each vector would be divided by a small value and only then cancel.
+    return tuple([g - x * columns(xp.real(column_products(xp, x, g))) for x, g in ((u, for_u), (v, for_v))])
 
 
 def _leading(xp: Any, vectors: Any, cotangent: Any, k: Any) -> tuple[Any, Any]:
