@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from tensorbackend.kernels.form import Kernel
 from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.kernels.routine import Activation, Routine
 from tensorbackend.program.op import Op
+from tensorbackend.runtime.engine import Graph, QueueingEngine
+from tensorbackend_cupy.graphs import captured
 from tensorbackend_cupy.kernels.scatter import SortedSchedule
 from tensorbackend_cupy.kernels.sizes import BLOCK, Schedule
 from tensorbackend_cupy.library import Library
-from tensorbackend_cupy.modules import Module, load
+from tensorbackend_cupy.modules import WRITE_BYTES, Module, load, write_bytes
 from tensorbackend_cupy.products import prepare_product
 
 Enqueue = Callable[[Sequence[Any]], None]
@@ -24,7 +26,11 @@ Enqueue = Callable[[Sequence[Any]], None]
 _BLOCK = (BLOCK,)
 
 
-class CudaEngine:
+class _Shifted(NamedTuple):
+    data: Any
+
+
+class CudaEngine(QueueingEngine):
     """All memory, scratch included, comes from CuPy's allocator. Its pool reuses a freed block only on the stream
     that it was allocated on, which is why scratch may be dropped while its kernels are still queued."""
 
@@ -57,6 +63,44 @@ class CudaEngine:
                 step(buffers)
 
         return run
+
+    def write(self, array: Any, content: np.ndarray) -> None:
+        entry, data = write_bytes(self._library, self._device), content.tobytes()
+        for start in range(0, len(data), WRITE_BYTES):
+            piece = data[start : start + WRITE_BYTES]
+            padded = np.frombuffer(piece.ljust(WRITE_BYTES), f"V{WRITE_BYTES}")
+            entry((1,), _BLOCK, [array.data + start, padded, np.int64(len(piece))])
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr
+
+    def shifted(self, array: Any, offset: int) -> Any:
+        return _Shifted(array.data + offset) if array.size else array
+
+    def is_capturing(self) -> bool:
+        return self._cupy.cuda.get_current_stream().is_capturing()
+
+    def graph(
+        self, work: Sequence[tuple[Sequence[Launch | Product], Sequence[Any]]], on_build: Callable[[], None]
+    ) -> Graph | None:
+        bound: dict[int, tuple[Module, Schedule, Any, Any]] = {}
+        launches = []
+        for steps, buffers in work:
+            for step in steps:
+                if id(step) not in bound:
+                    # CuPy refuses to capture cuBLAS, and its sort may wait.
+                    if isinstance(step, Product):
+                        return None
+                    module = self._module(step.kernel, on_build)
+                    if not isinstance(schedule := module.strategy.schedule(step), Schedule):
+                        return None
+                    size = schedule.scratch_bytes
+                    scratch = [] if size is None else [self._cupy.cuda.alloc(size) if size else None]
+                    bound[id(step)] = module, schedule, _memory_of(step), scratch
+                module, schedule, memory_of, scratch = bound[id(step)]
+                memory = memory_of(buffers) + scratch
+                launches += [(module.entries[x.entry], x.grid, [*memory, *x.structures]) for x in schedule.calls]
+        return captured(self._cupy, launches)
 
     def load(self, routine: Routine, on_build: Callable[[], None]) -> Callable[[], Activation]:
         raise UnsupportedError("on a GPU, loops and branches are driven from the host", phase="compile")

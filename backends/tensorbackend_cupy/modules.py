@@ -27,6 +27,21 @@ def load(library: Library, device: int, kernel: Kernel) -> Module:
     return Module(strategy, _entries(library, device, source(strategy), strategy.entries))
 
 
+WRITE_BYTES = 1024
+_WRITE = f"""
+struct Bytes {{ char at[{WRITE_BYTES}]; }};
+
+extern "C" __global__ void write_bytes(char* target, const Bytes bytes, const long long count) {{
+    for (long long i = threadIdx.x; i < count; i += blockDim.x) target[i] = bytes.at[i];
+}}
+"""
+
+
+def write_bytes(library: Library, device: int) -> Entry:
+    """A kernel of one block that stores some of the bytes that it is given by value."""
+    return _entries(library, device, _WRITE, ("write_bytes",))["write_bytes"]
+
+
 # CuPy keeps every module that it loads until the process ends, so each is loaded only once, whatever the context.
 @cache
 def _entries(library: Library, device: int, text: str, names: tuple[str, ...]) -> dict[str, Entry]:

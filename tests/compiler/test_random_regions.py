@@ -11,14 +11,41 @@ from compiler.random_regions import meaning, random_inputs, random_program
 from processors import RUNNABLE, BackendFor
 from tensorbackend.ops.control import HOST
 from tensorbackend.program.regions import Interrupted
+from tensorbackend.runtime.engine import Engine, Graph, QueueingEngine
 from tensorbackend.runtime.executable import Executable
 from tensorbackend_numpy import NumpyBackend
 
 SEEDS = range(*map(int, os.environ.get("REGION_SEEDS", "12").split(":")))
 
 
-class WithoutRoutines(NumpyBackend):
+class Queueing(QueueingEngine):
+    """The CPU's engine, as one that replays graphs."""
+
+    def __init__(self, engine):
+        vars(self).update({name: getattr(engine, name) for name in vars(Engine) if name[0] != "_"})
+
+    def write(self, array, content):
+        array.reshape(-1).view(np.uint8)[: content.nbytes] = list(content.tobytes())
+
+    def address(self, array):
+        return array.ctypes.data
+
+    def shifted(self, array, offset):
+        return self.view(array, array.dtype, offset, array.shape, array.strides) if array.size else array
+
+    def is_capturing(self):
+        return False
+
+    def graph(self, work, on_build):
+        runs = [(self.prepare(steps, on_build), buffers) for steps, buffers in work]
+        return Graph(lambda: [enter(*buffers) for enter, buffers in runs], work)
+
+
+class WithGraphs(NumpyBackend):
     _has_routines = False
+
+    def _engine(self, threads, device):
+        return Queueing(super()._engine(threads, device))
 
 
 def copied(inputs):
@@ -57,9 +84,11 @@ def outcome(run, inputs):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("way", ["interpreted", "routine", "driven"])
-def test_a_random_program_keeps_its_meaning(way, seed):
+def test_a_random_program_keeps_its_meaning(way, seed, monkeypatch):
+    for name, value in ("graphs.TURNS", 2), ("loop_driver.TURNS", 2), ("graphs._LEAST_LAUNCHES", 0.5):
+        monkeypatch.setattr(f"tensorbackend.runtime.{name}", value)
     (program, writes), rng = random_program(seed), np.random.default_rng(seed)
-    backend = BackendFor(list(RUNNABLE.values())[seed % 3]) if way == "routine" else WithoutRoutines()
+    backend = BackendFor(list(RUNNABLE.values())[seed % 3]) if way == "routine" else WithGraphs()
     context, executable = tb.Context(backend, threads=1 + seed % 2), Executable(program, writes)
 
     def run(inputs):

@@ -3,6 +3,7 @@
 import cupy
 import cupyx.scipy.ndimage
 import cupyx.scipy.special
+import numpy as np
 import pytest
 
 import tensorbackend as tb
@@ -28,9 +29,13 @@ MEANINGS = {
 }
 
 
+def evaluated(expression):
+    return eval(expression, {"np": np, "cupy": cupy, "cupyx": cupyx, "x": cupy.arange(4.0)})
+
+
 @pytest.mark.parametrize("expression", MEANINGS)
 def test_an_expression_stays_on_the_device(gpu, expression):
-    result = eval(expression, globals(), {"x": cupy.arange(4.0)})
+    result = evaluated(expression)
     assert type(result) is cupy.ndarray and not gpu.log.of("wait")
     assert result.get().tolist() == MEANINGS[expression] and gpu.log.kinds[-2:] == ["download", "wait"]
 
@@ -38,7 +43,7 @@ def test_an_expression_stays_on_the_device(gpu, expression):
 @pytest.mark.parametrize("expression", ["x + np.ones(4)", "np.ones(4) * x", "x + np.array(1.0)", "x + [1]"])
 def test_host_arrays_are_no_operands(gpu, expression):
     with pytest.raises(TypeError):
-        eval(expression, globals(), {"x": cupy.arange(4.0)})
+        evaluated(expression)
 
 
 def test_an_element_is_a_view_on_its_arrays_device(gpu):

@@ -38,7 +38,7 @@ class Log(list):
 class _Current(threading.local):
     def __init__(self):
         self.device, self.streams, self.is_quiet = 0, {}, False
-        self.outer_devices, self.outer_streams = [], []
+        self.outer_devices, self.entered = [], []
 
 
 class Driver:
@@ -147,13 +147,15 @@ class Stream:
         return self
 
     def __enter__(self):
-        outer = driver.current.device, driver.stream()
         self.use()
-        driver.current.outer_streams.append(outer)
+        driver.current.entered.append((driver.current.device, self))
         return self
 
     def __exit__(self, *exception):
-        device, driver.current.streams[device] = driver.current.outer_streams.pop()
+        """As in CuPy, this goes back to the last stream that was entered, and not to one that was only used."""
+        device, _ = driver.current.entered.pop()
+        outer = [stream for its, stream in driver.current.entered if its == device]
+        driver.current.streams[device] = outer[-1] if outer else Stream.null
 
     @property
     def done(self):

@@ -6,6 +6,8 @@ import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from tensorbackend.compiler.stores import Store
 from tensorbackend.compiler.tiny import Entries
@@ -16,6 +18,7 @@ from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Barrier, Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.op import Op
+from tensorbackend.program.payload import payload
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
@@ -50,6 +53,31 @@ class Inline(Op):
     """It is scalar code, which should not keep kernels apart."""
 
 
+@dataclass(frozen=True)
+class HostOp(Op):
+    """An op on single numbers, which the host does whatever the backend. With its fields laid out, so are its sizes."""
+
+    kind: type[Op]
+    fields: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, op: Op) -> HostOp:
+        return cls(type(op), tuple(payload(op).values()))
+
+    @cached_property
+    def op(self) -> Op:
+        return self.kind(*self.fields)
+
+    if not TYPE_CHECKING:
+
+        @property
+        def _checks(self):
+            return self.op._checks
+
+
+# Named only now, which keeps it out of the families that a file can hold.
+HostOp.family = "tensorbackend.on_host.v1"
+
 _BY_TYPE: dict[type, Kind] = {
     **dict.fromkeys((Constant, SizeValue, Iota), Kind.SOURCE),
     **dict.fromkeys((Broadcast, Reshape, Transpose, Slice), Kind.VIEW),
@@ -83,6 +111,8 @@ def kind_of(node: Node, specs: Sequence[Spec]) -> Kind:
 
 
 def can_fail(node: Node, specs: Sequence[Spec]) -> bool:
+    if isinstance(node.op, HostOp):
+        return node.op._checks or bool(node.binds)
     return kind_of(node, specs) is Kind.LIBRARY and not isinstance(node.op, Store | Barrier | Copy)
 
 

@@ -26,7 +26,7 @@ class Buffer:
     dtype: DType
     shape: Shape
     origin: Literal["input", "host", "library", "plan"] = "plan"
-    """"host" is an input that stays on the host whatever the backend: a Python number."""
+    """"host" is a single number that stays on the host whatever the backend, as a Python number does."""
     starts_zero: bool = False
     """Its first step fills it with zeros. A large one is allocated as zeros instead, which touches no page."""
 

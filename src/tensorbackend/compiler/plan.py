@@ -115,6 +115,6 @@ class Plan:
 
     def is_array(self, place: Place) -> bool:
         """Whether `place` is just the array in its buffer's slot, so that it takes no view."""
-        if place.buffer.origin in ("input", "host"):
+        if place.buffer.origin == "input":
             return place == self.inputs[self.slots[place.buffer]]
         return place.shape == place.buffer.shape and place.is_whole

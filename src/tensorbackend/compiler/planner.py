@@ -8,6 +8,7 @@ from types import MappingProxyType
 from tensorbackend.compiler.assignments import with_stores
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import fuse
+from tensorbackend.compiler.numbers import with_host_ops
 from tensorbackend.compiler.ordering import ordered
 from tensorbackend.compiler.ownership import pinned_results
 from tensorbackend.compiler.places import LAZY_ZERO_BYTES, Buffer, Layout, Place
@@ -31,15 +32,20 @@ def make_plan(
     by_value: Collection[int] = (),
     fixed: Mapping[Symbol, int] = MappingProxyType({}),
     donated: Collection[int] = (),
+    numbers: Collection[int] | None = None,
 ) -> Plan:
     """The plan for inputs (and then constants) of these layouts, at any sizes but the `fixed` ones.
 
-    It may overwrite the `donated` inputs, and give them as outputs.
+    It may overwrite the `donated` inputs, and give them as outputs. Unless `numbers` is None, the host computes the
+    single numbers that it needs, and gives those among the outputs at these positions that it can.
     """
     pinned = pinned_results(program, writes)
     equalities = [Guard(Relation(symbol.size, "==", value)) for symbol, value in fixed.items()]
     known = Guards._knowing([*program.guards, *equalities])
-    program = with_releases(simplify(program, known))
+    program, on_host = simplify(program, known), set[int]()
+    if numbers is not None:
+        program, on_host = with_host_ops(program, by_value, numbers)
+    program = with_releases(program)
     inputs = {
         value: (layouts[position] if layouts else Layout()).place(position, program._specs[value], position in by_value)
         for position, value in enumerate(program._inputs + program._constants)
@@ -51,7 +57,7 @@ def make_plan(
     staged = Stager(program, facts, known, fused.steps, inputs)
     for position in donated:
         staged.own(inputs[program._inputs[position]], is_movable=True)
-    staged.pinned = pinned
+    staged.pinned, staged.on_host, staged.numbers = pinned, on_host, numbers or ()
     outputs = staged.stage_with_writes(writes, stored)
     schedule = _schedule(share_kernels(staged.steps), outputs, staged.storer.undo)
     buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in buffers_of(step)]

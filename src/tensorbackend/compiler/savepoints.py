@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorbackend.compiler.kinds import can_fail
+from tensorbackend.compiler.kinds import HostOp, can_fail
 from tensorbackend.compiler.ownership import Extend
 from tensorbackend.ops.checks import AsSize, Holds, Position
 from tensorbackend.ops.control import Loop, Savepoint
@@ -53,7 +53,7 @@ def fails(node: Node, specs: Sequence[Spec]) -> bool:
             or fails_early(body.nodes, lambda inner, specs=body._specs: fails(inner, specs), ends)  # type: ignore[misc]
             for body in op.bodies
         )
-    if isinstance(op, Position):
+    if isinstance(op, Position | HostOp):
         return op._checks
     return not isinstance(op, Savepoint | Release | Holds | AsSize | Extend) and can_fail(node, specs)
 

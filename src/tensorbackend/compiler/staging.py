@@ -9,14 +9,17 @@ from dataclasses import replace
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.groups import Group, Write
 from tensorbackend.compiler.indices import dense_strides
-from tensorbackend.compiler.kinds import Kind, can_fail
+from tensorbackend.compiler.kinds import HostOp, Kind, can_fail
 from tensorbackend.compiler.lending import lend, surrendered
 from tensorbackend.compiler.lowering import Lowering, copy_step
-from tensorbackend.compiler.ownership import Extend, Once
+from tensorbackend.compiler.ownership import Extend
 from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.plan import LibraryStep, Operand, ProductStep, Step
+from tensorbackend.compiler.savepoints import Release
 from tensorbackend.compiler.stores import Store
 from tensorbackend.compiler.storing import Storer
+from tensorbackend.ops.checks import Check
+from tensorbackend.ops.control import Savepoint
 from tensorbackend.ops.views import Barrier, Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import is_builtin
@@ -42,6 +45,10 @@ class Stager:
         """Memory that is lent for editing, and holds an output in the end."""
         self.pinned: Collection[int] = ()
         """See `pinned_results`."""
+        self.on_host: Collection[int] = ()
+        """The results of calls that are numbers on the host."""
+        self.numbers: Collection[int] = ()
+        """The positions of the outputs that may stay there."""
         self.destinations: dict[int, Place] = {}
         self.now = 0
         self.run = 0
@@ -263,14 +270,20 @@ class Stager:
         if isinstance(node.op, Nesting):
             arrays = {at: value for at, value in enumerate(node.operands) if self.facts.specs[value].ndim}
             places, buffers, lease = lend(self, node, arrays)
-            scalar = self.locate if isinstance(node.op, Once) else self.on_device
-            given = [places.get(at) or scalar(value) for at, value in enumerate(node.operands)]
+            given = [places.get(at) or self.locate(value) for at, value in enumerate(node.operands)]
             self.steps.append(LibraryStep(node, tuple(given), buffers, lease))
+            self._leave_on_host(node)
             return
         if isinstance(node.op, Extend):
             operands: tuple[Place, ...] = (surrendered(self, node.operands[0]),)
         else:
-            operands = tuple([self.on_device(value) for value in node.operands])
+            takes_numbers = isinstance(node.op, HostOp | Check | Savepoint | Release)
+            operands = tuple(
+                [
+                    self.locate(value) if takes_numbers and not self.facts.specs[value].ndim else self.on_device(value)
+                    for value in node.operands
+                ]
+            )
         specs = [self.facts.specs[value] for value in node.results]
         results = [fresh(spec.dtype, spec.shape, "library") for spec in specs]
         for value, place in zip(node.results, results, strict=True):
@@ -281,6 +294,12 @@ class Stager:
             # It may keep its operands.
             self.writable.difference_update(place.buffer for place in operands)
         self.steps.append(LibraryStep(node, operands, tuple([place.buffer for place in results])))
+        self._leave_on_host(node)
+
+    def _leave_on_host(self, node: Node) -> None:
+        for buffer in [self.places[value].buffer for value in node.results if value in self.on_host]:
+            buffer.origin = "host"
+            self.writable.discard(buffer)
 
     def _hand_out(self, values: Sequence[int], inputs: Sequence[Place], writes: Mapping[int, int]) -> tuple[Place, ...]:
         """Give each output a whole buffer of its own, and only then finish the writes to inputs."""
@@ -290,8 +309,8 @@ class Stager:
         outputs = []
         for index, value in enumerate(values):
             place = self.locate(value)
-            if index in targets:
-                outputs.append(targets[index])
+            if index in targets or (index in self.numbers and place.buffer.origin == "host" and not place.shape):
+                outputs.append(targets.get(index, place))
                 continue
             is_ours = self.is_movable(place) or (place.buffer in self.donated and place in inputs)
             if not is_ours or place.buffer in taken:

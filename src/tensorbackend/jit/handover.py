@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
+from tensorbackend.compiler.numbers import host_values
 from tensorbackend.frontend import calls
 from tensorbackend.frontend.control.listing import shared, side_for
 from tensorbackend.frontend.leaves import Leaf
@@ -155,6 +157,8 @@ class Handover(Inputs):
         numbers = self.watch.ask(lambda: sorted({v.number for v in trace.values() if v.trace is trace} - own))
         known = {leaf.number: leaf for leaf in before if leaf.kind == "number" or leaf.number in self._carried}
         self._carried = {}
+        if trace.sides is not None:
+            self._leave_numbers_on_host(before, numbers)
         on_device = {value.number for value in trace.values() if value.trace is trace and value.side == "device"}
         for number in numbers:
             if (leaf := known.get(number)) is None:
@@ -169,6 +173,16 @@ class Handover(Inputs):
         needed = own.union(numbers)
         trace.keep_values([value for value in trace.values() if value.number in needed or value.trace is not trace])
         return lines
+
+    def _leave_numbers_on_host(self, leaves: list[Leaf], carried: list[int]) -> None:
+        """A loop on the device leaves there only the numbers that have come from its arrays."""
+        values = [x for x in self.trace.values() if x.trace is self.trace and not x.spec.ndim]
+        free = {x.number for x in values if x.side != "device"}
+        given = tuple([leaf.number for leaf in leaves if leaf.kind == "number" or leaf.number in free])
+        found = host_values(replace(self.trace.recorder.freeze(()), _inputs=given), range(len(given)))
+        for x in values:
+            if x.side == "device" and x.number in found and x.number in carried:
+                x.side = None
 
     def _can_go_on_plainly(self, frame: Any) -> bool:
         """Whether nothing of ours is at work on traced arrays, on the stack from the function's call to `frame`."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tensorbackend.compiler.numbers import host_values
 from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import GuardError, NativeCodeError, UnsupportedError
 from tensorbackend.frontend.leaves import Leaf
@@ -17,6 +18,7 @@ from tensorbackend.jit.costs import Patience
 from tensorbackend.jit.flight import Plainly, in_own_words
 from tensorbackend.jit.inputs import on_current_device
 from tensorbackend.jit.overlap import shares_memory
+from tensorbackend.ops.checks import Require
 from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import Program
@@ -99,6 +101,13 @@ class Runs:
         self._placements: dict[Any, _Placement | Miss] = {}
         self._constants: dict[tuple[Any, Any], list[Any]] = {}
 
+    @cached_property
+    def _decides_on_arrays(self) -> bool:
+        """A decision that goes by numbers alone, such as that a divisor is not 0, is likely to hold again."""
+        numbers = host_values(self.program, self._executable.by_value)
+        decisions = [node for node in self.program.nodes if isinstance(node.op, Require) and node.op.error == "guard"]
+        return not all(numbers.issuperset(node.operands) for node in decisions)
+
     def _plan_sides(self, placing: Placing, examples: list[Any]) -> None:
         program = self.program
         given: dict[int, Side] = {
@@ -136,7 +145,7 @@ class Runs:
                 is_proved = self.served > 0 or not patience.decides
                 runs_itself = self._can_run_itself and is_plain and (is_proved or not is_familiar)
                 # On a device the interpreter would upload numbers, and the next call may be captured in a graph.
-                is_urgent = device is not None and not patience.decides
+                is_urgent = device is not None and not self._decides_on_arrays
                 waits = not patience.compiles(
                     sizes, is_repeated=is_familiar and is_proved, is_interpreted=not runs_itself, is_urgent=is_urgent
                 )

@@ -24,6 +24,7 @@ from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.driven import Driven
 from tensorbackend.runtime.grids import Attempt, Grid, longest_axis
 from tensorbackend.runtime.leases import Nested
+from tensorbackend.runtime.numbers import as_array
 from tensorbackend.runtime.on_host import OnHost
 
 if TYPE_CHECKING:
@@ -99,6 +100,8 @@ class DeviceLoop:
                     choices.clear()
                 choice = choices[key] = choose(operands, sizes)
             attempt, waits = choice if not choice.waits or can_wait() else _Choice()
+            if attempt or waits:
+                operands = [as_array(context, x) for x in operands]
             if attempt and (results := attempt(operands)) is not None:
                 return results
             return (on_host if waits else driven)()(operands, sizes)

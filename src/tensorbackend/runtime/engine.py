@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -47,3 +48,35 @@ class Engine(Protocol):
 
     def clear(self) -> None:
         """Drop kernels and idle buffers. Functions that `prepare` gave out keep working."""
+
+
+class Graph(NamedTuple):
+    launch: Callable[[], None]
+    memory: object
+    """Keeps alive all that it uses."""
+
+
+class QueueingEngine(Engine):
+    """An engine whose work is queued on a device, so that the host's time for each launch can be all that counts."""
+
+    @abstractmethod
+    def write(self, array: Any, content: np.ndarray) -> None:
+        """Queue a store of a few bytes at the start of `array`. Unlike a transfer, it can be captured."""
+
+    @abstractmethod
+    def address(self, array: Any) -> int:
+        """Of its first element."""
+
+    @abstractmethod
+    def shifted(self, array: Any, offset: int) -> Any:
+        """A buffer for a prepared function, whose windows then lie `offset` bytes further on in `array`."""
+
+    @abstractmethod
+    def is_capturing(self) -> bool:
+        """Whether work now goes into a graph of the caller's."""
+
+    @abstractmethod
+    def graph(
+        self, work: Sequence[tuple[Sequence[Launch | Product], Sequence[Any]]], on_build: Callable[[], None]
+    ) -> Graph | None:
+        """What queues all these steps, each on its buffers, with one launch; None if nothing can. It runs none."""

@@ -45,6 +45,8 @@ class Executable:
     end up in its memory. Only the elements that the program assigns to are stored, and a run that raises leaves them
     as they were. `by_value` lists the inputs that arrive as 0-d NumPy arrays on the host, whatever the backend. Other
     outputs are new, writable and in C order, or else are among the `donated` inputs, which may be overwritten.
+    Those listed in `numbers` may be 0-d NumPy arrays instead, if the host can compute them. `varying` has the symbols
+    of the last inputs, if these may differ from one call of a prepared function to the next, with shapes that follow.
     """
 
     def __init__(
@@ -53,10 +55,13 @@ class Executable:
         writes: Mapping[int, int] = MappingProxyType({}),
         by_value: Collection[int] = (),
         donated: Collection[int] = (),
+        numbers: Collection[int] = (),
+        varying: Sequence[Symbol] = (),
     ) -> None:
         self.program = program
         self.writes = dict(writes)
         self.by_value, self._donated = frozenset(by_value), donated
+        self._numbers, self._varying = numbers, varying
         self._runners: dict[Hashable, Runner] = {}
         self._calls: dict[Hashable, Prepared] = {}
         self._interpreted: dict[Hashable, Prepared] = {}
@@ -87,21 +92,28 @@ class Executable:
         Raises `GuardError` if the program does not hold for them. Both this and the function may raise
         `NativeCodeError`, the function only before it writes: all writes are in the last run.
         """
-        sizes = self.bind_sizes(inputs)
-        if reason := self._unbuildable.get(context):
-            raise NativeCodeError(reason)
-        layouts = None if context._engine is None else layouts_of(inputs, sizes)
-        if layouts is None:
+        runner, sizes = self.runner(context, inputs)
+        if runner is None:
             return self.interpreted(context, sizes, on_build)
-        runner = self._runner(context._backend._has_routines, layouts)
-        if short := runner.plan.to_fix(sizes):
-            runner = self._runner(context._backend._has_routines, layouts, short)
         try:
             with context._backend.on_device(context._device):
                 return _on_device(context, runner.prepare(context, sizes, on_build, partial(nested, context, on_build)))
         except NativeCodeError as error:
             _remember(self._unbuildable, context, str(error), _CONTEXTS_KEPT)  # Failing takes as long as compiling.
             raise
+
+    def runner(self, context: Context, inputs: Sequence[Any]) -> tuple[Runner | None, dict[Symbol, int]]:
+        """The plan for those inputs, unless they can only be interpreted, and their sizes."""
+        sizes = self.bind_sizes(inputs)
+        if reason := self._unbuildable.get(context):
+            raise NativeCodeError(reason)
+        layouts = None if context._engine is None else layouts_of(inputs, sizes)
+        if layouts is None:
+            return None, sizes
+        runner = self._runner(context._backend._has_routines, layouts)
+        if short := frozenset([each for each in runner.plan.to_fix(sizes) if each[0] not in self._varying]):
+            runner = self._runner(context._backend._has_routines, layouts, short)
+        return runner, sizes
 
     def prepared(self, context: Context, inputs: Sequence[Any], on_build: Callable[[], None]) -> Prepared:
         """As `prepare`. The latest preparations are kept, with the `on_build` that they were made with."""
@@ -139,8 +151,9 @@ class Executable:
         program = self._as_one_routine if has_routines else self.program
         runner = self._runners.get((program, layouts, fixed))
         if runner is None:
-            plan = make_plan(program, layouts, self.writes, self.by_value, dict(fixed), self._donated)
-            runner = Runner(plan, self.program.guards)
+            numbers = None if has_routines else self._numbers
+            plan = make_plan(program, layouts, self.writes, self.by_value, dict(fixed), self._donated, numbers)
+            runner = Runner(plan, self.program.guards, self._varying)
             _remember(self._runners, (program, layouts, fixed), runner, _PLANS_KEPT)
         return runner
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
-from tensorbackend.compiler.places import LAZY_ZERO_BYTES
+from tensorbackend.compiler.places import LAZY_ZERO_BYTES, Buffer
 from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep, Run
 from tensorbackend.kernels.launch import Launch, Product, Window
 from tensorbackend.program.dtypes import DTYPES, DType
-from tensorbackend.program.sizes import Extent, Shape, Size, Symbol
+from tensorbackend.program.sizes import Extent, Shape, Size, Symbol, symbols_of
 from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.program.spec import MAX_RANK, Spec, check_addressable
 from tensorbackend.runtime.arena import Block, pack
@@ -25,6 +27,43 @@ _new_tuple = tuple.__new__
 
 def launcher(run: Run) -> Launcher:
     return _Writer(run).function()
+
+
+class Sliding(NamedTuple):
+    """A run in which only the positions of some windows change, as a counter's rows do. It is prepared just once."""
+
+    run: Run
+    shifted: tuple[Buffer, ...]
+    """Those that it is given once more for each such window, after the others."""
+    offsets: Callable[[Mapping[Symbol, int]], tuple[int, ...]]
+    launcher: Launcher
+
+
+def sliding(run: Run, changing: Collection[Symbol]) -> Sliding | None:
+    """None if those sizes change more than that."""
+    twins: dict[tuple[Buffer, Extent], Buffer] = {}
+
+    def at_start(operand: Operand) -> Operand:
+        if operand.buffer not in run.given or symbols_of([operand.offset]).isdisjoint(changing):
+            return operand
+        return Operand(twins.setdefault(operand[:2], replace(operand.buffer)), 0, operand.strides)
+
+    steps = tuple([step._replace(operands=tuple(map(at_start, step.operands))) for step in run.steps])
+    steady = run._replace(steps=steps, given=(*run.given, *twins.values()))
+    if not symbols_of(extents_of(steady)).isdisjoint(changing):
+        return None
+    source = Source()
+    offsets = source.function(["sizes"], source.sizes([offset * buffer.dtype.itemsize for buffer, offset in twins]))
+    return Sliding(run, tuple([buffer for buffer, _ in twins]), offsets, launcher(steady))
+
+
+def extents_of(run: Run) -> list[Extent]:
+    extents = [extent for life in run.made + run.scratch for extent in life.buffer.shape]
+    for step in run.steps:
+        extents += step.extents + step.params if isinstance(step, KernelStep) else step.shape
+        for operand in step.operands + (() if isinstance(step, KernelStep) else step.if_empty.operands):
+            extents += (operand.offset, *operand.strides)
+    return extents
 
 
 def shape_checker(specs: Iterable[Spec]) -> Callable[[Mapping[Symbol, int]], None]:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
+from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
 from tensorbackend.compiler.ownership import Once
 from tensorbackend.compiler.places import Place
-from tensorbackend.compiler.plan import KernelStep, LibraryStep, Plan, ProductStep, Run, Stage
+from tensorbackend.compiler.plan import LibraryStep, Plan, Run, Stage
 from tensorbackend.errors import NativeCodeError, TensorBackendError
+from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.program.guards import Guard
-from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.regions import Interrupted
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.engine import QueueingEngine
 from tensorbackend.runtime.interpreter import late_checks
 from tensorbackend.runtime.journal import Journal
-from tensorbackend.runtime.launches import launcher, shape_checker
+from tensorbackend.runtime.launches import Allocation, extents_of, launcher, shape_checker, sliding
 from tensorbackend.runtime.leases import Nester
 from tensorbackend.runtime.stages import Action, Binder, Slots
 
@@ -32,27 +34,47 @@ _DATA_SIZES_KEPT = 32
 class Runner:
     """A plan, with what can be worked out before any size is known."""
 
-    def __init__(self, plan: Plan, guards: Sequence[Guard]) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, guards: Sequence[Guard], varying: Sequence[Symbol] = ()) -> None:
+        """The last inputs of each call are the values of `varying`, which are as late as sizes from the data."""
+        self.plan, self._varying = plan, varying
         self._checks = late_checks(guards, [s.node if isinstance(s, LibraryStep) else None for s in plan.stages])
         ops = [stage.node.op if isinstance(stage, LibraryStep) else None for stage in plan.stages]
         self._fence = next((at for at, op in enumerate(ops) if isinstance(op, CheckSizes)), len(ops))
         """Until the stage at this position has run, the sizes of later ones may be nonsense."""
         # Even of what is never stored: NumPy would refuse it, and a loop over it would never end.
         specs = set(plan.specs if self._fence == len(ops) else ())
-        self._check_shapes = shape_checker(s for s in specs if symbols_of(s.shape) and not _from_data(s.shape))
+        self._check_shapes = shape_checker(s for s in specs if symbols_of(s.shape) and not self._late_in(s.shape))
         self._launchers = {id(stage): launcher(stage) for stage in plan.stages if isinstance(stage, Run)}
-        has_data_sizes = any(isinstance(stage, LibraryStep) and stage.node.binds for stage in plan.stages)
-        self._late = [_late_symbols(stage) if has_data_sizes else () for stage in plan.stages]
+        has_late = varying or any(isinstance(stage, LibraryStep) and stage.node.binds for stage in plan.stages)
+        self._late = [self._late_in(_binding_extents(plan, stage)) if has_late else () for stage in plan.stages]
+        self._sliding = {
+            id(stage): sliding(stage, late)
+            for stage, late in zip(plan.stages, self._late, strict=True)
+            if late and isinstance(stage, Run)
+        }
         self._undo = [_Undo.by_input(plan, steps) for steps in plan.undo]
-        self._numbering = _numbering(plan)
+        self._numbering = None if any(self._late) else _numbering(plan)
         is_one_routine = len(ops) == 1 and isinstance(ops[0], Once)
         self._only_routine = plan.stages[0] if is_one_routine and isinstance(plan.stages[0], LibraryStep) else None
+
+    def _late_in(self, extents: Iterable[Extent]) -> tuple[Symbol, ...]:
+        return tuple([symbol for symbol in symbols_of(extents) if symbol.from_data or symbol in self._varying])
+
+    @property
+    def is_only_runs(self) -> bool:
+        """Whether a call is no more than its `launches`, and its outputs are buffers of those as they are."""
+        plan = self.plan
+        return len(self._launchers) == len(plan.stages) and all(map(plan.is_array, plan.outputs))
+
+    def launches(self, sizes: dict[Symbol, int]) -> list[tuple[list[Allocation], list[Launch | Product]]]:
+        return [launches(sizes) for launches in self._launchers.values()]
 
     def prepare(
         self, context: Context, sizes: dict[Symbol, int], on_build: Callable[[], None], nester: Nester
     ) -> Prepared:
         self._check_shapes(sizes)
+        if self._varying:
+            sizes = {symbol: size for symbol, size in sizes.items() if symbol not in self._varying}
         binder = Binder(self.plan, self._launchers, context, sizes, on_build, nester)
         if self._only_routine is not None:
             return self._one_routine(binder, self._only_routine)
@@ -73,22 +95,24 @@ class Runner:
         return _reordering(len(plan.inputs), tuple(operands), tuple(outputs))(routine, sizes)
 
     def _staged(self, binder: Binder) -> Prepared:
-        plan, known = self.plan, binder.sizes
+        plan, known, varying = self.plan, binder.sizes, self._varying
         stages: list[tuple[Any, ...]] = []
         has_acted = False
         for stage, late, check, released, undo in zip(
             plan.stages, self._late, self._checks, plan.released, self._undo, strict=True
         ):
-            action = _late_action(binder, stage, late) if late or len(stages) > self._fence else binder.action(stage)
+            action = self._action(binder, stage, late, is_fenced=len(stages) > self._fence)
             if has_acted:
                 action = partial(_after_effect, action)
             has_acted |= isinstance(stage, LibraryStep) and bool(stage.node.op.effects)
             stages.append((action, undo, check, [plan.slots[buffer] for buffer in released]))
-        outputs = [_output(binder, place) for place in plan.outputs]
+        outputs = [_output(binder, place, self._late_in(place.shape)) for place in plan.outputs]
         blanks = [None] * (len(plan.slots) - len(plan.inputs) + 2)
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             slots, sizes = [*inputs, *blanks], dict(known)
+            if varying:
+                sizes.update(zip(varying, inputs[-len(varying) :], strict=True))
             journal = Journal(binder.context._xp)
             try:
                 for action, undo, check, released in stages:
@@ -108,6 +132,15 @@ class Runner:
             return tuple([get(slots, sizes) for get in outputs])
 
         return call
+
+    def _action(self, binder: Binder, stage: Stage, late: tuple[Symbol, ...], *, is_fenced: bool) -> Action:
+        if not (late or is_fenced):
+            return binder.action(stage)
+        bind: Callable[[Binder], Action] = methodcaller("action", stage)
+        if (run := self._sliding.get(id(stage))) and isinstance(binder.engine, QueueingEngine):
+            bind, late = methodcaller("sliding_action", run), ()
+        action = _once_known(binder, late, bind)
+        return lambda slots, sizes: action(sizes)(slots, sizes)
 
 
 class _Undo(NamedTuple):
@@ -212,33 +245,17 @@ def _after_effect(action: Action, slots: Slots, sizes: dict[Symbol, int]) -> Non
         raise TensorBackendError(message, phase="compile") from error
 
 
-def _late_action(binder: Binder, stage: Stage, symbols: tuple[Symbol, ...]) -> Action:
-    action = _once_known(binder, symbols, lambda binder: binder.action(stage))
-    return lambda slots, sizes: action(sizes)(slots, sizes)
-
-
-def _output(binder: Binder, place: Place) -> Callable[[Slots, dict[Symbol, int]], Any]:
+def _output(binder: Binder, place: Place, late: tuple[Symbol, ...]) -> Callable[[Slots, dict[Symbol, int]], Any]:
     if binder.plan.is_array(place):
         slot = binder.plan.slots[place.buffer]
         return lambda slots, sizes: slots[slot]
-    getter = _once_known(binder, _from_data(place.shape), lambda binder: binder.getter(place))
+    getter = _once_known(binder, late, lambda binder: binder.getter(place))
     return lambda slots, sizes: getter(sizes)(slots)
 
 
-def _from_data(extents: Iterable[Extent]) -> tuple[Symbol, ...]:
-    return tuple([symbol for symbol in symbols_of(extents) if symbol.from_data])
-
-
-def _late_symbols(stage: Stage) -> tuple[Symbol, ...]:
-    """The sizes from data that a stage cannot be bound without."""
-    if isinstance(stage, LibraryStep):
-        extents = [e for place in stage.operands for e in (place.offset, *place.shape, *place.strides)]
-        return _from_data([*extents, *[symbol.size for symbol in symbols_in(stage.node.op)]])
-    extents = [extent for life in stage.made + stage.scratch for extent in life.buffer.shape]
-    return _from_data({*extents, *[extent for step in stage.steps for extent in _extents_in(step)]})
-
-
-def _extents_in(step: KernelStep | ProductStep) -> Iterator[Extent]:
-    yield from step.extents + step.params if isinstance(step, KernelStep) else step.shape
-    for operand in step.operands:
-        yield from (operand.offset, *operand.strides)
+def _binding_extents(plan: Plan, stage: Stage) -> list[Extent]:
+    """Those that a stage cannot be bound without. A call finds those of its op when it is made."""
+    if isinstance(stage, Run):
+        return extents_of(stage)
+    views = [place for place in stage.operands if not plan.is_array(place)]
+    return [extent for place in views for extent in (place.offset, *place.shape, *place.strides)]

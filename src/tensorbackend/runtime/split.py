@@ -33,7 +33,9 @@ class SplitExecutable:
             wanted[output] = given[position]
         self._program, self._wanted, self._writes = program, wanted, writes
         self._split = split(program, given, wanted, writes)
-        self._executables = [Executable(x.program, x.writes, self._by_value(x)) for x in self._split.stages]
+        self._executables = [
+            Executable(x.program, x.writes, self._by_value(x), numbers=self._for_host(x)) for x in self._split.stages
+        ]
         self._constants: dict[tuple[int, Any], list[Any]] = {}
         self._make = self._written_out()
 
@@ -54,6 +56,14 @@ class SplitExecutable:
         specs, sides = stage.program._specs, self._split.sides
         numbers = [at for at, value in enumerate(stage.program._inputs[: len(stage.inputs)]) if not specs[value].ndim]
         return [at for at in numbers if sides.get(stage.inputs[at]) not in ("device", stage.side)]
+
+    def _for_host(self, stage: Stage) -> list[int]:
+        """The outputs that the device has no use for. A number that a loop has kept on the host can stay there."""
+        stages, _, outputs, late_writes = self._split
+        needed = {value for each in stages if each.side == "device" for value in each.inputs}
+        needed.update([value for value, side in zip(outputs, self._wanted, strict=True) if side == "device"])
+        needed.update([outputs[at] for at in late_writes.values()])
+        return [at for at, value in enumerate(stage.outputs) if value not in needed]
 
     def _runner(self, position: int, context: Context, on_build: OnBuild, is_interpreted: bool) -> Prepared:
         executable, stage = self._executables[position], self._split.stages[position]
