@@ -99,7 +99,9 @@ class CudaEngine(QueueingEngine):
                     bound[id(step)] = module, schedule, _memory_of(step), scratch
                 module, schedule, memory_of, scratch = bound[id(step)]
                 memory = memory_of(buffers) + scratch
-                launches += [(module.entries[x.entry], x.grid, [*memory, *x.structures]) for x in schedule.calls]
+                launches += [
+                    (module.entries[x.entry], x.grid, x.threads, [*memory, *x.structures]) for x in schedule.calls
+                ]
         return captured(self._cupy, launches)
 
     def load(self, routine: Routine, on_build: Callable[[], None]) -> Callable[[], Activation]:

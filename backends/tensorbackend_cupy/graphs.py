@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorbackend.runtime.engine import Graph
-from tensorbackend_cupy.kernels.sizes import BLOCK
 from tensorbackend_cupy.modules import Entry
 
 
-def captured(cupy: Any, launches: Sequence[tuple[Entry, tuple[int, ...], list[Any]]]) -> Graph | None:
+def captured(cupy: Any, launches: Sequence[tuple[Entry, tuple[int, ...], int, list[Any]]]) -> Graph | None:
     """None if CUDA will not capture them. The graph is launched on the stream that is then current.
 
     All memory has been allocated beforehand on the caller's stream, so it goes back to the pool in that stream's order.
@@ -23,8 +22,8 @@ def captured(cupy: Any, launches: Sequence[tuple[Entry, tuple[int, ...], list[An
         stream.use()  # The end of a `with` would forget a stream that the caller chose by `use`.
         try:
             stream.begin_capture()
-            for entry, grid, arguments in launches:
-                entry(grid, (BLOCK,), arguments)
+            for entry, grid, threads, arguments in launches:
+                entry(grid, (threads,), arguments)
         finally:
             graph = stream.end_capture()
     except RuntimeError:  # Another thread can spoil a capture. Nothing has run, so launching them one by one will do.

@@ -212,6 +212,15 @@ def test_short_rows_pass_through_shared_memory_if_they_lie_end_to_end(engine, ba
     assert list(backend.gpu.launches) == ["teams32" if padding else "short_rows"]
 
 
+def test_a_graph_launches_a_large_block_whole(engine, backend):
+    x = sample((1, 8193), "int32")
+    draft, there, expected = Draft(x.shape, "0"), wrap(x), x - x.max()
+    top = draft.loop("1", lambda: draft.load(there, "01"), "max")
+    draft.loop("1", lambda: draft.store(there, "01", draft.load(there, "01") - top))
+    engine.graph([([draft.launch], draft.buffers)], lambda: None).launch()
+    assert (x.tolist(), backend.gpu.launches) == (expected.tolist(), {"held_by_block": 1})
+
+
 def test_a_row_may_replace_what_it_loaded(engine, order):
     x, out = sample((3, 500), "int64"), np.arange(3)
     draft = Draft(x.shape, "0")
