@@ -44,7 +44,8 @@ def sliding(run: Run, changing: Collection[Symbol]) -> Sliding | None:
     twins: dict[tuple[Buffer, Extent], Buffer] = {}
 
     def at_start(operand: Operand) -> Operand:
-        if operand.buffer not in run.given or symbols_of([operand.offset]).isdisjoint(changing):
+        is_given = operand.buffer in run.given and operand.buffer.origin != "host"
+        if not is_given or symbols_of([operand.offset]).isdisjoint(changing):
             return operand
         return Operand(twins.setdefault(operand[:2], replace(operand.buffer)), 0, operand.strides)
 
