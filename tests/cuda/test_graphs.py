@@ -147,7 +147,7 @@ def test_ctrl_c_stops_a_loop_after_whole_turns(gpu, monkeypatch):
 def test_the_stand_in_catches_a_graph_that_outlives_its_memory(gpu):
     entry = modules.write_bytes(gpu, 0)
     bytes_ = np.zeros(1, f"V{modules.WRITE_BYTES}")
-    launch = engine.captured(cupy, [(entry, (1,), [cupy.zeros(4).data, bytes_, np.int64(8)])]).launch
+    launch = engine.captured(cupy, [(entry, (1,), 32, [cupy.zeros(4).data, bytes_, np.int64(8)])]).launch
     with pytest.raises(Fault, match="freed"):
         launch()
 
