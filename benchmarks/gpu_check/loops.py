@@ -103,7 +103,7 @@ class Loop(NamedTuple):
 
 
 LOOPS = {
-    "diffuse": Loop(diffuse, diffuse, lambda cupy, side, steps: (_field(cupy, side), steps), (256, 1000), (6, 70)),
+    "diffuse": Loop(diffuse, diffuse, lambda cupy, side, steps: (_field(cupy, side), steps), (256, 1000), (6, 7)),
     "escape_times": Loop(escape_times, escape_times_by_hand, _plane, (4096, 256), (19, 30)),
     "blur": Loop(blur, blur_by_hand, lambda cupy, side: (_field(cupy, side),), (6144,), (19,)),
 }

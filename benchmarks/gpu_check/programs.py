@@ -106,7 +106,7 @@ def a_users_graph_captures_a_compiled_function(cupy: Any) -> None:
 
 
 def a_replayed_loop_follows_its_arguments_and_stream(cupy: Any) -> None:
-    compiled, (side, steps) = tb.jit(partial(diffuse, cupy), strict=True), LOOPS["diffuse"].small
+    compiled, side, steps = tb.jit(partial(diffuse, cupy), strict=True), 40, 200
     kept = []
     for seed, stream in enumerate([cupy.cuda.Stream.null, *[cupy.cuda.Stream(non_blocking=True)] * 2]):
         start = np.random.default_rng(seed).random((side, side))

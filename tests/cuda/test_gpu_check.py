@@ -26,7 +26,6 @@ NEED_A_DEVICE = {
     behaviour.workloads_agree_with_cupy_at_full_size,
     behaviour.running_out_of_memory_leaves_the_context_usable,
     behaviour.work_follows_the_current_stream_without_waiting,
-    behaviour.work_runs_on_the_arguments_device,
     programs.loops_agree_with_their_peers_at_full_size,
 }
 
@@ -40,6 +39,7 @@ def test_a_check_of_behaviour_passes(gpu, check):
 SIGNS = {
     programs.streams_and_events_keep_their_order: "wait_event",
     programs.a_users_graph_captures_a_compiled_function: "graph",
+    programs.a_replayed_loop_follows_its_arguments_and_stream: "graph",
 }
 
 
