@@ -18,6 +18,7 @@ from tensorbackend.ops.control import Loop
 from tensorbackend.ops.creation import SizeValue
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.sizes import Symbol, evaluate, maximum
+from tensorbackend.runtime.context import to_host
 from tensorbackend_cupy import nvrtc
 from tensorbackend_cupy.library import Library
 
@@ -433,7 +434,6 @@ def test_random_programs_give_cpythons_bits(backend, seed):
     source = random_loops.program(seed, features, depth=2) + IN_ROWS
     jitted = tb.jit(random_loops.function(source), backend=backend)
     for size in 5, 9:
-        assert random_loops.outcome(jitted, seed, size) == random_loops.outcome(
-            random_loops.function(source), seed, size
-        )
+        got = random_loops.outcome(lambda *given: list(map(to_host, jitted(*given))), seed, size)
+        assert got == random_loops.outcome(random_loops.function(source), seed, size)
     assert loop_launches(backend.gpu) == 2

@@ -111,7 +111,7 @@ class _TurnWriter(Writer):
         shared = [f"m{1 + number}" for number in range(kernel.routine.arguments)]
         others = ["status"] * kernel.can_fail + ["scratch"] * bool(kernel.cells)
         parameters = [*[f"char* __restrict__ {name}" for name in shared], *[f"char* {name}" for name in others]]
-        with self.block(f"DEVICE void turn({', '.join(parameters)}, const Sizes& s)"):
+        with self.block(f"DEVICE void turn({', '.join([*parameters, 'const Sizes& s'])})"):
             self.line("const i64 thread = i64(blockIdx.x) * BLOCK + threadIdx.x;", "if (thread >= s.count) return;")
             self.line(*(f"{name} += s.offset{number};" for number, name in enumerate(shared)))
             self._find_turn()
