@@ -84,9 +84,6 @@ class CupyBackend(Backend):
     def _array_type(self) -> type:
         return self._library.cupy.ndarray
 
-    def _can_wait(self) -> bool:
-        return not self._library.cupy.cuda.get_current_stream().is_capturing()
-
     def _engine(self, threads: int | None, device: Any) -> Engine:
         from tensorbackend_cupy.engine import CudaEngine
 

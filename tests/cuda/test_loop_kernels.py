@@ -388,6 +388,38 @@ def test_an_error_on_the_host_leaves_the_earlier_turns_on_the_device(gpu):
     assert_same(x.get(), np.stack([expected, uniform(80)], 1).ravel())
 
 
+def test_what_only_a_savepoint_holds_stays_on_the_device(gpu):
+    def count(x, field, scale):
+        field, scale = field * 2, scale + 1
+        try:
+            for i in range(1, len(x)):
+                x[i] += x[i - 1] + 7 // (40 - i)
+        except ZeroDivisionError:
+            field += scale
+        return field
+
+    jitted = tb.jit(count, strict=True)
+    for n in 30, 50:
+        x, expected = cupy.ones(n), np.ones(n)
+        result = jitted(x, cupy.asarray(whole(999)), cupy.asarray(whole(1))[0])
+        assert not any(entry.size == result.nbytes for entry in gpu.log.of("download"))
+        assert_same((result.host, x.host), (count(expected, whole(999), whole(1)[0]), expected))
+
+
+def test_pythons_numbers_go_to_the_kernel_as_arguments(gpu):
+    def shrink(a, rate, shift):
+        for i in range(len(a)):
+            a[i] = np.sum(a[i] * rate) + shift
+
+    jitted, expected = tb.jit(shrink, strict=True), whole(20, 30) + 0j
+    a = cupy.asarray(expected)
+    for rate in 0.5, 0.25:
+        gpu.log.clear()
+        jitted(a, rate, 2j), shrink(expected, rate, 2j)
+    assert [entry.name for entry in gpu.log] == ["turns"]
+    assert_same(a.get(), expected)
+
+
 def running_sum(x, turns):
     x = x.copy()
     for i in range(turns):

@@ -26,7 +26,7 @@ from tensorbackend.kernels.routine import (
     walk,
 )
 from tensorbackend_cupy.kernels import sizes
-from tensorbackend_cupy.kernels.scalars import TYPES, c_type, expression, memory_type
+from tensorbackend_cupy.kernels.scalars import TYPES, c_type, element_type, expression, memory_type
 from tensorbackend_cupy.kernels.sizes import BLOCK, Configuration, Schedule
 from tensorbackend_cupy.kernels.writer import Writer
 
@@ -109,11 +109,12 @@ class _TurnWriter(Writer):
         self.structure("Sizes", fields)
         # No memory that is written overlaps another.
         shared = [f"m{1 + number}" for number in range(kernel.routine.arguments)]
+        numbers = {name: element_type(x) for name, x in zip(shared, kernel.accesses, strict=False) if x.by_value}
         others = ["status"] * kernel.can_fail + ["scratch"] * bool(kernel.cells)
         parameters = [*[f"char* __restrict__ {name}" for name in shared], *[f"char* {name}" for name in others]]
         with self.block(f"DEVICE void turn({', '.join([*parameters, 'const Sizes& s'])})"):
             self.line("const i64 thread = i64(blockIdx.x) * BLOCK + threadIdx.x;", "if (thread >= s.count) return;")
-            self.line(*(f"{name} += s.offset{number};" for number, name in enumerate(shared)))
+            self.line(*(f"{name} += s.offset{number};" for number, name in enumerate(shared) if name not in numbers))
             self._find_turn()
             self._declare()
             body = self._routine.body
@@ -123,8 +124,9 @@ class _TurnWriter(Writer):
                 with self.block("if (s.first + thread == s.rows.count - 1)"):
                     self._statements(body[end:])
         self.line("")
-        with self.block(f"ENTRY void turns({''.join(f'char* {name}, ' for name in shared + others)}const Sizes s)"):
-            self.line(f"turn({', '.join([*shared, *others, 's'])});")
+        declared = "".join(f"{numbers.get(name, 'char*')} {name}, " for name in shared + others)
+        with self.block(f"ENTRY void turns({declared}const Sizes s)"):
+            self.line(f"turn({''.join(f'(char*)&{x}, ' if x in numbers else f'{x}, ' for x in shared + others)}s);")
         functions = [_SerialWriter(inner).function(name) for inner, name in self._functions.items()]
         return "\n".join(["#pragma nv_diag_suppress 177, 550  // Not every value is used.\n", *functions, self.text])
 

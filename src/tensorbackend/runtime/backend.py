@@ -80,11 +80,7 @@ class Backend(ABC):
     """Its engine runs loops and branches as native code."""
 
     _has_loop_kernels = False
-    """Its engine launches a `LoopKernel`. `device_loops.py` then chooses how each loop runs."""
-
-    def _can_wait(self) -> bool:
-        """Whether the host may now wait for the device's results."""
-        return True
+    """Its engine is a `QueueingEngine` that launches a `LoopKernel`. See `device_loops.py`."""
 
     def _can_sample(self, sampler: str) -> bool:
         """Whether its routines may hold such a `Sample`."""

@@ -22,9 +22,10 @@ from tensorbackend.program.sizes import Shape, Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.driven import Driven
+from tensorbackend.runtime.engine import QueueingEngine
 from tensorbackend.runtime.grids import Attempt, Grid, longest_axis
 from tensorbackend.runtime.leases import Nested
-from tensorbackend.runtime.numbers import as_array
+from tensorbackend.runtime.numbers import is_number
 from tensorbackend.runtime.on_host import OnHost
 
 if TYPE_CHECKING:
@@ -88,20 +89,20 @@ class DeviceLoop:
 
     def on(self, context: Context, on_build: Callable[[], None]) -> Nested:
         choices: dict[Hashable, _Choice] = {}
-        symbols, can_wait = self._versions.symbols, context._backend._can_wait
+        symbols, engine = self._versions.symbols, context._engine
+        assert isinstance(engine, QueueingEngine)
         driven = cache(lambda: self._driven.on(context, on_build))
         on_host = cache(lambda: self._on_host.on(context, on_build))
         choose = partial(self._choose, context, on_build)
 
         def call(operands: Sequence[Any], sizes: dict[Symbol, int]) -> Sequence[Any]:
-            key = *[sizes[symbol] for symbol in symbols], *[x.strides for x in operands]
+            key = *[sizes[symbol] for symbol in symbols], *[x.strides or is_number(x) for x in operands]
             if (choice := choices.get(key)) is None:
                 if len(choices) >= _MOST_CALLS:
                     choices.clear()
                 choice = choices[key] = choose(operands, sizes)
-            attempt, waits = choice if not choice.waits or can_wait() else _Choice()
-            if attempt or waits:
-                operands = [as_array(context, x) for x in operands]
+            # Nothing can be waited for while the caller captures a graph.
+            attempt, waits = _Choice() if choice.waits and engine.is_capturing() else choice
             if attempt and (results := attempt(operands)) is not None:
                 return results
             return (on_host if waits else driven)()(operands, sizes)
@@ -131,7 +132,7 @@ class DeviceLoop:
         if None in survey.lengths:
             return _Choice(waits=True)
         # Nor are large arrays worth moving for a few turns.
-        moved = sum([x.nbytes for at, x in enumerate(operands) if at not in self._on_host.staying])
+        moved = sum([operands[at].nbytes for at in self._on_host.fetched(operands)])
         turns = prod([max(count((length,)), 1) for length in survey.lengths if length is not None])
         return _Choice(waits=moved <= _BYTES_MOVED * turns)
 

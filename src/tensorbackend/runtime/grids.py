@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from tensorbackend.runtime.calls import layouts_of
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.launches import checked
 from tensorbackend.runtime.leases import owned_by, settled
+from tensorbackend.runtime.numbers import as_array, is_number
 
 Attempt = Callable[[Sequence[Any]], Sequence[Any] | None]
 """From the operands to the results. If a check fails it gives None, and the loop can be run again in order."""
@@ -42,24 +43,27 @@ class Grid:
         self._positions = list(map(program._inputs.index, self._node.operands))
         self._carries = self._positions[: self._node.op.carries]
         self._borrowed = set(self._carries) - owned_by(lease)
-        self._plans: dict[tuple[Layout, ...], GridPlan | None] = {}
+        self._plans: dict[Hashable, GridPlan | None] = {}
 
-    def plan(self, layouts: tuple[Layout, ...] | None = None) -> GridPlan | None:
+    def plan(
+        self, layouts: tuple[Layout, ...] | None = None, by_value: frozenset[int] = frozenset()
+    ) -> GridPlan | None:
         """By default, for operands in C order. None if the turns cannot run at once."""
         layouts = layouts or (Layout(),) * (len(self._program._inputs) - len(self._program._size_inputs))
-        if layouts not in self._plans:
-            self._plans[layouts] = plan_grid(self._program, layouts)
-        return self._plans[layouts]
+        if (layouts, by_value) not in self._plans:
+            self._plans[layouts, by_value] = plan_grid(self._program, layouts, by_value)
+        return self._plans[layouts, by_value]
 
     def prepare(
         self, context: Context, on_build: Callable[[], None], operands: Sequence[Any], sizes: dict[Symbol, int]
     ) -> tuple[Attempt, bool] | None:
         """For operands like these, an attempt and whether it can fail. `sizes` are in the program's own symbols."""
-        is_read = set(self._positions) - self._borrowed
+        as_given = set(self._positions) - self._borrowed
+        by_value = frozenset([at for at in as_given.difference(self._carries) if is_number(operands[at])])
         sizes = dict(sizes)
         # An int stands for an array in C order, as a copy is.
-        layouts = layouts_of([x if at in is_read else 0 for at, x in enumerate(operands)], sizes)
-        if layouts is None or (plan := self.plan(layouts)) is None:
+        layouts = layouts_of([x if at in as_given else 0 for at, x in enumerate(operands)], sizes)
+        if layouts is None or (plan := self.plan(layouts, by_value)) is None:
             return None
         if any(evaluate(length, sizes) < 1 for length in plan.positive):
             return None
@@ -78,7 +82,7 @@ class Grid:
             # What no turn reads cannot change the error, but a savepoint would show it.
             read, _ = touched(kernel.routine.body)
             seen = [at for memory, at in enumerate(self._carries, 1) if self._has_savepoints or memory in read]
-            saved = [at for at in seen if at not in self._borrowed]
+            saved = [at for at in seen if at not in self._borrowed and not is_number(operands[at])]
         return partial(self._attempt, context, enter, stacks, saved), kernel.can_fail
 
     def _attempt(
@@ -91,7 +95,10 @@ class Grid:
     ) -> Sequence[Any] | None:
         xp, engine = context._xp, context._engine
         assert engine is not None
-        given = [copy_of(xp, operands[at]) if at in self._borrowed else operands[at] for at in self._positions]
+        given = [operands[at] for at in self._positions]
+        for memory, at in enumerate(self._carries):
+            x = operands[at]
+            given[memory] = as_array(context, x) if is_number(x) else copy_of(xp, x) if at in self._borrowed else x
         made = [engine.allocate(shape, dtype) for shape, dtype in stacks]
         if saved is None:
             enter(*given, *made)
@@ -110,7 +117,7 @@ class Grid:
         results: list[Any] = [None] * self._result_count
         for position, (is_ours, at, is_copied) in self._sources.items():
             x = ours[at] if is_ours else operands[at]
-            results[position] = copy_of(xp, x) if is_copied else x
+            results[position] = np.array(x) if is_number(x) else copy_of(xp, x) if is_copied else x
         return settled(xp, self._lease, operands, results)
 
     @cached_property

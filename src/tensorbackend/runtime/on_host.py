@@ -12,15 +12,17 @@ import numpy as np
 
 from tensorbackend.compiler.ownership import Lease
 from tensorbackend.compiler.routines.plan import RoutinePlan
+from tensorbackend.compiler.routines.registers import TINY
 from tensorbackend.compiler.routines.survey import only_held
 from tensorbackend.kernels.form import Kernel
-from tensorbackend.ops.control import HOST, Callback
+from tensorbackend.ops.control import HOST, Callback, Loop
 from tensorbackend.program.program import Node, Program, bodies_of
 from tensorbackend.program.regions import Interrupted
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, context_on
 from tensorbackend.runtime.leases import Nested
+from tensorbackend.runtime.numbers import is_number
 from tensorbackend.runtime.registry import find_backend
 from tensorbackend.runtime.routines import Routines
 
@@ -34,13 +36,17 @@ class _HostPlan(RoutinePlan):
 
 class OnHost:
     def __init__(self, node: Node, specs: Sequence[Spec], lease: Lease) -> None:
-        self._backend, self._kept = find_backend("numpy"), dict(lease.kept)
+        assert isinstance(node.op, Loop)
+        self._backend, self._kept, self._carries = find_backend("numpy"), dict(lease.kept), node.op.carries
         self._routines = Routines(node, specs, lease, self._backend._can_sample)
 
     @cached_property
-    def staying(self) -> set[int]:
-        """The operands that are not worth fetching, since the loop never looks at them."""
+    def _only_held(self) -> set[int]:
         return only_held(self._routines.versions.general).difference(self._kept.values())
+
+    def fetched(self, operands: Sequence[Any]) -> list[int]:
+        """The operands that the routine reads. It hands on what only savepoints hold, unless that fits in registers."""
+        return [at for at, x in enumerate(operands) if at not in self._only_held or x.size <= TINY]
 
     @cached_property
     def _callbacks(self) -> set[int]:
@@ -55,10 +61,13 @@ class OnHost:
         return partial(self._run, context, self._routines.on(context_on(self._backend), on_build))
 
     def _run(self, context: Context, routine: Nested, operands: Sequence[Any], sizes: dict[Symbol, int]) -> list[Any]:
-        download, upload = context._backend.to_host, context._xp.from_host
+        download, upload, fetched = context._backend.to_host, context._xp.from_host, self.fetched(operands)
         # The pages of an empty array are never touched.
-        copies = [np.empty(x.shape, x.dtype) if at in self.staying else download(x) for at, x in enumerate(operands)]
-        unmoved = [at for at in range(len(operands)) if at in self.staying or at in self._kept.values()]
+        copies = [
+            np.array(x) if is_number(x) else download(x) if at in fetched else np.empty(x.shape, x.dtype)
+            for at, x in enumerate(operands)
+        ]
+        unmoved = [at for at in range(len(operands)) if at not in fetched or at in self._kept.values()]
 
         def taken_back(x: np.ndarray) -> Any:
             same = [at for at in unmoved if x.dtype == copies[at].dtype and _face(x) == _face(copies[at])]
@@ -73,8 +82,10 @@ class OnHost:
         finally:
             for at in self._kept.values():
                 operands[at][...] = upload(copies[at])
+        # A carry that came as the host's number goes on as one.
+        numbers = {at for at, x in enumerate(operands[: self._carries]) if is_number(x)}
         return [
-            operands[self._kept[at]] if at in self._kept else None if x is None else upload(x)
+            operands[self._kept[at]] if at in self._kept else x if x is None or at in numbers else upload(x)
             for at, x in enumerate(results)
         ]
 

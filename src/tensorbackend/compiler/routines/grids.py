@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tensorbackend.compiler.places import Layout
@@ -69,10 +69,10 @@ def without_savepoints(node: Node) -> Node:
     return node._replace(op=replace(op, bodies=tuple(bodies)))
 
 
-def plan_grid(program: Program, layouts: Sequence[Layout]) -> GridPlan | None:
+def plan_grid(program: Program, layouts: Sequence[Layout], by_value: Collection[int]) -> GridPlan | None:
     """`program` is a tidy loop without savepoints, and `layouts` are those of its inputs. Carries are edited in place.
 
-    None if its turns cannot run at once.
+    The inputs at the positions in `by_value` are numbers on the host. None if its turns cannot run at once.
     """
     (node,), specs = program.nodes, program._specs
     op = node.op
@@ -116,7 +116,8 @@ def plan_grid(program: Program, layouts: Sequence[Layout]) -> GridPlan | None:
             break
         rows[loop.counter] = counter, length
         needed += last_values.lengths
-    accesses = [Access(*storage(specs[value].dtype), ()) for value in node.operands + stacks]
+    numbers = {program._inputs[position] for position in by_value}
+    accesses = [Access(*storage(specs[x].dtype), (), by_value=x in numbers) for x in node.operands + stacks]
     routine = Routine(body, tuple(writer.variables), tuple(writer.memories), len(accesses), 0, False)
     can_fail = any(isinstance(statement, Leave) for statement in walk(body))
     covered = tuple([symbols_of([length]) <= set(symbols) for _, length in rows.values()])
