@@ -420,6 +420,17 @@ def test_pythons_numbers_go_to_the_kernel_as_arguments(gpu):
     assert_same(a.get(), expected)
 
 
+def test_a_number_that_the_host_has_summed_goes_on_to_a_kernel(backend):
+    def normalised(x):
+        total = np.float64(0)
+        for element in x:
+            total += element
+        return x / total
+
+    result = tb.compile(tb.trace(normalised, uniform(30)))(uniform(30), backend=backend)
+    assert_same(result.get(), normalised(uniform(30)))
+
+
 def running_sum(x, turns):
     x = x.copy()
     for i in range(turns):

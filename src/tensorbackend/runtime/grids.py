@@ -117,7 +117,7 @@ class Grid:
         results: list[Any] = [None] * self._result_count
         for position, (is_ours, at, is_copied) in self._sources.items():
             x = ours[at] if is_ours else operands[at]
-            results[position] = np.array(x) if is_number(x) else copy_of(xp, x) if is_copied else x
+            results[position] = x[()] if is_number(x) else copy_of(xp, x) if is_copied else x
         return settled(xp, self._lease, operands, results)
 
     @cached_property

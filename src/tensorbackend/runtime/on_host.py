@@ -82,12 +82,14 @@ class OnHost:
         finally:
             for at in self._kept.values():
                 operands[at][...] = upload(copies[at])
-        # A carry that came as the host's number goes on as one.
-        numbers = {at for at, x in enumerate(operands[: self._carries]) if is_number(x)}
-        return [
-            operands[self._kept[at]] if at in self._kept else x if x is None or at in numbers else upload(x)
-            for at, x in enumerate(results)
-        ]
+        back = []
+        for at, x in enumerate(results):
+            if at in self._kept or x is None:
+                back.append(operands[self._kept[at]] if at in self._kept else None)
+            else:
+                # A carry that came as the host's number goes on as one.
+                back.append(x[()] if at < self._carries and is_number(operands[at]) else upload(x))
+        return back
 
 
 def _face(x: np.ndarray) -> tuple[Any, ...]:
