@@ -279,3 +279,15 @@ def test_python_takes_over_in_a_loop_that_stores_into_a_list(rolls):
         return table, power
 
     rolls(f, (real(200), 20), (real(200), 25), (real(200), 150), fallbacks=1)
+
+
+def test_a_replay_sees_what_python_looked_at_inside_a_branch():
+    def f(x, key, mode):
+        if x[0] > 0:
+            x = x * {1.0: 2, 3.0: 4}[float(key[0])]
+        time.time()
+        return x + 1 if len(mode) > 1 else x - 1
+
+    jitted = tb.jit(f)
+    for mode in np.ones(1), np.ones(2), np.ones(1):
+        assert_same(jitted(np.ones(3), np.ones(1), mode), f(np.ones(3), np.ones(1), mode))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorbackend.errors import UnsupportedError
 from tensorbackend.ops.checks import CheckSizes, Holds, Require
 from tensorbackend.ops.control import If
 from tensorbackend.ops.creation import Constant, SizeValue
@@ -22,7 +24,8 @@ from tensorbackend.program.respelling import age_of, free_symbols, respelled
 from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, Relation, Shape, Size, Symbol, substitute, symbols_of
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.runtime.context import to_host
+from tensorbackend.tracing.trace import Trace, Value, refuse
 
 
 class LocalGuards(Guards):
@@ -151,6 +154,21 @@ class Region(Trace):
         if value.trace is not self and value.source is not None and type(value.source.node.op) is Constant:
             return self.record(value.source.node.op, ())
         return super().adopt(value)
+
+    def example(self, value: Value) -> Any:
+        """A replay has no data, and must see what the first run saw."""
+        if not self.root.can_retrace:
+            return super().example(value)
+
+        def look() -> Any:
+            try:
+                return np.array(to_host(Trace.example(self, value)))
+            except Exception as error:
+                return copy.copy(error)  # Without its traceback, which would keep the caller's arrays.
+
+        if isinstance(answer := self.ask(look), Exception):
+            raise refuse(str(answer)) if isinstance(answer, UnsupportedError) else copy.copy(answer)
+        return answer
 
     def own(self, symbol: Symbol) -> Symbol:
         self.own_symbols.add(symbol)
