@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorbackend as tb
-from agreement import real
+from agreement import assert_same, real
 
 both_ways = pytest.mark.parametrize("strict", [False, True])
 

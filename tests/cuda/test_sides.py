@@ -214,3 +214,13 @@ def test_vmap_goes_through_a_transfer(gpu):
 
     for decorate in partial(tb.jit, strict=True), lambda f: f:
         both_ways(gpu, rows, decorate, lambda batch, w: (cupy.asarray(batch) @ w, batch * 2))
+
+
+def test_results_stay_on_a_named_backend_after_a_loop(gpu):
+    def f(h):
+        h = h * 2
+        for i in range(1, len(h)):
+            h[i] += h[i - 1]
+        return h
+
+    assert_same(shown(tb.jit(f, backend="cupy", strict=True)(real(6))), shown(cupy.asarray(f(real(6)))))

@@ -144,6 +144,11 @@ class Capture:
         """An output of the program where plain code would have it."""
         return expression
 
+    @property
+    def is_away(self) -> bool:
+        """Whether the program runs on another backend than plain code would."""
+        return False
+
     def size_of(self, symbol: Symbol) -> str | None:
         """An expression for a size, unless it comes from the program."""
         return None

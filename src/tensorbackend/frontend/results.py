@@ -166,7 +166,9 @@ class Results:
 
     def memory(self, storage: Storage, label: str) -> str:
         """An expression for all of `storage`, with its axes in the order in which they lie."""
-        if storage.external is not None:
+        # What was made real only for a pause is a result like any other, and those stay on a named backend.
+        is_result = self.is_last and storage.external is not None and storage.external.is_own and self.capture.is_away
+        if storage.external is not None and not is_result:
             return str(storage.external.lying)
         if storage not in self._whole:
             place = Place(self.capture.watch.variable(), label)

@@ -54,12 +54,12 @@ class Handover(Inputs):
         """A derivative or a loop is being traced, which knows values by their numbers."""
 
     def at_home(self, expression: str) -> str:
-        if not self._is_cutting or not self._is_away():
+        if not self._is_cutting or not self.is_away:
             return expression
         return f"{self.watch.constant(self._home().asarray)}({expression})"
 
     def where_it_belongs(self, expression: str, x: Array) -> str:
-        if not self._is_away():
+        if not self.is_away:
             return super().where_it_belongs(expression, x)
         return f"{self.watch.constant(self._home().asarray)}({expression})"
 
@@ -82,8 +82,8 @@ class Handover(Inputs):
 
         return super().has_pending() or (self.trace.sides is not None and self.watch.ask(is_mixed))
 
-    def _is_away(self) -> bool:
-        """Whether the program runs on another backend than plain code would."""
+    @property
+    def is_away(self) -> bool:
         context = self.trace.context
         return self.trace.sides is None and context is not None and context._backend is not self._home()._backend
 
