@@ -67,8 +67,8 @@ def rows() -> dict[str, Iterable[str]]:
     table: dict[str, list[str]] = defaultdict(list, {title: [] for title in GROUPS})
     for name, function in FUNCTIONS.items():
         package, _, last = name.rpartition(".")
-        if package == "scipy" or last == "<lambda>":
-            continue  # These are other releases' keys for what is listed.
+        if package in ("scipy", "ma") or last == "<lambda>" or "._" in name:
+            continue  # These are other releases' keys for what is listed, or what SciPy's own Python calls.
         if package.startswith("scipy"):
             table[f"`{package}`"].append(last)
         elif package in ("linalg", "fft"):

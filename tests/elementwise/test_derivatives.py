@@ -67,9 +67,13 @@ def test_derivatives_of_real_functions(case):
 
 @pytest.mark.parametrize("name", _RULES)
 def test_derivatives_of_special_functions(name):
+    if name not in scipy_ufuncs():
+        pytest.skip("this release of SciPy has no such ufunc")
+
     def function(x):
-        moving = iter([x, x[::-1]])
-        return scipy_ufuncs()[name](*[2.0 if partial is None else next(moving) for partial in _RULES[name].partials])
+        moving = iter([-x] if name == "ndtri_exp" else [x, x[::-1], x * 2])
+        fixed = iter([2.0, 5.0])
+        return scipy_ufuncs()[name](*[next(fixed if partial is None else moving) for partial in _RULES[name].partials])
 
     assert_derivatives(function, points(False))
 

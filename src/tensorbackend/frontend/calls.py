@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorbackend.frontend import trust
 from tensorbackend.frontend.bytecode import is_block, is_guarded
 from tensorbackend.frontend.undoing import at_most_once
+from tensorbackend.frontend.watch import MISSING
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.nested import is_undecided, leaves, mapped, state_of
@@ -69,6 +70,8 @@ def outside(capture: Capture, call: Call) -> Any:
     """What a call gives that is made for real, on every call of the function, in its turn."""
     if capture.plain is not None:
         return capture.plain.call(call.function, *call.args, **call.kwargs)
+    if capture.following and _is_in_scipy() and (answer := capture.for_scipy(call)) is not MISSING:
+        return answer
     package = call.name.partition(".")[0]
     call = call._replace(holds=call.holds or (package in _HOLDERS and not _SUMS.match(call.name)))
     if package in _LOOKERS and not all(map(capture.can_call_with, given := handed(call))):
@@ -99,6 +102,11 @@ def outside(capture: Capture, call: Call) -> Any:
         if may_wait and (later := by_value(call)) is not None and _only_writes(capture, call):
             return capture.deferred.append(later)
     return capture.outside(call)
+
+
+def _is_in_scipy() -> bool:
+    frame = next(_followed_frames(), None)
+    return frame is not None and frame.f_globals["__name__"].startswith("scipy.")
 
 
 def is_writer(call: Call) -> bool:
@@ -286,6 +294,7 @@ def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
 
     def followed() -> Any:
         capture.following += 1
+        capture.followed_calls += 1
         try:
             return run()
         finally:
@@ -302,10 +311,11 @@ def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
     # An object of the library's may hold a differentiated value from an earlier call.
     if not any(map(varies, handed(call, opens=opens))) and not (capture.watch.is_kept and capture.objection(call)):
         return outside(capture, call)
-    if capture.trace.is_single_use or capture.is_pure:
+    is_for_once = capture.trace.is_single_use or capture.is_pure
+    if is_for_once and not call.name.startswith("scipy."):  # SciPy converts its arguments.
         return _as_it_is(capture, call)
     key = call.name, user_site()
-    if (why := capture.objection(call)) is not None:
+    if why := capture.objection(call) or (is_for_once and no_derivative(call.name)):
         return _or_refuse(capture, call, followed, why)
     if capture.is_left_outside(key):
         return outside(capture, call)

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import calls, choice, devices, errors, rewriter, text, trust
+from tensorbackend.frontend import calls, choice, devices, errors, rewriter, scipy_code, text, trust
 from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_new, is_raising, is_statement
 from tensorbackend.frontend.classes import bare_instance, twin_of
 from tensorbackend.frontend.containers import Stores
@@ -100,6 +100,7 @@ class Capture:
         """How many functions that were given to `jit`, `grad` or their like are running."""
         self.following = 0
         """How many calls deep we are in a library's Python."""
+        self.followed_calls = self.filters_warnings = 0
         self.flow = Flow(self)
         self.hosted: list[str] = []
         """Expressions for the functions and generators that the loops of this segment call."""
@@ -457,6 +458,9 @@ class Capture:
         yield
         if is_own_segment:
             self.pause(name_of(op))
+
+    def for_scipy(self, call: calls.Call) -> Any:
+        return scipy_code.instead_of_outside(self, call)
 
     def call_back(self, call: calls.Call, *, is_silent: bool) -> Any:
         return call_back(self, call, is_silent=is_silent)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import errors, trust
+from tensorbackend.frontend import errors, scipy_code, trust
 from tensorbackend.frontend.classes import Class
 from tensorbackend.frontend.containers import Dict, List
 from tensorbackend.frontend.functions import builtins_of, rebuild
@@ -29,8 +29,9 @@ from tensorbackend.program.dtypes import is_supported
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import payload
 from tensorbackend.runtime.context import choose_context
+from tensorbackend.scipy_api.following import FOLLOWED
 from tensorbackend.tracing import nested
-from tensorbackend.tracing.array import FUNCTIONS, Array
+from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import DICTS, state_of
 from tensorbackend.tracing.symint import SymInt
 
@@ -67,6 +68,8 @@ def _sort(capture: Capture, obj: Any, route: str | None) -> tuple[type, str | No
         return kind, None, _bound, None
     if isinstance(obj, Op):
         return kind, None, _op, obj
+    if kind is FunctionType and obj in FOLLOWED:
+        return kind, None, _function, None
     if (name := _trusted_name(obj, route)) is not None:
         return kind, None, _trusted, (obj, name)
     if kind is FunctionType and builtins_of(obj) is not None:
@@ -96,7 +99,7 @@ def _trusted_name(obj: Any, route: str | None) -> str | None:
         return ""
     if isinstance(getattr(obj, "__self__", None), np.ufunc) and trust.public_name(obj.__self__):
         return ""
-    if (key := trust.scipy_name(obj) or "") in FUNCTIONS and not isinstance(obj, type):
+    if scipy_code.has_version(key := trust.scipy_name(obj)) and not isinstance(obj, type):
         return key
     found = route if route and trust.is_trusted(route) and not route.startswith("builtins.") else None
     if found is None or trust.is_transparent(found):

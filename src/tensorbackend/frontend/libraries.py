@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 
 from tensorbackend import array_api
 from tensorbackend.errors import UnsupportedError
-from tensorbackend.frontend import calls, devices, python_builtins, trust
+from tensorbackend.frontend import calls, devices, python_builtins, scipy_code, trust
 from tensorbackend.frontend.bytecode import UFUNC_METHODS
 from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.text import forced
@@ -111,6 +112,10 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
     if name == "copy.deepcopy":
         call = call._replace(holds=not capture.is_differentiating)  # Its copies would have no derivatives.
     ours = ours and partial(devices.library_call, capture, call, ours)
+    if ours is None and scipy_code.twin_of(name):
+        return scipy_code.on_device(capture, call)
+    if ours is None and scipy_code.is_to_follow(capture, call):
+        return scipy_code.follow(capture, call)
     if name.startswith(_TAKE_NAMESPACES):
         args, kwargs = mapped(partial(_real_module, capture), (args, kwargs), opens=False)
     if "optimize" in kwargs:
@@ -133,13 +138,14 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         call = call._replace(args=args, kwargs=kwargs)
     if ours is None and _is_better_outside(capture, call, given):
         return calls.outside(capture, call)
-    cuts, refusal = capture.cuts, capture.trace.refusal
+    cuts, refusal, followed_calls = capture.cuts, capture.trace.refusal, capture.followed_calls
     try:
         return ours(*args, **kwargs) if ours else _as_it_is(capture, call)
     except Exception as error:
         is_refused = capture.trace.refusal is not refusal
         # A function among the arguments may have had effects already.
         calls_back = any(callable(leaf) and not isinstance(leaf, type) for leaf in given) or capture.cuts != cuts
+        calls_back &= not (ours and name.startswith("scipy.") and capture.followed_calls == followed_calls)
         if (
             calls_back
             or capture.is_abandoned
@@ -147,6 +153,9 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         ):
             raise
         if (why := capture.objection(call)) is not None:
+            if ours is not None and scipy_code.is_to_follow(capture, call):
+                withdraw(refusal)
+                return scipy_code.follow(capture, call)
             if not is_refused or (
                 ours is not None and isinstance(error, UnsupportedError) and "asks for" not in str(error)
             ):
@@ -202,6 +211,8 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
         return _math(obj, _MATH_UFUNCS[rest], package == "cmath") if rest in _MATH_UFUNCS else None
     if package == "array_api_compat" and rest.rpartition(".")[2] in ("array_namespace", "get_namespace"):
         return partial(devices.array_namespace, capture, obj)
+    if package == "array_api_compat" and rest.rpartition(".")[2] == "size" and not rest.startswith(("numpy", "cupy")):
+        return operator.attrgetter("size")  # The real one would fix it.
     if package == "array_api_compat":
         library, _, function = rest.partition(".")
         found = _member(array_api, function)
@@ -210,7 +221,7 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
     if name.startswith("cupyx.scipy.special.") and hasattr(obj, "nin"):  # A ufunc.
         return getattr(importlib.import_module("scipy.special"), name.rpartition(".")[2], None)
     if package in ("scipy", "cupyx"):
-        return FUNCTIONS.get(name.removeprefix("cupyx."))
+        return scipy_code.version_of(capture, obj, name.removeprefix("cupyx."))
     return _array_function(capture, obj, rest) if package in ("numpy", "cupy") else None
 
 

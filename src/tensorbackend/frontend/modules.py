@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import calls, trust
+from tensorbackend.frontend import calls, scipy_code, trust
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.tracing.nested import state_of
@@ -100,6 +100,8 @@ class Function(Object):
             if all(map(capture.is_constant, given)):
                 # A library that memoises a function has said that it is pure.
                 return capture.root(capture.watch.look(self.place, lambda f: f(*args, **kwargs)), self.name)
+        if otherwise is None and scipy_code.twin_of(self.name):
+            return scipy_code.on_device(capture, call)
         if self._wraps_users and any(map(calls.varies, calls.handed(call, opens=True))):
             return self._followed(*args, **kwargs)
         if not self.is_python or trust.is_standard(self.home):

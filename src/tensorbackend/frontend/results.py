@@ -23,6 +23,7 @@ from tensorbackend.frontend.functions import builtins_of, members_of, push_setti
 from tensorbackend.frontend.leaves import Leaf, is_native_array
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.objects import is_record
+from tensorbackend.frontend.scipy_code import Frozen
 from tensorbackend.frontend.shadows import assigned_to, replace_state
 from tensorbackend.frontend.text import Text
 from tensorbackend.frontend.watch import MISSING, Place
@@ -312,6 +313,9 @@ class Results:
             assert state.recipe is not None
             place = self._escaped(shadow, self.constant(called) + self.arguments(state.recipe))
             state.recipe = None
+        elif isinstance(state, Frozen):
+            place = self._escaped(shadow, self.constant(called) + self.arguments(state.recipe))
+            assigned_to(shadow).clear()
         else:
             place = self._instance(shadow, state.kind, assigned := assigned_to(shadow))
             assigned.clear()

@@ -81,6 +81,8 @@ def unvendored(name: str) -> str:
 @lru_cache(maxsize=4096)
 def is_trusted(name: str) -> bool:
     """Whether the function or class of this dotted name may run once, while tracing, in the place of every call."""
+    if name.startswith("scipy.") and ".array_api_extra" in name:
+        return False  # SciPy's copy takes every array for NumPy's, so it has to be followed.
     package, _, rest = (name := unvendored(name)).partition(".")
     if package == "array_api_compat" and rest.startswith(("numpy.", "cupy.")) and _is_under(rest, _IMPURE):
         return False

@@ -103,3 +103,8 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
 
 def _shows_all(x: Array) -> bool:
     return all(type(step) is Reshaped or (type(step) is Window and step.whole) for step in x._view)
+
+
+@implements("ma.isMaskedArray")
+def is_masked_array(x: Any) -> bool:
+    return isinstance(x, np.ma.MaskedArray)

@@ -1,3 +1,3 @@
 """Our versions of SciPy's functions, registered under its names. SciPy is imported only once one is called."""
 
-from tensorbackend.scipy_api import linalg, sparse, special  # noqa: F401
+from tensorbackend.scipy_api import integrate, interpolate, linalg, sparse, special  # noqa: F401

@@ -16,6 +16,8 @@ from tensorbackend.program.instances import attribute_names, is_users_dataclass
 from tensorbackend.tracing.trace import CURRENT, made_current
 
 DICTS = (dict, OrderedDict, defaultdict)
+RECORDS: set[type] = {Counter}
+"""Other dicts that traced code may make: all their state is in their items."""
 
 
 class Shadow:
@@ -48,7 +50,7 @@ def parts_of(obj: Any) -> list[Any] | None:
     kind = type(obj)
     if kind in (list, deque, set) or is_tuple(kind):
         return list(obj)
-    if kind in DICTS or kind is Counter:
+    if kind in DICTS or kind in RECORDS:
         return [part for pair in obj.items() for part in pair]
     return [obj.start, obj.stop, obj.step] if kind is slice else None
 

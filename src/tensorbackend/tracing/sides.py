@@ -38,12 +38,13 @@ class Sides:
         self.array_type = device._backend._array_type
         self.is_inside = False
         """Our own code is at work, for which all arrays are alike."""
+        self._is_off = False
         self.making: Side | None = None
         """Where `array_api` has been told to make an array."""
 
     def call(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any, library: Side | None = None) -> Any:
         """What the user's code gets for an operator or a method, or for a function of the `library` of that side."""
-        if self.is_inside and library is None:
+        if self._is_off or (self.is_inside and library is None):
             return function(*args, **kwargs)
         args, kwargs = _admitted(name, args, kwargs, library)
         arrays = [x for x in leaves((args, kwargs), opens=False) if type(x) is Array and x._kind is not Kind.NUMBER]
@@ -58,6 +59,15 @@ class Sides:
         with inside():
             answer = function(*args, **kwargs)
         return answer if side is None else mapped(lambda x: _result_on(x, side), answer, opens=False)
+
+    def all_on_device(self, run: Callable[[], Any]) -> Any:
+        """What `run` gives, which is NumPy code that stands in for CuPy's."""
+        before, self._is_off = self._is_off, True
+        try:
+            answer = run()
+        finally:
+            self._is_off = before
+        return mapped(lambda x: _result_on(x, "device"), answer, opens=False)
 
 
 def sides_of(trace: Trace | None) -> Sides | None:

@@ -156,6 +156,47 @@ def _beta_density(xp: _Functions, a: Any, b: Any, x: Any) -> Any:
     return xp.exp(xp.special("xlogy", a - 1, x) + xp.special("xlog1py", b - 1, -x) - xp.special("betaln", a, b))
 
 
+def _student_density(xp: _Functions, df: Any, t: Any) -> Any:
+    scale = xp.special("gammaln", (df + 1) / 2) - xp.special("gammaln", df / 2) - xp.log(df * math.pi) / 2
+    return xp.where(xp.isinf(df), xp.exp(-t * t / 2) / _ROOT_TAU, xp.exp(scale - (df + 1) / 2 * xp.log1p(t * t / df)))
+
+
+def _chi_square_density(xp: _Functions, df: Any, x: Any) -> Any:
+    return _gamma_density(xp, df / 2, x / 2) / 2
+
+
+def _fisher_density(xp: _Functions, m: Any, n: Any, x: Any) -> Any:
+    return _beta_density(xp, m / 2, n / 2, m * x / (m * x + n)) * m * n / (m * x + n) ** 2
+
+
+def _binomial_slope(xp: _Functions, k: Any, n: Any, p: Any) -> Any:
+    """Of the chance of at most `k` successes."""
+    k, is_inside = xp.floor(k), (k >= 0) & (k < n)
+    return xp.where(is_inside, -_beta_density(xp, xp.where(is_inside, k + 1, 1), xp.where(is_inside, n - k, 1), p), 0)
+
+
+def _waiting_slope(xp: _Functions, k: Any, n: Any, p: Any) -> Any:
+    """Of the chance of at most `k` failures before the `n`th success."""
+    return xp.where(k >= 0, _beta_density(xp, n, xp.where(k >= 0, xp.floor(k), 0) + 1, p), 0)
+
+
+def _by_last(count: int, slope: Callable[..., Any], sign: int = 1) -> _Rules:
+    """For a distribution function of `count` operands, whose derivative is known for the last alone."""
+    return _Rules((*[None] * (count - 1), lambda xp, r, *operands: sign * slope(xp, *operands)))
+
+
+def _quantile(count: int, density: Callable[..., Any], sign: int = 1) -> _Rules:
+    return _Rules((*[None] * (count - 1), lambda xp, r, *operands: sign / density(xp, *operands[:-1], r)))
+
+
+def _mass(slope: Callable[..., Any]) -> _Rules:
+    return _by_last(3, lambda xp, k, n, p: slope(xp, k, n, p) - slope(xp, k - 1, n, p))
+
+
+def _poisson_slope(xp: _Functions, k: Any, mean: Any) -> Any:
+    return -_gamma_density(xp, xp.floor(k) + 1, mean)
+
+
 def _trigamma(xp: _Functions, result: Any, x: Any) -> Any:
     if x.dtype.kind == "c":
         raise UnsupportedError(_no_derivative("psi", "a complex operand"))
@@ -207,6 +248,38 @@ _RULES: dict[str, _Rules] = {
     "beta": _Rules((lambda xp, r, a, b: r * _psi_gap(xp, a, b), lambda xp, r, a, b: r * _psi_gap(xp, b, a))),
     "betaln": _Rules((lambda xp, r, a, b: _psi_gap(xp, a, b), lambda xp, r, a, b: _psi_gap(xp, b, a))),
     "betainc": _Rules((None, None, lambda xp, r, a, b, x: _beta_density(xp, a, b, x))),
+    "betaincc": _by_last(3, _beta_density, -1),
+    "stdtr": _by_last(2, _student_density),
+    "chdtr": _by_last(2, _chi_square_density),
+    "chdtrc": _by_last(2, _chi_square_density, -1),
+    "fdtr": _by_last(3, _fisher_density),
+    "fdtrc": _by_last(3, _fisher_density, -1),
+    "pdtr": _by_last(2, _poisson_slope),
+    "pdtrc": _by_last(2, _poisson_slope, -1),
+    "_binom_cdf": _by_last(3, _binomial_slope),
+    "_binom_sf": _by_last(3, _binomial_slope, -1),
+    "_binom_pmf": _mass(_binomial_slope),
+    "_nbinom_cdf": _by_last(3, _waiting_slope),
+    "_nbinom_sf": _by_last(3, _waiting_slope, -1),
+    "_nbinom_pmf": _mass(_waiting_slope),
+    "gammaincinv": _quantile(2, _gamma_density),
+    "gammainccinv": _quantile(2, _gamma_density, -1),
+    "chdtri": _quantile(2, _chi_square_density, -1),
+    "betaincinv": _quantile(3, _beta_density),
+    "stdtrit": _quantile(2, _student_density),
+    "fdtri": _quantile(3, _fisher_density),
+    "ndtri_exp": _Rules((lambda xp, r, x: xp.exp(x + r * r / 2) * _ROOT_TAU,)),
+    "_beta_ppf": _Rules((lambda xp, r, q, a, b: 1 / _beta_density(xp, a, b, r), None, None)),
+    "_cauchy_ppf": _Rules((lambda xp, r, q, at, scale: math.pi * (scale + (r - at) ** 2 / scale), None, None)),
+    "_beta_pdf": _Rules(
+        (
+            lambda xp, r, x, a, b: r * (ChainMultiply()(a - 1, 1 / x) - ChainMultiply()(b - 1, 1 / (1 - x))),
+            lambda xp, r, x, a, b: r * (xp.log(x) - _psi_gap(xp, a, b)),
+            lambda xp, r, x, a, b: r * (xp.log1p(-x) - _psi_gap(xp, b, a)),
+        )
+    ),
+    "poch": _Rules((lambda xp, r, z, m: -r * _psi_gap(xp, z, m), lambda xp, r, z, m: r * xp.special("psi", z + m))),
+    "cosm1": _Rules((lambda xp, r, x: -xp.sin(x),)),
     "j0": _Rules((lambda xp, r, x: -xp.special("j1", x),)),
     "j1": _Rules((lambda xp, r, x: 0.5 * (xp.special("j0", x) - xp.special("jv", 2, x)),)),
     "y0": _Rules((lambda xp, r, x: -xp.special("y1", x),)),
