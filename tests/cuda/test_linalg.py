@@ -1,7 +1,6 @@
 """`tb.linalg` on CuPy's arrays, and what of `scipy.linalg` CuPy has routines for."""
 
 import cupy
-import numpy as np
 import scipy.linalg
 
 import tensorbackend as tb
