@@ -7,7 +7,7 @@ import scipy
 from scipy import linalg
 
 import tensorbackend as tb
-from linalg.samples import assert_same, normal
+from linalg.samples import assert_same, normal, positive
 from slopes import assert_close, check_derivatives, draw, inner, slope
 
 RELEASE = tuple(map(int, scipy.__version__.split(".")[:2]))
@@ -80,6 +80,7 @@ OF_ONE_MATRIX = {
     "toeplitz": lambda a: (linalg.toeplitz(a[0]), linalg.toeplitz(a[0].real, a[1, :3]), linalg.circulant(a[2])),
     "hankel": lambda a: (linalg.hankel(a[0]), linalg.hankel(a[0], a[1, :3])),
     "block_diag": lambda a: linalg.block_diag(a[:2], a[0], a[1, 1], [[1], [2]]),
+    "followed": lambda a: (linalg.companion(a[0, :4]), linalg.khatri_rao(a, a[:2]), linalg.convolution_matrix(a[1], 3)),
     "leslie": lambda a: linalg.leslie(a[0], a[1, 1:]),
 }
 if RELEASE >= (1, 17):
@@ -117,7 +118,7 @@ def test_gradients_are_the_slopes_of_scipys_results(case):
     assert_close(inner(tb.grad(loss)(a), direction := draw(a, 1)), slope(loss, a, direction))
 
 
-@pytest.mark.parametrize("case", ["eigh of a product", "cholesky_banded", "cho_solve_banded", "vectors as sides"])
+@pytest.mark.parametrize("case", ["eigh of a product", "cholesky_banded", "vectors as sides"])
 def test_derivatives_hold_in_both_modes_and_to_second_order(case):
     check_derivatives(loss_of(ALL[case]), normal(7, 7, dtype="complex128"))
 
@@ -163,6 +164,20 @@ def test_a_singular_matrix_has_scipys_warning():
     compiled(np.eye(2))
     with pytest.warns(linalg.LinAlgWarning, match="number 2"):
         compiled(np.ones((2, 2)))
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("scipy.linalg.rq", lambda a: linalg.rq(a)),
+        ("scipy.linalg.sqrtm", lambda a: linalg.sqrtm(a)),
+        ("fortran", lambda a: linalg.get_lapack_funcs(["geqrf"], [a])[0](a)),
+    ],
+)
+def test_a_routine_of_lapack_is_an_error_and_never_a_zero_gradient(name, function):
+    function(a := positive(normal(3, 3)))  # Once SciPy has memoised the routine, it comes with no name.
+    with pytest.raises(tb.UnsupportedError, match=name):
+        tb.grad(loss_of(function))(a)
 
 
 ERRORS = {

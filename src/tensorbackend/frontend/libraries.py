@@ -114,6 +114,8 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
     ours = ours and partial(devices.library_call, capture, call, ours)
     if ours is None and scipy_code.twin_of(name):
         return scipy_code.on_device(capture, call)
+    if ours is None:
+        scipy_code.stop_at_lapack(capture, call)
     if ours is None and scipy_code.is_to_follow(capture, call):
         return scipy_code.follow(capture, call)
     if name.startswith(_TAKE_NAMESPACES):

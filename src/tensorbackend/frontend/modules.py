@@ -100,6 +100,7 @@ class Function(Object):
             if all(map(capture.is_constant, given)):
                 # A library that memoises a function has said that it is pure.
                 return capture.root(capture.watch.look(self.place, lambda f: f(*args, **kwargs)), self.name)
+        scipy_code.stop_at_lapack(capture, call)
         if otherwise is None and scipy_code.twin_of(self.name):
             return scipy_code.on_device(capture, call)
         if self._wraps_users and any(map(calls.varies, calls.handed(call, opens=True))):
@@ -111,7 +112,8 @@ class Function(Object):
     @cached_property
     def _followed(self) -> Any:
         assert self.place is not None
-        is_trusted = trust.is_trusted(self.home) and not self._wraps_users
+        # SciPy's would convert its arguments. A function inside one of its decorators comes this way.
+        is_trusted = trust.is_trusted(self.home) and not self._wraps_users and not self.home.startswith("scipy.linalg.")
         return self.capture.watch.look(self.place) if is_trusted else self.capture.rebuilt(self.place)
 
 

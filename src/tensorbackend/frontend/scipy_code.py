@@ -61,6 +61,14 @@ def is_to_follow(capture: Capture, call: calls.Call) -> bool:
     return is_scipys and any(map(calls.varies, calls.handed(call._replace(function=None), opens=True)))
 
 
+def stop_at_lapack(capture: Capture, call: calls.Call) -> None:
+    """Where a function of `scipy.linalg` turns to compiled code, the whole of it is better left to SciPy."""
+    if capture.following and call.name.startswith("scipy.linalg.") and any(map(calls.varies, calls.handed(call))):
+        is_python = type(call.function) is FunctionType or state_of(call.function) is not None
+        if call.name.endswith(("get_lapack_funcs", "get_blas_funcs")) or not is_python:
+            raise refuse(f"{call.name} cannot be traced")
+
+
 def follow(capture: Capture, call: calls.Call) -> Any:
     def run() -> Any:
         function, watch = call.function, capture.watch

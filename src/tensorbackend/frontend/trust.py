@@ -121,6 +121,8 @@ def home_of(obj: Any) -> str:
         return dict.get(obj.__globals__, "__name__") or ""
     if isinstance(obj, ModuleType):
         return obj.__name__
+    if type(obj).__name__ == "fortran" and not is_python(type(obj)):
+        return "numpy.f2py"  # Its type names no module, so it would pass for one of Python's own.
     owner = obj if isinstance(obj, type) else getattr(obj, "__objclass__", None)
     if isinstance(obj, BuiltinFunctionType):
         owner = obj if obj.__module__ else obj.__self__ if isinstance(obj.__self__, type) else type(obj.__self__)
