@@ -202,6 +202,20 @@ def test_a_derivative_goes_back_through_a_loop_of_products():
     np.testing.assert_allclose(tb.jit(tb.grad(lambda v: stepped(v).sum()), strict=True)(X), slopes, rtol=1e-6)
 
 
+def test_a_matrix_that_is_made_before_a_loop_is_solved_inside_it():
+    def diffuse(u, dt):
+        second = sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], shape=(len(u), len(u)))
+        implicit = (sparse.eye(len(u)) - dt * second).tocsc()
+        for _ in range(len(u)):
+            u = spsolve(implicit, u)
+        return u @ u
+
+    slope = tb.jit(tb.grad(diffuse, argnums=1), strict=True)
+    for u, dt in (draw(7), 0.0), (draw(9), 0.1):
+        assert slope(u, dt) == pytest.approx((diffuse(u, dt + 1e-6) - diffuse(u, dt - 1e-6)) / 2e-6)
+    assert slope.stats().traces == 1
+
+
 VANISHING = {
     "diags": lambda v: sparse.diags_array(v, format="csr"),
     "difference": lambda v: (valued(v) - A).T,
@@ -219,6 +233,17 @@ def test_an_entry_that_scipy_drops_as_zero_keeps_its_derivative(name):
     value, slope = tb.value_and_grad(loss)(np.zeros(6))
     assert value == 0
     np.testing.assert_allclose(slope, [X @ (VANISHING[name](v) @ X) for v in np.eye(6)])
+
+
+def test_a_dropped_entry_that_a_loop_has_carried_gives_nan_and_no_wrong_derivative():
+    def loss(v):
+        a = sparse.eye_array(6, k=1, format="csr")
+        for _ in range(len(v)):
+            a = a + sparse.diags_array(v, format="csr")
+        return X @ (a @ X)
+
+    v = np.arange(6.0)
+    np.testing.assert_allclose(tb.jit(tb.grad(loss))(v), np.where(v, 6 * X * X, np.nan))
 
 
 def test_vmap_takes_values_and_right_hand_sides():

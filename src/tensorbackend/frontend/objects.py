@@ -91,8 +91,6 @@ class Object(State):
         super().__init__(capture, kind, place)
         is_followed = place is None or kind is SimpleNamespace or trust.is_ours(kind)
         self._is_foreign = not is_followed and capture.is_library(trust.home_of(kind))
-        if place is not None and trust.home_of(kind).startswith("scipy.sparse."):
-            self.place = place._replace(is_data=True)  # Another pattern has other lengths, and must need no new trace.
         self._read: dict[str, Any] = {}
         self._dict: Any = None
         """The shadow of its `__dict__`, once that has been fetched. Attributes then go through it."""
@@ -136,7 +134,10 @@ class Object(State):
             is_own &= self._dict is None  # Otherwise it has been deleted from that.
             if is_own or (member is Member.DATA and self.place is not None and name not in assigned):
                 assert self.place is not None
-                self._read[name] = capture.shadow(capture.watch.attribute(self.place, name))
+                place = capture.watch.attribute(self.place, name)
+                # Another pattern has other lengths, and must need no new trace.
+                is_data = place.is_data or trust.reads_patterns(trust.home_of(self.kind))
+                self._read[name] = capture.shadow(place._replace(is_data=is_data))
             elif member is Member.DATA and type(vars(owner)[name]) is MemberDescriptorType:
                 return MISSING
             elif member is not Member.ABSENT:

@@ -152,7 +152,7 @@ def _from_dense(x: Array, format: str) -> Matrix:
     m = Matrix("coo", shape, places := tuple(xp.nonzero(x)), x[places], True)
     if matrices.is_differentiated(m):
         everywhere = xp.broadcast_arrays(iota(shape[0])[:, None], iota(shape[1]))
-        m = m._replace(with_zeros=Matrix("coo", shape, tuple([each.ravel() for each in everywhere]), x.flatten(), True))
+        m = matrices.beside(m, Matrix("coo", shape, tuple([each.ravel() for each in everywhere]), x.flatten(), True))
     return matrices.converted(m, format)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensorbackend import array_api as xp
+from tensorbackend.ops.elementwise.chain import ChainMultiply
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.sparse import (
     INEXACT,
@@ -190,7 +191,8 @@ def combined(how: Any, a: Matrix, b: Matrix, format: str, dtype: DType) -> Matri
         first, second = (b, a) if how == "matmul" else (a, b)
         return transposed(combined(how, transposed(first), transposed(second), "csr", dtype))
     *pattern, values = SparseCombine(how, b.width)(*a.compressed, *b.compressed)
-    pruned = Matrix(format, (a.shape[0], b.shape[1]), tuple(pattern), values)
+    is_canonical = how != "matmul" and a.is_canonical and b.is_canonical
+    pruned = Matrix(format, (a.shape[0], b.shape[1]), tuple(pattern), values, is_canonical)
     if not is_differentiated(a, b):
         return pruned
     return _with_derivative(pruned, assembled(format, pruned.shape, *_terms(how, a.whole, b.whole)))
@@ -235,7 +237,18 @@ def _terms(how: str, a: Matrix, b: Matrix) -> tuple[Array, Array, Array]:
 
 def _with_derivative(pruned: Matrix, whole: Matrix) -> Matrix:
     """`pruned` with the values that `whole` has there."""
-    return pruned._replace(values=_values_at(canonical(whole), *entries(pruned)[:2]), with_zeros=whole)
+    return beside(pruned._replace(values=_values_at(canonical(whole), *entries(pruned)[:2])), whole)
+
+
+def beside(pruned: Matrix, whole: Matrix) -> Matrix:
+    """`pruned`, with `whole` as its `with_zeros`.
+
+    What reads its own values instead, such as `.data` or a loop that carries it, would miss the derivatives of the
+    zeros. So those become NaN then, through a term that is zero.
+    """
+    zeros = xp.where(whole.values == 0, whole.values, 0)
+    nothing = xp.sum(ChainMultiply()(zeros, xp.full_like(zeros, xp.nan)))
+    return pruned._replace(values=pruned.values + nothing, with_zeros=whole)
 
 
 def _values_at(m: Matrix, rows: Array, columns: Array) -> Array:

@@ -25,7 +25,7 @@ from tensorbackend.scipy_api.sparse.objects import (
     ensure,
     format_of,
     is_sparse,
-    keep_zeros,
+    remember,
     matrix_of,
     method,
     sample_of,
@@ -210,7 +210,7 @@ def _scale_in_place(name: str, a: Any, number: Any) -> Any:
     factor, values = number if name == "__imul__" else 1.0 / number, m.values
     whole = m.with_zeros and m.whole.mapped(lambda x: cast(x * factor, x.dtype))
     values *= factor
-    keep_zeros(a, m._replace(with_zeros=whole))
+    remember(a, m._replace(with_zeros=whole))
     return a
 
 

@@ -32,8 +32,8 @@ COMPRESSED = "csr", "csc"
 _CLASSES = frozenset(f"{format}_{kind}" for format in (*COMPRESSED, "coo", "dia") for kind in ("array", "matrix"))
 _LARGEST_INDEX = np.iinfo(np.int32).max
 
-_with_zeros: WeakKeyDictionary[Any, tuple[Value, tuple[Array, ...], Matrix]] = WeakKeyDictionary()
-"""By the state of a shadow: the values and the pattern that it was given, and its matrix's `with_zeros`."""
+_stored: WeakKeyDictionary[Any, tuple[Value, Matrix]] = WeakKeyDictionary()
+"""By the state of a shadow, the values and the matrix that we gave it. That knows more than the attributes say."""
 
 
 class _Unmet(Exception):
@@ -101,15 +101,13 @@ def matrix_of(a: Any) -> Matrix:
     lengths = [m.shape[format == "csc"] + 1] if format in COMPRESSED else values._spec.shape[:1] * len(pattern)
     for x, length in zip(pattern, lengths, strict=False):
         ensure(x._spec.shape[0] == length, "the arrays of a matrix have the right lengths")
-    if state.place is None:
-        # On an object from outside, these are caches that come and go, and each change would take a new trace.
-        flag = a.has_canonical_format if format == "coo" else getattr(a, "_has_canonical_format", False)
-        m = m._replace(is_canonical=flag)
-    given, its_pattern, whole = _with_zeros.get(state, (None, (), None))
-    if given is values._value and all(
-        x is y and not x._storage.written for x, y in zip(pattern, its_pattern, strict=True)
-    ):
-        m = m._replace(with_zeros=whole)
+    if format == "coo" and state.place is None:
+        # On an object from outside the flag comes and goes, and each change would take a new trace.
+        m = m._replace(is_canonical=a.has_canonical_format)
+    given, stored = _stored.get(state, (None, m))
+    if given is not None and all(x is y and not x._storage.written for x, y in zip(pattern, stored.pattern, strict=True)):
+        is_canonical = m.is_canonical if format == "coo" else stored.is_canonical
+        m = m._replace(is_canonical=is_canonical, with_zeros=stored.with_zeros if given is values._value else None)
     return m
 
 
@@ -172,8 +170,6 @@ def fill(a: Any, like: Any, m: Matrix, given: tuple[np.ndarray, ...] = ()) -> An
     _store(a, m._replace(pattern=tuple(arrays[:-1]), values=arrays[-1]))
     if m.format == "coo":
         a.has_canonical_format = like.has_canonical_format and m.is_canonical
-    elif m.format in COMPRESSED and m.is_canonical and vars(like).get("_has_canonical_format"):
-        a._has_canonical_format = a._has_sorted_indices = True
     return a
 
 
@@ -201,13 +197,12 @@ def _store(a: Any, m: Matrix) -> None:
         a.coords = m.pattern
     else:
         (a.offsets,) = m.pattern
-    keep_zeros(a, m)
+    remember(a, m)
 
 
-def keep_zeros(a: Any, m: Matrix) -> None:
+def remember(a: Any, m: Matrix) -> None:
     """For as long as the arrays of `a`, which are those of `m`, stay as they are."""
-    if m.with_zeros is not None:
-        _with_zeros[state_of(a)] = m.values._value, m.pattern, m.with_zeros
+    _stored[state_of(a)] = m.values._value, m
 
 
 @method("sum_duplicates")
@@ -222,9 +217,7 @@ def sum_duplicates(a: Any) -> None:
         return
     if current().parent is not None and state_of(a).place is None:
         _store(a, canonical(m))  # The body of a loop cannot look at the pattern.
-    elif expect(is_in_order(m)):
-        return
-    else:
+    elif not expect(is_in_order(m)):
         # SciPy works in place, which whoever shares the arrays can see.
         summed = canonical(m)
         starts, indices, values = summed.compressed
@@ -232,4 +225,4 @@ def sum_duplicates(a: Any) -> None:
         front = [x[: values.shape[0]] for x in (m.pattern[1], m.values)]
         front[0][...], front[1][...] = indices, values
         _store(a, summed._replace(pattern=(m.pattern[0], front[0]), values=front[1]))
-    a._has_canonical_format = a._has_sorted_indices = True
+        a._has_canonical_format = a._has_sorted_indices = True
