@@ -187,7 +187,7 @@ SMOOTH = {
     "solves": lambda v: spsolve(valued(v), v) + spsolve(valued(v).T * (1 + 2j), np.outer(v, X))[:, 0].imag,
     "assembly": lambda v: sparse.coo_array(pairs(v)).tocsc().data,
     "rows and columns": lambda v: valued(v)[[4, 1, 1]][:, 1:].toarray(),
-    "sums and products": lambda v: (valued(v) @ B - valued(v) * A).data,
+    "sums and products": lambda v: (valued(v) @ B - valued(v) * A / 3).data,
 }
 
 

@@ -273,12 +273,14 @@ class Function:
         self.place(after)
 
     @contextmanager
-    def forever(self) -> Iterator[str]:
+    def forever(self, may_unroll: bool = True) -> Iterator[str]:
         """Repeat the block. Gives the label that leaves it."""
         again, after = self.name(), self.name()
         self.place(again)
         yield after
-        self.lines += [f"br label %{again}", f"{after}:"]
+        if not may_unroll:
+            self.module.definitions["!0"] = '!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}'
+        self.lines += [f"br label %{again}{'' if may_unroll else ', !llvm.loop !0'}", f"{after}:"]
 
     @contextmanager
     def range(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:

@@ -278,7 +278,7 @@ class Writer:
 
     def _plain_turns(self, loop: Repeat, first: Value, stop: Value | None, body: Body, cost: int) -> None:
         code, counter = self.code, Variable(first)
-        with code.forever() as done:
+        with code.forever(may_unroll=not loop.is_short) as done:
             turn = counter.get()
             if stop is not None:
                 code.jump_if(~(turn < stop), done)

@@ -75,6 +75,8 @@ class Repeat(NamedTuple):
     body: Body
     is_parallel: bool = False
     """No turn reads or writes what another writes. It sets no variable from outside, and what fails has no exit."""
+    is_short: bool = False
+    """It mostly has so few turns that unrolling it would only add to them."""
 
 
 class Exit(NamedTuple):

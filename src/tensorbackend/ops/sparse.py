@@ -2,7 +2,7 @@
 
 A matrix is three vectors, as in CSR: row `i` has the entries from `starts[i]` to `starts[i + 1]` of `columns` and
 `values`. Entries at one place add up. No op trusts a pattern: an entry that lies outside the matrix counts as absent,
-and `starts` that descend give some result without leaving any array.
+and `starts` that descend or point outside give some result without leaving any array.
 
 What makes a new pattern, and what solves, is SciPy's work on the host.
 """

@@ -14,7 +14,7 @@ from tensorbackend.compiler.plan import LibraryStep
 from tensorbackend.compiler.routines.elements import joined
 from tensorbackend.compiler.routines.storage import Storage
 from tensorbackend.compiler.routines.writer import Parts
-from tensorbackend.kernels.routine import Poll, Repeat
+from tensorbackend.kernels.routine import Branch, Poll, Repeat
 from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.kernels.scalars import storage as scalar_type
 from tensorbackend.ops.sparse import SparseProduct
@@ -116,13 +116,21 @@ class _Loops:
         count, width = (self.storage.sizes.wrapped(x.shape[0]).cast("uint64") for x in (self.values, indexed))
         # As unsigned numbers, negative ones are too large as well.
         first, stop = (self._read(self.starts, at)[0].cast("int64").cast("uint64") for at in (row, row + 1))
-        stop = (stop < count).select(stop, count)
-        first = (first < stop).select(first, stop)
-        with self.writer.counting((stop - first).cast("int64")) as turn:
-            entry = first.cast("int64") + turn
-            column = self._read(self.columns, entry)[0].cast("int64")
-            with self.writer.when(column.cast("uint64") < width):
-                yield column, self._read(self.values, entry)
+        writer = self.writer
+        with self._unless(stop > count), self._unless(first > stop):
+            length = (stop - first).cast("int64")
+            with writer.block() as body:
+                entry = first.cast("int64") + (turn := writer.value("int64"))
+                column = self._read(self.columns, entry)[0].cast("int64")
+                with self._unless(column.cast("uint64") >= width):
+                    yield column, self._read(self.values, entry)
+            writer.add(Repeat(turn.number, length.number, None, tuple(body), is_short=True))
+
+    @contextmanager
+    def _unless(self, is_corrupt: Scalar) -> Iterator[None]:
+        with self.writer.block() as body:
+            yield
+        self.writer.add(Branch(is_corrupt.number, (), tuple(body), is_rare=True))
 
     def _read(self, place: Place, *point: Scalar) -> Parts:
         return self.writer.read(place.buffer.dtype, self._memories[place.buffer], self.storage.offset(place, point))
