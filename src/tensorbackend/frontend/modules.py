@@ -103,6 +103,8 @@ class Function(Object):
         scipy_code.stop_at_lapack(capture, call)
         if otherwise is None and scipy_code.twin_of(self.name):
             return scipy_code.on_device(capture, call)
+        if (product := scipy_code.sparse_product_on_device(capture, self.name, call)) is not None:
+            return product
         if self._wraps_users and any(map(calls.varies, calls.handed(call, opens=True))):
             return self._followed(*args, **kwargs)
         if not self.is_python or trust.is_standard(self.home):

@@ -17,8 +17,10 @@ from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.shadows import assigned_to, new_shadow
 from tensorbackend.frontend.watch import MISSING
 from tensorbackend.scipy_api.following import Follow
+from tensorbackend.scipy_api.sparse.on_device import product
 from tensorbackend.tracing.array import FUNCTIONS
 from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.sides import inside
 from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
@@ -58,6 +60,7 @@ def is_to_follow(capture: Capture, call: calls.Call) -> bool:
     """Whether it is one of SciPy's trusted functions that, left to itself, would ask for traced data."""
     function = call.function
     is_scipys = type(function) is FunctionType and call.name.startswith("scipy.")
+    is_scipys &= not trust.reads_patterns(call.name)
     return is_scipys and any(map(calls.varies, calls.handed(call._replace(function=None), opens=True)))
 
 
@@ -88,6 +91,8 @@ def follow(capture: Capture, call: calls.Call) -> Any:
 
 def twin_of(name: str) -> Any:
     """SciPy's function for one of `cupyx.scipy`, or None."""
+    if name.startswith("cupyx.scipy.sparse."):
+        return None  # SciPy's would give its own classes.
     with suppress(ImportError, AttributeError, ValueError):
         found = pkgutil.resolve_name(name.removeprefix("cupyx.")) if name.startswith("cupyx.scipy.") else None
         return found if type(found) is FunctionType else None
@@ -102,6 +107,15 @@ def on_device(capture: Capture, call: calls.Call) -> Any:
     sides = capture.trace.sides
     run = partial(twin, *call.args, **call.kwargs)
     return run() if sides is None else sides.all_on_device(run)
+
+
+def sparse_product_on_device(capture: Capture, name: str, call: calls.Call) -> Any:
+    """Ours for a method of CuPy's sparse classes, if a derivative needs it and we have one. Otherwise None."""
+    is_needed = name.startswith("cupyx.scipy.sparse.") and capture.is_differentiating and capture.objection(call)
+    if not is_needed or len(call.args) != 2 or call.kwargs:
+        return None
+    with inside():
+        return product(name.rpartition(".")[2], *call.args)
 
 
 def instead_of_outside(capture: Capture, call: calls.Call) -> Any:

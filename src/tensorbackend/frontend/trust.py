@@ -103,7 +103,7 @@ def is_transparent(name: str) -> bool:
 
 def reads_patterns(name: str) -> bool:
     """Such code is not followed. It would fix the pattern, and lose the derivatives of entries that are zero."""
-    return name.startswith("scipy.sparse.") and not name.startswith("scipy.sparse.linalg.")
+    return name.startswith(("scipy.sparse.", "cupyx.scipy.sparse.")) and ".sparse.linalg." not in name
 
 
 def is_clock(name: str) -> bool:

@@ -25,9 +25,9 @@ from tensorbackend.scipy_api.sparse.objects import (
     ensure,
     format_of,
     is_sparse,
-    remember,
     matrix_of,
     method,
+    remember,
     sample_of,
     sum_duplicates,
 )

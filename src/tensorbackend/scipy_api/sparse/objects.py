@@ -105,7 +105,9 @@ def matrix_of(a: Any) -> Matrix:
         # On an object from outside the flag comes and goes, and each change would take a new trace.
         m = m._replace(is_canonical=a.has_canonical_format)
     given, stored = _stored.get(state, (None, m))
-    if given is not None and all(x is y and not x._storage.written for x, y in zip(pattern, stored.pattern, strict=True)):
+    if given is not None and all(
+        x is y and not x._storage.written for x, y in zip(pattern, stored.pattern, strict=True)
+    ):
         is_canonical = m.is_canonical if format == "coo" else stored.is_canonical
         m = m._replace(is_canonical=is_canonical, with_zeros=stored.with_zeros if given is values._value else None)
     return m
