@@ -24,6 +24,7 @@ _WITHOUT_DERIVATIVE = {
 _WITHOUT_BATCHING_RULE = {
     *("tensorbackend.loop.v1", "tensorbackend.if.v1"),  # The sweep goes into their bodies.
     *("tensorbackend.nonzero.v1", "tensorbackend.as_size.v1"),  # They give a size, of which a batch has many.
+    "tensorbackend.budget.v1",  # So does this.
     "tensorbackend.factor.v1",  # Its users do without it.
     *(f"tensorbackend.sparse_{name}.v1" for name in ("assemble", "rearrange", "combine")),  # They give sizes too.
     "tensorbackend.sparse_factors.v1",  # Each matrix has its own.

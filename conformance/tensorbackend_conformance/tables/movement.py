@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.ops.checks import AsSize, CheckIndex, Require
+from tensorbackend.ops.checks import AsSize, Budget, CheckIndex, Require
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.indexing import Gather, Nonzero, Scatter
 from tensorbackend.ops.views import Barrier, Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
@@ -93,6 +93,7 @@ INDEXING = [
     Row(Nonzero(), [NEW], np.flatnonzero, ["bool"]),
     Row(Nonzero(), [fixed([0, 0, 0])], np.flatnonzero, ["bool"], note="of none"),
     Row(AsSize(), [fixed(5)], np.copy, ["int64"]),
+    Row(Budget(), [fixed(5)], np.copy, ["int64"]),
     Row(Require("value", "it holds"), [fixed(True)], lambda _: (), ["bool"]),
     Row(Require("value", "it fails"), [fixed(False)], ValueError, ["bool"]),
     Row(Require("linalg", "it fails"), [fixed(False)], np.linalg.LinAlgError, ["bool"]),

@@ -106,6 +106,13 @@ class AsSize(Op):
 
 
 @dataclass(frozen=True)
+class Budget(AsSize):
+    """The bytes that a reverse pass may keep. A larger number gives the same results, so an export may take one."""
+
+    family = "tensorbackend.budget.v1"
+
+
+@dataclass(frozen=True)
 class _OnSizes(Op):
     left: Extent
     operator: Literal["==", "!=", "<=", ">="]

@@ -148,7 +148,7 @@ def named(trace: Trace, length: Extent) -> Size:
     return give(trace, Symbol(trace.fresh_name("k"), from_data=True), length)
 
 
-def size_from(trace: Trace, number: Value) -> Size:
+def size_from(trace: Trace, number: Value, kind: type[AsSize] = AsSize) -> Size:
     symbol = Symbol(trace.fresh_name("k"), signed=True, from_data=True)
-    unchecked(trace, AsSize(), [number], Spec(INT64), symbol)
+    unchecked(trace, kind(), [number], Spec(INT64), symbol)
     return symbol.size

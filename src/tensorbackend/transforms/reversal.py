@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tensorbackend.compiler.routines.plan import LONGEST
 from tensorbackend.compiler.routines.registers import is_tiny
-from tensorbackend.ops.checks import Holds
+from tensorbackend.ops.checks import Budget, Holds
 from tensorbackend.ops.control import Loop
 from tensorbackend.ops.elementwise import UFUNCS
 from tensorbackend.ops.views import Concatenate, Slice
@@ -95,9 +95,12 @@ class Reversal:
             first, end = named(inner, size_from(inner, start)), named(inner, size_from(inner, state[1]))
             most = named(inner, maximum((end if op.length is None else minimum(end, op.length)) - first, 0))
             limit = maximum(checkpoints.bytes([start, *carries]), LEAST_LIMIT)
+            limit = named(inner, size_from(inner, number_of(limit), Budget))
             chunk = self._forth(inner, carries, first, most, limit)
             is_short = _holds(inner, chunk.turns != most)
-            is_short = inner.record(UFUNCS["logical_and"], [is_short, chunk.carries[0]]) if op.stops else is_short
+            # With no limit a chunk is never cut short. Saying so lets an export see that there is only one.
+            for also in [_holds(inner, limit < LONGEST), *chunk.carries[: op.stops]]:
+                is_short = inner.record(UFUNCS["logical_and"], [is_short, also])
 
             def arm(index: int, region: Region) -> list[Value]:
                 if index == 0:
