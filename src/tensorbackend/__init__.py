@@ -18,6 +18,7 @@ from tensorbackend.errors import (
     TensorBackendError,
     UnsupportedError,
 )
+from tensorbackend.export.function import to_stablehlo
 from tensorbackend.frontend.builder import ProgramBuilder, trace
 from tensorbackend.jit.function import jit
 from tensorbackend.program.guards import Guards
@@ -90,6 +91,7 @@ __all__ = [
     "save",
     "scan",
     "stop_gradient",
+    "to_stablehlo",
     "trace",
     "value_and_grad",
     "vjp",
