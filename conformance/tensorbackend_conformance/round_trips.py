@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,12 @@ from tensorbackend.ops import installed
 from tensorbackend.program.dtypes import DTYPES
 from tensorbackend_conformance import rules
 from tensorbackend_conformance.case import MODES, described, download, dtypes_of
-from tensorbackend_conformance.layouts import LAYOUTS, contiguous
+from tensorbackend_conformance.layouts import LAYOUTS, contiguous, transposed
 from tensorbackend_conformance.samples import any_bits, spaced
 
 SHAPES = [(), (0,), (3, 0, 2), (1,), (67,), (3, 5, 7)]
+STRUCTURES = [((), ()), ((0,), (0, 0)), ((67,), (0, 0, 0)), ((3, 5), (1, 0, 1))]
+"""Shapes of payloads, with classes for them."""
 
 Way = Callable[[Any, tb.Context], Any]
 """Takes an array to a context."""
@@ -28,6 +32,12 @@ def by_snapshot(array: Any, target: tb.Context) -> Any:
 
 def by_asarray(array: Any, target: tb.Context) -> Any:
     return target.asarray(array)
+
+
+def by_file(array: Any, target: tb.Context) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        tb.save(path := Path(folder, "array.tb"), array)
+        return target.asarray(tb.load(path))
 
 
 class _Foreign:
@@ -66,6 +76,22 @@ def _there_and_back(way: Way, dtype: str, home: tb.Context, away: tb.Context) ->
             problem = described(error)
         if problem:
             yield f"{label}, {home._backend.name} to {away._backend.name}: {problem}"
+
+
+def check_structured(dtype: str, context: tb.Context) -> Iterator[str]:
+    """The payload must keep its bits and stay a payload, and the classes their order."""
+    host = tb.Context("numpy")
+    for shape, classes in STRUCTURES:
+        x = any_bits(DTYPES[dtype], shape)
+        tensor = tb.StructuredTensor(transposed(context, x), classes)
+        identity = tb.trace(lambda x: x, tb.StructuredTensor(tb.Spec(dtype, shape), classes))
+        arrived = {way.__name__: way(way(tensor, host), context) for way in (by_asarray, by_snapshot, by_file)}
+        arrived |= {mode.__name__: mode(identity, tensor, backend=context) for mode in MODES}
+        for name, back in arrived.items():
+            if type(back) is not tb.StructuredTensor or back.axis_classes != classes:
+                yield f"classes {classes}, {name}: gave {back!r}"
+            elif problem := rules.fault(download(context, back.payload), x, rules.bits):
+                yield f"classes {classes}, {name}: {problem}"
 
 
 def check_identity(dtype: str, context: tb.Context) -> Iterator[str]:

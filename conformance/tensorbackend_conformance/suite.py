@@ -37,6 +37,7 @@ def _round_trips() -> Iterator[Case]:
         for way in (round_trips.by_asarray, round_trips.by_snapshot, round_trips.by_dlpack):
             yield Case("round_trips", dtype, way.__name__, partial(round_trips.check_transfers, way, dtype))
         yield Case("round_trips", dtype, "identity", partial(round_trips.check_identity, dtype))
+        yield Case("round_trips", dtype, "structured", partial(round_trips.check_structured, dtype))
         yield Case("round_trips", dtype, "order", partial(round_trips.check_order, dtype))
 
 

@@ -5,6 +5,7 @@ What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is pu
 
 from tensorbackend import array_api, linalg, numpy_api, scipy_api  # noqa: F401  (these register their functions)
 from tensorbackend.control import cond, scan, while_loop
+from tensorbackend.einsum.structured import StructuredTensor
 from tensorbackend.einsum_api.function import einsum
 from tensorbackend.errors import (
     BackendUnavailableError,
@@ -69,6 +70,7 @@ __all__ = [
     "ShapeError",
     "ShapeOverflowError",
     "Spec",
+    "StructuredTensor",
     "TensorBackendError",
     "UnsupportedError",
     "array_api",

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from tensorbackend.einsum.stacks import stacked, unstacked
+from tensorbackend.ops.views import moved
 from tensorbackend.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tensorbackend.frontend import followed, traced_call
 from tensorbackend.frontend.wrappers import require_callable
@@ -49,7 +52,9 @@ def scan(
 
     def call(trace: Trace, init: Any, xs: Any, length: Any) -> tuple[Any, Any]:
         carry = _Carry(init)
+        xs, axes = unstacked(xs, repeat(0))
         leaves, nesting = nested.flatten(xs)
+        leaves = [moved(as_kept(x), axes[place], 0) if place in axes else x for place, x in enumerate(leaves)]
         stacks = [trace.adopt(as_kept(leaf)._value) for leaf in leaves]
         turns = _length(trace, stacks, length)
         nestings = []
@@ -63,8 +68,8 @@ def scan(
             return carry.flat(answer[0]), [as_kept(output)._value for output in outputs]
 
         body = carry.settled(lambda: trace_turn(trace, turn, carry.values, stacks, turns))
-        last, stacked = record_loop(trace, body, carry.values, stacks, turns, bool(reverse))
-        return carry.final(last), nestings[-1].unflatten(map(wrap, stacked))
+        last, ys = record_loop(trace, body, carry.values, stacks, turns, bool(reverse))
+        return carry.final(last), stacked(nestings[-1].unflatten(map(wrap, ys)), repeat(0))[0]
 
     return traced_call(call, init, xs, length)
 

@@ -14,12 +14,12 @@ from tensorbackend.ops.reductions import Max, Sum
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.sites import user_site
-from tensorbackend.program.sizes import Extent
-from tensorbackend.program.spec import Spec
+from tensorbackend.program.sizes import Extent, Shape
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.diagonals import diagonal_view
 from tensorbackend.tracing.layout import arranged, join_shapes, trace_for
 from tensorbackend.tracing.symint import holds
+from tensorbackend.tracing.trace import Trace
 from tensorbackend.tracing.ufuncs import reduced
 
 # With more labels than this, an intermediate could have more axes than an array may. Those of length 1 have to go.
@@ -36,31 +36,26 @@ class Labelled(NamedTuple):
         return arranged(self.array, [self.labels.index(label) if label in self.labels else None for label in labels])
 
 
-class Operands:
-    """The operands of an equation as views in which no label repeats. Their sizes are checked, and guarded."""
+class LabelSizes:
+    """The size of each label of an equation. The operands' lengths are checked, and guarded."""
 
-    def __init__(self, equation: Equation, arrays: Sequence[Array]) -> None:
-        self._equation, self._arrays = equation, arrays
-        self.trace = trace_for(*arrays)
-        self._guards = self.trace.guards if self.trace else Guards()
-        self.tensors = [self._without_repeats(position) for position in range(len(arrays))]
+    def __init__(self, equation: Equation, shapes: Sequence[Shape], dtypes: Sequence[Any], trace: Trace | None) -> None:
+        self._equation, self._shapes, self._dtypes, self.trace = equation, shapes, dtypes, trace
+        self._guards = trace.guards if trace else Guards()
         self.sizes: dict[Label, Extent] = {}
         self._origins: dict[Label, int] = {}
-        for position, (x, labels) in enumerate(self.tensors):
-            for label, extent in zip(labels, x._spec.shape, strict=True):
+        for position, lengths in enumerate([self._own_lengths(position) for position in range(len(shapes))]):
+            for label, extent in lengths.items():
                 self._match(label, extent, position)
 
-    def _without_repeats(self, position: int) -> Labelled:
-        x, labels = self._arrays[position], list(self._equation.terms[position])
-        while len(set(labels)) < len(labels):
-            label = next(label for label in labels if labels.count(label) > 1)
-            first, second = [axis for axis, other in enumerate(labels) if other == label][:2]
-            a, b = x._spec.shape[first], x._spec.shape[second]
-            if not holds(a == b, self.trace, f"einsum's label {spelled([label])}"):
-                raise self._mismatch(label, (a, b), [position])
-            x = diagonal_view(x, 0, first, second, writeable=True)
-            labels = [other for axis, other in enumerate(labels) if axis not in (first, second)] + [label]
-        return Labelled(x, tuple(labels))
+    def _own_lengths(self, position: int) -> dict[Label, Extent]:
+        """Within one operand, nothing broadcasts."""
+        lengths: dict[Label, Extent] = {}
+        for label, extent in zip(self._equation.terms[position], self._shapes[position], strict=True):
+            known = lengths.setdefault(label, extent)
+            if known is not extent and not holds(known == extent, self.trace, f"einsum's label {spelled([label])}"):
+                raise self._mismatch(label, (known, extent), [position])
+        return lengths
 
     def _match(self, label: Label, extent: Extent, position: int) -> None:
         known = self.sizes.setdefault(label, extent)
@@ -81,10 +76,18 @@ class Operands:
         name = f'einsum "{text}"' if is_short else "einsum"
         lines = [f"{name} needs one size for {spelled([label])}, but got {got}."]
         for position in positions:
-            x, term = self._arrays[position], self._equation.terms[position]
-            spec = Spec(x.dtype, map(shown, x._spec.shape))
+            term, shape = self._equation.terms[position], self._shapes[position]
+            spec = f"{self._dtypes[position]}{list(map(shown, shape))}"
             lines.append(f"  operand {position}: {spec}" + ("" if is_short else f", labelled {spelled(term)}"))
         return ShapeError("\n".join([*lines, *([f"  at {site}"] if (site := user_site()) else [])]))
+
+
+class Operands(LabelSizes):
+    """The operands of an equation as views in which no label repeats."""
+
+    def __init__(self, equation: Equation, arrays: Sequence[Array]) -> None:
+        super().__init__(equation, [x._spec.shape for x in arrays], [x.dtype for x in arrays], trace_for(*arrays))
+        self.tensors = list(map(_without_repeats, arrays, equation.terms))
 
     def without_ones(self) -> list[Labelled]:
         """The tensors without the axes that are known to have length 1, among them all that broadcast."""
@@ -136,6 +139,16 @@ def contract(equation: Equation, arrays: Sequence[Array], optimize: Any, *, keep
     lying = [tensor_of(tensor.array, term) for tensor, term in zip(tensors, terms, strict=True)]
     result = contract_pairs(lying, output, pairs, extents, trace, keeps_order=keeps_order)
     return Labelled(result, kept).viewed(equation.output)
+
+
+def _without_repeats(x: Array, term: Term) -> Labelled:
+    labels = list(term)
+    while len(set(labels)) < len(labels):
+        label = next(label for label in labels if labels.count(label) > 1)
+        first, second = [axis for axis, other in enumerate(labels) if other == label][:2]
+        x = diagonal_view(x, 0, first, second, writeable=True)
+        labels = [other for axis, other in enumerate(labels) if axis not in (first, second)] + [label]
+    return Labelled(x, tuple(labels))
 
 
 def _summed(tensor: Labelled, labels: Sequence[Label]) -> Labelled:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tensorbackend.einsum.equation import (
     split_arguments,
 )
 from tensorbackend.einsum.paths import strategy_of
+from tensorbackend.einsum.structured import is_structured, through_payloads
 from tensorbackend.einsum_api.sliced import contract_in_slices
 from tensorbackend.jit.function import jit
 from tensorbackend.numpy_api.arguments import (
@@ -31,12 +32,16 @@ def einsum(
     """The contraction of any number of operands, as in `np.einsum`, but with any characters or integers as labels.
 
     `optimize` is the name of an opt_einsum search, a path in its form, or an optimiser. The result's axes may lie in
-    memory in any order. With one operand and nothing to sum, it is a view.
+    memory in any order. With one operand and nothing to sum, it is a view. A `StructuredTensor` costs what its payload
+    does, and the result is one too if such operands tie some of its axes together.
 
     `memory_limit` is the largest intermediate in bytes: the work is cut into slices to meet it. They run on `executor`,
     which is a `dask.distributed.Client` or a `concurrent.futures` executor, or else here.
     """
     terms, output, given = split_arguments((equation, *operands))
+    if any(map(is_structured, given)):
+        plain = partial(einsum, optimize=optimize, memory_limit=memory_limit, executor=executor)
+        return through_payloads(plain, terms, output, given)
     strategy = strategy_of(optimize)
     if (trace := CURRENT.get()) is not None and (capture := trace.root.frontend) is not None:
         strategy = capture.payload(strategy)

@@ -42,7 +42,7 @@ class ProgramBuilder:
         held = self._trace.adopt(value._value)
         if held.number not in self._trace.recorder.inputs:
             raise TensorBackendError(f"only an input can be bound, and this {held.spec} is computed")
-        data = array._copy() if hasattr(array, "_copy") else to_host(array)
+        data = to_host(array._copy() if hasattr(array, "_copy") else array)
         if type(array) in (bool, int, float, complex) and np.result_type(held.spec.dtype, array) == held.spec.dtype:
             data = data.astype(held.spec.dtype)
         problem = f"cannot bind {data.dtype}{list(data.shape)} to an input of {held.spec}"

@@ -36,9 +36,11 @@ from tensorbackend.frontend.leaves import Form, Leaf
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.mirrors import Mirror, contents
 from tensorbackend.frontend.modules import Function
+from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.origins import Origin, in_use
 from tensorbackend.frontend.reach import reaches_derivative
 from tensorbackend.frontend.results import Results
+from tensorbackend.frontend.shadows import new_shadow
 from tensorbackend.frontend.watch import Place, Watch
 from tensorbackend.program.op import Op, name_of
 from tensorbackend.program.sizes import Symbol
@@ -279,6 +281,8 @@ class Capture:
 
     def instance(self, kind: type) -> Any:
         """A new one with no attributes, whose methods are followed."""
+        if self.plain is None and trust.is_ours(kind):
+            return new_shadow(Object(self, kind, None))  # Our own classes have no shadows to ask.
         return bare_instance(self.root(kind) if self.plain is None and self.is_constant(kind) else kind)
 
     def rebuilt(self, place: Place) -> Any:

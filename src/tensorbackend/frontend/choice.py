@@ -26,6 +26,7 @@ from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.shadows import State, new_shadow
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.program.dtypes import is_supported
+from tensorbackend.program.instances import is_users_dataclass
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import payload
 from tensorbackend.runtime.context import choose_context
@@ -89,7 +90,7 @@ def _trusted_name(obj: Any, route: str | None) -> str | None:
     """An empty name is for what needs no stand-in."""
     if id(obj) in INDEXED:
         return INDEXED[id(obj)]
-    if trust.is_ours(obj) and not isinstance(obj, ModuleType):
+    if trust.is_ours(obj) and not isinstance(obj, ModuleType) and not is_users_dataclass(type(obj)):
         name = trust.public_name(obj) or ""
         is_wrapper = not isinstance(obj, FunctionType | type) and "__wrapped__" in getattr(obj, "__dict__", ())
         return None if is_wrapper or (name and not trust.is_trusted(name)) else name and "tensorbackend"

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend import array_api
+from tensorbackend.einsum.structured import is_structured
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.frontend import calls, devices, python_builtins, scipy_code, trust
 from tensorbackend.frontend.bytecode import UFUNC_METHODS
@@ -133,6 +134,7 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         if is_grown and (answer := state_of(args[0]).joined(rest, ours, args, kwargs)) is not None:
             return answer
         is_opaque = not (ours and package == "scipy") and any(map(_is_opaque, leaves(given, opens=False)))
+        is_opaque &= not (name == "numpy.einsum" and any(map(is_structured, given)))
         if is_opaque and capture.objection(call) is None:
             return calls.outside(capture, call)
         args, kwargs = mapped(lambda leaf: read_back(forced(leaf)), (args, kwargs))

@@ -16,6 +16,7 @@ from tensorbackend.einsum.equation import (
     split_arguments,
 )
 from tensorbackend.einsum.operands import Operands, contract
+from tensorbackend.einsum.structured import as_numpy_einsum, is_structured
 from tensorbackend.errors import ShapeError
 from tensorbackend.numpy_api.arguments import (
     array_of,
@@ -50,6 +51,9 @@ def _numpy_einsum(
     *arguments: Any, out: Any = None, dtype: Any = None, order: Any = "K", casting: Any = "safe", optimize: Any = False
 ) -> Any:
     terms, output, given = split_arguments(arguments)
+    if any(map(is_structured, given)):
+        options = {"dtype": dtype, "order": order, "casting": casting, "optimize": optimize}
+        return as_numpy_einsum(_numpy_einsum, arguments, out=out, **options)
     require_numpy_labels([*terms, output or ()], isinstance(arguments[0], str))
     equation, operands = parsed_call(terms, output, given)
     letter = order_letter(order, "K")

@@ -10,9 +10,14 @@ from tensorbackend.program.op import Op
 
 
 def is_users_dataclass(kind: type) -> bool:
-    return (
-        dataclasses.is_dataclass(kind) and not issubclass(kind, Op) and not kind.__module__.startswith("tensorbackend.")
-    )
+    """Those of ours count too that users put their arrays in. They say which of their fields are static."""
+    is_users = not kind.__module__.startswith("tensorbackend.") or static_fields(kind)
+    return dataclasses.is_dataclass(kind) and not issubclass(kind, Op) and bool(is_users)
+
+
+def static_fields(kind: type) -> tuple[str, ...]:
+    """They belong to the nesting, as the keys of a dict do, and are no leaves."""
+    return getattr(kind, "_static_fields", ())
 
 
 def attribute_names(instance: Any) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import optree
 
 from tensorbackend.compiler.places import Layout
 from tensorbackend.errors import DTypeError, GuardError, ShapeError, TensorBackendError
-from tensorbackend.program.instances import attribute_names, is_users_dataclass
+from tensorbackend.program.instances import attribute_names, is_users_dataclass, static_fields
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Extent, Size, Symbol, evaluate, symbols_of
 from tensorbackend.program.source import Source, as_tuple
@@ -189,6 +189,8 @@ def _leaves(tree: Any) -> list[Any]:
     """In the order in which `trace` made inputs of them."""
     found = []
     for leaf in optree.tree_leaves(tree):
-        is_nested = is_users_dataclass(type(leaf))
-        found += _leaves([getattr(leaf, name) for name in attribute_names(leaf)]) if is_nested else [leaf]
+        if is_users_dataclass(kind := type(leaf)):
+            found += _leaves([getattr(leaf, name) for name in attribute_names(leaf) if name not in static_fields(kind)])
+        else:
+            found.append(leaf)
     return found

@@ -53,6 +53,8 @@ class Context:
 
     def asarray(self, array: Any) -> Any:
         """`array`, which may be any backend's or anything NumPy converts, as this context's. Copies only if it must."""
+        if hasattr(type(array), "_with_payload"):
+            return array._with_payload(self.asarray(array.payload))
         array = unwrapped(array)
         owner = _owner(array, self, *reversed(ENTERED.get()))
         on_host = isinstance(array, np.ndarray | np.generic)
@@ -66,10 +68,10 @@ class Context:
             return self._backend.from_host(host, self._device)
 
     def reconstruct(self, snapshot: LogicalTensor) -> Any:
-        """A new, writable array with the snapshot's dtype, shape and bits."""
+        """A new, writable array with the snapshot's dtype, shape and bits; or a `StructuredTensor` over one."""
         if not hasattr(snapshot, "_copy"):
             raise DTypeError(f"reconstruct takes a LogicalTensor, not {type(snapshot).__name__}", phase="run")
-        return self.asarray(snapshot._copy())
+        return snapshot._copy(self.asarray)
 
     def stats(self) -> dict[str, int]:
         """Counts of `threads`, `kernels` held, `compiles` done and `pooled_bytes` in idle buffers."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import optree
 
 from tensorbackend.errors import DTypeError
-from tensorbackend.program.instances import attribute_names, is_users_dataclass
+from tensorbackend.program.instances import attribute_names, is_users_dataclass, static_fields
 from tensorbackend.tracing.trace import CURRENT, made_current
 
 DICTS = (dict, OrderedDict, defaultdict)
@@ -126,43 +126,50 @@ class _Instance:
 
     kind: type
     attributes: dict[str, Any]
+    static: tuple[tuple[str, Any], ...]
 
 
-def _instance(form: tuple[type, tuple[str, ...]], values: Iterable[Any]) -> Any:
+def instance(kind: type, attributes: dict[str, Any]) -> Any:
     """Its `__init__` is not run: that may check, or work out again, what a gradient has no reason to satisfy."""
-    kind, attributes = form[0], dict(zip(form[1], values, strict=True))
     trace = CURRENT.get()
-    instance = object.__new__(kind) if trace is None or not trace.root.frontend else trace.root.frontend.instance(kind)
+    made = object.__new__(kind) if trace is None or not trace.root.frontend else trace.root.frontend.instance(kind)
     for name, value in attributes.items():
-        object.__setattr__(instance, name, value)
-    return instance
+        object.__setattr__(made, name, value)
+    return made
+
+
+def _instance(form: tuple[Any, ...], values: Iterable[Any]) -> Any:
+    kind, names, *static = form
+    return instance(kind, dict([*zip(names, values, strict=True), *static]))
 
 
 _NAMESPACE = "tensorbackend"
 optree.register_pytree_node(
     _Instance,
-    lambda node: (node.attributes.values(), (node.kind, tuple(node.attributes)), tuple(node.attributes)),
+    lambda node: (node.attributes.values(), (node.kind, tuple(node.attributes), *node.static), tuple(node.attributes)),
     _instance,
     path_entry_type=optree.GetAttrEntry,
     namespace=_NAMESPACE,
 )
 
+IsLeaf = Callable[[Any], bool] | None
+"""Says which dataclasses are to stay whole."""
 
-def _as_nodes(tree: Any) -> Any:
+
+def _as_nodes(tree: Any, is_leaf: IsLeaf = None) -> Any:
     def node(leaf: Any) -> Any:
-        attributes = attributes_of(leaf)
-        return (
-            leaf
-            if attributes is None
-            else _Instance(getattr(state_of(leaf), "kind", type(leaf)), _as_nodes(attributes))
-        )
+        if (is_leaf and is_leaf(leaf)) or (attributes := attributes_of(leaf)) is None:
+            return leaf
+        kind = getattr(state_of(leaf), "kind", type(leaf))
+        static = tuple([(name, attributes.pop(name)) for name in static_fields(kind)])
+        return _Instance(kind, _as_nodes(attributes, is_leaf), static)
 
     return mapped(node, tree if CURRENT.get() is None else of_one_type(tree))
 
 
-def flatten(tree: Any, *, none_is_leaf: bool = False) -> tuple[list[Any], optree.PyTreeSpec]:
+def flatten(tree: Any, *, none_is_leaf: bool = False, is_leaf: IsLeaf = None) -> tuple[list[Any], optree.PyTreeSpec]:
     """The leaves, in the order that programs and files use, and how to nest others like them. It opens dataclasses."""
-    return optree.tree_flatten(_as_nodes(tree), none_is_leaf=none_is_leaf, namespace=_NAMESPACE)
+    return optree.tree_flatten(_as_nodes(tree, is_leaf), none_is_leaf=none_is_leaf, namespace=_NAMESPACE)
 
 
 def rebuilt(change: Callable[[Any], Any], tree: Any) -> Any:

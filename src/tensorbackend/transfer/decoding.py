@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 import optree
 
+from tensorbackend.einsum.structured import StructuredTensor, checked_classes, unchecked
 from tensorbackend.errors import FormatError
 from tensorbackend.program.dtypes import DTYPES
 from tensorbackend.program.guards import Guard
@@ -26,6 +27,7 @@ from tensorbackend.program.program import Program, frozen
 from tensorbackend.program.sizes import Extent, Relation, Size, Symbol, maximum, minimum, product
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.calls import check_well_formed
+from tensorbackend.tracing import nested
 from tensorbackend.transfer.container import Container
 from tensorbackend.transfer.encoding import MOST_DEPTH, MOST_TERMS
 from tensorbackend.transfer.logical import LogicalTensor
@@ -44,6 +46,10 @@ class Decoder:
         """Those being read, the innermost last."""
         # One array may be named many times, and must not be copied as often.
         self._snapshot = cache(lambda number: LogicalTensor.from_array(container.array(number)))
+        self._structured_snapshot = cache(
+            lambda number, classes: LogicalTensor.from_array(StructuredTensor(container.array(number), classes))
+        )
+        self._is_in_nesting = False
         self._binding = cache(lambda number: frozen(container.array(number)))
 
     def decode(self, item: Any, depth: int = 0) -> Any:
@@ -77,6 +83,12 @@ class Decoder:
                 return self._snapshot(number)
             case ["array", int(number)]:
                 return self._container.array(number)
+            case ["structured", list(classes), ["snapshot", int(number)]]:
+                return self._structured_snapshot(number, checked_classes(classes))
+            case ["structured", list(classes), ["array" | "spec", *_] as payload]:
+                return StructuredTensor(self.decode(payload, depth + 1), classes)
+            case ["structured", list(classes), int(output)] if self._is_in_nesting:
+                return unchecked(output, checked_classes(classes))
             case ["size", *terms] if len(terms) <= MOST_TERMS:
                 return sum(self._term(term, depth + 1) for term in terms)
             case ["spec", str(name), *shape]:
@@ -90,7 +102,9 @@ class Decoder:
                 finally:
                     self._programs.pop()
             case ["nesting", tree]:
-                return optree.tree_structure(self.decode(tree, depth + 1))
+                self._is_in_nesting = True
+                tree, self._is_in_nesting = self.decode(tree, depth + 1), False
+                return nested.flatten(tree)[1]
         raise FormatError(f"it holds something unknown: {str(item)[:80]}")
 
     def _expect(self, item: Any, kind: Any, depth: int) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from tensorbackend.einsum.structured import StructuredTensor
 from tensorbackend.errors import UnsupportedError
 from tensorbackend.ops.control import If
 from tensorbackend.program.dtypes import as_dtype
@@ -57,7 +58,10 @@ class Encoder:
         if isinstance(obj, np.generic):
             return ["scalar", as_dtype(obj.dtype).name, np.array(obj, obj.dtype.newbyteorder("<")).tobytes().hex()]
         if kind is LogicalTensor:
-            return ["snapshot", self._array(obj, obj.data.reshape(obj.shape, order="F"))]
+            snapshot = ["snapshot", self._array(obj, obj._held)]
+            return snapshot if obj.axis_classes is None else ["structured", list(obj.axis_classes), snapshot]
+        if kind is StructuredTensor:
+            return ["structured", list(obj.axis_classes), self.encode(obj.payload, depth + 1)]
         if _is_plain_array(obj):
             return ["array", self._array(obj, to_host(obj))]
         if kind is Size and len(obj.terms) <= MOST_TERMS:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorbackend import array_api as xp
+from tensorbackend.einsum.structured import is_structured
 from tensorbackend.errors import DTypeError, UnsupportedError
 from tensorbackend.frontend import followed
 from tensorbackend.ops.elementwise import UFUNCS, Cast, MakeComplex
@@ -17,6 +18,7 @@ from tensorbackend.program.sizes import Extent, Shape, product
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind, result, wrap
 from tensorbackend.tracing.convert import as_array, cast, iota, size_value
+from tensorbackend.tracing.nested import flatten
 from tensorbackend.tracing.symint import fix, is_from_data
 from tensorbackend.tracing.trace import Trace, Value, withdraw
 from tensorbackend.transforms.batching.sweep import over_batch
@@ -77,7 +79,10 @@ class Jacobian(Derivative):
 
     def _call(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         f = partial(followed(self._f), **kwargs)
-        _, aux, taped = linearize(trace, f, args, self._positions(len(args)), has_aux=self._has_aux)
+        positions = self._positions(len(args))
+        value, aux, taped = linearize(trace, f, args, positions, has_aux=self._has_aux)
+        if any(map(is_structured, flatten([value, *[args[at] for at in positions]], is_leaf=is_structured)[0])):
+            raise DTypeError("a Jacobian's blocks are arrays: take and give a StructuredTensor's payload in its place")
         inputs, outputs = ([port for port, _ in side] for side in (taped.inputs, taped.outputs))
         if not self._is_holomorphic and _has_complex(inputs) and _has_complex(outputs):
             raise DTypeError(

@@ -99,7 +99,7 @@ def _in_turn(f: Callable[..., Any], arguments: Arguments, out_axes: Any, reason:
             name = first.form.template.names("the result")[place]
             raise ShapeError(f"out_axes is None for {name}, but that differs along the batch")
         results.append(leaves[place] if axis is None else stack)
-    return first.form.template.filled(results)
+    return first.form.stacked.filled(results)
 
 
 def _first(f: Callable[..., Any], arguments: Arguments, out_axes: Any) -> tuple[list[Any], _First]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import optree
 
+from tensorbackend.einsum.stacks import stacked, unstacked
 from tensorbackend.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.convert import is_numeric
@@ -50,12 +52,13 @@ class Arguments(NamedTuple):
         for axis, accessor, is_field in zip(chosen, nesting.accessors(), nested.in_dataclass(nesting), strict=True):
             given = accessor((args, kwargs))
             is_mapped = axis is not None and (not is_field or any(map(_has_axes, nested.flatten(given)[0])))
-            leaves, template = Template.of(given, _has_axes) if is_mapped else ([], None)
+            example, inner = unstacked(given, repeat(axis)) if is_mapped else (given, {})
+            leaves, template = Template.of(example, _has_axes) if is_mapped else ([], None)
             parts.append(_Part(template, given))
             root = accessor[2:].codify(f"argument {accessor[1].entry}")
-            for x, name in zip(leaves, template.names(root) if template else (), strict=True):
+            for x, name, place in zip(leaves, template.names(root), _holes(template), strict=True) if template else ():
                 arrays.append(x)
-                found.append(_mapped_axis(x, axis, name))
+                found.append(_mapped_axis(x, inner.get(place, axis), name))
                 names.append(name)
         _require_one_size(arrays, found, names)
         return cls(nesting, tuple(parts), tuple(arrays), tuple(found))
@@ -93,6 +96,8 @@ class Results(NamedTuple):
     template: Template
     axes: tuple[int | None, ...]
     """For each array, where the batch's axis goes."""
+    stacked: Template
+    """That of the whole batch. It differs in the classes of structured tensors."""
 
     @classmethod
     def of(cls, out_axes: Any, returned: Any) -> tuple[list[Any], Results]:
@@ -101,13 +106,18 @@ class Results(NamedTuple):
         chosen, prefix = axes_in(out_axes, "out_axes")
         parts = nested.leaves_like(prefix, returned, "result, to match out_axes,")
         spread = [axis for axis, part in zip(chosen, parts, strict=True) for _ in nested.flatten(part)[0]]
-        axes = [axis for place, axis in enumerate(spread) if place not in template.fixed]
+        batch, inner = stacked(returned, spread)
+        axes = [inner.get(place, spread[place]) for place in _holes(template)]
         for place, (x, axis) in enumerate(zip(leaves, axes, strict=True)):
             if axis is not None and not -_rank(x) - 1 <= axis <= _rank(x):
                 name = template.names("the result")[place]
                 raise AxisError(f"out_axes is {axis} for {name}, which has {_rank(x) + 1} axes with that of the batch")
             axes[place] = axis and axis % (_rank(x) + 1)
-        return leaves, cls(template, tuple(axes))
+        return leaves, cls(template, tuple(axes), Template.of(batch, is_numeric)[1] if inner else template)
+
+
+def _holes(template: Template) -> list[int]:
+    return [place for place in range(template.nesting.num_leaves) if place not in template.fixed]
 
 
 def _rank(x: Any) -> int:

@@ -142,7 +142,7 @@ def together(trace: Trace, f: Callable[..., Any], arguments: Arguments, out_axes
             Require("body", "the dtype of a result depends on which numbers the examples give")(is_seen)
         for each, number in zip(example.written, numbers[len(results) :], strict=False):
             arranged(each.whole, each.order)._write(sweep.stacked(number))
-        return example.form.template.filled(results)
+        return example.form.stacked.filled(results)
 
     try:
         answer = in_isolation(capture, [f, arguments], run, use)
