@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.einsum.stacks import stacked, unstacked
-from tensorbackend.ops.views import moved
 from tensorbackend.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tensorbackend.frontend import followed, traced_call
 from tensorbackend.frontend.wrappers import require_callable
 from tensorbackend.ops.checks import Require
+from tensorbackend.ops.views import moved
 from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.sites import user_site
 from tensorbackend.program.sizes import Extent, symbols_of

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from export.xla import assert_exported
 
 import tensorbackend as tb
+from export.xla import assert_exported
 
 X, Y = np.random.default_rng(0).uniform(-1, 1, (2, 12))
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from export.xla import loaded
 
 import tensorbackend as tb
+from export.xla import loaded
 
 X = np.array([0.5, -1.0, 2.0])
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-from export.xla import assert_exported
 
 import tensorbackend as tb
+from export.xla import assert_exported
 
 RNG = np.random.default_rng(0)
 REALS = np.array([0.5, np.nan, -0.0, 3, -np.inf, 0, -2.25, np.inf, 3, 1e-9, 710.2, -0.39])

@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-from transfer.forging import replacing, rewrite
 
 import tensorbackend as tb
+from transfer.forging import replacing, rewrite
 
 TENSOR = tb.StructuredTensor(np.arange(6.0).reshape(2, 3), (1, 0, 1))
 

@@ -76,7 +76,9 @@ def _matmul(op: MatMul, target: Target, left: Padded, right: Padded) -> Tensor:
     )
     # Accelerators would otherwise round the operands to fewer bits.
     precision = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
-    return emit("dot_general", sides, target.shape, dot_dimension_numbers=numbers, precision_config=precision).cast(dtype)
+    return emit("dot_general", sides, target.shape, dot_dimension_numbers=numbers, precision_config=precision).cast(
+        dtype
+    )
 
 
 @rule(Cholesky)
@@ -85,7 +87,9 @@ def _cholesky(op: Cholesky, target: Target, a: Padded) -> Tensor:
     square = _with_identity(a) if op.lower else swapped(_with_identity(a), -2, -1)
     rows, columns = (positions(square, len(a.shape) - back) for back in (2, 1))
     # The diagonal of a Hermitian matrix is real, whatever is stored there.
-    square = rows.eq(columns).select(_real(square).cast(square.dtype), (rows > columns).select(square, number(0, square)))
+    square = rows.eq(columns).select(
+        _real(square).cast(square.dtype), (rows > columns).select(square, number(0, square))
+    )
     factor = (rows >= columns).select(emit("cholesky", [square], a.shape, lower=True), number(0, square))
     target.require(every(rows.ne(columns) | (_real(factor) > 0)))
     return factor if op.lower else swapped(factor, -2, -1)

@@ -296,7 +296,7 @@ def _implied(program: Program, outputs: Outcomes) -> Outcomes:
         if name == "where":
             for choice, taken, other in ((True, *node.operands[1:]), (False, *node.operands[:0:-1])):
                 if constants.get(other, outcome) != outcome:
-                    found |= {first: choice, taken: outcome}
+                    found |= {first: bool(choice), taken: outcome}
         elif program._specs[first].dtype.kind == "b" and name in _ON_BOOLS:
             if len(node.operands) == 1:
                 found[first] = not outcome

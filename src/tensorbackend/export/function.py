@@ -32,7 +32,9 @@ def to_stablehlo(program: Program, *example_args: Any) -> str:
     If a check fails as it runs, every float result is NaN. An op that StableHLO lacks raises `UnsupportedError`.
     """
     if not isinstance(program, Program):
-        raise DTypeError(f"to_stablehlo takes a Program, as tb.trace gives, not {type(program).__name__}", phase="compile")
+        raise DTypeError(
+            f"to_stablehlo takes a Program, as tb.trace gives, not {type(program).__name__}", phase="compile"
+        )
     check_well_formed(program)
     sizes = bind_sizes(program, gather_inputs(program, example_args, None)[1])
     count = len(nested.flatten(example_args)[0])

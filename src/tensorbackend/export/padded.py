@@ -51,7 +51,7 @@ class Target(NamedTuple):
     module: Module
     lengths: tuple[Index, ...]
     shape: tuple[int, ...]
-    """The bounds of the lengths. Along an axis that varies, a tensor may be larger, or any size that holds the array."""
+    """The bounds of the lengths. Along an axis that varies, any tensor will do that holds the array."""
     size: Callable[[Extent], Index]
     require: Callable[[Tensor], None]
 

@@ -69,7 +69,9 @@ class Sizes:
         if not self._facts.span(size).lies_in(_INT64):
             # A total that has wrapped is off by 2**64 at least, which floats can tell if the terms are not vast.
             rough = [self._product(float(scale), "float64", factors) for scale, factors in terms]
-            self.require((abs(_sum(rough) - total.cast("float64")) < 2.0**62) & (_sum(list(map(abs, rough))) < 2.0**100))
+            self.require(
+                (abs(_sum(rough) - total.cast("float64")) < 2.0**62) & (_sum(list(map(abs, rough))) < 2.0**100)
+            )
         return total
 
     def _product(self, scale: Any, dtype: str, factors: list[Tensor]) -> Tensor:

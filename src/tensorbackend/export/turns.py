@@ -1,8 +1,8 @@
 """How often a loop turns, and what its carries can be meanwhile.
 
-The state of a loop is a fact for each carry, and then a span for each axis that changes its length. A few passes over the
-body find what holds on every turn: most of the state stays, or moves by a bounded step. Only if that leaves a length
-without a bound are the turns followed one by one.
+The state of a loop is a fact for each carry, and then a span for each axis that changes its length. A few passes over
+the body find what holds on every turn: most of the state stays, or moves by a bounded step. Only if that leaves a
+length without a bound are the turns followed one by one.
 """
 
 from __future__ import annotations
@@ -128,7 +128,9 @@ class _Loop:
                 for at, x in enumerate(given)
                 if self._is_integer(at) and span_of(x).terms.items() <= span_of(following[at]).terms.items()
             }
-            reached = [self._moved(at, Span(0, most - 1), steps) if at in steps else x for at, x in enumerate(following)]
+            reached = [
+                self._moved(at, Span(0, most - 1), steps) if at in steps else x for at, x in enumerate(following)
+            ]
             wider = [self._clipped(at, _plain(x)) for at, x in enumerate(_join(state, reached))]
             if not (changed := [at for at, x in enumerate(wider) if not _is_same(x, state[at])]):
                 erratic = {at for at, count in enumerate(changes) if count > _MOST_CHANGES}

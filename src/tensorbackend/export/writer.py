@@ -112,7 +112,9 @@ class Writer:
         (value,) = node.results
         target = Target(self._module, self._lengths(value), self._bounds(value), self.sizes.of, self.sizes.require)
         if not math.prod(target.shape):
-            return Padded(self._module.zeros(Type(self._program._specs[value].dtype.name, target.shape)), target.lengths)
+            return Padded(
+                self._module.zeros(Type(self._program._specs[value].dtype.name, target.shape)), target.lengths
+            )
         return Padded(rule(node.op, target, *operands), target.lengths)
 
     def _on_sizes(self, node: Node, operands: list[Tensor]) -> list[Tensor] | None:
@@ -162,7 +164,7 @@ class Writer:
     def _branch(self, node: Node, op: If, operands: list[Padded]) -> list[Padded]:
         arms, sizes = self._facts.inside[id(node)], list(map(self.sizes.of, op.sizes))
         if len(arms) == 1:
-            only = self._body(*arms.values(), operands, sizes)
+            only = self._body(next(iter(arms.values())), operands, sizes)
             self.sizes.require(only.sizes.is_valid)
             return only.outputs
         module, blocks, bodies = self._module, [self._module.block(), self._module.block()], []

@@ -83,5 +83,8 @@ def _held_shape(shape: tuple[int, ...], classes: tuple[int, ...] | None) -> tupl
         return shape
     lengths = dict(zip(classes, shape, strict=False))
     if len(classes) != len(shape) or tuple(map(lengths.get, classes)) != shape:
-        raise ShapeError(f"shape {shape} does not fit the classes {classes}: each axis has one, and each class one length", phase="run")
+        raise ShapeError(
+            f"shape {shape} does not fit the classes {classes}: each axis has one, and each class one length",
+            phase="run",
+        )
     return tuple([lengths[number] for number in range(len(lengths))])
