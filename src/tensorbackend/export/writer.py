@@ -24,14 +24,10 @@ from tensorbackend.program.program import Node, ancestors
 from tensorbackend.program.sizes import Relation, Symbol
 
 
-class _Refusal(UnsupportedError):
-    """It names its op already."""
-
-
 def refusal(node: Node, why: object) -> UnsupportedError:
     name = getattr(node.op, "name", None) if is_builtin(node.op) else None
     where = f"\n  at {node.site}" if node.site else ""
-    return _Refusal(f"cannot export {name or name_of(node.op)} to StableHLO: {why}{where}", phase="compile")
+    return UnsupportedError(f"cannot export {name or name_of(node.op)} to StableHLO: {why}{where}", phase="compile")
 
 
 class Writer:
@@ -57,7 +53,8 @@ class Writer:
             try:
                 self._write(node)
             except UnsupportedError as error:
-                raise error if isinstance(error, _Refusal) else refusal(node, error) from None
+                # One from inside a body has its phase, and names its op already.
+                raise error if error.phase == "compile" else refusal(node, error) from None
         self.outputs = [self._values[value] for value in self._program._outputs]
 
     def _write(self, node: Node) -> None:
