@@ -87,9 +87,15 @@ def test_a_large_network_costs_its_payloads():
     finally:
         tracemalloc.stop()
     assert_is(slope, scale.payload * x**3, (0, 0, 0, 0))
+    np.testing.assert_allclose([found, value(hub, optimize=[(0, 1)] * 4)], expected)
+
+
+def test_slices_are_cut_from_the_payloads():
+    pytest.importorskip("cotengra")
+    hub, x = structured((0, 0, 0), 1000), real(1000)
     with ThreadPoolExecutor(1) as pool:
-        sliced = value(hub, optimize=[(0, 1)] * 4, memory_limit=n * 4, executor=pool)
-    np.testing.assert_allclose([found, sliced], expected)
+        sliced = tb.einsum("abc,a,b,c->", hub, x, x, x, memory_limit=x.nbytes // 2, executor=pool)
+    np.testing.assert_allclose(sliced, hub.payload @ x**3)
 
 
 @pytest.mark.parametrize("x", [DIAGONAL, MIXED, structured((1, 0), 2, 3), StructuredTensor(-0.0, ())], ids=repr)
