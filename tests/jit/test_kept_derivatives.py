@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from scipy.linalg.blas import ddot
 from scipy.sparse import csr_array
 
 import tensorbackend as tb
@@ -103,3 +104,8 @@ def test_an_error_holds_real_values(jit):
         jit(tb.grad(loss))(X)
     assert type(caught.value.args[0]) is np.ndarray and type(caught.value.total) is np.float64
     assert_same((caught.value.args[0], caught.value.total), (X * 2, np.sum(X)))
+
+
+def test_a_fortran_function_is_not_taken_for_one_of_pythons():
+    with pytest.raises(tb.UnsupportedError, match=r"cannot differentiate through .*ddot"):
+        tb.grad(lambda x: ddot(x, x) + x.sum())(np.ones(2))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import io
 import re
 import sys
@@ -70,7 +71,7 @@ def outside(capture: Capture, call: Call) -> Any:
     if capture.plain is not None:
         return capture.plain.call(call.function, *call.args, **call.kwargs)
     package = call.name.partition(".")[0]
-    call = call._replace(holds=call.holds or (package in _HOLDERS and not _SUMS.match(call.name)))
+    call = call._replace(holds=call.holds or _only_holds(call.name))
     if package in _LOOKERS and not all(map(capture.can_call_with, given := handed(call))):
         shadows = [state for leaf in given if (state := state_of(leaf))]
         if shadows == [state_of(call.function)]:
@@ -99,6 +100,13 @@ def outside(capture: Capture, call: Call) -> Any:
         if may_wait and (later := by_value(call)) is not None and _only_writes(capture, call):
             return capture.deferred.append(later)
     return capture.outside(call)
+
+
+def _only_holds(name: str) -> bool:
+    package, _, rest = name.partition(".")
+    # A compiled class that names no module, as that of f2py's functions does, seems to be one of Python's.
+    is_unknown = package == "builtins" and "." not in rest and not hasattr(builtins, rest)
+    return package in _HOLDERS and not is_unknown and not _SUMS.match(name)
 
 
 def is_writer(call: Call) -> bool:

@@ -145,7 +145,8 @@ def public_name(obj: Any) -> str | None:
 
 def full_name(obj: Any) -> str:
     """What to call a function, a method or a class."""
-    return public_name(obj) or f"{home_of(obj)}.{getattr(obj, '__qualname__', None) or type(obj).__qualname__}"
+    name = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None) or type(obj).__qualname__
+    return public_name(obj) or f"{home_of(obj)}.{name}"
 
 
 def is_standard(module: str) -> bool:
