@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda13
 
-BY_RELEASE := $(addprefix tests/, jit control rewriter program transfer cli numpy_api array_api einsum/test_equations.py \
+BY_RELEASE := $(addprefix tests/, jit scipy_api control rewriter program transfer cli numpy_api array_api einsum/test_equations.py \
 	elementwise/test_values.py elementwise/test_special.py linalg/test_numpy_linalg.py linalg/test_beyond_numpy.py \
 	linalg/test_compiled_calls.py)
 FOR_TESTS := array-api-extra array-api-strict mpmath pytest pytest-xdist threadpoolctl
@@ -37,6 +37,7 @@ lint: $(VENV)/.dev
 # Run nothing else meanwhile. For a part: `.venv/bin/python -m benchmarks --help`.
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks --chart docs/speed.svg
+	$(BIN)/python -m benchmarks.scipy_calls
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.growth
 

@@ -40,6 +40,8 @@ _BY_PROTOCOL = ("floor", "ceil", "trunc", "prod", "sumprod")
 _DECORATED = np.errstate()(np.geterr).__code__
 _SIMPLE = frozenset({Array, SymInt, bool, int, float, complex, type(None)})
 _TAKE_NAMESPACES = ("array_api_compat.", "array_api_extra.", "scipy._lib.")
+_QUESTIONS: dict[str, Callable[..., Any]] = {"size": operator.attrgetter("size"), "is_lazy_array": lambda x: False}
+"""Of `array_api_compat`, whose own would fix an array's size."""
 _MATH_UFUNCS = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "copysign", "fmod", "degrees", "radians")},
@@ -215,8 +217,8 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
         return _math(obj, _MATH_UFUNCS[rest], package == "cmath") if rest in _MATH_UFUNCS else None
     if package == "array_api_compat" and rest.rpartition(".")[2] in ("array_namespace", "get_namespace"):
         return partial(devices.array_namespace, capture, obj)
-    if package == "array_api_compat" and rest.rpartition(".")[2] == "size" and not rest.startswith(("numpy", "cupy")):
-        return operator.attrgetter("size")  # The real one would fix it.
+    if package == "array_api_compat" and rest.removeprefix("common.").removeprefix("_helpers.") in _QUESTIONS:
+        return _QUESTIONS[rest.rpartition(".")[2]]
     if package == "array_api_compat":
         library, _, function = rest.partition(".")
         found = _member(array_api, function)

@@ -48,7 +48,9 @@ def version_of(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | No
 
     def call(*args: Any, **kwargs: Any) -> Any:
         assert ours is not None
-        if type(answer := ours(*args, **kwargs)) is not Follow:
+        if (answer := ours(*args, **kwargs)) is NotImplemented and not name.startswith("scipy.sparse"):
+            return follow(capture, calls.Call(obj, args, kwargs, name))
+        if type(answer) is not Follow:
             return answer
         run = lambda: capture.root(answer.function)(*answer.args)  # noqa: E731
         return calls.follow(capture, calls.Call(obj, args, kwargs, name), run)
@@ -123,11 +125,12 @@ def instead_of_outside(capture: Capture, call: calls.Call) -> Any:
     if call.name in _INSPECTING and (origin := capture.origins.get(id(call.args[0]))) is not None:
         function = pkgutil.resolve_name(call.name)
         return capture.watch.look(origin.place, lambda real: function(real, *call.args[1:], **call.kwargs))
-    if call.name == "warnings.catch_warnings" and not (call.args or call.kwargs):
+    name = call.name.removeprefix("_py").removeprefix("_")  # Where `warnings` has its functions from.
+    if name == "warnings.catch_warnings" and not (call.args or call.kwargs):
         return _filtering(capture)
-    if capture.filters_warnings and call.name.endswith("warnings.warn"):
+    if capture.filters_warnings and name == "warnings.warn":
         raise refuse("SciPy warns where it has changed the filters")
-    return None if capture.filters_warnings and call.name in _FILTERING else MISSING
+    return None if capture.filters_warnings and name in _FILTERING else MISSING
 
 
 @contextmanager

@@ -121,8 +121,6 @@ def home_of(obj: Any) -> str:
         return dict.get(obj.__globals__, "__name__") or ""
     if isinstance(obj, ModuleType):
         return obj.__name__
-    if type(obj).__name__ == "fortran" and not is_python(type(obj)):
-        return "numpy.f2py"  # Its type names no module, so it would pass for one of Python's own.
     owner = obj if isinstance(obj, type) else getattr(obj, "__objclass__", None)
     if isinstance(obj, BuiltinFunctionType):
         owner = obj if obj.__module__ else obj.__self__ if isinstance(obj.__self__, type) else type(obj.__self__)
@@ -173,7 +171,8 @@ def scipy_name(obj: Any) -> str | None:
 
 def full_name(obj: Any) -> str:
     """What to call a function, a method or a class."""
-    return public_name(obj) or f"{home_of(obj)}.{getattr(obj, '__qualname__', None) or type(obj).__qualname__}"
+    name = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", None) or type(obj).__qualname__
+    return public_name(obj) or f"{home_of(obj)}.{name}"
 
 
 def is_standard(module: str) -> bool:

@@ -17,7 +17,10 @@ def followed(function: _Function) -> _Function:
 
 
 class Follow(NamedTuple):
-    """What a version answers, once it has seen that it can do the call, to have the front end follow `function`."""
+    """What a version answers, once it has seen that it can do the call, to have the front end follow `function`.
+
+    NotImplemented has it follow SciPy's own.
+    """
 
     function: Callable[..., Any]
     args: tuple[Any, ...]

@@ -31,6 +31,8 @@ def piecewise_polynomial(c: Any, breaks: Any, x: Any, order: Any, extrapolate: A
 def b_spline(t: Any, c: Any, k: Any, x: Any, order: Any, extrapolate: Any, out: Any = None) -> Array:
     """Some releases pass `out`, and others use the result."""
     t, c, k, x, order = as_array(t), as_array(c), int(k), as_array(x), _order(order)
+    if order > k + 1:
+        raise refuse("a spline's derivative is of so high an order that SciPy's releases differ")
     count = t.shape[0] - k - 1
     interval = _interval(t, x, k, count - 1)
     knots = {shift: _picked(t, interval + shift) for shift in range(1 - k, k + 1)}
@@ -49,6 +51,18 @@ def b_spline(t: Any, c: Any, k: Any, x: Any, order: Any, extrapolate: Any, out: 
     if out is not None:
         out[...] = total
     return total
+
+
+@implements("scipy.interpolate.splev")
+def splev(x: Any, tck: Any, der: Any = 0, ext: Any = 0) -> Array:
+    """FITPACK's, which `UnivariateSpline` calls too."""
+    t, c, k = tck if isinstance(tck, tuple | list) and len(tck) == 3 else (None, None, 0)
+    if any(type(each) is not Array or each.ndim != 1 for each in (t, c)) or not 0 <= der <= k or ext not in (0, 1):
+        raise refuse("splev is compiled only for the tuple of one spline, with ext 0 or 1")
+    t, c, x = (as_array(each, xp.float64) for each in (t, c, x))
+    flat = xp.reshape(x, (-1,))
+    values = b_spline(t, c[:, None], k, flat, der, True)[:, 0]
+    return xp.asarray(xp.reshape(xp.where((flat < t[k]) | (flat > t[-k - 1]), 0.0, values) if ext else values, x.shape))
 
 
 def _order(order: Any) -> int:
