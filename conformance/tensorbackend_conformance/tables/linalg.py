@@ -257,40 +257,35 @@ FACTORISATIONS = [
     Row(WarnDegenerate("repeated values"), [fixed(True)], tb.DegenerateSpectrumWarning, ["bool"]),
 ]
 
-# For ops whose derivative is a long program of the other primitives, which would test no more of a backend.
-_by_value = partial(_row, shift=None)
-
 PIVOTING = [
-    _by_value(PackedLu(), [TALL], _factor),
-    _by_value(
+    _row(PackedLu(), [TALL], _factor),
+    _row(
         lambda a, b: SolvePacked(adjoint=True)(a, SWAPS, b),
         [DOMINANT, SIDES],
         lambda a, b: scipy.linalg.lu_solve((a, SWAPS), b, trans=2),
         primitive=SolvePacked,
     ),
-    _by_value(FullPivotLu(), [TALL], _full_pivot_lu),
-    _by_value(PivotedQr(), [TALL], _pivoted_qr, invariants=lambda q, r, order: (*_qr_invariants(q, r), order)),
+    _row(FullPivotLu(), [TALL], _full_pivot_lu),
+    _row(PivotedQr(), [TALL], _pivoted_qr, invariants=lambda q, r, order: (*_qr_invariants(q, r), order)),
 ]
 
 DRIVERS = [
-    _by_value(EighByDriver("evr", vectors=False), [DOMINANT], scipy.linalg.eigvalsh),
-    _by_value(
+    _row(EighByDriver("evr", vectors=False), [DOMINANT], scipy.linalg.eigvalsh),
+    _row(
         EighByDriver("gvx", subset=(1, 2)),
         [SQUARE, DOMINANT],
         partial(scipy.linalg.eigh, subset_by_index=(1, 2)),
         invariants=_eigh_invariants,
     ),
-    _by_value(
-        SvdByDriver(driver="gesvd"), [TALL], partial(np.linalg.svd, full_matrices=False), invariants=_svd_invariants
-    ),
-    _by_value(
+    _row(SvdByDriver(driver="gesvd"), [TALL], partial(np.linalg.svd, full_matrices=False), invariants=_svd_invariants),
+    _row(
         lambda a: BroadenedSvd()(a, np.zeros((), np.finfo(a.dtype).dtype)),
         [TALL],
         partial(np.linalg.svd, full_matrices=False),
         primitive=BroadenedSvd,
         invariants=_svd_invariants,
     ),
-    _by_value(
+    _row(
         lambda a, b: LeastSquaresByDriver()(a, b, np.float64(1e-4)),
         [TALL, LONG],
         _least_squares,
@@ -300,10 +295,10 @@ DRIVERS = [
 
 BANDED = [
     _row(SolveBanded(2), [_band(2), SIDES_AS_ROWS], lambda ab, b: scipy.linalg.solve_banded((0, 2), ab, b.T).T),
-    _by_value(
+    _row(
         SolvePositiveBanded(lower=False), [_band(2), SIDES_AS_ROWS], lambda ab, b: scipy.linalg.solveh_banded(ab, b.T).T
     ),
-    _by_value(CholeskyBanded(lower=True), [_band(0)], lambda ab: scipy.linalg.cholesky_banded(ab, lower=True).T),
-    _by_value(SolveByBandwidth(), [SQUARE, SIDES_AS_ROWS], lambda a, b: np.linalg.solve(a, b.T).T),
+    _row(CholeskyBanded(lower=True), [_band(0)], lambda ab: scipy.linalg.cholesky_banded(ab, lower=True).T),
+    _row(SolveByBandwidth(), [SQUARE, SIDES_AS_ROWS], lambda a, b: np.linalg.solve(a, b.T).T),
     _row(Congruences(), [plain((5, 2, 2)), plain((5, 2, 2), 1)], _congruences),
 ]
