@@ -17,9 +17,11 @@ from tensorbackend.compiler.indices import Index, resolve, through_view, visits_
 from tensorbackend.compiler.kinds import Inline, Kind, is_short
 from tensorbackend.compiler.ownership import overwritten
 from tensorbackend.compiler.stores import Store
+from tensorbackend.ops.creation import Iota
+from tensorbackend.ops.elementwise.arithmetic import Add
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.reductions import Reduce
-from tensorbackend.ops.views import Concatenate, Reshape, Slice, Update
+from tensorbackend.ops.views import Broadcast, Concatenate, Reshape, Slice, Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.sizes import Extent, Shape, Size, Symbol, magnitude, product
@@ -250,6 +252,8 @@ class _Fuser:
         if not all(map(self.has_room, terms)) or self.keeps_memory(node, terms):
             self.suggest_specialising(value, [node] if facts.kinds[value] is Kind.REDUCE else [])
             return False
+        if self.slides(node):
+            return True
         if costs.times_computed(terms) <= 1 and len({term.group for term in terms}) == 1:
             is_far = self.distance(terms[0].group) >= _FAR
             return not is_far or sum(operand not in facts.spread for operand in set(node.operands)) < 2
@@ -264,6 +268,16 @@ class _Fuser:
             return True
         self.suggest_specialising(value, cone.reductions)
         return False
+
+    def slides(self, node: Node) -> bool:
+        """Whether it adds two counters. A gather at their sum reads whole vectors, but not once that is stored."""
+        if not isinstance(node.op, Add):
+            return False
+        sources = [self.facts.producers.get(value) for value in node.operands]
+        for place, source in enumerate(sources):
+            while source is not None and isinstance(source.op, Broadcast | Reshape):
+                source = sources[place] = self.facts.producers.get(source.operands[0])
+        return all(source is not None and isinstance(source.op, Iota) for source in sources)
 
     def suggest_specialising(self, value: int, reductions: list[Node]) -> None:
         for node in reductions if self.facts.outgrows(value) else ():
