@@ -1,7 +1,7 @@
 """The cases of every primitive, by area. No expected answer comes from our own code."""
 
 from tensorbackend_conformance.rows import Row
-from tensorbackend_conformance.tables import axes, control, elementwise, linalg, movement, regions, sparse
+from tensorbackend_conformance.tables import axes, control, elementwise, filters, linalg, movement, regions, sparse
 
 TABLES: dict[str, list[Row]] = {
     "arithmetic": elementwise.ARITHMETIC,
@@ -16,8 +16,10 @@ TABLES: dict[str, list[Row]] = {
     "linalg": linalg.SOLVING + linalg.FACTORISATIONS + linalg.PIVOTING + linalg.DRIVERS + linalg.BANDED,
     "fft": axes.FOURIER,
     "sparse": sparse.SPARSE,
+    "sliding": filters.SLIDING,
+    "filters": filters.FILTERS,
     "control": control.CONTROL + regions.REGIONS + regions.SIZES,
 }
 
-LIBRARY_AREAS = ("sorting", "linalg", "fft", "sparse")
+LIBRARY_AREAS = ("sorting", "linalg", "fft", "sparse", "filters")
 """Those whose primitives run as calls to the array library, and not as kernels."""

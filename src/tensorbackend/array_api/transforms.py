@@ -35,7 +35,7 @@ def complex_transform(x: Array, steps: Sequence[AxisTransform], norm: str | None
     order = memory_order(x)
     value = in_order(_as_complex(x), order)
     for axis, (_, n) in zip(axes, steps, strict=True):
-        value = _resized(value, order.index(axis), _points(x, n, x._spec.shape[axis]), trace_in(x, n))
+        value = resized(value, order.index(axis), _points(x, n, x._spec.shape[axis]), trace_in(x, n))
     return laid_out(apply(Fft(tuple(map(order.index, axes)), inverse, checked_norm(norm)), value), order)
 
 
@@ -44,14 +44,14 @@ def from_real(x: Array, axis: int, n: Any, norm: str | None) -> Array:
     if x.dtype.kind == "c":
         raise failure(DTypeError("needs real input"), "rfft", x)
     value = in_order(cast(x, np.promote_types(x.dtype, np.float32) if x.dtype.kind == "f" else FLOAT64), order)
-    value = _resized(value, order.index(axis), _points(x, n, x._spec.shape[axis]), trace_in(x, n))
+    value = resized(value, order.index(axis), _points(x, n, x._spec.shape[axis]), trace_in(x, n))
     return laid_out(apply(RealFft(order.index(axis), checked_norm(norm)), value), order)
 
 
 def to_real(x: Array, axis: int, n: Any, norm: str | None) -> Array:
     axis, order = normal_axis(axis, x.ndim), memory_order(x)
     length = _points(x, n, 2 * (x._spec.shape[axis] - 1))
-    value = _resized(in_order(_as_complex(x), order), order.index(axis), length // 2 + 1, trace_in(x, n))
+    value = resized(in_order(_as_complex(x), order), order.index(axis), length // 2 + 1, trace_in(x, n))
     op = InverseRealFft(order.index(axis), length, checked_norm(norm))
     real = laid_out(apply(op, value, trace=trace_in(n)), order)
     return cast(real, x.dtype) if x.dtype == np.float16 else real
@@ -87,7 +87,7 @@ def _points(x: Array, n: Any, default: Extent) -> Extent:
     return points
 
 
-def _resized(value: Value, axis: int, length: Extent, trace: Trace | None) -> Value:
+def resized(value: Value, axis: int, length: Extent, trace: Trace | None) -> Value:
     """Cropped or padded with zeros, without a guard on which."""
     shape, guards = value.spec.shape, trace.guards if trace else guards_of(value)
     starts, steps = (0,) * len(shape), (1,) * len(shape)

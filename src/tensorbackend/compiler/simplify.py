@@ -11,8 +11,10 @@ import numpy as np
 
 from tensorbackend.compiler.kinds import Kind, kind_of
 from tensorbackend.compiler.tiny import Entries, Stack
+from tensorbackend.compiler.windows import sliding_sum
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.elementwise import UFUNCS, Cast, Elementwise
+from tensorbackend.ops.filters import Correlate
 from tensorbackend.ops.linalg.entries import WrittenOut
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Max, Min, Reduce, Sum
@@ -79,6 +81,9 @@ class _Rewriter:
         node = node._replace(operands=tuple([self.renamed.get(value, value) for value in node.operands]))
         if isinstance(node.op, WrittenOut) and self.is_many_and_tiny(node):
             self.write_out(node, node.op)
+            return
+        if isinstance(node.op, Correlate):
+            self.renamed[node.results[0]] = sliding_sum(node, self.specs, self.rewrite)
             return
         if not isinstance(node.op, Copy) and kind_of(node, self.specs) is Kind.LIBRARY:
             self.renamed.update(zip(node.results, self.keep(node), strict=True))

@@ -223,7 +223,7 @@ def _bounced(place: Array, period: Any, mirror: Any) -> Array:
     return ufunc("minimum", place, mirror - place)
 
 
-_SOURCES: dict[str, Callable[[Array, Any], Array]] = {
+SOURCES: dict[str, Callable[[Array, Any], Array]] = {
     "edge": lambda place, length: ufunc("clip", place, 0, length - 1),
     "wrap": lambda place, length: place % length,
     "reflect": lambda place, length: _bounced(place, 2 * length - 2, 2 * length - 2),
@@ -300,11 +300,11 @@ def _margin(x: Array, axis: int, mode: str, side: int, width: Any, setting: Any)
         return broadcast_to(as_element(unboxed(as_array(setting)), x.dtype), shape)
     if length == 0 and width:
         raise failure(ShapeError(f"can't extend empty axis {axis} using mode {mode!r}"), "pad", x)
-    if mode in _SOURCES and (near := _sliced_margin(x, axis, mode, side, width)) is not None:
+    if mode in SOURCES and (near := _sliced_margin(x, axis, mode, side, width)) is not None:
         return broadcast_to(near, shape)
-    if mode in _SOURCES:
+    if mode in SOURCES:
         places = iota(extent_of(width), trace_for(x)) + (length if side else -width)
-        return taken(x, _SOURCES[mode](places, length), axis)
+        return taken(x, SOURCES[mode](places, length), axis)
     if mode == "linear_ramp":
         edge = x[on_axis(axis, -side)]
         ramp = linspace(as_array(setting), edge, width, endpoint=False, dtype=x.dtype, axis=axis)
