@@ -84,6 +84,10 @@ class CupyBackend(Backend):
     def _array_type(self) -> type:
         return self._library.cupy.ndarray
 
+    def _wait(self, device: Any) -> None:
+        with self.on_device(device):
+            self._library.cupy.cuda.get_current_stream().synchronize()
+
     def _engine(self, threads: int | None, device: Any) -> Engine:
         from tensorbackend_cupy.engine import CudaEngine
 

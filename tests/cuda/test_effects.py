@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cupy
 import cupyx.scipy.ndimage
+import numpy as np
 import pytest
 
 import tensorbackend as tb
@@ -56,6 +57,69 @@ def test_streams_and_events_take_effect_in_order(gpu):
     assert (jitted.stats().traces, jitted.stats().fallbacks) == (1, 0)
 
 
+def test_a_number_that_is_read_still_orders_two_streams(gpu):
+    first, second = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+
+    def normalised(x):
+        with first:
+            y = x * 2
+            total = float(y.sum())
+        with second:
+            return y / total
+
+    jitted, _, _ = both_ways(gpu, normalised)
+    given = arguments(normalised, 0)
+    gpu.log.clear()
+    jitted(*given)
+    assert [line[:2] for line in story(gpu)][-2:] == [("wait", first), ("work", second)]
+
+
+def test_a_number_for_a_kernel_and_for_later_is_fetched_once(gpu):
+    scale = cupy.ElementwiseKernel("T x, T a", "T z", "z = x * a", "scale")
+
+    def step(x):
+        dt = float(x.max()) * 0.1
+        return scale(x, dt) + dt
+
+    _, ours, plain = both_ways(gpu, step)
+    assert ours == plain
+
+
+def test_constants_have_arrived_before_another_stream_can_use_them(gpu):
+    jitted, x = tb.jit(lambda x: x * cupy.array([1.0, 5.0, 2.0])), cupy.ones(3)
+    with cupy.cuda.Stream(non_blocking=True):
+        jitted(x)
+    kinds = gpu.log.kinds
+    assert "upload" in kinds and kinds[-2:] == ["wait", "launch"]
+    gpu.log.clear()
+    assert jitted(x).host.tolist() == [1, 5, 2] and gpu.log.kinds == ["launch"]
+
+
+def test_a_loop_over_a_table_of_the_hosts_can_be_captured(gpu):
+    table, x = np.linspace(0, 1, 150), cupy.zeros(3)
+
+    @tb.jit
+    def drive(x):
+        for step in range(len(table)):
+            x += table[step]
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        drive(x)
+        stream.begin_capture()
+        drive(x)
+        stream.end_capture().launch()
+    assert_same(x.host, np.full(3, 2 * table.sum()))
+
+
+def test_cupys_factorisations_neither_wait_nor_raise(gpu):
+    def solved(w, x):
+        normal = w.T @ w
+        return cupy.linalg.solve(normal, x[:3]) * 2, cupy.linalg.cholesky(-normal), cupy.interp(x, x * 0 + 1, x)
+
+    jitted, ours, _ = both_ways(gpu, solved)
+    assert not ours and (jitted.stats().traces, jitted.stats().fallbacks) == (1, 0)
+
+
 def on_each_device(h):
     made = []
     for number in range(2):
@@ -75,10 +139,25 @@ def beside_an_array(x):
         return cupy.ones(6) + x, x.device.id, x.device == cupy.cuda.Device(0), x.device == cupy.cuda.Device(1)
 
 
-@pytest.mark.parametrize("function", [on_each_device, to_another_device, beside_an_array])
+def gathered(h):
+    first, second = on_each_device(h)
+    return first.get() + second.get()
+
+
+@pytest.mark.parametrize("function", [on_each_device, to_another_device, beside_an_array, gathered])
 def test_arrays_are_made_on_the_current_device(gpu, function):
     jitted, ours, plain = both_ways(gpu, function)
     assert ours == plain and jitted.stats().fallbacks == 0
+
+
+def test_work_on_two_devices_at_once_is_left_to_cupy(gpu):
+    def exchanged(h):
+        first, second = on_each_device(h)
+        first.set(second.get())
+        return first * float(second[0])
+
+    with pytest.warns(tb.FallbackWarning, match="several devices"):
+        both_ways(gpu, exchanged)
 
 
 def test_one_trace_follows_the_current_device(gpu):

@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import groupby
+from types import SimpleNamespace
 
 import array_api_compat
 import cupy
@@ -72,6 +73,8 @@ PROGRAMS = {
     "uploaded transposed": lambda batch: cupy.asarray(batch.T, dtype="float32"),
     "uploaded beside an argument": lambda x, h: x * cupy.asarray(h),
     "downloaded": lambda w: (cupy.asnumpy(w), w.T.get(), cupy.asnumpy([1, 2])),
+    "a sum downloaded": lambda x: (x.sum().get(), cupy.asnumpy(x[0])),
+    "compared": lambda x, y: (cupy.allclose(x, y), np.array_equal(x, x), cupy.array_equiv(x, y), np.allclose(1, 1)),
     "there and back": lambda x, h: cupy.asarray(np.sort((x * 2).get()) + h) + x,
     "indices on the host": lambda x, picks: (x[picks], x[picks[0]]),
     "a mask on the host": lambda x, h: x[h > 0],
@@ -171,6 +174,20 @@ def on_the_host(x, h, steps):
 def test_namespaces_and_loops_keep_to_their_sides(gpu, function):
     jitted, _, _ = both_ways(gpu, function, partial(tb.jit, strict=True))
     assert jitted.stats().traces == 1
+
+
+def test_buffers_that_change_places_are_told_apart_with_no_wait(gpu):
+    @tb.jit
+    def advance(state, steps):
+        for _ in range(steps):
+            state.new[1:] = state.old[:-1] + 1
+            state.old, state.new = state.new, state.old
+
+    state = SimpleNamespace(old=(first := cupy.zeros(6)), new=cupy.zeros(6))
+    for steps in 3, 4, 5:
+        gpu.log.clear()
+        advance(state, steps)
+    assert state.old is first and first.host.tolist() == [0, 1, 2, 3, 4, 5] and not gpu.log.of("wait")
 
 
 def test_a_loop_over_batches_has_one_on_the_device_at_a_time(gpu):

@@ -15,7 +15,7 @@ from tensorbackend.runtime.registry import find_backend
 from tensorbackend.tracing.array import FUNCTIONS, Array, Kind
 from tensorbackend.tracing.nested import leaves, state_of
 from tensorbackend.tracing.sides import CONVERSIONS, side_of, transferred
-from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.trace import CURRENT, refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -27,6 +27,11 @@ _NO_ARRAYS = (
     *("array_namespace", "get_namespace"),
 )
 """CuPy's functions that make no array on the device, and take any."""
+_NEVER_WAIT = (
+    "cupy.interp",
+    *[f"cupy.linalg.{name}" for name in ("solve", "inv", "cholesky", "eigh", "eigvalsh", "svd", "pinv")],
+)
+"""Ours wait for the device, to fail as NumPy's do. CuPy's check nothing, so they are called where that is possible."""
 
 
 def library_call(capture: Capture, call: calls.Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -35,6 +40,8 @@ def library_call(capture: Capture, call: calls.Call, function: Callable[..., Any
     library, name = _LIBRARIES.get(package), rest.rpartition(".")[2]
     if not capture.keeps_sides or name in _NO_ARRAYS or (isinstance(call.function, type) and library == "device"):
         return function(*args, **kwargs)
+    if call.name in _NEVER_WAIT and _is_between_kernels(capture) and capture.objection(call) is None:
+        return calls.outside(capture, call)
     if library == "device":
         if capture.trace.sides is None:
             capture.meet_device(capture.watch.ask(lambda: context_on(find_backend("cupy"))))
@@ -44,6 +51,13 @@ def library_call(capture: Capture, call: calls.Call, function: Callable[..., Any
     if (sides := capture.trace.sides) is None:
         return function(*args, **kwargs)
     return sides.call(name, function, args, kwargs, library)
+
+
+def _is_between_kernels(capture: Capture) -> bool:
+    """Whether an outside call here would keep no loop, branch or transformation from being compiled."""
+    return (
+        capture.repeats and CURRENT.get() is capture.trace and not (capture.flow.bodies or capture.is_differentiating)
+    )
 
 
 def asnumpy(capture: Capture, x: Any, *args: Any, **kwargs: Any) -> Any:

@@ -153,13 +153,19 @@ class Results:
         self.outputs.append(self.capture.trace.adopt(value))
         return len(self.outputs) - 1
 
+    def number(self, value: Value) -> str:
+        """An expression for a value that Python reads. The host may have it without asking the device."""
+        position = self.output(value)
+        self.sides[position] = "host"
+        return f"out[{position}]"
+
     def size(self, extent: Size | int) -> str:
         """An expression for its value."""
         if not isinstance(extent, Size):
             return f"{extent:d}"
         if type(extent.atom) is not Symbol:
             return f"{self.constant(evaluate)}({self.constant(extent)}, {self._sizes(extent.symbols)})"
-        return self.capture.size_of(extent.atom) or f"int(out[{self.output(size_value(extent)._value)}])"
+        return self.capture.size_of(extent.atom) or f"int({self.number(size_value(extent)._value)})"
 
     def _sizes(self, symbols: Iterable[Symbol]) -> str:
         return f"{{{', '.join(f'{self.constant(s)}: {self.size(s.size)}' for s in sorted(symbols, key=_name))}}}"
@@ -188,7 +194,7 @@ class Results:
         for link in links:
             self._originals[storage] += [self.build(x) for x in link.kept or () if type(x) is Array and x._view]
             other = self._viewed(self.true_memory(link.other(), label), link.view)  # type: ignore[arg-type]
-            self._memory.append(f"{name} = {other} if out[{self.output(link.condition._value)}] else {name}")
+            self._memory.append(f"{name} = {other} if {self.number(link.condition._value)} else {name}")
             if not self.is_last:
                 storage.external.is_own = False
                 self._memory.append(f"variables[{name!r}] = {name}")
@@ -202,7 +208,7 @@ class Results:
             self._memory.append(f"{known} = {{}}")
             for storage in listing.storages():
                 name, ticket = self.true_memory(storage, "an array that the function made"), listing.ticket_of(storage)
-                first = f"{self.constant(shared)}({known}, out[{self.output(ticket)}], {name})"
+                first = f"{self.constant(shared)}({known}, {self.number(ticket)}, {name})"
                 is_own = storage.external is None or storage.external.is_own
                 self._memory.append(f"{name} = {first}" if is_own else first)
                 if not self.is_last:
@@ -387,7 +393,7 @@ class Results:
     def _array(self, x: Array, *, is_alone: bool) -> str:
         storage, capture = x._storage, self.capture
         if x._kind is not Kind.ARRAY:
-            element = f"out[{self.output(x._value)}]"
+            element = self.number(x._value) if x._kind is Kind.NUMBER else f"out[{self.output(x._value)}]"
             if x._kind is Kind.SCALAR:
                 return f"{element if self.is_last else capture.at_home(element)}[()]"
             return f"{type(x.dtype.type().item()).__name__}({element})"

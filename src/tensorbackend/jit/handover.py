@@ -114,7 +114,7 @@ class Handover(Inputs):
         for leaf in memories:
             leaf.storage = leaf.committed = None
         trace.drop_examples()
-        lines = [*self._carry(before, outputs, sides), *lines]
+        lines = [*self._carry(before, outputs, sides, is_seen=call.name != LOOP), *lines]
 
         kept, old = self.variables(self.leaves), self.given
         lines += [f"del variables[{name!r}]" for name in old if name not in kept]
@@ -150,7 +150,7 @@ class Handover(Inputs):
         new.number, new.is_carried, new.is_own = value.number, True, old.is_own
         return new
 
-    def _carry(self, before: list[Leaf], outputs: list[int], sides: list[Side]) -> list[str]:
+    def _carry(self, before: list[Leaf], outputs: list[int], sides: list[Side], *, is_seen: bool) -> list[str]:
         """Make inputs of the values that are held apart from any memory: numbers, and what a derivative will need."""
         trace, lines = self.trace, []
         own = {leaf.number for leaf in self.leaves}
@@ -159,6 +159,8 @@ class Handover(Inputs):
         self._carried = {}
         if trace.sides is not None:
             self._leave_numbers_on_host(before, numbers)
+            for number in self._fetch_numbers() if is_seen else ():
+                known.pop(number, None)
         on_device = {value.number for value in trace.values() if value.trace is trace and value.side == "device"}
         for number in numbers:
             if (leaf := known.get(number)) is None:
@@ -183,6 +185,23 @@ class Handover(Inputs):
         for x in values:
             if x.side == "device" and x.number in found and x.number in carried:
                 x.side = None
+
+    def _fetch_numbers(self) -> list[int]:
+        """Gives the Python numbers that were on the device, and are now to be on the host.
+
+        Plain code has waited for them, so what comes next may use the arrays that they came from on another stream.
+        """
+
+        def find() -> list[int]:
+            values = [x._storage.value for x in self.trace.arrays().values() if x._kind is Kind.NUMBER]
+            on_device = [x for x in values if x.trace is self.trace and x.side == "device"]
+            return sorted({x.number for x in on_device if not x.has_derivative})
+
+        numbers = self.watch.ask(find)
+        for x in self.trace.values():
+            if x.trace is self.trace and x.number in numbers:
+                x.side = None
+        return numbers
 
     def _can_go_on_plainly(self, frame: Any) -> bool:
         """Whether nothing of ours is at work on traced arrays, on the stack from the function's call to `frame`."""

@@ -86,7 +86,7 @@ class Runs:
         self._placing = placing
         self._split: SplitExecutable | None = None
         self._on_device: list[int] = []
-        """The positions of the inputs there that it uses."""
+        """The positions of the inputs there that it uses. What it only downloads may be on any device."""
         if placing is not None:
             self._plan_sides(placing, [x for leaf, x in zip(leaves, examples, strict=True) if leaf.number >= 0])
         self.follows_current_device = placing is not None and (placing.needs_current_device or not self._on_device)
@@ -115,13 +115,13 @@ class Runs:
             for position, (leaf, x) in enumerate(zip(self.fed, examples, strict=True))
             if leaf.kind in ("array", "span")
         }
-        used = {*program._outputs, *[value for node in program.nodes for value in node.operands]}
+        self._split = SplitExecutable(program, given, placing.outputs, self._writes)
+        used = self._split.used_on_device
         self._on_device = [
             position
             for position, side in given.items()
             if side == "device" and (program._inputs[position] in used or position in self._writes)
         ]
-        self._split = SplitExecutable(program, given, placing.outputs, self._writes)
 
     def prepare(self, key: tuple[Any, ...], kinds: int, given: tuple[Any, ...], fed: Callable[[], Any]) -> Any:
         """A function of what is fed, or an answer for the segment. `key[:kinds]` is the same for all sizes."""
@@ -227,7 +227,10 @@ class Runs:
         if placing.needs_current_device and not on_current_device(placing.backend, given):
             return Miss("an array is not on the current device")
         host = choose_context([np.empty(0)])
-        device = choose_context([fed[position] for position in self._on_device], placing.backend)
+        arrays = [fed[position] for position in self._on_device]
+        if len(set(map(placing.backend.device_of, arrays))) > 1:
+            raise UnsupportedError("it computes with arrays on several devices at once", phase="run")
+        device = choose_context(arrays, placing.backend)
         moving = [i for i, x in enumerate(fed) if _on_host(x) and _must_move(host, x)]
         self._budget.may_rest = False
         return _Placement(host, moving, self._constants_on(host), False, device)
@@ -268,7 +271,7 @@ class Runs:
 
     def _constants_on(self, context: Context) -> list[Any]:
         if (key := (context._backend, context._device)) not in self._constants:
-            self._constants[key] = [context.asarray(self.program._bindings[value]) for value in self.program._constants]
+            self._constants[key] = context._kept([self.program._bindings[value] for value in self.program._constants])
         return self._constants[key]
 
 

@@ -20,6 +20,7 @@ from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import failure, join_shapes, memory_order, trace_for
+from tensorbackend.tracing.sides import side_of
 from tensorbackend.tracing.ufuncs import common_dtype, elementwise, select, ufunc, weak_type
 
 
@@ -167,21 +168,27 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
     return close | (ufunc("isnan", a) & ufunc("isnan", b)) if equal_nan else close
 
 
+def _verdict(answer: Array | bool, a: Any, b: Any) -> Any:
+    """Python's own bool, but CuPy gives an array."""
+    is_on_device = any(type(x) is Array and side_of(x) == "device" for x in (a, b))
+    return as_array(answer) if is_on_device else bool(answer)
+
+
 @implements("allclose")
-def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> bool:
-    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    return _verdict(isclose(a, b, rtol, atol, equal_nan).all(), a, b)
 
 
 @implements("array_equal")
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     if a1 is None or a2 is None:
         return a1 is a2
     a, b = as_array(a1), as_array(a2)
-    return a.shape == b.shape and bool((((a != a) & (b != b)) | (a == b) if equal_nan else a == b).all())
+    return _verdict(a.shape == b.shape and (((a != a) & (b != b)) | (a == b) if equal_nan else a == b).all(), a, b)
 
 
 @implements("array_equiv")
-def array_equiv(a1: Any, a2: Any) -> bool:
+def array_equiv(a1: Any, a2: Any) -> Any:
     a, b = as_array(a1), as_array(a2)
     fits = join_shapes([a._spec.shape, b._spec.shape], trace_for(a, b), "array_equiv") is not None
-    return fits and bool((a == b).all())
+    return _verdict(fits and (a == b).all(), a, b)

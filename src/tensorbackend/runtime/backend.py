@@ -74,6 +74,9 @@ class Backend(ABC):
         """The class of its arrays, if traced code is to keep them apart from the host's. See `tracing/places.py`."""
         return None
 
+    def _wait(self, device: Any) -> None:  # noqa: B027
+        """Block until what the caller has queued on `device` is done."""
+
     # Generated kernels are not public: the loop form may change. Without them, compiled graphs are interpreted.
 
     _has_routines = False

@@ -65,6 +65,12 @@ class Context:
         with self._backend.on_device(self._device):
             return self._backend.from_host(host, self._device)
 
+    def _kept(self, arrays: Iterable[Any]) -> list[Any]:
+        """As `asarray`, for arrays that later calls use. Those may be on other streams, so the copies must be over."""
+        if kept := list(map(self.asarray, arrays)):
+            self._backend._wait(self._device)
+        return kept
+
     def reconstruct(self, snapshot: LogicalTensor) -> Any:
         """A new, writable array with the snapshot's dtype, shape and bits."""
         if not hasattr(snapshot, "_copy"):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tensorbackend.compiler.splitting import Stage, split
 from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import NativeCodeError
@@ -15,11 +17,14 @@ from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.engine import QueueingEngine
 from tensorbackend.runtime.executable import Executable
 from tensorbackend.runtime.fallback import warn_of
 from tensorbackend.runtime.runner import Prepared
 
 OnBuild = Callable[[], None]
+
+_MOST_CAPTURED_BYTES = 1 << 20
 
 
 class SplitExecutable:
@@ -33,6 +38,8 @@ class SplitExecutable:
             wanted[output] = given[position]
         self._program, self._wanted, self._writes = program, wanted, writes
         self._split = split(program, given, wanted, writes)
+        self.used_on_device = {value for x in self._split.stages if x.side == "device" for value in x.inputs}
+        self.used_on_device.update([x for x, side in zip(self._split.outputs, wanted, strict=True) if side == "device"])
         self._executables = [
             Executable(x.program, x.writes, self._by_value(x), numbers=self._for_host(x)) for x in self._split.stages
         ]
@@ -59,17 +66,14 @@ class SplitExecutable:
 
     def _for_host(self, stage: Stage) -> list[int]:
         """The outputs that the device has no use for. A number that a loop has kept on the host can stay there."""
-        stages, _, outputs, late_writes = self._split
-        needed = {value for each in stages if each.side == "device" for value in each.inputs}
-        needed.update([value for value, side in zip(outputs, self._wanted, strict=True) if side == "device"])
-        needed.update([outputs[at] for at in late_writes.values()])
+        needed = self.used_on_device.union([self._split.outputs[at] for at in self._split.late_writes.values()])
         return [at for at, value in enumerate(stage.outputs) if value not in needed]
 
     def _runner(self, position: int, context: Context, on_build: OnBuild, is_interpreted: bool) -> Prepared:
         executable, stage = self._executables[position], self._split.stages[position]
         if (key := (position, context._device)) not in self._constants:
             bindings = stage.program._bindings
-            self._constants[key] = [context.asarray(bindings[value]) for value in stage.program._constants]
+            self._constants[key] = context._kept([bindings[value] for value in stage.program._constants])
         constants, is_steady = self._constants[key], not any(symbol.from_data for symbol in stage.symbols)
         prepared: Any = None
 
@@ -102,6 +106,10 @@ class SplitExecutable:
 
         def fetch(at: int) -> None:
             value, side = outputs[at], self._wanted[at]
+            if sides[value] != side and side == "host" and not program._specs[program._outputs[at]].ndim:
+                # One number is often wanted twice, as an argument and for later, and each download is a wait.
+                lines.append((f"out{at} = {on(value, side)}.copy()", [on(value, side)]))
+                return
             line = name(value) if sides[value] == side else f"to_{side}({name(value)})"
             lines.append((f"out{at} = {line}", [name(value)]))
 
@@ -153,6 +161,12 @@ def _prepared(
 
 def _moved(context: Context, array: Any) -> Any:
     with context._backend.on_device(context._device):
+        is_small = isinstance(array, np.ndarray) and array.nbytes <= _MOST_CAPTURED_BYTES
+        if is_small and isinstance(engine := context._engine, QueueingEngine) and engine.is_capturing():
+            # A loop takes a whole table, of which plain code gives each kernel a number. A graph cannot hold a copy.
+            there = engine.allocate(array.shape, array.dtype)
+            engine.write(there, array)
+            return there
         return in_c_order(context._xp, context.asarray(array))
 
 

@@ -110,7 +110,8 @@ def transferred(x: Array, side: Side, order: tuple[int, ...] | None = None) -> A
     if x.ndim:
         trace.root.frontend.note_transfer()
     order = memory_order(x) if order is None else order
-    return laid_out(apply(Transfer("host" if side == "device" else "device", side), in_order(x, order)), order)
+    value = apply(Transfer("host" if side == "device" else "device", side), in_order(x, order))
+    return laid_out(value, order) if x.ndim else wrap(value)
 
 
 def _is_host_array(x: Any) -> bool:
