@@ -1,11 +1,13 @@
 """Arguments, sizes, decisions, errors and fallbacks."""
 
 import math
+import numbers
 import pickle
 import subprocess
 import sys
 import tracemalloc
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import pytest
@@ -252,3 +254,10 @@ def test_a_function_that_python_has_specialised_is_traced_alike(runs):
     for _ in range(runs):
         scope["both"](np.ones(2))
     check(scope["both"], (np.array([1.0, 3.0]),))
+
+
+def test_a_traced_number_is_not_iterable():
+    def f(x, a):
+        return [isinstance(each, Iterable) for each in (x, a, x[0], float(x[0]))], isinstance(a, numbers.Real)
+
+    assert tb.jit(f, strict=True)(np.ones(2), 1.5) == f(np.ones(2), 1.5)

@@ -223,6 +223,7 @@ ARITHMETIC = rows("""
 QUERIES = rows("""
     np.shape(a), np.ndim(t), np.size(a), np.size(a, 1), np.shape([v, u]), np.ndim(x), np.shape(["p", "q"])
     np.isscalar(x), np.isscalar(point), np.isscalar(a.sum()), np.isscalar(n), np.iscomplexobj(z), np.isrealobj([x])
+    np.ma.isMaskedArray(x)
     np.result_type(single, x), np.result_type(small, n), np.result_type(a, "c8"), np.common_type(single, ints)
     np.can_cast(single, float), np.can_cast(scalar, "f2"), np.finfo(single.dtype).eps
     np.iterable(v), np.iterable(point)

@@ -54,7 +54,9 @@ def parameters_of(name):
         return []
 
 
-SIGNED = [name for name in FUNCTIONS if parameters_of(name) and not re.match(r"ufunc\.|ndarray\.(__|resize)", name)]
+# SciPy calls its private functions by position, and the sparse ones hand a call that they do not know back to it.
+UNSIGNED = re.compile(r"ufunc\.|ndarray\.(__|resize)|scipy\.(sparse|.*\._)")
+SIGNED = [name for name in FUNCTIONS if parameters_of(name) and not UNSIGNED.match(name)]
 FOR_NO_DEFAULT = {"keepdims": True, "where": True, "initial": 0.0, "mean": 0.0, "correction": 1}
 
 

@@ -7,8 +7,11 @@ import enum
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
+from numbers import Number
 from types import FrameType
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tensorbackend.frontend import calls, errors, text
 from tensorbackend.frontend.bytecode import is_before_dot
@@ -173,6 +176,12 @@ def _hasattr(obj: Any, name: str) -> bool:
     return hasattr(obj, name)
 
 
+def _isinstance(obj: Any, kinds: Any) -> bool:
+    # An abstract class such as `Iterable` also asks the true type, which has all that an array has.
+    is_scalar = type(obj) is Array and obj._kind is not Kind.ARRAY and issubclass(obj.__class__, Number | np.generic)
+    return isinstance(obj.__class__() if is_scalar else obj, kinds)
+
+
 def _issubclass(kind: Any, parents: Any) -> bool:
     return issubclass(real_class(kind), parents)
 
@@ -245,7 +254,7 @@ _BY_VALUE: dict[str, Callable[..., Any]] = {
     "max": _extreme(max, larger),
     "bool": _bool,
     "abs": abs,
-    "isinstance": isinstance,
+    "isinstance": _isinstance,
     "hasattr": _hasattr,
     "issubclass": _issubclass,
 }
