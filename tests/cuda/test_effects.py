@@ -85,6 +85,30 @@ def test_a_number_for_a_kernel_and_for_later_is_fetched_once(gpu):
     assert ours == plain
 
 
+def in_order(w):
+    for i in range(1, len(w)):
+        w[i, 0] += w[i - 1, 0]
+
+
+def before_a_check(w):
+    w[:, 0] += 1
+    return np.linalg.inv(np.eye(2) * float(w[0, 0]))
+
+
+@pytest.mark.parametrize("function", [in_order, before_a_check])
+def test_what_another_stream_writes_to_other_elements_is_not_lost(gpu, monkeypatch, function):
+    w, want = cupy.ones((20, 2)), np.ones((20, 2))
+
+    def meanwhile(log, entry):
+        w.host[:, 1] += 1
+        want[:, 1] += 1
+
+    monkeypatch.setattr(type(gpu.log), "append", meanwhile, raising=False)
+    tb.jit(function)(w)
+    function(want)
+    assert want[0, 1] > 1 and (w.host == want).all()
+
+
 def test_constants_have_arrived_before_another_stream_can_use_them(gpu):
     jitted, x = tb.jit(lambda x: x * cupy.array([1.0, 5.0, 2.0])), cupy.ones(3)
     with cupy.cuda.Stream(non_blocking=True):

@@ -14,8 +14,10 @@ from tensorbackend.compiler.ownership import Lease
 from tensorbackend.compiler.routines.plan import RoutinePlan
 from tensorbackend.compiler.routines.registers import TINY
 from tensorbackend.compiler.routines.survey import only_held
+from tensorbackend.compiler.stores import write_changes
 from tensorbackend.kernels.form import Kernel
 from tensorbackend.ops.control import HOST, Callback, Loop
+from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import Node, Program, bodies_of
 from tensorbackend.program.regions import Interrupted
 from tensorbackend.program.sizes import Symbol
@@ -62,9 +64,15 @@ class OnHost:
 
     def _run(self, context: Context, routine: Nested, operands: Sequence[Any], sizes: dict[Symbol, int]) -> list[Any]:
         download, upload, fetched = context._backend.to_host, context._xp.from_host, self.fetched(operands)
+        # Only changes are stored, since another stream may be writing to the rest of an array.
+        before = {at: copy_of(context._xp, operands[at]) for at in self._kept.values()}
         # The pages of an empty array are never touched.
         copies = [
-            np.array(x) if is_number(x) else download(x) if at in fetched else np.empty(x.shape, x.dtype)
+            np.array(x)
+            if is_number(x)
+            else download(before.get(at, x))
+            if at in fetched
+            else np.empty(x.shape, x.dtype)
             for at, x in enumerate(operands)
         ]
         unmoved = [at for at in range(len(operands)) if at not in fetched or at in self._kept.values()]
@@ -80,8 +88,8 @@ class OnHost:
             error.values = list(map(taken_back, error.values))
             raise
         finally:
-            for at in self._kept.values():
-                operands[at][...] = upload(copies[at])
+            for at, old in before.items():
+                write_changes(operands[at], old, upload(copies[at]))
         back = []
         for at, x in enumerate(results):
             if at in self._kept or x is None:

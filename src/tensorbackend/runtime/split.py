@@ -113,11 +113,12 @@ class SplitExecutable:
             line = name(value) if sides[value] == side else f"to_{side}({name(value)})"
             lines.append((f"out{at} = {line}", [name(value)]))
 
-        for position in late_writes:
-            value = program._inputs[position]
-            lines.append((f"before{position} = copy_on_{sides[value]}({name(value)})", []))
         for at in [at for at, value in enumerate(outputs) if value in program._inputs]:
             fetch(at)
+        # Stages read the copy, so that what another stream or thread writes meanwhile is not taken for their change.
+        for position in late_writes:
+            x = name(value := program._inputs[position])
+            lines.append((f"target{position} = {x}; before{position} = {x} = copy_on_{sides[value]}({x})", [x]))
         for number, (stage, executable) in enumerate(zip(stages, self._executables, strict=True)):
             given = [name(x) if at in executable.by_value else on(x, stage.side) for at, x in enumerate(stage.inputs)]
             sizes = [f"size_{s.name}" if s in bound else f"sizes[{source.name(s)}]" for s in stage.symbols]
@@ -132,10 +133,8 @@ class SplitExecutable:
             for at in [at for at, value in enumerate(outputs) if value in stage.outputs]:
                 fetch(at)
         for position, at in late_writes.items():
-            target = name(value := program._inputs[position])
-            lines.append(
-                (f"store_on_{sides[value]}({target}, before{position}, out{at}); out{at} = {target}", [target])
-            )
+            side, target = sides[program._inputs[position]], f"target{position}"
+            lines.append((f"store_on_{side}({target}, before{position}, out{at}); out{at} = {target}", []))
 
         last_uses = {variable: at for at, (_, used) in enumerate(lines) for variable in used}
         source.lines.append(f"def call({', '.join(map(name, program._inputs))}):")
