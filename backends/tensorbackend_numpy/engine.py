@@ -10,9 +10,11 @@ import numpy as np
 
 from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.kernels.routine import Activation, Routine
+from tensorbackend.ops.fft import Fft, InverseRealFft, RealFft
 from tensorbackend.program.op import Op
 from tensorbackend_numpy.buffers import BufferPool
 from tensorbackend_numpy.cores import default_threads
+from tensorbackend_numpy.fourier import in_vectors
 
 if TYPE_CHECKING:
     from tensorbackend.ops.linalg.lapack import Task
@@ -68,6 +70,8 @@ class NumpyEngine:
 
         if op.effects:
             self.prepare((), lambda: None)  # If no code can be loaded, say so before the effect, not after.
+        if isinstance(op, Fft | RealFft | InverseRealFft):
+            return in_vectors(op, evaluate)
         return tuned(op, evaluate, self._threads, self.allocate, self._share)
 
     def _share(self, tasks: Sequence[Task], work: int) -> None:

@@ -7,9 +7,10 @@ import cupy
 import cupyx.scipy.ndimage
 import numpy as np
 import pytest
+import scipy.ndimage
 
 import tensorbackend as tb
-from agreement import assert_same
+from agreement import assert_same, real
 from cuda.both_ways import arguments, both_ways, shown, traffic
 from tensorbackend.frontend import trust
 
@@ -83,6 +84,30 @@ def test_a_number_for_a_kernel_and_for_later_is_fetched_once(gpu):
 
     _, ours, plain = both_ways(gpu, step)
     assert ours == plain
+
+
+def in_order(w):
+    for i in range(1, len(w)):
+        w[i, 0] += w[i - 1, 0]
+
+
+def before_a_check(w):
+    w[:, 0] += 1
+    return np.linalg.inv(np.eye(2) * float(w[0, 0]))
+
+
+@pytest.mark.parametrize("function", [in_order, before_a_check])
+def test_what_another_stream_writes_to_other_elements_is_not_lost(gpu, monkeypatch, function):
+    w, want = cupy.ones((20, 2)), np.ones((20, 2))
+
+    def meanwhile(log, entry):
+        w.host[:, 1] += 1
+        want[:, 1] += 1
+
+    monkeypatch.setattr(type(gpu.log), "append", meanwhile, raising=False)
+    tb.jit(function)(w)
+    function(want)
+    assert want[0, 1] > 1 and (w.host == want).all()
 
 
 def test_constants_have_arrived_before_another_stream_can_use_them(gpu):
@@ -235,3 +260,14 @@ def test_the_example_is_the_same_without_its_decorator(gpu):
 def test_the_real_ones_are_not_trusted(name):
     real = eval(f"cupy.{name}")
     assert not trust.is_trusted(f"cupy.{name}") and not trust.is_trusted(trust.full_name(real))
+
+
+def test_a_derivative_goes_through_cupyx_on_the_device(gpu):
+    def loss(x, ndimage=cupyx.scipy.ndimage):
+        return (ndimage.gaussian_filter(x * x, 1.0) ** 2).sum()
+
+    x = real(6)
+    want, given = tb.grad(lambda x: loss(x, scipy.ndimage))(x), cupy.asarray(x)
+    gpu.log.clear()
+    assert_same(tb.jit(tb.grad(loss), strict=True)(given).host, want)
+    assert not gpu.log.of("download")
