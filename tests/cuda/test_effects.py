@@ -259,3 +259,13 @@ def test_the_example_is_the_same_without_its_decorator(gpu):
 def test_the_real_ones_are_not_trusted(name):
     real = eval(f"cupy.{name}")
     assert not trust.is_trusted(f"cupy.{name}") and not trust.is_trusted(trust.full_name(real))
+
+
+@pytest.mark.parametrize("wait", [lambda y: y.get(), lambda y: float(y.sum()), lambda y: y[0].item()])
+def test_a_download_that_is_dropped_still_waits(gpu, wait):
+    def f(x):
+        wait(y := x * 2)
+        return y
+
+    _, ours, plain = both_ways(gpu, f)
+    assert ours == plain and ours["wait"] == 1

@@ -109,6 +109,7 @@ class Segment:
         self.is_long, self.ends_in_derivative = inputs.flow.is_long, inputs.is_differentiating
         self.departures = 0
         """The calls on which Python had to go on from inside them, and raised nothing."""
+        ending = _with_wait(inputs, ending)
         program, self.leaves, int_guards = _program(inputs, leaves, ending)
         _check_effects(program)
         self.can_run_again = not any(isinstance(node.op, Nesting) and _acts(node.op) for node in program.nodes)
@@ -201,6 +202,17 @@ class Segment:
             return []
         check = f"{constant(_any_shared)}(({', '.join(written + others)}), {len(written)})"
         return [f"if {check}: return {constant(_OVERLAP)}"]
+
+
+def _with_wait(inputs: Inputs, ending: Ending) -> Ending:
+    """A download whose result is dropped is there for its wait, as before a clock is read. So it stays."""
+    trace = inputs.trace
+    if trace.sides is None or (number := trace.sides.waited_for) is None:
+        return ending
+    needed = pruned(trace.program(ending.outputs))
+    if number in ending.outputs or any(number in node.operands for node in needed.nodes):
+        return ending
+    return ending._replace(outputs=[*ending.outputs, number], sides=[*ending.sides, "host"])
 
 
 def _with_host(inputs: Inputs, line: str) -> list[str]:

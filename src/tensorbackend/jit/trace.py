@@ -138,6 +138,8 @@ class JitTrace(Trace):
     def begin_segment(self, symbols: Iterable[Symbol]) -> None:
         """`symbols` are those that the last one gave values to."""
         self.recorder.forget()
+        if self.sides is not None:
+            self.sides.waited_for = None
         self.recorder.size_inputs.clear()
         self.earlier = {symbol: self.guards._simplify(symbol.size) for symbol in (*self.earlier, *symbols)}
         self.first_guard, self.examples = len(self.guards._guards), {}

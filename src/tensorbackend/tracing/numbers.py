@@ -229,6 +229,8 @@ def as_number(x: Array) -> Any:
     trace = value.trace and innermost(value.trace)
     if trace is None or not value.varies or (x.dtype in (BOOL, np.uint64) and not trace.rolls):
         return look_at(x).item()
+    if value.side == "device" and trace.parent is None:
+        trace.sides.waited_for = value.number
     if x.dtype == BOOL:
         return wrap(value, Kind.NUMBER)
     if x.dtype == np.uint64 and not expect(ufunc("less", x, 2**63)):

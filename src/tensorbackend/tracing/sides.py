@@ -38,6 +38,8 @@ class Sides:
         self.array_type = device._backend._array_type
         self.is_inside = False
         """Our own code is at work, for which all arrays are alike."""
+        self.waited_for: int | None = None
+        """The number of the last value that plain code would have waited for in this segment."""
         self.making: Side | None = None
         """Where `array_api` has been told to make an array."""
 
@@ -111,6 +113,8 @@ def transferred(x: Array, side: Side, order: tuple[int, ...] | None = None) -> A
         trace.root.frontend.note_transfer()
     order = memory_order(x) if order is None else order
     value = apply(Transfer("host" if side == "device" else "device", side), in_order(x, order))
+    if side == "host" and trace.parent is None:
+        trace.sides.waited_for = value.number
     return laid_out(value, order) if x.ndim else wrap(value)
 
 
