@@ -271,3 +271,13 @@ def test_a_derivative_goes_through_cupyx_on_the_device(gpu):
     gpu.log.clear()
     assert_same(tb.jit(tb.grad(loss), strict=True)(given).host, want)
     assert not gpu.log.of("download")
+
+
+@pytest.mark.parametrize("wait", [lambda y: y.get(), lambda y: float(y.sum()), lambda y: y[0].item()])
+def test_a_download_that_is_dropped_still_waits(gpu, wait):
+    def f(x):
+        wait(y := x * 2)
+        return y
+
+    _, ours, plain = both_ways(gpu, f)
+    assert ours == plain and ours["wait"] == 1
