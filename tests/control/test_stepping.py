@@ -29,7 +29,11 @@ def relax(u):
         u[i] = 0.5 * (u[i - 1] + u[i + 1])
 
 
-SPLINE = scipy.interpolate.CubicSpline([0, 1, 2, 3], [0, 1, 0, 2])
+OUTSIDE = scipy.interpolate.RBFInterpolator([[0], [1], [2], [3]], [0, 1, 0, 2], degree=3)
+
+
+def cubic(x):
+    return OUTSIDE([[x]])[0]
 
 
 def test_inner_loops_stay_compiled_around_an_outside_call():
@@ -37,7 +41,7 @@ def test_inner_loops_stay_compiled_around_an_outside_call():
         total, history = 0, []
         for step in range(n):
             relax(u)
-            u[0] = SPLINE(u[1])
+            u[0] = cubic(u[1])
             if step % 7 == 0:
                 continue
             total += u.sum()
@@ -51,7 +55,7 @@ def test_exits_and_else():
     def f(u, n, limit):
         for step in range(n):
             relax(u)
-            if SPLINE(step / 100) > limit:
+            if cubic(step / 100) > limit:
                 break
             if step > 120:
                 return "long", u * 2
@@ -65,7 +69,7 @@ def test_exits_and_else():
 def test_a_while_loop():
     def f(u):
         turns = 0
-        while SPLINE(abs(u).max()) > 0.1:
+        while cubic(abs(u).max()) > 0.1:
             u = u * 0.9
             turns += 1
         else:
@@ -128,7 +132,7 @@ def test_the_error_state_reaches_the_turns():
     def f(u, n):
         for step in range(n):
             relax(u)
-            u /= SPLINE(1) * (step < 20)
+            u /= cubic(1) * (step < 20)
 
     f(real(9), 10)
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
@@ -139,11 +143,11 @@ def test_a_traceback_names_the_users_line():
     @tb.jit
     def f(u, n):
         for step in range(n):
-            u[step] = SPLINE(step)
+            u[step] = cubic(step)
 
     with pytest.raises(IndexError) as caught:
         f(np.zeros(150), 200)
-    assert "u[step] = SPLINE(step)" in str(caught.traceback[-1].statement) and caught.traceback[-1].name == "f"
+    assert "u[step] = cubic(step)" in str(caught.traceback[-1].statement) and caught.traceback[-1].name == "f"
 
 
 def through_tqdm(tqdm, x, n, bars):
@@ -212,7 +216,7 @@ def test_a_view_that_a_variable_does_not_hold_after_all():
             if candidate[0] > 99:
                 row = candidate
         for step in range(n):
-            a[0, 0] += SPLINE(step / n) + (row is None)
+            a[0, 0] += cubic(step / n) + (row is None)
         return row
 
     stepped(f, (real(200, 2), 20), (real(100, 2), 30), traces=4)
@@ -225,7 +229,7 @@ def test_a_loop_in_a_handler_can_raise_again():
             raise KeyError("first")
         except KeyError:
             for step in range(n):
-                if SPLINE(step / 100) > 0.9:
+                if cubic(step / 100) > 0.9:
                     raise
 
     for _ in range(3):

@@ -88,11 +88,14 @@ def test_a_forked_child_starts_its_own_workers(engine):
     if child == 0:
         try:
             signal.alarm(60)
-            is_right = total(x) == LENGTH and len(native_threads()) == 2 and summer(engine, 5, 0)(x) == 5
-            os._exit(0 if is_right else 1)
+            # Other libraries may have started threads of their own for the child.
+            before = native_threads()
+            is_right = total(x) == LENGTH
+            workers = len(native_threads() - before)
+            os._exit(workers if is_right and summer(engine, 5, 0)(x) == 5 else 100)
         finally:
-            os._exit(2)
-    assert os.waitpid(child, 0)[1] == 0
+            os._exit(101)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
     assert total(x) == LENGTH
 
 

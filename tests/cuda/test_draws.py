@@ -15,5 +15,5 @@ def test_a_langevin_loop_has_numpys_stream(backend):
     compiled, ours, theirs = tb.jit(run, strict=True, backend=backend), *map(np.random.default_rng, (0, 0))
     for steps in 4, 5:
         x = np.linspace(0, 0.01, 3 + steps)
-        assert_same(compiled(x, ours, steps), run(x, theirs, steps))
+        assert_same(compiled(x, ours, steps).get(), run(x, theirs, steps))
     assert ours.random() == theirs.random() and compiled.stats().traces == 1

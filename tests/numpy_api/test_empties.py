@@ -19,7 +19,7 @@ CALLS = {
 }
 EMPTIES = [np.zeros(shape) for shape in [(0,), (0, 3), (3, 0), (0, 0), (0, 2, 2), (2, 0, 2)]] + [np.zeros((0, 0), int)]
 # What these give is not specified, or is no array.
-OPEN = ("ufunc.", "ndarray.", "empty", "ndenumerate")
+OPEN = ("ufunc.", "ndarray.", "empty", "ndenumerate", "scipy.sparse.")
 
 
 @pytest.mark.parametrize("name", [n for n in FUNCTIONS if callable(judge.library_object(n)) and not n.startswith(OPEN)])

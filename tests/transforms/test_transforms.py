@@ -404,7 +404,7 @@ def test_checkpoints_change_no_derivative(wrap):
 
 def swallowing(x):
     try:
-        return np.sum(scipy.signal.detrend(x))
+        return np.sum(scipy.signal.medfilt(x))
     except Exception:
         return 0.0
 
