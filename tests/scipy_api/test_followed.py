@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, special, stats
+from scipy import integrate, interpolate, optimize, special, stats
 
 import tensorbackend as tb
 from agreement import assert_same, real
@@ -157,3 +157,33 @@ def test_scipys_flag_for_the_array_api_changes_nothing(tmp_path):
     (path := tmp_path / "flag.py").write_text(WITH_THE_FLAG)
     done = subprocess.run([sys.executable, path], env={**os.environ, "SCIPY_ARRAY_API": "1"}, capture_output=True)
     assert list(map(float, done.stdout.split())) == pytest.approx([1, 1]), done.stderr.decode()
+
+
+def test_a_result_keeps_the_attributes_that_are_not_among_its_items():
+    def summary(x, y):
+        fit, outside = stats.linregress(x, y), stats.kstest(x, "norm")
+        return fit, stats.pearsonr(x, y).confidence_interval(), outside.statistic_location
+
+    x, y = real(9), real(9, seed=1)
+    (fit, *rest), (wanted, *others) = tb.jit(summary)(x, y), summary(x, y)
+    assert type(fit) is type(wanted)
+    assert_same((*fit, fit.intercept_stderr, *rest), (*wanted, wanted.intercept_stderr, *others))
+
+
+def test_the_arguments_of_numpys_function_do_not_depend_on_where_it_was_met():
+    def loss(x):
+        return stats.zscore(x)[0] + np.mean(x * x, 0) + stats.pearsonr(x, np.cos(x)).statistic
+
+    x, v = real(9), real(9, seed=1)
+    assert_close(tb.grad(loss)(x) @ v, slope(loss, x, v))
+
+
+@pytest.mark.parametrize(
+    ("function", "fallbacks"),
+    [(lambda x: optimize.minimize_scalar(lambda t: (t - x[0]) ** 2).x, 0), (stats.describe, 1)],
+)
+def test_what_cannot_be_followed_after_a_compiled_loop_becomes_an_outside_call(function, fallbacks):
+    jitted = tb.jit(lambda x: function(x))
+    for seed in range(3):
+        assert_same(jitted(real(9, seed=seed)), function(real(9, seed=seed)))
+    assert jitted.stats().fallbacks <= fallbacks, jitted.explain()

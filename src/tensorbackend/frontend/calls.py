@@ -333,6 +333,8 @@ def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
     except Exception:
         if capture.cuts == cuts:
             capture.leave_outside(key)
+        elif capture.trace.refusal is not None:
+            capture.leave_outside_next_time(key)
         raise
     finally:
         capture.on_trial = None

@@ -169,6 +169,9 @@ class Capture:
     def leave_outside(self, key: Hashable) -> None:
         """Trace again, and do not follow that call."""
 
+    def leave_outside_next_time(self, key: Hashable) -> None:
+        """As `leave_outside`, for a call that began in a segment that has run."""
+
     def where_it_belongs(self, expression: str, x: Array) -> str:
         """The data of `x` in a running program, where plain code would have it."""
         if self.trace.sides is None or side_of(x) == "device":
@@ -273,7 +276,7 @@ class Capture:
 
     def twin(self, kind: type) -> type:
         """What traced code gets for a class of named tuples."""
-        if not self.watch.is_kept or not trust.own_methods(kind):
+        if not self.watch.is_kept or not (trust.own_methods(kind) or nested.is_bunch(kind)):
             return kind
         known = next((twin for twin, real in self.twins.items() if real is kind), None)
         self.twins[known := known or twin_of(self, kind)] = kind

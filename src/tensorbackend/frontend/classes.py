@@ -16,7 +16,7 @@ from tensorbackend.frontend.shadows import new_shadow
 from tensorbackend.frontend.trust import is_python
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.tracing.array import FUNCTIONS
-from tensorbackend.tracing.nested import is_tuple, state_of
+from tensorbackend.tracing.nested import is_bunch, is_tuple, state_of
 from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Class(Object):
         if name != "__call__":
             return super().special(shadow, name, args, kwargs)
         call = calls.Call(shadow, args, kwargs, trust.full_name(self.real))
-        if is_tuple(self.real) and "__new__" not in trust.own_methods(self.real):
+        if (is_tuple(self.real) or is_bunch(self.real)) and "__new__" not in trust.own_methods(self.real):
             return self.capture.twin(self.real)(*args, **kwargs)
         if not self._is_simply_made() or trust.is_standard(self.real.__module__):
             return calls.outside(self.capture, call)
@@ -111,7 +111,10 @@ def twin_of(capture: Capture, kind: type) -> type:
             capture, kind, name, capture.watch.ask(lambda: member_of(kind.__mro__, name))[0], self
         )
 
-    members: dict[str, Any] = {name: property(forward(name)) for name in trust.own_methods(kind) if name != "__new__"}
+    names = [name for name in trust.own_methods(kind) if name != "__new__"]
+    if is_bunch(kind):  # A library's have methods too, such as `confidence_interval`.
+        names += [name for name in dir(kind) if name[0] != "_" and inspect.isfunction(getattr(kind, name))]
+    members: dict[str, Any] = {name: property(forward(name)) for name in names}
     return type(kind.__name__, (kind,), {**members, "__slots__": (), "__module__": kind.__module__})
 
 

@@ -40,8 +40,12 @@ _BY_PROTOCOL = ("floor", "ceil", "trunc", "prod", "sumprod")
 _DECORATED = np.errstate()(np.geterr).__code__
 _SIMPLE = frozenset({Array, SymInt, bool, int, float, complex, type(None)})
 _TAKE_NAMESPACES = ("array_api_compat.", "array_api_extra.", "scipy._lib.")
-_QUESTIONS: dict[str, Callable[..., Any]] = {"size": operator.attrgetter("size"), "is_lazy_array": lambda x: False}
-"""Of `array_api_compat`, whose own would fix an array's size."""
+_QUESTIONS: dict[str, Callable[..., Any]] = {
+    "size": operator.attrgetter("size"),
+    "is_lazy_array": lambda x: False,
+    "is_writeable_array": lambda x: isinstance(x, np.ndarray) and x.flags.writeable,
+}
+"""Of `array_api_compat`, whose own would fix an array's size, or take a scalar for an array."""
 _MATH_UFUNCS = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "copysign", "fmod", "degrees", "radians")},
@@ -223,6 +227,8 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
         library, _, function = rest.partition(".")
         found = _member(array_api, function)
         is_function = library in ("numpy", "cupy") and callable(found) and not isinstance(obj, type)
+        if is_function and library == "numpy" and obj is _member(np, function):
+            return _ours(capture, obj, rest) or found  # NumPy's own, which takes more arguments than the standard's.
         return found if is_function else _ours(capture, obj, rest) if library in ("numpy", "cupy") else None
     if name.startswith("cupyx.scipy.special.") and hasattr(obj, "nin"):  # A ufunc.
         return getattr(importlib.import_module("scipy.special"), name.rpartition(".")[2], None)

@@ -290,6 +290,9 @@ class Plain:
         kind = type(obj)
         if nested.is_tuple(kind):
             return lambda *items: tuple.__new__(self.capture.twins.get(kind, kind), items), list(obj)
+        if nested.is_bunch(kind):
+            make = partial(nested.bunch, self.capture.twins.get(kind, kind), tuple(vars(obj)))
+            return make, nested.parts_of(obj) or []
         if kind is frozenset:
             return lambda *items: frozenset(items), list(obj)
         if kind is slice:

@@ -292,6 +292,8 @@ class Results:
         if issubclass(kind, tuple | slice):
             items, kind = as_tuple(map(self.build, parts or ())), self.capture.twins.get(kind, kind)
             self._require_lasting(kind)
+            if nested.is_bunch(kind):
+                return self._let(obj, f"{constant(partial(nested.bunch, kind, tuple(vars(obj))))}(*{items})")
             make = "{1}" if kind is tuple else "slice{1}" if kind is slice else "tuple.__new__({0}, {1})"
             return self._let(obj, make.format(constant(kind), items))
         options = [obj.default_factory] if kind is defaultdict else [(), obj.maxlen] if kind is deque else []

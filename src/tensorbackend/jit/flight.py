@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbackend.errors import (
@@ -90,7 +90,7 @@ class Flight:
     the last one from the records of those segments.
     """
 
-    __slots__ = ("args", "error", "function", "is_left", "kwargs", "overhead", "path", "result", "variables")
+    __slots__ = ("args", "error", "function", "is_left", "kwargs", "overhead", "path", "result", "unfollowed", "variables")
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
@@ -103,6 +103,8 @@ class Flight:
         """The time that it is thought to have lost, apart from tracing."""
         self.is_left = False
         """The function itself has taken over."""
+        self.unfollowed: Hashable | None = None
+        """The call of a library's that could not be followed to its end."""
 
     @property
     def can_start_again(self) -> bool:

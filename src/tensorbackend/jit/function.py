@@ -154,7 +154,11 @@ class Jitted:
                     new, failure = trace_on(flight, settings, self._lessons, release)
                     if failure is None:
                         self._use(flight, new)
-                    elif self._unrolls(flight, failure):
+                    elif self._leaves_outside(flight) or self._unrolls(flight, failure):
+                        if not flight.can_start_again:
+                            reason, failure = str(failure), None
+                            return Plainly(reason=reason)  # Only this call, so there is nothing to warn of.
+                        flight.start_again()
                         branch = settings.first
                         seen += branch.segments
                         continue
@@ -163,6 +167,16 @@ class Jitted:
             return self._first_run(flight, new) if failure is None else Plainly(failure, segment=new)
         finally:
             del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
+
+    def _leaves_outside(self, flight: Flight) -> bool:
+        """Whether the traces that led here are dropped, since a library's Python turned out not to be traceable."""
+        key, flight.unfollowed = flight.unfollowed, None
+        if key is None or self._settings.strict or not flight.path or key in self._lessons.left_outside:
+            return False
+        self._lessons.left_outside.add(key)
+        self._settings.first.drop(flight.path[0])
+        self._wake()
+        return True
 
     def _unrolls(self, flight: Flight, failure: BaseException) -> bool:
         """Whether the call is to be traced again, since what it does after a loop may need the loop unrolled."""
@@ -174,7 +188,6 @@ class Jitted:
         self._lessons.left_outside.update(sites)
         self._settings.first.drop(flight.path[0])
         self._wake()
-        flight.start_again()
         return True
 
     def _learn(self, flight: Flight, miss: Miss, segment: Any) -> None:

@@ -51,6 +51,10 @@ class Limits(Savepoints):
         if self.flight.error is None:
             self._again(lambda: self.lessons.left_outside.add(key))
 
+    def leave_outside_next_time(self, key: Hashable) -> None:
+        if self.flight.error is None and self._lesson is None:
+            self.flight.unfollowed = key
+
     def _spend(self, cost: float) -> None:
         self.cost += cost
         if self.trace.tape is not None:

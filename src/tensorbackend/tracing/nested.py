@@ -42,7 +42,21 @@ def state_of(obj: Any) -> Any:
 
 
 def is_tuple(kind: type) -> bool:
-    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields") and not is_bunch(kind))
+
+
+def is_bunch(kind: type) -> bool:
+    """Whether it is a named tuple whose `__init__` gives it attributes too, as the results of `scipy.stats` are."""
+    is_named = issubclass(kind, tuple) and hasattr(kind, "_fields")
+    return is_named and bool(kind.__dictoffset__) and any("__init__" in vars(base) for base in kind.__mro__[:-1])
+
+
+def bunch(kind: Any, names: Sequence[str], *parts: Any) -> Any:
+    """`parts` are its items, and then the attributes that have these names."""
+    count = len(parts) - len(names)
+    made = tuple.__new__(kind, parts[:count])
+    vars(made).update(zip(names, parts[count:], strict=True))
+    return made
 
 
 def parts_of(obj: Any) -> list[Any] | None:
@@ -50,6 +64,8 @@ def parts_of(obj: Any) -> list[Any] | None:
     kind = type(obj)
     if kind in (list, deque, set) or is_tuple(kind):
         return list(obj)
+    if is_bunch(kind):
+        return [*obj, *vars(obj).values()]
     if kind in DICTS or kind in RECORDS:
         return [part for pair in obj.items() for part in pair]
     return [obj.start, obj.stop, obj.step] if kind is slice else None
@@ -86,6 +102,8 @@ def mapped(change: Callable[[Any], Any], tree: Any, *, opens: bool = True, copie
         return tree
     if kind is slice:
         return slice(*new)
+    if is_bunch(kind):
+        return bunch(kind, tuple(vars(tree)), *new)
     return tuple.__new__(kind, new) if issubclass(kind, tuple) else refill(copy.copy(tree), new)
 
 
