@@ -108,7 +108,8 @@ def growth(t, y, rate):
 )
 def test_solve_ivp_takes_scipys_steps_and_fails_as_it_does(method, span, times):
     def solve(rate):
-        return integrate.solve_ivp(growth, span, [1.0, 0.0], method, times, args=(rate,), rtol=1e-4)
+        start = np.append(rate, [1.0, 0.0])[2:] if method == "RK23" else [1.0, 0.0]
+        return integrate.solve_ivp(growth, span, start, method, times, args=(rate,), rtol=1e-4)
 
     jitted, blowing_up = tb.jit(solve, strict=True), np.array([np.sign(span[1]) * 0.8, 1])
     for rate in np.array([0.1, 0.5]), np.array([0.2, 2]), *[blowing_up] * (method == "RK45"):

@@ -90,7 +90,18 @@ class Flight:
     the last one from the records of those segments.
     """
 
-    __slots__ = ("args", "error", "function", "is_left", "kwargs", "overhead", "path", "result", "unfollowed", "variables")
+    __slots__ = (
+        "args",
+        "error",
+        "function",
+        "is_left",
+        "kwargs",
+        "overhead",
+        "path",
+        "result",
+        "unfollowed",
+        "variables",
+    )
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs

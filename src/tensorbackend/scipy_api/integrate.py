@@ -49,6 +49,7 @@ def _solve(fun: Any, t_span: Any, y0: Any, method: str, t_eval: Any, args: Any, 
     # Before the first step these are None, which would be one more case of each for the loop to carry.
     solver.t = solver.t_old = solver.h_previous = np.float64(start)
     solver.t_bound, solver.h_abs, solver.y_old = np.float64(end), np.float64(solver.h_abs), solver.y.copy()
+    solver.y = solver.y.copy()  # `y0` is often a view, and the loop could not carry that in two variables.
     if times is None:
         t, y = _at_each_step(solver)
         return _result(t, y, solver.nfev, _is_usual(solver.status == "finished"))
