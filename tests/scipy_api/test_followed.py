@@ -173,10 +173,11 @@ def test_a_result_keeps_the_attributes_that_are_not_among_its_items():
 
 def test_the_arguments_of_numpys_function_do_not_depend_on_where_it_was_met():
     def loss(x):
-        return stats.zscore(x)[0] + np.mean(x * x, 0) + stats.pearsonr(x, np.cos(x)).statistic
+        return stats.zscore(x)[0] + np.mean(x * x, 0) + stats.f_oneway(x, np.cos(x)).statistic
 
     x, v = real(9), real(9, seed=1)
     assert_close(tb.grad(loss)(x) @ v, slope(loss, x, v))
+    assert_close(tb.interpret(tb.trace(stats.zscore, x), x), stats.zscore(x))
 
 
 @pytest.mark.parametrize(

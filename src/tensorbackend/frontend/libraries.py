@@ -11,6 +11,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from array_api_compat import is_writeable_array
 
 from tensorbackend import array_api
 from tensorbackend.einsum.structured import is_structured
@@ -43,7 +44,9 @@ _TAKE_NAMESPACES = ("array_api_compat.", "array_api_extra.", "scipy._lib.")
 _QUESTIONS: dict[str, Callable[..., Any]] = {
     "size": operator.attrgetter("size"),
     "is_lazy_array": lambda x: False,
-    "is_writeable_array": lambda x: isinstance(x, np.ndarray) and x.flags.writeable,
+    "is_writeable_array": lambda x: (
+        x._kind is Kind.ARRAY and x._writeable if type(x) is Array else is_writeable_array(x)
+    ),
 }
 """Of `array_api_compat`, whose own would fix an array's size, or take a scalar for an array."""
 _MATH_UFUNCS = {
@@ -193,6 +196,8 @@ def _is_better_outside(capture: Capture, call: calls.Call, given: list[Any]) -> 
     """Whether a function that we lack would only ask for the data that it is given."""
     package, _, rest = call.name.partition(".")
     arrays = [x for x in given if type(x) is Array and (calls.varies(x) or capture.trace.is_single_use)]
+    if arrays and call.function is np.nditer:
+        return True  # That of NumPy 2.0 crashes if an operand refuses to be converted.
     if not arrays or isinstance(call.function, type | np.ufunc) or rest in _BY_PROTOCOL:
         return False
     if package in ("numpy", "cupy", "cupyx"):
