@@ -70,6 +70,8 @@ def test_every_parameter_of_the_library_is_taken_by_name_and_in_its_place(name):
     for place, theirs in enumerate(parameters_of(name)):
         if theirs.kind not in (theirs.POSITIONAL_OR_KEYWORD, theirs.KEYWORD_ONLY) or theirs.name == "self":
             continue
+        if name == "scipy.linalg.pinv" and theirs.name in ("cond", "rcond"):
+            continue  # SciPy 1.13 warns of these, and is left to do so.
         if theirs.name not in ours:
             # Only a call can tell whether `**options` takes it.
             value = FOR_NO_DEFAULT[theirs.name] if theirs.default is np._NoValue else theirs.default

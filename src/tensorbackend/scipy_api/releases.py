@@ -21,6 +21,7 @@ from tensorbackend.tracing.convert import cast, constant
 from tensorbackend.tracing.layout import copy
 from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import SymInt
+from tensorbackend.tracing.trace import refuse
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -38,7 +39,10 @@ def as_scipys(ours: _Function) -> _Function:
     def function(*args: Any, **options: Any) -> Any:
         import scipy.linalg
 
-        given = signature(ours).bind(*args, **options).arguments
+        try:
+            given = signature(ours).bind(*args, **options).arguments
+        except TypeError as error:  # The installed release may take what others do not.
+            raise refuse(f"scipy.linalg.{ours.__name__}: {error}") from None
 
         def theirs(given: dict[str, Any], stand_in: Callable[[Array], np.ndarray]) -> Any:
             arguments = {key: _replaced(key, value, stand_in) for key, value in given.items()}
