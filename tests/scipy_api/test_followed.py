@@ -139,6 +139,8 @@ def test_what_is_not_covered_is_called_outside_or_named():
     assert "outside call: scipy.integrate.solve_ivp" in jitted.explain()
     with pytest.raises(tb.UnsupportedError, match=r"scipy\.integrate\.quad"):
         tb.grad(lambda a: integrate.quad(np.cos, 0, a)[0])(1.0)
+    with pytest.raises(tb.UnsupportedError, match=r"scipy\.optimize\.minimize"):
+        tb.grad(lambda x: optimize.minimize(lambda p: np.sum((p - x) ** 2), np.zeros(2)).x[0])(np.ones(2))
 
 
 WITH_THE_FLAG = """

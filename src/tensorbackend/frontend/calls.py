@@ -15,6 +15,7 @@ from tensorbackend.frontend import trust
 from tensorbackend.frontend.bytecode import is_block, is_guarded
 from tensorbackend.frontend.undoing import at_most_once
 from tensorbackend.frontend.watch import MISSING
+from tensorbackend.program.dtypes import UnsupportedDTypeError
 from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.nested import is_undecided, leaves, mapped, state_of
@@ -371,7 +372,7 @@ def _or_refuse(capture: Capture, call: Call, run: Callable[[], Any], why: str) -
     try:
         return run()
     except Exception as error:
-        if trace.refusal is None or capture.is_abandoned:
+        if capture.is_abandoned or (trace.refusal is None and not isinstance(error, UnsupportedDTypeError)):
             raise
         withdraw(None)
         raise refuse(why) from error
