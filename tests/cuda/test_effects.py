@@ -13,6 +13,7 @@ import tensorbackend as tb
 from agreement import assert_same, real
 from cuda.both_ways import arguments, both_ways, shown, traffic
 from tensorbackend.frontend import trust
+from tensorbackend_cupy.library import Library
 
 DOUBLE = 'extern "C" __global__ void twice(const double* x, double* y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }'
 
@@ -118,6 +119,23 @@ def test_constants_have_arrived_before_another_stream_can_use_them(gpu):
     assert "upload" in kinds and kinds[-2:] == ["wait", "launch"]
     gpu.log.clear()
     assert jitted(x).host.tolist() == [1, 5, 2] and gpu.log.kinds == ["launch"]
+
+
+def test_only_the_users_own_uploads_read_the_users_memory(gpu, monkeypatch):
+    """An upload from pinned memory happens later, when the host may have written to it."""
+
+    def f(x, table, sent):
+        for step in range(len(table)):
+            x += table[step]
+        return x + cupy.asarray(sent.T)
+
+    jitted, x, table, sent, read = tb.jit(f, strict=True), cupy.zeros(40), np.arange(150.0), np.ones((40, 5)), []
+    jitted(x, table, sent)
+    upload = Library.upload
+    monkeypatch.setattr(Library, "upload", lambda self, array: read.append(array) or upload(self, array))
+    assert_same(jitted(x, table, sent).get(), np.full((5, 40), 2 * table.sum() + 1))
+    is_shared = {each.size: np.shares_memory(each, table) or np.shares_memory(each, sent) for each in read if each.ndim}
+    assert is_shared == {table.size: False, sent.size: True}
 
 
 def test_a_loop_over_a_table_of_the_hosts_can_be_captured(gpu):

@@ -55,6 +55,8 @@ class Split(NamedTuple):
     """Each is the output of a stage or an input, and may be on the wrong side."""
     late_writes: dict[int, int]
     """Those that no stage can make, since a later one may fail or read what they overwrite."""
+    sent: set[int]
+    """The values that plain code transfers too. Any other goes only because a loop reads elements of it."""
 
 
 def split(program: Program, given: Mapping[int, Side], wanted: Sequence[Side], writes: Mapping[int, int]) -> Split:
@@ -152,7 +154,12 @@ class _Splitter:
                 may_fail |= not all(guard.is_given for guard in stage.program.guards)
                 late = {position: at for position, at in late.items() if position not in own}
         sides = self.given | {value: stage.side for stage in stages for value in stage.outputs}
-        return Split(stages[::-1], sides, tuple(outputs), late)
+        return Split(stages[::-1], sides, tuple(outputs), late, set(map(self._viewed, self.original.values())))
+
+    def _viewed(self, value: int) -> int:
+        while value in self.makers and isinstance((node := self.nodes[self.makers[value]]).op, _VIEWS):
+            value = node.operands[0]
+        return value
 
     def _outputs(self, wanted: Sequence[Side], written: set[int]) -> tuple[list[int], dict[int, list[int]]]:
         """The value of each, and those that each stage gives. Any two that stay where they are made are two values."""

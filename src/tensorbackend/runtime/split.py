@@ -90,7 +90,7 @@ class SplitExecutable:
 
     def _written_out(self) -> Callable[..., Prepared]:
         """Makes calls. A value is `host5` or `device5`, and each is let go of after its last use."""
-        program, (stages, sides, outputs, late_writes) = self._program, self._split
+        program, (stages, sides, outputs, late_writes, sent) = self._program, self._split
         source, lines = Source(), list[tuple[str, list[str]]]()
         has = {(value, sides.get(value, "host")) for value in program._inputs}
         bound: set[Symbol] = set()
@@ -101,7 +101,10 @@ class SplitExecutable:
         def on(value: int, side: Side) -> str:
             if (value, side) not in has:
                 has.add((value, side))
-                lines.append((f"{side}{value} = to_{side}({name(value)})", [name(value)]))
+                # From pinned memory CuPy uploads later, and the user does not know to wait before writing to it.
+                is_unasked = side == "device" and value not in sent and program._specs[value].ndim
+                x = f"copy_on_host({name(value)})" if is_unasked else name(value)
+                lines.append((f"{side}{value} = to_{side}({x})", [name(value)]))
             return f"{side}{value}"
 
         def fetch(at: int) -> None:
