@@ -7,19 +7,24 @@ CUDA ?= cuda13
 BY_RELEASE := $(addprefix tests/, jit scipy_api control rewriter program transfer cli numpy_api array_api einsum/test_equations.py \
 	elementwise/test_values.py elementwise/test_special.py linalg/test_numpy_linalg.py linalg/test_beyond_numpy.py \
 	linalg/test_compiled_calls.py)
+ON_STAND_IN := tests/cuda/test_conformance.py
 FOR_TESTS := array-api-extra array-api-strict mpmath pytest pytest-xdist threadpoolctl
 # In the order of their names: by number of tests, the default, the files with a few long ones would start last.
 IN_PARALLEL := -q -n 2 --dist loadfile --no-loadscope-reorder
 LOWER_BOUNDS = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test test-oldest test-newest lint bench cuda-check gpu-check clean
+.PHONY: demo test test-stand-in test-oldest test-newest lint bench cuda-check gpu-check clean
 
 demo: $(VENV)/.base
 	$(BIN)/tensorbackend demo
 
 # `PYTEST_ADDOPTS=--exhaustive` adds the slow repeats.
 test: lint
-	$(BIN)/pytest $(IN_PARALLEL)
+	$(BIN)/pytest $(IN_PARALLEL) --ignore $(ON_STAND_IN)
+
+# The conformance suite on the stand-in for a GPU, which takes minutes to build its kernels.
+test-stand-in: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 $(ON_STAND_IN)
 
 # The next two run what depends on the releases of Python, NumPy and SciPy, at each end of the range that we admit.
 test-oldest: .venv-oldest/.ready
@@ -41,7 +46,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.growth
 
-# Needs no GPU. `make test` includes it, but takes only some of the kernels all the way to machine code.
+# Needs no GPU. `test` and `test-stand-in` include it, but take only some of the kernels all the way to machine code.
 cuda-check: $(VENV)/.dev
 	CI=true $(BIN)/pytest -q -n 2 --exhaustive tests/cuda
 
