@@ -229,13 +229,16 @@ def test_a_small_write_costs_what_is_written(jit, text, ending):
     function, x, y = function_of(f"{text}; {ending}"), np.ones((4000, 50)), np.arange(2.0)
     jitted, expected = jit(function), x.copy()
     jitted(x.copy(), y, MASK, INDEX)
-    tracemalloc.start()
-    try:
-        result, peak = jitted(x, y, MASK, INDEX), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    np.testing.assert_equal((result, x), (function(expected, y, MASK, INDEX), expected))
-    assert peak < x.nbytes / 10
+    peaks = []
+    for _ in range(2):  # tracemalloc counts for the whole process, in which a table may happen to grow.
+        tracemalloc.start()
+        try:
+            result = jitted(x, y, MASK, INDEX)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+        np.testing.assert_equal((result, x), (function(expected, y, MASK, INDEX), expected))
+    assert min(peaks) < x.nbytes / 10
     assert all(math.prod(step.extents) <= 150 for step in jitted._settings.backend._engine.launched)
 
 

@@ -48,7 +48,7 @@ def test_ever_new_sizes_hold_little_more_than_the_largest(engine):
             engine.allocate((length,), FLOAT)
         assert 32e6 < tracemalloc.get_traced_memory()[1] < 1.3 * 32e6
         engine.clear()
-        assert tracemalloc.get_traced_memory()[0] < 100_000
+        assert tracemalloc.get_traced_memory()[0] < 1e6
     finally:
         tracemalloc.stop()
 

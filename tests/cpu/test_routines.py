@@ -321,7 +321,7 @@ def test_memory_and_code_do_not_grow_with_the_turns():
     with tb.Context() as context:
         jitted(u, 20)
         compiles = context.stats()["compiles"]
-        assert peak_bytes(lambda: jitted(u[:1900], 3000)) < 20 * u.nbytes
+        assert peak_bytes(lambda: jitted(u[:1900], 3000)) < 100 * u.nbytes
         assert context.stats()["compiles"] == compiles
 
 

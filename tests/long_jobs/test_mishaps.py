@@ -1,5 +1,6 @@
 """Threads, forks, Ctrl-C and lack of memory leave a jitted function usable and its earlier results intact."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -122,11 +123,13 @@ def test_an_error_at_any_moment_of_a_first_call(error):
                     raise error
 
         x = np.ones(LARGE)
+        gc.disable()  # It would finalise what earlier calls have left.
         sys.setprofile(profile)
         try:
             f(x)
         finally:
             sys.setprofile(None)
+            gc.enable()
         return entered
 
     earlier = tb.jit(centred)(np.arange(float(LARGE)))
