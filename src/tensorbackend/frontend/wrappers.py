@@ -7,9 +7,14 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import MethodType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from tensorbackend.errors import DTypeError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+"""The parameters and the result of a function that is wrapped."""
+
 
 INNER_JIT: ContextVar[Callable[..., Any] | None] = ContextVar("tensorbackend.inner_jit", default=None)
 """While `jit` runs a function as plain Python: calls a gradient inside it, compiled by itself."""

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from types import CodeType, MethodType
-from typing import Any, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from tensorbackend.errors import (
     DTypeError,
@@ -17,7 +17,7 @@ from tensorbackend.errors import (
 from tensorbackend.frontend import followed, trust
 from tensorbackend.frontend.rewriter import register, sources_for
 from tensorbackend.frontend.watch import Miss
-from tensorbackend.frontend.wrappers import INNER_JIT, is_pickling_by_value, name_taken_by
+from tensorbackend.frontend.wrappers import INNER_JIT, P, R, is_pickling_by_value, name_taken_by
 from tensorbackend.jit import costs, error_state
 from tensorbackend.jit.costs import Budget
 from tensorbackend.jit.fallback import Fallback
@@ -34,14 +34,16 @@ from tensorbackend.tracing.trace import CURRENT
 
 _COPIED_FUNCTIONS, _COPIED_TRACES = 32, 8
 _TRACES_OF_A_TURN = 6
+_Instance = TypeVar("_Instance")
+_Rest = ParamSpec("_Rest")
 
 
-class Jitted:
+class Jitted(Generic[P, R]):
     """A function that runs as compiled kernels. See `jit`."""
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[P, R],
         backend: str | Backend | Context | None,
         strict: bool,
         shared: Branch | None = None,
@@ -51,7 +53,7 @@ class Jitted:
         if not callable(function):
             raise DTypeError(f"jit takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function: Callable[..., Any] = function
         report = report or Report(getattr(function, "__qualname__", None) or repr(function))
         budget = Budget(self._savings, self._rest)
         stepper = functools.cache(lambda key: _Turns(backend, report).run)
@@ -64,7 +66,7 @@ class Jitted:
         self._tracing = _Lock()
         self._inner: Jitted | None = None
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if CURRENT.get() is not None:
             return followed(self._function)(*args, **kwargs)
         latest = self._latest
@@ -80,6 +82,19 @@ class Jitted:
         del answer  # It may hold arrays that the function is done with, or an error whose traceback leads here.
         return self._go_on(flight, answers, latest)
 
+    # For type checkers: a class method, a method on its class, a method, and a static method.
+    @overload
+    def __get__(
+        self: Callable[Concatenate[type[_Instance], _Rest], R], instance: _Instance | None, owner: type[_Instance]
+    ) -> Jitted[_Rest, R]: ...
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Callable[Concatenate[_Instance, _Rest], R], instance: _Instance, owner: type | None = None
+    ) -> Jitted[_Rest, R]: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
@@ -352,10 +367,14 @@ def _shared(code: Hashable, backend: Hashable, strict: bool) -> Branch:
     return Branch(_COPIED_TRACES)
 
 
+class _Decorator(Protocol):
+    def __call__(self, f: Callable[P, R], /) -> Jitted[P, R]: ...
+
+
 @overload
-def jit(f: Callable[..., Any], *, backend: str | Backend | Context | None = None, strict: bool = False) -> Jitted: ...
+def jit(f: Callable[P, R], *, backend: str | Backend | Context | None = None, strict: bool = False) -> Jitted[P, R]: ...
 @overload
-def jit(*, backend: str | Backend | Context | None = None, strict: bool = False) -> Callable[..., Jitted]: ...
+def jit(*, backend: str | Backend | Context | None = None, strict: bool = False) -> _Decorator: ...
 def jit(
     f: Callable[..., Any] | None = None, *, backend: str | Backend | Context | None = None, strict: bool = False
 ) -> Any:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensorbackend.frontend import followed
-from tensorbackend.frontend.wrappers import Wrapper
+from tensorbackend.frontend.wrappers import P, R, Wrapper
 from tensorbackend.ops.views import Barrier, Broadcast, Copy
 from tensorbackend.program.op import Op
 from tensorbackend.tracing import nested
@@ -18,7 +18,7 @@ from tensorbackend.transforms.sweeps import Entry, Forward, Reverse, Values, rep
 from tensorbackend.transforms.tape import OpEntry, Tape, change_last, tape_of
 
 
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, but a reverse pass computes its intermediate arrays again rather than keeping them."""
     return Checkpointed(f)
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self
 
 import optree
 
 from tensorbackend.errors import DTypeError, UnsupportedError
 from tensorbackend.frontend import followed
-from tensorbackend.frontend.wrappers import Wrapper, require_callable
+from tensorbackend.frontend.wrappers import P, R, Wrapper, require_callable
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.sizes import Size
 from tensorbackend.tracing import nested
@@ -33,7 +33,7 @@ _ORDERS_LEFT: ContextVar[Mapping[CustomVjp, int]] = ContextVar("tensorbackend.or
 """A forward rule usually calls its own function. This is what ends the recursion."""
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: R) -> R:
     """The values of `x`, which may be nested, as constants to every derivative. Treat them as read-only."""
 
     def stopped(leaf: Any) -> Any:
@@ -46,7 +46,7 @@ def stop_gradient(x: Any) -> Any:
     return nested.rebuilt(stopped, x)
 
 
-def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomVjp:
+def custom_vjp(f: Callable[P, R], nondiff_argnums: Sequence[int] = ()) -> CustomVjp[P, R]:
     """`f`, with the derivative that `.defvjp(forward, backward)` then gives it.
 
     `forward(*args)` returns the output of `f` and any residuals. `backward(residuals, cotangent)` returns a tuple with
@@ -55,8 +55,8 @@ def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> Cu
     return CustomVjp(f, nondiff_argnums)
 
 
-class CustomVjp(Wrapper):
-    def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int]) -> None:
+class CustomVjp(Wrapper, Generic[P, R]):
+    def __init__(self, f: Callable[P, R], nondiff_argnums: Sequence[int]) -> None:
         super().__init__(f)
         self._fixed = tuple(sorted(nondiff_argnums))
         self._name = getattr(f, "__name__", "the function")
@@ -70,7 +70,7 @@ class CustomVjp(Wrapper):
         self._forward_rule, self._backward = forward, backward
         return self
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         trace = CURRENT.get()
         tape = None if trace is None else tape_of(trace)
         if trace is None or tape is None or not (orders := _ORDERS_LEFT.get().get(self, tape.depth)):

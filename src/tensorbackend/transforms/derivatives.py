@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.frontend import followed, traced_call
-from tensorbackend.frontend.wrappers import INNER_JIT, Wrapper, require_callable
+from tensorbackend.frontend.wrappers import INNER_JIT, P, R, Wrapper, require_callable
 from tensorbackend.runtime.context import Context
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.apply import eager
@@ -23,7 +23,7 @@ from tensorbackend.transforms.linearize import Linearized, linearize
 from tensorbackend.transforms.rules import shown_shape
 
 
-def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(f: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The function that gives the gradient of `f`, whose result must be one real number.
 
     The gradient has the nesting, shapes and dtypes of the argument at `argnums`; several positions give a tuple.
@@ -34,8 +34,8 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool 
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[P, R], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[P, tuple[R, Any]]:
     """As `grad`, but the result is `(loss, gradient)`, or `((loss, aux), gradient)` with `has_aux`."""
     return Gradient(f, argnums, has_aux, with_value=True)
 

@@ -12,6 +12,7 @@ from tensorbackend import array_api as xp
 from tensorbackend.einsum.structured import is_structured
 from tensorbackend.errors import DTypeError, UnsupportedError
 from tensorbackend.frontend import followed
+from tensorbackend.frontend.wrappers import P
 from tensorbackend.ops.elementwise import UFUNCS, Cast, MakeComplex
 from tensorbackend.ops.views import Broadcast, Reshape, Slice, inverse
 from tensorbackend.program.sizes import Extent, Shape, product
@@ -31,22 +32,22 @@ _Blocks = list[list[Array]]
 
 
 def jacfwd(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Callable[..., Any]:
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[P, Any]:
     """As `jacobian`, column by column. That is the cheaper way if `f` gives more numbers than it takes."""
     return Jacobian(f, argnums, has_aux, holomorphic, "forward")
 
 
 def jacrev(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Callable[..., Any]:
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[P, Any]:
     """As `jacobian`, row by row. That is the cheaper way if `f` takes more numbers than it gives."""
     return Jacobian(f, argnums, has_aux, holomorphic, "reverse")
 
 
 def jacobian(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Callable[..., Any]:
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[P, Any]:
     """The function that gives the derivative of each element of `f`'s result by each of the argument at `argnums`.
 
     It has the result's axes and then the argument's. It is nested as the result is, with the nesting of the argument in
@@ -59,8 +60,8 @@ def jacobian(
 
 
 def hessian(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Callable[..., Any]:
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[P, Any]:
     """The Jacobian of the Jacobian. It has the result's axes, and then the argument's twice."""
     return jacfwd(jacrev(f, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)
 
