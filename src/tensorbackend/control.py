@@ -185,7 +185,7 @@ class _Carry:
 
 
 def _of_fixed_shapes(body: Body) -> Body:
-    bound = {symbol for node in body.trace.recorder.nodes for symbol, _, _ in node.binds}
+    bound = {symbol for node in body.trace.recorder.nodes for symbol in node.new_symbols}
     if bound & symbols_of(extent for value in body.outputs for extent in value.spec.shape):
         raise ShapeError(
             "the result of a loop's body or of a branch cannot have a shape that depends on its data. "

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tensorbackend.compiler.editor import Editor
 from tensorbackend.compiler.kinds import can_fail
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.stores import Path, Store, place_at
@@ -20,7 +21,7 @@ from tensorbackend.ops.views import Barrier, Broadcast, Concatenate, Copy, Resha
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
-from tensorbackend.program.program import Node, Program, ancestors
+from tensorbackend.program.program import Node, Program, without_dead_nodes
 from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import Spec
 
@@ -34,7 +35,7 @@ def with_stores(
     """
     if not writes:
         return program, frozenset()
-    program = replace(program, nodes=tuple(ancestors(program)))
+    program = without_dead_nodes(program)
     sweep, inputs = _Sweep(program, known), program._inputs + program._constants
     for position in writes:
         sweep.views[inputs[position]] = {_View(position): _State()}
@@ -270,15 +271,14 @@ def _recast(view: _View, before: Shape, dtype: Any, after: Shape) -> _View:
     return view.parent(Cast) or view.then(before, (Cast, dtype), after)
 
 
-class _Rewriter:
+class _Rewriter(Editor):
     """Puts each store where the program first has the whole input with it."""
 
     def __init__(
         self, program: Program, sweep: _Sweep, histories: dict[int, list[_State]], places: Sequence[Place] | None
     ) -> None:
-        self.program, self.sweep, self.histories, self.places = program, sweep, histories, places
-        self.specs = list(program._specs)
-        self.nodes: list[Node] = []
+        super().__init__(program)
+        self.sweep, self.histories, self.places = sweep, histories, places
         self.renamed: dict[int, int] = {}
         inputs = program._inputs + program._constants
         self.values = {position: {0: inputs[position]} for position in histories}
@@ -289,7 +289,7 @@ class _Rewriter:
         nodes = self.program.nodes
         last_failure = max([at for at, node in enumerate(nodes) if can_fail(node, self.specs)], default=-1)
         for at, node in enumerate(nodes):
-            self.nodes.append(node._replace(operands=self._now(node.operands)))
+            self.nodes.append(node.renamed(self.renamed))
             for value in node.results if type(node.op) is not Barrier else ():
                 for view, state in self.sweep.of(value).items():
                     if not view.steps and self._is_due(view.position, state, at < last_failure):
@@ -297,8 +297,7 @@ class _Rewriter:
         outputs = list(self._now(self.program._outputs))
         for position, history in self.histories.items():
             outputs[writes[position]] = self._after(position, len(history))
-        program = replace(self.program, nodes=tuple(self.nodes), _specs=tuple(self.specs), _outputs=tuple(outputs))
-        return replace(program, nodes=tuple(ancestors(program)))
+        return without_dead_nodes(self.finished(outputs))
 
     def _now(self, values: Sequence[int]) -> tuple[int, ...]:
         return tuple([self.renamed.get(value, value) for value in values])
@@ -325,7 +324,7 @@ class _Rewriter:
             path = state.view.path(self.sweep.shape(values[0]), state.shape)
             is_addressable = self.places is not None and place_at(self.places[position], path) is not None
             store = replace(state.store, path=path, fits_kernel=is_addressable and state.store.picks != "changes")
-            values[state.count] = self._add(store, (array, *operands), self.specs[array])
+            values[state.count] = self.add(store, (array, *operands), self.specs[array])
             self.done[position] = state.count
         return values[count]
 
@@ -333,16 +332,11 @@ class _Rewriter:
         """The new elements and the mask of one store that does two."""
         new, mask = second
         old, earlier = (self._shaped(a, self.specs[b]) for a, b in zip(first, second, strict=True))
-        either = self._add(UFUNCS["bitwise_or"], (earlier, mask), self.specs[mask])
-        return self._add(Where(), (mask, new, old), self.specs[new]), either
+        either = self.add(UFUNCS["bitwise_or"], (earlier, mask), self.specs[mask])
+        return self.add(Where(), (mask, new, old), self.specs[new]), either
 
     def _shaped(self, value: int, spec: Spec) -> int:
-        return value if self.specs[value] == spec else self._add(Reshape(spec.shape), (value,), spec)
-
-    def _add(self, op: Op, operands: tuple[int, ...], spec: Spec) -> int:
-        self.specs.append(spec)
-        self.nodes.append(Node(op, operands, (len(self.specs) - 1,)))
-        return len(self.specs) - 1
+        return value if self.specs[value] == spec else self.add(Reshape(spec.shape), (value,), spec)
 
 
 def _masks_all(state: _State) -> bool:

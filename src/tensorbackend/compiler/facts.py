@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorbackend.compiler.kinds import Kind, is_short, kind_of
-from tensorbackend.compiler.ownership import overwritten
+from tensorbackend.compiler.ownership import consumed
 from tensorbackend.compiler.places import Place, fresh, fresh_like, margins_of
 from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.creation import Constant
@@ -166,7 +166,7 @@ class Facts:
         whole_call = kind in (Kind.PRODUCT, Kind.LIBRARY)
         if in_place:
             self.overwritten[self.bases[node.operands[0]]] = position, kind
-        for value in overwritten(node):
+        for value in consumed(node):
             self.overwritten[self.bases[value]] = position, Kind.SCATTER
             while self.bases[value] != value and self.places[value].is_front:
                 self.shortened.add(value)

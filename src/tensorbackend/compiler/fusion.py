@@ -15,7 +15,7 @@ from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.groups import Group, Term, Write, every_index
 from tensorbackend.compiler.indices import Index, resolve, through_view, visits_each_once, within
 from tensorbackend.compiler.kinds import Inline, Kind, is_short
-from tensorbackend.compiler.ownership import overwritten
+from tensorbackend.compiler.ownership import consumed
 from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.creation import Iota
 from tensorbackend.ops.elementwise.arithmetic import Add
@@ -214,7 +214,7 @@ class _Fuser:
     def has_room(self, term: Term) -> bool:
         """Whether the kernel of `term` could compute it."""
         group = term.group
-        if group.is_full(at_a_pinch=self.facts.outgrows(term.value)):
+        if group.is_full(is_stretched=self.facts.outgrows(term.value)):
             return False
         if self.facts.kinds[term.value] is not Kind.REDUCE:
             return True
@@ -317,7 +317,7 @@ class _Fuser:
             place = self.facts.places[value]
             if kind is Kind.PRODUCT and not place.holds_matrices() and not place.repeats:
                 self.dense.add(value)
-        if isinstance(node.op, Store) or any(self.specs[value].ndim for value in overwritten(node)):
+        if isinstance(node.op, Store) or any(self.specs[value].ndim for value in consumed(node)):
             self.last_update = len(self.steps)
         self.steps.append(node)
         self.counted.append(self.counted[-1] + (not _is_brief(node)))

@@ -78,8 +78,8 @@ class Group:
     entries: int = 0
     """Of the matrices that each row works on, if it is the kernel of an `Entries`. Their code cannot be split."""
 
-    def is_full(self, at_a_pinch: bool) -> bool:
-        allowance = (3 if at_a_pinch else 1) + self.entries // _ENTRIES_PER_ALLOWANCE
+    def is_full(self, is_stretched: bool) -> bool:
+        allowance = (3 if is_stretched else 1) + self.entries // _ENTRIES_PER_ALLOWANCE
         return len(self.computed) >= allowance * _MOST_OPS or self.arrays >= allowance * _MOST_ARRAYS
 
     @property

@@ -57,6 +57,8 @@ class Inline(Op):
 class HostOp(Op):
     """An op on single numbers, which the host does whatever the backend. With its fields laid out, so are its sizes."""
 
+    family = "tensorbackend.on_host.v1"
+    _can_be_saved = False
     kind: type[Op]
     fields: tuple[Any, ...]
 
@@ -74,9 +76,6 @@ class HostOp(Op):
         def _checks(self):
             return self.op._checks
 
-
-# Named only now, which keeps it out of the families that a file can hold.
-HostOp.family = "tensorbackend.on_host.v1"
 
 _BY_TYPE: dict[type, Kind] = {
     **dict.fromkeys((Constant, SizeValue, Iota), Kind.SOURCE),

@@ -1,4 +1,4 @@
-"""Stages a loop or a branch: the part of a `Stager` that decides which of its operands it may overwrite."""
+"""Places a loop or a branch: the part of a `Placer` that decides which of its operands it may overwrite."""
 
 from __future__ import annotations
 
@@ -12,54 +12,54 @@ from tensorbackend.program.program import Node
 from tensorbackend.program.regions import Nesting
 
 if TYPE_CHECKING:
-    from tensorbackend.compiler.staging import Stager
+    from tensorbackend.compiler.placement import Placer
 
 
-def surrendered(stager: Stager, value: int) -> Place:
+def donatable(placer: Placer, value: int) -> Place:
     """A movable array with the contents of `value`, which the current step may use up."""
-    place = stager.locate(value)
-    return place if stager.is_free(place) and stager.is_movable(place) else stager.own_copy(value, is_movable=True)
+    place = placer.locate(value)
+    return place if placer.is_free(place) and placer.is_movable(place) else placer.own_copy(value, is_movable=True)
 
 
-def lend(stager: Stager, node: Node, arrays: Mapping[int, int]) -> tuple[dict[int, Place], tuple[Buffer, ...], Lease]:
+def lend(placer: Placer, node: Node, arrays: Mapping[int, int]) -> tuple[dict[int, Place], tuple[Buffer, ...], Lease]:
     """The places of the operands in `arrays`, which has their values by position; a buffer for each result; a lease."""
-    op, specs = node.op, stager.facts.specs
+    op, specs = node.op, placer.facts.specs
     assert isinstance(op, Nesting)
     is_loop = isinstance(op, Loop)
     edited = {operand: result for result, operand in edits(op).items() if operand in arrays}
-    owned = {at: stager.locate(arrays[at]) for at, result in edited.items() if node.results[result] in stager.pinned}
+    owned = {at: placer.locate(arrays[at]) for at, result in edited.items() if node.results[result] in placer.aliased}
     kept = {edited[at]: at for at in owned}
     for place in owned.values():
-        if stager.storer.is_needed(place.buffer):
-            stager.storer.move_out(place.buffer)
-        stager.writable.add(place.buffer)
+        if placer.storer.is_needed(place.buffer):
+            placer.storer.move_out(place.buffer)
+        placer.writable.add(place.buffer)
     # Of operands that share memory, one that is edited gets it.
     for at in sorted(wanted(op), key=lambda at: at not in edited):
         if at in owned or at not in arrays:
             continue
-        place, result = stager.locate(arrays[at]), at if is_loop else edited.get(at)
+        place, result = placer.locate(arrays[at]), at if is_loop else edited.get(at)
         is_alike = result is not None and specs[node.results[result]] == specs[arrays[at]]
         is_free = (
-            stager.is_free(place) and not place.repeats and all(place.buffer is not p.buffer for p in owned.values())
+            placer.is_free(place) and not place.repeats and all(place.buffer is not p.buffer for p in owned.values())
         )
-        if not (is_free and (stager.is_movable(place) or (is_alike and at in edited))):
+        if not (is_free and (placer.is_movable(place) or (is_alike and at in edited))):
             if not is_loop:
                 continue
-            place = stager.own_copy(arrays[at], is_movable=not is_alike)
+            place = placer.own_copy(arrays[at], is_movable=not is_alike)
         owned[at] = place
-        if result is not None and not stager.is_movable(place):
+        if result is not None and not placer.is_movable(place):
             kept[result] = at
     places, lent = dict(owned), {place.buffer for place in owned.values()}
     for at, value in arrays.items():
         if at not in places:
-            place = stager.on_device(value)
-            places[at] = stager.compacted(place) if place.buffer in lent else place
+            place = placer.on_device(value)
+            places[at] = placer.compacted(place) if place.buffer in lent else place
     results = [fresh(specs[value].dtype, specs[value].shape, "library") for value in node.results]
     for position, value in enumerate(node.results):
-        stager.writable.add(
-            stager.claim(value, owned[kept[position]] if position in kept else results[position]).buffer
+        placer.writable.add(
+            placer.claim(value, owned[kept[position]] if position in kept else results[position]).buffer
         )
     used = {result for _, result, _ in node.binds} | kept.keys()
-    unused = [at for at, value in enumerate(node.results) if at not in used and value not in stager.facts.last_uses]
+    unused = [at for at, value in enumerate(node.results) if at not in used and value not in placer.facts.last_uses]
     lease = Lease(frozenset(owned.keys() - kept.values()), tuple(kept.items()), frozenset(unused))
     return places, tuple([place.buffer for place in results]), lease

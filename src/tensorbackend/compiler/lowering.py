@@ -19,7 +19,7 @@ from tensorbackend.compiler.places import Buffer, Place
 from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep
 from tensorbackend.compiler.tiny import Entries
 from tensorbackend.kernels.form import Combine
-from tensorbackend.kernels.scalars import Complex, Emitter, Scalar, constant, storage
+from tensorbackend.kernels.scalars import Complex, Emitter, Parts, Scalar, constant, storage
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.elementwise.arithmetic import Add, Subtract
@@ -30,9 +30,7 @@ from tensorbackend.program.dtypes import BOOL, DType
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Extent, Shape
-
-Parts = Sequence[Scalar]
-"""An element: one scalar, or a real and an imaginary part."""
+from tensorbackend.program.spec import Spec
 
 
 class Lowering:
@@ -159,9 +157,7 @@ class Lowering:
     def _compute(self, term: Term, node: Node, operands: list[Parts]) -> Parts:
         op, specs = node.op, self._facts.specs
         if isinstance(op, Elementwise):
-            elements = [parts[0] if len(parts) == 1 else Complex(*parts) for parts in operands]
-            element = op.element(tuple([specs[value].dtype for value in node.operands]), *elements)
-            return element if isinstance(element, Complex) else [element]
+            return applied(op, [specs[value] for value in node.operands], operands)
         if isinstance(op, Constant):
             return constant_parts(self.builder, op.value)
         if isinstance(op, SizeValue):
@@ -265,6 +261,12 @@ def product_kernel(step: ProductStep) -> KernelStep:
     totals = [builder.reduce(loop, "sum", part) if loop.axes else part for part in multiplied(*factors)]
     builder.store(Reference(buffer, combine((*batch, i, j), strides, offset), rows), totals)
     return builder.finish()
+
+
+def applied(op: Elementwise, specs: Sequence[Spec], operands: Sequence[Parts]) -> Parts:
+    elements = [parts[0] if len(parts) == 1 else Complex(*parts) for parts in operands]
+    element = op.element(tuple([spec.dtype for spec in specs]), *elements)
+    return element if isinstance(element, Complex) else [element]
 
 
 def multiplied(a: Parts, b: Parts) -> Parts:

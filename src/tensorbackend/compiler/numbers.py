@@ -15,7 +15,7 @@ from tensorbackend.ops.creation import Constant, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.op import is_builtin
-from tensorbackend.program.program import Node, Program, ancestors
+from tensorbackend.program.program import Node, Program, without_dead_nodes
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.spec import Spec
 
@@ -78,7 +78,7 @@ def with_host_ops(program: Program, given: Collection[int], outputs: Collection[
     # Host ops go back to the last call that they may depend on, so that they come between no two kernels.
     earliest = 0
     for at, node in enumerate(program.nodes):
-        op, taking = node.op, node._replace(operands=tuple([twins.get(value, value) for value in node.operands]))
+        op, taking = node.op, node.renamed(twins)
         if at not in moved or not node.results:
             nodes.append(taking if at in moved or isinstance(op, Nesting | Savepoint) else node)
         elif op._checks or node.binds:
@@ -96,7 +96,7 @@ def with_host_ops(program: Program, given: Collection[int], outputs: Collection[
     results = [value for node in nodes if isinstance(node.op, HostOp | Nesting) for value in node.results]
     on_host = {*twins.values(), *available.intersection(results)}
     program = replace(program, nodes=tuple(nodes), _specs=tuple(specs), _outputs=tuple(given_out))
-    return replace(program, nodes=tuple(ancestors(program))), on_host
+    return without_dead_nodes(program), on_host
 
 
 def _is_call(node: Node, specs: Sequence[Spec]) -> bool:

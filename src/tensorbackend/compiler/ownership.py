@@ -32,6 +32,8 @@ class Lease(NamedTuple):
 class Extend(Op):
     """Its operand, which it uses up, with further rows that hold anything. Over many calls it costs those rows."""
 
+    family = "tensorbackend.extend.v1"
+    _can_be_saved = False
     length: Extent
 
     def evaluate(self, xp: Any, x: Any) -> Any:
@@ -50,10 +52,9 @@ class Extend(Op):
 class Once(Nesting):
     """Runs its one body as a routine, and so on the host."""
 
+    family = "tensorbackend.once.v1"
+    _can_be_saved = False
 
-# Named only now, which keeps them out of the families that a file can hold.
-Once.family = "tensorbackend.once.v1"
-Extend.family = "tensorbackend.extend.v1"
 
 _blocks: dict[int, tuple[object, Any]] = {}
 """By the id of each living result of `Extend`, the array whose first rows it is."""
@@ -75,9 +76,14 @@ def origins(body: Program) -> Mapping[int, int]:
 def _sources(op: Op) -> Mapping[int, int]:
     if isinstance(op, Nesting):
         return edits(op)
-    appends = isinstance(op, Concatenate) and op.axis == 0
     drops = isinstance(op, Slice) and _is_front(op)
-    return {0: 0} if appends or drops or isinstance(op, Update | Scatter | Extend | Reshape | Transpose | Copy) else {}
+    return (
+        {0: 0} if appends(op) or drops or isinstance(op, Update | Scatter | Extend | Reshape | Transpose | Copy) else {}
+    )
+
+
+def appends(op: Op) -> bool:
+    return isinstance(op, Concatenate) and op.axis == 0
 
 
 def _is_front(op: Slice) -> bool:
@@ -106,7 +112,7 @@ def wanted(op: Nesting) -> list[int]:
     return sorted({origins(body)[value] for body in op.bodies for value in body._outputs if value in origins(body)})
 
 
-def overwritten(node: Node) -> list[int]:
+def consumed(node: Node) -> list[int]:
     """The values that a library call would like to use up."""
     if isinstance(node.op, Inline):
         return list(node.op.overwrites)
@@ -115,7 +121,7 @@ def overwritten(node: Node) -> list[int]:
     return [node.operands[0]] if isinstance(node.op, Extend) else []
 
 
-def pinned_results(program: Program, writes: Mapping[int, int]) -> frozenset[int]:
+def aliased_results(program: Program, writes: Mapping[int, int]) -> frozenset[int]:
     """The results of loops and branches that are made in the memory of the written input that they edit.
 
     That takes savepoints: without them, a run that fails must have written nothing.

@@ -1,4 +1,4 @@
-"""Cuts a tidy body in two: the numbers that the host can compute beforehand, and the work that is left for the engine.
+"""Cuts a canonical body in two: the numbers that the host can compute beforehand, and the work left for the engine.
 
 A *path* is a body in which the branches that those numbers decide are replaced by the arms that they take.
 """
@@ -11,18 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorbackend.compiler.editor import Editor
 from tensorbackend.compiler.kinds import Kind, kind_of
 from tensorbackend.compiler.numbers import is_scalar
 from tensorbackend.compiler.places import margins_of
-from tensorbackend.compiler.savepoints import fails, intervals
+from tensorbackend.compiler.savepoints import fails, with_needed_savepoints
 from tensorbackend.ops.checks import Check, CheckIndex
 from tensorbackend.ops.control import If, Savepoint
 from tensorbackend.ops.creation import Constant, SizeValue
 from tensorbackend.ops.elementwise import UFUNCS, Cast, Where
 from tensorbackend.ops.views import Broadcast, Reshape, Slice, Update
 from tensorbackend.program.dtypes import BOOL, INT64
-from tensorbackend.program.op import Op, is_builtin
-from tensorbackend.program.program import Node, Program, ancestors, symbols_read
+from tensorbackend.program.op import is_builtin
+from tensorbackend.program.program import Node, Program, ancestors, symbols_read, with_size_inputs
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Symbol, symbols_of
 from tensorbackend.program.spec import Spec
@@ -51,7 +52,7 @@ class Ahead(NamedTuple):
             if has_operands and symbols_read(node, body._specs) <= symbols:
                 positions.append(at)
                 values.update(node.results)
-                symbols.update([symbol for symbol, _, _ in node.binds])
+                symbols.update(node.new_symbols)
         return ahead
 
     def nodes_for(self, body: Program, values: Sequence[int], *, with_checks: bool) -> list[Node]:
@@ -73,7 +74,7 @@ def first_branch(body: Program, ahead: Ahead) -> int | None:
 
 
 def with_arm(body: Program, position: int, condition: bool) -> Program:
-    """`body` with one arm in the place of the branch there. A symbol means the same in both, since they are tidy."""
+    """`body` with one arm in the place of the branch there. In canonical form a symbol means the same in both."""
     branch = body.nodes[position]
     assert isinstance(branch.op, If)
     arm, first = branch.op.bodies[not condition], len(body._specs)
@@ -82,18 +83,14 @@ def with_arm(body: Program, position: int, condition: bool) -> Program:
     outer = {result: inner[value] for result, value in zip(branch.results, arm._outputs, strict=True)}
     nodes = [
         *body.nodes[:position],
-        *[_renamed(node, inner)._replace(results=tuple(map(inner.__getitem__, node.results))) for node in arm.nodes],
-        *[_renamed(node, outer) for node in body.nodes[position + 1 :]],
+        *[node.renamed(inner)._replace(results=tuple(map(inner.__getitem__, node.results))) for node in arm.nodes],
+        *[node.renamed(outer) for node in body.nodes[position + 1 :]],
     ]
     # Those about a size from the engine hold only once the arm's own checks have passed.
     known = Ahead.at_start(body, ()).symbols
     guards = dict.fromkeys([*body.guards, *[guard for guard in arm.guards if guard.symbols <= known]])
     outputs = tuple([outer.get(value, value) for value in body._outputs])
     return replace(body, nodes=tuple(nodes), guards=tuple(guards), _specs=body._specs + arm._specs, _outputs=outputs)
-
-
-def _renamed(node: Node, names: dict[int, int]) -> Node:
-    return node._replace(operands=tuple([names.get(value, value) for value in node.operands]))
 
 
 def left_to_engine(body: Program, ahead: Ahead, changing: Collection[int], varying: Collection[Symbol]) -> list[Node]:
@@ -115,11 +112,9 @@ def left_to_engine(body: Program, ahead: Ahead, changing: Collection[int], varyi
 
 
 def without_idle_savepoints(program: Program) -> Program:
-    first, *others = intervals(program.nodes)
-    nodes = list(first)
-    for savepoint, *rest in others:
-        nodes += [savepoint] * any(fails(node, program._specs) for node in rest) + rest
-    return replace(program, nodes=tuple(nodes))
+    return replace(
+        program, nodes=tuple(with_needed_savepoints(program.nodes, lambda node: fails(node, program._specs)))
+    )
 
 
 def needs(program: Program) -> tuple[set[int], set[Symbol]]:
@@ -128,23 +123,18 @@ def needs(program: Program) -> tuple[set[int], set[Symbol]]:
     values.difference_update([value for node in program.nodes for value in node.results])
     symbols = set(symbols_of([extent for value in values for extent in program._specs[value].shape]))
     symbols.update(*[symbols_read(node, program._specs) for node in program.nodes])
-    return values, symbols.difference([symbol for node in program.nodes for symbol, _, _ in node.binds])
+    return values, symbols.difference([symbol for node in program.nodes for symbol in node.new_symbols])
 
 
 def taking(program: Program, values: Sequence[int], symbols: Sequence[Symbol]) -> Program:
     """With those inputs, and with only the guards that it can tell."""
-    sizes = tuple(enumerate(symbols, len(program._specs)))
-    known = {*symbols, *[symbol for node in program.nodes for symbol, _, _ in node.binds]}
+    known = {*symbols, *[symbol for node in program.nodes for symbol in node.new_symbols]}
     live = {*values, *[value for node in program.nodes for value in node.results]}
     # The others may have symbols that nothing gives any more.
     specs = [spec if value in live else Spec(spec.dtype) for value, spec in enumerate(program._specs)]
-    return replace(
-        program,
-        guards=tuple([guard for guard in program.guards if guard.symbols <= known]),
-        _specs=(*specs, *[Spec(INT64)] * len(sizes)),
-        _inputs=(*values, *[value for value, _ in sizes]),
-        _size_inputs=sizes,
-    )
+    guards = tuple([guard for guard in program.guards if guard.symbols <= known])
+    bare = replace(program, guards=guards, _specs=tuple(specs), _inputs=tuple(values), _size_inputs=())
+    return with_size_inputs(bare, symbols)
 
 
 def is_pure(nodes: Sequence[Node]) -> bool:
@@ -155,15 +145,7 @@ def is_pure(nodes: Sequence[Node]) -> bool:
     )
 
 
-class _Editor:
-    def __init__(self, program: Program) -> None:
-        self.specs, self.nodes = list(program._specs), list[Node]()
-
-    def add(self, op: Op, operands: Sequence[int], spec: Spec) -> int:
-        self.specs.append(spec)
-        self.nodes.append(Node(op, tuple(operands), (len(self.specs) - 1,)))
-        return len(self.specs) - 1
-
+class _Editor(Editor):
     def test(self, ufunc: str, *operands: int) -> int:
         return self.add(UFUNCS[ufunc], operands, Spec(BOOL))
 
@@ -187,7 +169,7 @@ def with_checks_noted(program: Program, flag: int) -> tuple[Program, int]:
             tests = [out.test("less_equal", low, least), out.test("less", greatest, high)]
         for test in tests:
             flag = out.test("bitwise_and", flag, test)
-    return replace(program, nodes=tuple(out.nodes), _specs=tuple(out.specs)), flag
+    return out.finished(), flag
 
 
 def with_frames_fused(program: Program) -> Program:
@@ -209,6 +191,4 @@ def with_frames_fused(program: Program) -> Program:
             slices |= {(node.operands[0], op.starts)}
         read.update(dict.fromkeys(node.results, slices))
         out.nodes.append(node)
-    if len(out.nodes) == len(program.nodes):
-        return program
-    return replace(program, nodes=tuple(out.nodes), _specs=tuple(out.specs))
+    return program if len(out.nodes) == len(program.nodes) else out.finished()

@@ -42,8 +42,7 @@ class Place(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether this is all of its buffer, in C order."""
-        fills = self.offset == 0 and product(self.shape) == product(self.buffer.shape)
-        return bool(fills) and self.has_strides(dense_strides(self.shape))
+        return self.is_front and bool(product(self.shape) == product(self.buffer.shape))
 
     @property
     def is_front(self) -> bool:

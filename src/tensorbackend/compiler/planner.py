@@ -10,13 +10,13 @@ from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import fuse
 from tensorbackend.compiler.numbers import with_host_ops
 from tensorbackend.compiler.ordering import ordered
-from tensorbackend.compiler.ownership import pinned_results
+from tensorbackend.compiler.ownership import aliased_results
+from tensorbackend.compiler.placement import Placer
 from tensorbackend.compiler.places import LAZY_ZERO_BYTES, Buffer, Layout, Place
 from tensorbackend.compiler.plan import LibraryStep, Plan, Run, Scratch, Stage, Step, buffers_of
 from tensorbackend.compiler.savepoints import with_releases
 from tensorbackend.compiler.sharing import share_kernels
 from tensorbackend.compiler.simplify import simplify
-from tensorbackend.compiler.staging import Stager
 from tensorbackend.compiler.tiny import stacks_in
 from tensorbackend.program.guards import Guard, Guards
 from tensorbackend.program.program import Program
@@ -39,7 +39,7 @@ def make_plan(
     It may overwrite the `donated` inputs, and give them as outputs. Unless `numbers` is None, the host computes the
     single numbers that it needs, and gives those among the outputs at these positions that it can.
     """
-    pinned = pinned_results(program, writes)
+    aliased = aliased_results(program, writes)
     equalities = [Guard(Relation(symbol.size, "==", value)) for symbol, value in fixed.items()]
     known = Guards._knowing([*program.guards, *equalities])
     program, on_host = simplify(program, known), set[int]()
@@ -54,13 +54,13 @@ def make_plan(
     program = ordered(program, failures_first=bool(writes))
     facts = Facts(program, inputs)
     fused = fuse(program, facts, known)
-    staged = Stager(program, facts, known, fused.steps, inputs)
+    placer = Placer(program, facts, known, fused.steps, inputs)
     for position in donated:
-        staged.own(inputs[program._inputs[position]], is_movable=True)
-    staged.pinned, staged.on_host, staged.numbers = pinned, on_host, numbers or ()
-    outputs = staged.stage_with_writes(writes, stored)
-    schedule = _schedule(share_kernels(staged.steps), outputs, staged.storer.undo)
-    buffers = [place.buffer for place in inputs.values()] + [b for step in staged.steps for b in buffers_of(step)]
+        placer.own(inputs[program._inputs[position]], is_movable=True)
+    placer.aliased, placer.on_host, placer.numbers = aliased, on_host, numbers or ()
+    outputs = placer.place_with_writes(writes, stored)
+    schedule = _schedule(share_kernels(placer.steps), outputs, placer.storer.undo)
+    buffers = [place.buffer for place in inputs.values()] + [b for step in placer.steps for b in buffers_of(step)]
     slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(buffers))}
     return Plan(
         tuple(inputs.values()),

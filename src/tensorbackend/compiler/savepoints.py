@@ -13,7 +13,7 @@ from tensorbackend.ops.control import Loop, Savepoint
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Update
 from tensorbackend.program.op import Op
-from tensorbackend.program.program import Node, Program, ancestors
+from tensorbackend.program.program import Node, Program, without_dead_nodes
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.spec import Spec
 
@@ -22,6 +22,8 @@ from tensorbackend.program.spec import Spec
 class Release(Op):
     """Takes the operands of the savepoint before it, after the last thing that can fail while that holds."""
 
+    family = "tensorbackend.release.v1"
+    _can_be_saved = False
     effects = ("savepoint",)
 
     def evaluate(self, xp: Any, *arrays: Any) -> tuple[()]:
@@ -32,15 +34,12 @@ class Release(Op):
 class LookForSignals(Op):
     """Where a loop can be stopped."""
 
+    family = "tensorbackend.look_for_signals.v1"
+    _can_be_saved = False
     _checks = True
 
     def evaluate(self, xp: Any) -> tuple[()]:
         return ()
-
-
-# Named only now, which keeps them out of the families that a file can hold.
-Release.family = "tensorbackend.release.v1"
-LookForSignals.family = "tensorbackend.look_for_signals.v1"
 
 
 def fails(node: Node, specs: Sequence[Spec]) -> bool:
@@ -68,15 +67,21 @@ def fails_early(nodes: Sequence[Node], can_raise: Callable[[Node], bool], is_loo
     return is_loop
 
 
-def intervals(nodes: Sequence[Node]) -> Iterator[Sequence[Node]]:
+def _intervals(nodes: Sequence[Node]) -> Iterator[Sequence[Node]]:
     """Each but the first starts with a savepoint."""
     starts = [at for at, node in enumerate(nodes) if isinstance(node.op, Savepoint)]
     return (nodes[start:stop] for start, stop in zip([0, *starts], [*starts, len(nodes)], strict=True))
 
 
+def with_needed_savepoints(nodes: Sequence[Node], can_raise: Callable[[Node], bool]) -> list[Node]:
+    """`nodes` without each savepoint after which nothing can fail before the next."""
+    first, *others = _intervals(nodes)
+    return [*first, *[node for part in others for node in (part if any(map(can_raise, part[1:])) else part[1:])]]
+
+
 def with_releases(program: Program) -> Program:
     """`program` with a `Release` for each savepoint that something can fail after, and without the others."""
-    first, *others = intervals(program.nodes)
+    first, *others = _intervals(program.nodes)
     if not others:
         return program
     nodes = list(first)
@@ -86,7 +91,7 @@ def with_releases(program: Program) -> Program:
             early, late = _edits_last(rest[:end], program._specs)
             nodes += [savepoint, *early, Node(Release(), savepoint.operands, ()), *late]
         nodes += rest[end:]
-    return replace(program, nodes=tuple(ancestors(replace(program, nodes=tuple(nodes)))))
+    return without_dead_nodes(replace(program, nodes=tuple(nodes)))
 
 
 def _edits_last(nodes: Sequence[Node], specs: Sequence[Spec]) -> tuple[list[Node], list[Node]]:

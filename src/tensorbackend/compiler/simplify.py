@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tensorbackend.compiler.editor import Editor
 from tensorbackend.compiler.kinds import Kind, kind_of
 from tensorbackend.compiler.tiny import Entries, Stack
 from tensorbackend.compiler.windows import sliding_sum
@@ -23,7 +24,7 @@ from tensorbackend.program.dtypes import BOOL, DTYPES, DType
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import map_sizes, op_key
-from tensorbackend.program.program import Node, Program, ancestors
+from tensorbackend.program.program import Node, Program, ancestors, without_dead_nodes
 from tensorbackend.program.sizes import Shape, product, symbols_of
 from tensorbackend.program.spec import Spec
 
@@ -34,6 +35,8 @@ _FEW_BOOLS = 1 << 16
 class _Search(Op):
     """`any`, or else `all`, as a call of the library, which stops at the first element that decides it."""
 
+    family = "tensorbackend.search.v1"
+    _can_be_saved = False
     is_any: bool
 
     def evaluate(self, xp: Any, x: Any) -> Any:
@@ -41,10 +44,6 @@ class _Search(Op):
             # Quicker to start than a reduction.
             return x.flat[x.argmax() if self.is_any else x.argmin()]
         return xp.any(x) if self.is_any else xp.all(x)
-
-
-# Named only now, which keeps it out of the families that a file can hold.
-_Search.family = "tensorbackend.search.v1"
 
 
 def simplify(program: Program, known: Guards, *, for_routine: bool = False) -> Program:
@@ -56,17 +55,15 @@ def simplify(program: Program, known: Guards, *, for_routine: bool = False) -> P
     rewriter = _Rewriter(program, nodes, known, for_routine)
     for node in nodes:
         rewriter.visit(node)
-    outputs = tuple(rewriter.renamed.get(value, value) for value in program._outputs)
-    program = replace(program, nodes=tuple(rewriter.nodes), _specs=tuple(rewriter.specs), _outputs=outputs)
-    return replace(program, nodes=tuple(ancestors(program)))
+    return without_dead_nodes(rewriter.finished([rewriter.renamed.get(value, value) for value in program._outputs]))
 
 
-class _Rewriter:
+class _Rewriter(Editor):
     """Builds the new nodes. They use new values, but for inputs, which keep their numbers."""
 
     def __init__(self, program: Program, nodes: list[Node], known: Guards, for_routine: bool) -> None:
+        super().__init__(program)
         self.known, self.for_routine = known, for_routine
-        self.nodes: list[Node] = []
         self.renamed: dict[int, int] = {}
         self.producers: dict[int, Node] = {}
         self.seen: dict[object, tuple[int, ...]] = {}
@@ -78,7 +75,7 @@ class _Rewriter:
         self.specs = [simplified[spec] for spec in program._specs]
 
     def visit(self, node: Node) -> None:
-        node = node._replace(operands=tuple([self.renamed.get(value, value) for value in node.operands]))
+        node = node.renamed(self.renamed)
         if isinstance(node.op, WrittenOut) and self.is_many_and_tiny(node):
             self.write_out(node, node.op)
             return
@@ -103,8 +100,7 @@ class _Rewriter:
 
     def write_out(self, node: Node, op: WrittenOut) -> None:
         flags = Spec(BOOL, self.specs[node.operands[0]].shape[:-2])
-        self.specs.append(flags)
-        extra = (len(self.specs) - 1,) * (op.failure is not None)
+        extra = () if op.failure is None else (self.value(flags),)
         results = self.keep(node._replace(op=Entries(op), results=node.results + extra))
         self.renamed.update(zip(node.results, results, strict=False))
         if op.failure is not None:
@@ -122,9 +118,8 @@ class _Rewriter:
         self.producers.update(dict.fromkeys(node.results, node))
         return node.results
 
-    def add(self, op: Op, operands: tuple[int, ...], spec: Spec) -> int:
-        self.specs.append(spec)
-        return self.keep(Node(op, operands, (len(self.specs) - 1,)))[0]
+    def add(self, op: Op, operands: Sequence[int], spec: Spec) -> int:
+        return self.keep(Node(op, tuple(operands), (self.value(spec),)))[0]
 
     def made_by(self, value: int, kind: type[Op]) -> Node | None:
         node = self.producers.get(value)

@@ -28,6 +28,8 @@ class Store(Op):
     picked before, and then the indices.
     """
 
+    family = "tensorbackend.store.v1"
+    _can_be_saved = False
     path: Path
     picks: Literal["all", "mask", "indices", "changes"] = "all"
     combine: Combine | None = None
@@ -65,10 +67,6 @@ class Store(Op):
         else:
             _scatter_changes(xp, view, others[0], new, others[1:])
         return saved
-
-
-# Named only now, which keeps it out of the families that a file can hold.
-Store.family = "tensorbackend.store.v1"
 
 
 def place_at(place: Place, path: Path) -> Place | None:

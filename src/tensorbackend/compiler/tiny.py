@@ -23,11 +23,9 @@ _LONGEST_PRODUCT = 4
 class Entries(Op):
     """`op` as scalar code, in a kernel with a row for each matrix. If it can fail, a last result says where not."""
 
+    family = "tensorbackend.entries.v1"
+    _can_be_saved = False
     op: WrittenOut
-
-
-# Named only now, which keeps it out of the families that a file can hold.
-Entries.family = "tensorbackend.entries.v1"
 
 
 class Stack(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -130,6 +131,9 @@ class Complex(NamedTuple):
 
 Element = Scalar | Complex
 """One element of an array. A float16 is a uint16 `Scalar` that holds its bits."""
+
+Parts = Sequence[Scalar]
+"""The same as a sequence: one scalar, or a real and an imaginary part."""
 
 
 def constant(emitter: Emitter, value: Any, dtype: str) -> Scalar:

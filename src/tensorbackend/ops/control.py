@@ -145,6 +145,8 @@ class Savepoint(Op):
     Ctrl-C included, leaves the run with `Interrupted`. No op with effects comes between it and what may fail.
     """
 
+    family = "tensorbackend.savepoint.v1"
+    _can_be_saved = False
     effects = ("savepoint",)
     point: int
     sizes: Shape
@@ -160,6 +162,8 @@ class Savepoint(Op):
 class Callback(Op):
     """Calls a function of `HOST` with the operands and then `sizes`. It keeps no operand and writes to none."""
 
+    family = "tensorbackend.callback.v1"
+    _can_be_saved = False
     effects = ("callback",)
     position: int
     sizes: Shape
@@ -170,10 +174,6 @@ class Callback(Op):
 
     def evaluate(self, xp: Any, *arrays: Any) -> tuple[Any, ...]:
         return tuple([xp.from_host(x) for x in HOST.get()[self.position](*arrays, *self.sizes) or ()])
-
-
-Savepoint.family = "tensorbackend.savepoint.v1"
-Callback.family = "tensorbackend.callback.v1"
 
 
 def _given_sizes(

@@ -28,6 +28,8 @@ class Draw(Op):
     If the method raises, the generator is as it was, so Python can make the call again for its own error.
     """
 
+    family = "tensorbackend.draw.v1"
+    _can_be_saved = False  # It belongs to one jitted call.
     effects = ("draw",)
     position: int
     owner: Owner
@@ -76,13 +78,11 @@ class Draw(Op):
 class Rejected(Op):
     """The error of a routine that has looked at the parameters of a `Draw` itself."""
 
+    family = "tensorbackend.rejected.v1"
+    _can_be_saved = False  # It belongs to one jitted call.
+
     def evaluate(self, xp: Any) -> tuple[()]:
         raise BodyError(_BAD_PARAMETERS, phase="run")
-
-
-# They belong to one jitted call, so no file can name them.
-Draw.family = "tensorbackend.draw.v1"
-Rejected.family = "tensorbackend.rejected.v1"
 
 
 def state_of(generator: Any) -> Any:

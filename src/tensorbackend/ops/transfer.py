@@ -17,12 +17,10 @@ class Transfer(Copy):
     With no `source` the operand is no array of the user's: it follows from numbers, and can be made on that side.
     """
 
+    family = "tensorbackend.transfer.v1"
+    _can_be_saved = False  # Only `jit` and derivatives tell the sides apart.
     source: Side | None
     target: Side
 
     def vjp(self, xp: Any, cotangent: Any, result: Any, x: Any) -> tuple[Any, ...]:
         return (cotangent if self.source is None else Transfer(self.target, self.source)(cotangent),)
-
-
-# Only `jit` and derivatives tell the sides apart. It is named only now, so that no file can name it.
-Transfer.family = "tensorbackend.transfer.v1"

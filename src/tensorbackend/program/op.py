@@ -37,6 +37,9 @@ class Op:
     aliases: ClassVar[Mapping[int, int]] = MappingProxyType({})
     """Result index to operand index, for each result that may share memory with an operand."""
 
+    _can_be_saved: ClassVar[bool] = True
+    """A file may name it, so it is among the `FAMILIES`."""
+
     _checks: ClassVar[bool] = False
     """The op raises on some data, as NumPy would, so it runs even if its results are unused."""
 
@@ -57,7 +60,8 @@ class Op:
         if isinstance(family := cls.__dict__.get("family"), str):
             if not _FAMILY.fullmatch(family):
                 raise ArgumentError(f"{cls.__name__}.family must end in a version, as 'mylab.blur.v1' does: {family!r}")
-            FAMILIES[family] = cls
+            if cls._can_be_saved:
+                FAMILIES[family] = cls
 
     def __call__(self, *operands: Any) -> Any:
         # Plain arrays, or none, cannot lead to the tracer. This is the one import that points up: see pyproject.toml.

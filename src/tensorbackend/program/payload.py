@@ -133,7 +133,7 @@ def _resolver(value: Any) -> Callable[[Mapping[Symbol, int]], Any]:
     if type(value) is Spec:
         shape = _resolver(value.shape)
         return lambda sizes: Spec(value.dtype, shape(sizes))
-    varying = [(position, _resolver(item)) for position, item in enumerate(value) if _has_sizes(item)]
+    varying = [(position, _resolver(item)) for position, item in enumerate(value) if _symbols_among([item])]
 
     def resolve(sizes: Mapping[Symbol, int]) -> tuple[Any, ...]:
         items = list(value)
@@ -144,15 +144,13 @@ def _resolver(value: Any) -> Callable[[Mapping[Symbol, int]], Any]:
     return resolve
 
 
-def _has_sizes(value: Any) -> bool:
-    items = value.shape if type(value) is Spec else value if type(value) is tuple else ()
-    return type(value) is Size or any(map(_has_sizes, items))
-
-
 def symbols_in(op: Op) -> set[Symbol]:
-    """Every op that is traced is asked this, so it builds nothing on the way."""
+    return _symbols_among([getattr(op, name) for name in field_names(type(op))])
+
+
+def _symbols_among(items: list[Any]) -> set[Symbol]:
+    """It uses up `items`. Every op that is traced comes here, so it builds nothing on the way."""
     found: set[Symbol] = set()
-    items = [getattr(op, name) for name in field_names(type(op))]
     while items:
         if (kind := type(item := items.pop())) is Size:
             found |= item.symbols

@@ -31,6 +31,14 @@ class Node(NamedTuple):
     binds: tuple[tuple[Symbol, int, int | None], ...] = ()
     """Sizes known once this has run: a symbol, a result, and its axis, or None for the integer that it holds."""
 
+    @property
+    def new_symbols(self) -> list[Symbol]:
+        return [symbol for symbol, _, _ in self.binds]
+
+    def renamed(self, names: Mapping[int, int]) -> Node:
+        """With those of its operands replaced that are in `names`."""
+        return self._replace(operands=tuple([names.get(value, value) for value in self.operands]))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
@@ -167,6 +175,21 @@ def symbols_read(node: Node, specs: Sequence[Spec]) -> set[Symbol]:
     """The symbols in a node's payload, its results' shapes and their bounds."""
     bounds = [symbol.bound for symbol, _, _ in node.binds if symbol.bound is not None]
     return symbols_in(node.op) | symbols_of([*bounds, *(e for value in node.results for e in specs[value].shape)])
+
+
+def without_dead_nodes(program: Program) -> Program:
+    return replace(program, nodes=tuple(ancestors(program)))
+
+
+def with_size_inputs(program: Program, symbols: Sequence[Symbol]) -> Program:
+    """With a further input for each of `symbols`, as a body takes its sizes."""
+    added = tuple(enumerate(symbols, len(program._specs)))
+    return replace(
+        program,
+        _specs=(*program._specs, *[Spec("int64")] * len(added)),
+        _inputs=(*program._inputs, *[value for value, _ in added]),
+        _size_inputs=program._size_inputs + added,
+    )
 
 
 def pruned(program: Program) -> Program:

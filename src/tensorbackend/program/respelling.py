@@ -21,7 +21,7 @@ def free_symbols(program: Program) -> set[Symbol]:
     found = set(symbols_of(extent for value in program._inputs for extent in program._specs[value].shape))
     found.update(*[symbols_read(node, program._specs) for node in program.nodes])
     found.update(*[guard.symbols for guard in program.guards])
-    return found.difference([symbol for node in program.nodes for symbol, _, _ in node.binds])
+    return found.difference([symbol for node in program.nodes for symbol in node.new_symbols])
 
 
 def respelled(program: Program, spelled: dict[Symbol, Extent], size_inputs: Sequence[Symbol]) -> Program:

@@ -54,6 +54,10 @@ class Nonpolynomial:
         if len(self.text) > _LONGEST_TEXT:
             object.__setattr__(self, "text", f"{self.function}#{hashlib.sha256(self.text.encode()).hexdigest()[:16]}")
 
+    @property
+    def size(self) -> Size:
+        return Size((((self,), 1),))
+
 
 Atom = Symbol | Nonpolynomial
 Monomial = tuple[Atom, ...]
@@ -351,7 +355,7 @@ def never_negative(extent: Extent, ranges: Ranges, depth: int = 3) -> bool:
             low, high = _interval(factor, ranges)
             if low < 0 < high:
                 continue
-            rest = extent - factor * _as_size(atom)
+            rest = extent - factor * atom.size
             if isinstance(atom, Nonpolynomial) and atom.function != "floordiv":
                 quantifier = all if (atom.function == "min") == (low >= 0) else any
                 return quantifier(never_negative(rest + factor * a, ranges, depth - 1) for a in atom.arguments)
@@ -430,10 +434,6 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Extent:
     return Size(tuple(kept)) if kept and kept[0][0] else sums.get((), 0)
 
 
-def _as_size(atom: Atom) -> Size:
-    return Size((((atom,), 1),))
-
-
 @lru_cache(maxsize=8192)
 def _add(left: Extent, right: Extent, sign: int) -> Extent:
     return _collect([*terms_of(left), *((monomial, sign * c) for monomial, c in terms_of(right))])
@@ -460,7 +460,7 @@ def _floordiv(dividend: Extent, divisor: Extent) -> Extent:
         if isinstance(dividend, int):
             return whole + dividend // divisor
     sides = [str(e) if isinstance(e, int) or e.atom else f"({e})" for e in (dividend, divisor)]
-    return whole + _as_size(Nonpolynomial("floordiv", (dividend, divisor), f"({sides[0]} // {sides[1]})"))
+    return whole + Nonpolynomial("floordiv", (dividend, divisor), f"({sides[0]} // {sides[1]})").size
 
 
 def extreme(function: Literal["min", "max"], extents: Shape, ranges: Ranges) -> Extent:
@@ -473,7 +473,7 @@ def extreme(function: Literal["min", "max"], extents: Shape, ranges: Ranges) -> 
     if len(kept) == 1:
         return kept[0]
     kept.sort(key=str)
-    return _as_size(Nonpolynomial(function, tuple(kept), f"{function}({', '.join(map(str, kept))})"))
+    return Nonpolynomial(function, tuple(kept), f"{function}({', '.join(map(str, kept))})").size
 
 
 @lru_cache(maxsize=8192)

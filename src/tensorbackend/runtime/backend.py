@@ -71,7 +71,7 @@ class Backend(ABC):
 
     @property
     def _array_type(self) -> type | None:
-        """The class of its arrays, if traced code is to keep them apart from the host's. See `tracing/places.py`."""
+        """The class of its arrays, if traced code is to keep them apart from the host's. See `tracing/sides.py`."""
         return None
 
     def _wait(self, device: Any) -> None:  # noqa: B027

@@ -169,7 +169,7 @@ def _check_sizes_are_given(program: Program, specs: list[Spec]) -> None:
             )
         if line := _line(extent, known):
             known.add(line[0])
-    known.update(symbol for node in program.nodes for symbol, _, _ in node.binds)
+    known.update(symbol for node in program.nodes for symbol in node.new_symbols)
     needed = symbols_of(extent for spec in program._specs for extent in spec.shape)
     if unknown := {s for s in needed.union(*(g.symbols for g in program.guards)) - known if not s.from_data}:
         names = ", ".join(sorted(symbol.name for symbol in unknown))

@@ -16,7 +16,7 @@ from tensorbackend.compiler.routines.grids import without_savepoints
 from tensorbackend.compiler.routines.plan import RoutinePlan
 from tensorbackend.compiler.routines.registers import TINY, is_tiny
 from tensorbackend.compiler.routines.survey import Survey, at_most, surveyed
-from tensorbackend.compiler.routines.versions import Fixed, Versions, twin
+from tensorbackend.compiler.routines.versions import Fixed, Versions, detached
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.sizes import Shape, Symbol
 from tensorbackend.program.spec import Spec
@@ -57,7 +57,7 @@ class _Choice(NamedTuple):
 class DeviceLoop:
     def __init__(self, node: Node, specs: Sequence[Spec], lease: Lease, executable: type[Executable]) -> None:
         self._has_savepoints = "savepoint" in node.op.effects
-        self._node, self._specs, self._lease, self._executable = twin(node), specs, lease, executable
+        self._node, self._specs, self._lease, self._executable = detached(node), specs, lease, executable
         self._versions = Versions(without_savepoints(node), specs, lease.unused)
         self._known: dict[Fixed, _Version] = {}
 

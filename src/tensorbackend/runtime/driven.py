@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorbackend.compiler.canonical import canonicalised, given_symbols
 from tensorbackend.compiler.numbers import host_positions
 from tensorbackend.compiler.ownership import Lease
-from tensorbackend.compiler.tidying import given_symbols, tidied
-from tensorbackend.errors import NativeCodeError, TensorBackendError
+from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.control import Loop
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.payload import size_resolver
@@ -21,6 +21,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.bodies import Body, Calls
 from tensorbackend.runtime.calls import layouts_of
 from tensorbackend.runtime.context import Context
+from tensorbackend.runtime.fallback import after_effect
 from tensorbackend.runtime.leases import Nested, owned_by, settled
 from tensorbackend.runtime.loop_driver import LoopDriver
 from tensorbackend.runtime.numbers import as_array, is_number
@@ -33,7 +34,7 @@ class Driven:
     """A loop or a branch whose bodies are plans. An operand may be a number on the host, and so may a result."""
 
     def __init__(self, node: Node, specs: Sequence[Spec], lease: Lease, executable: type[Executable]) -> None:
-        program = self._program = tidied(node, specs, lease.unused, {})
+        program = self._program = canonicalised(node, specs, lease.unused, {})
         self._symbols = list(zip(given_symbols(node, specs), [s for _, s in program._size_inputs], strict=True))
         self._lease, self._count, self._executable = lease, len(node.results), executable
         self._ours = {program._inputs[position] for position in owned_by(lease)}
@@ -68,8 +69,7 @@ class Driven:
             except NativeCodeError as error:
                 if not node.op.effects:
                     raise
-                message = f"an op with effects has run, so the call cannot start again without its kernels: {error}"
-                raise TensorBackendError(message, phase="compile") from error
+                raise after_effect(error) from error
             values.update(zip(node.results, made, strict=True))
             free.update(node.results)
         results, numbers, outputs = [None] * self._count, {}, iter(program._outputs)

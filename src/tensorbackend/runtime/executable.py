@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.compiler.assignments import with_stores
-from tensorbackend.compiler.ownership import Lease, pinned_results
+from tensorbackend.compiler.ownership import Lease, aliased_results
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.plan import LibraryStep, Plan
 from tensorbackend.compiler.planner import make_plan
@@ -181,7 +181,7 @@ class Executable:
             lambda op: op.implementation(context._backend.name) if on_build else None,
             [writes[position] for position in stored],
             nester=partial(nested, context, on_build) if on_build and context._engine else None,
-            pinned=pinned_results(self.program, writes),
+            aliased=aliased_results(self.program, writes),
         )
 
         @np.errstate(all="ignore")

@@ -1,13 +1,19 @@
-"""The warning that machine code cannot be had, and that a call goes on without it."""
+"""What happens when machine code cannot be had: a call warns and goes on without it, unless it has had an effect."""
 
 from __future__ import annotations
 
 import warnings
 
-from tensorbackend.errors import FallbackWarning, NativeCodeError
+from tensorbackend.errors import FallbackWarning, NativeCodeError, TensorBackendError
 from tensorbackend.program.sites import Site, user_site
 
 _reasons: set[str] = set()
+
+
+def after_effect(error: NativeCodeError) -> TensorBackendError:
+    """What to raise instead. Callers answer `error` by starting again, which would repeat the effect."""
+    message = f"an op with effects has run, so the call cannot start again without its kernels: {error}"
+    return TensorBackendError(message, phase="compile")
 
 
 def warn_of(error: NativeCodeError) -> None:

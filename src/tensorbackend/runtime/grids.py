@@ -34,7 +34,7 @@ _STATUS = np.dtype(np.int32)
 
 
 class Grid:
-    """A tidy loop, with a kernel for each way in which its operands have been laid out."""
+    """A canonical loop, with a kernel for each way in which its operands have been laid out."""
 
     def __init__(self, program: Program, lease: Lease, result_count: int, has_savepoints: bool) -> None:
         (self._node,), self._program, self._lease = program.nodes, program, lease

@@ -61,11 +61,11 @@ class Interpreter:
         nester: Nester | None = None,
         owned: Collection[int] = (),
         is_holding: bool = False,
-        pinned: Collection[int] = (),
+        aliased: Collection[int] = (),
     ) -> None:
         self.program, self._faster, self._nester = program, faster, nester
         nodes = ancestors(program)
-        memory = Lifetimes(program, nodes, [program._inputs[position] for position in owned], is_holding, pinned)
+        memory = Lifetimes(program, nodes, [program._inputs[position] for position in owned], is_holding, aliased)
         self._steps = [
             (node, self._evaluator(node, index, memory, check), memory.rescued[index], memory.deaths[index])
             for index, (node, check) in enumerate(zip(nodes, late_checks(program.guards, nodes), strict=True))

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from tensorbackend.compiler.ownership import Lease, edits, wanted
+from tensorbackend.compiler.ownership import Lease, appends, edits, wanted
 from tensorbackend.compiler.savepoints import fails
 from tensorbackend.compiler.stores import Store
 from tensorbackend.ops.control import Callback, Loop, Savepoint
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.random import Draw
-from tensorbackend.ops.views import Concatenate, Reshape, Slice, Update
-from tensorbackend.program.op import Op, is_builtin
+from tensorbackend.ops.views import Reshape, Slice, Update
+from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.regions import Nesting
 
@@ -24,7 +24,7 @@ class Lifetimes:
     """The lists have an entry for each of `nodes`, but for `borrowed`, which has one for each output.
 
     The values in `owned` are inputs that may be overwritten. If a savepoint outside `is_holding` them, that must wait
-    until no failure can reach it. For `pinned`, see `pinned_results`.
+    until no failure can reach it. For `aliased`, see `aliased_results`.
     """
 
     def __init__(
@@ -33,9 +33,9 @@ class Lifetimes:
         nodes: Sequence[Node],
         owned: Collection[int] = (),
         is_holding: bool = False,
-        pinned: Collection[int] = (),
+        aliased: Collection[int] = (),
     ) -> None:
-        self._specs, self._pinned = program._specs, pinned
+        self._specs, self._aliased = program._specs, aliased
         self._last_uses = {value: at for at, node in enumerate(nodes) for value in (*node.results, *node.operands)}
         self._last_uses.update(dict.fromkeys(program._outputs, len(nodes)))
         self.deaths: list[list[int]] = [[] for _ in nodes]
@@ -73,7 +73,7 @@ class Lifetimes:
                 lasting.update(node.results)
             elif isinstance(op, Nesting):
                 self._lend(nodes, at, op)
-            elif isinstance(op, Update | Scatter) or (_appends(op) and operands[0] in self._carried):
+            elif isinstance(op, Update | Scatter) or (appends(op) and operands[0] in self._carried):
                 if self._take(nodes, at, 0):
                     self.in_place.add(at)
                 self._ours.update(node.results)
@@ -102,13 +102,13 @@ class Lifetimes:
         base, others = operands[position], [*operands[:position], *operands[position + 1 :]]
         return [value for value in (base, *self._views[base]) if self._last_uses[value] > at or value in others]
 
-    def _take(self, nodes: Sequence[Node], at: int, position: int, is_pinned: bool = False) -> bool:
+    def _take(self, nodes: Sequence[Node], at: int, position: int, is_aliased: bool = False) -> bool:
         """Whether the node may overwrite an operand. If so, what else lies there is rescued."""
         node = nodes[at]
         needed = self._needed(at, node.operands, position)
-        if not is_pinned and (base := node.operands[position]) not in self._ours:
+        if not is_aliased and (base := node.operands[position]) not in self._ours:
             return False
-        if not is_pinned and needed and (base in needed or base not in self._carried):
+        if not is_aliased and needed and (base in needed or base not in self._carried):
             return False
         if node.operands[position] in self._held and self._is_exposed(nodes, at):
             return False
@@ -126,18 +126,14 @@ class Lifetimes:
 
     def _lend(self, nodes: Sequence[Node], at: int, op: Nesting) -> None:
         node = nodes[at]
-        pins = [(result, operand) for result, operand in edits(op).items() if node.results[result] in self._pinned]
-        kept = {result: operand for result, operand in pins if self._take(nodes, at, operand, is_pinned=True)}
+        aliases = [(result, operand) for result, operand in edits(op).items() if node.results[result] in self._aliased]
+        kept = {result: operand for result, operand in aliases if self._take(nodes, at, operand, is_aliased=True)}
         arrays = [p for p in wanted(op) if self._specs[node.operands[p]].ndim and p not in kept.values()]
         donated = frozenset([position for position in arrays if self._take(nodes, at, position)])
         is_held = any(node.operands[position] in self._held for position in [*donated, *kept.values()])
         self.leases[at] = Lease(donated, tuple(kept.items())), is_held
         self._ours.update(node.results)
         self._carried.update(node.results)
-
-
-def _appends(op: Op) -> bool:
-    return isinstance(op, Concatenate) and op.axis == 0
 
 
 def _borrowed(program: Program, nodes: Sequence[Node], owned: Collection[int], shown: Collection[int]) -> list[bool]:

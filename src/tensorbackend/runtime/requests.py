@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorbackend.compiler.routines.plan import Parcel, Request
+from tensorbackend.compiler.routines.plan import FrameArray, Request
 from tensorbackend.kernels.routine import Activation
 from tensorbackend.ops.control import HOST, Callback, Savepoint
 from tensorbackend.ops.views import copy_of
@@ -33,14 +33,14 @@ class Exchange:
         self._requests, self._engine, self._xp = requests, context._engine, context._xp
         self._answers: dict[int, Callable[[Context], None]] = {}
 
-    def in_frame(self, parcel: Parcel) -> np.ndarray:
-        assert parcel.shape is not None
-        return np.ndarray(parcel.shape, parcel.dtype, self.activation.frame, parcel.word * self.words.itemsize)
+    def in_frame(self, array: FrameArray) -> np.ndarray:
+        assert array.shape is not None
+        return np.ndarray(array.shape, array.dtype, self.activation.frame, array.word * self.words.itemsize)
 
-    def _getter(self, parcel: Parcel) -> Callable[[], np.ndarray]:
-        if parcel.shape is not None:
-            return self.in_frame(parcel).copy
-        (dtype, word, ndim, _), arrays, view = parcel, self.activation.arrays, self._engine.view
+    def _getter(self, array: FrameArray) -> Callable[[], np.ndarray]:
+        if array.shape is not None:
+            return self.in_frame(array).copy
+        (dtype, word, ndim, _), arrays, view = array, self.activation.arrays, self._engine.view
         words = self.words[word : word + 2 + 2 * ndim]
 
         def get() -> np.ndarray:
@@ -50,7 +50,7 @@ class Exchange:
         return get
 
     def _operands(self, request: Request) -> list[np.ndarray]:
-        return [self._getter(parcel)() for parcel in request.operands]
+        return [self._getter(array)() for array in request.operands]
 
     def _sizes(self, request: Request) -> dict[Symbol, int]:
         return dict(zip(request.symbols, self.words[request.word :], strict=False))
@@ -102,7 +102,7 @@ class Exchange:
             is_builtin(node.op),
         )
         bound = [(at, symbol) for at, (symbol, _, _) in enumerate(node.binds, word + len(symbols))]
-        tiny = [(at, self.in_frame(parcel)) for at, parcel in enumerate(results) if parcel.shape is not None]
+        tiny = [(at, self.in_frame(array)) for at, array in enumerate(results) if array.shape is not None]
         may_be_kept = not is_ours or isinstance(node.op, Callback)
         cells = [(at, x.word, may_be_kept or at in node.op.aliases) for at, x in enumerate(results) if x.shape is None]
 

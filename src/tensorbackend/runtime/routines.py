@@ -107,9 +107,9 @@ class _Call(Exchange):
 
     def __init__(self, activation: Activation, plan: RoutinePlan, context: Context, positions: Sequence[int]) -> None:
         super().__init__(activation, plan.requests, context)
-        given = [(at, parcel) for at, parcel in zip(positions, plan.outputs, strict=True) if parcel is not None]
-        self.tiny = [(at, self.in_frame(parcel)) for at, parcel in given if parcel.shape is not None]
-        self.arrays = [(at, parcel) for at, parcel in given if parcel.shape is None]
+        given = [(at, x) for at, x in zip(positions, plan.outputs, strict=True) if x is not None]
+        self.tiny = [(at, self.in_frame(x)) for at, x in given if x.shape is not None]
+        self.arrays = [(at, x) for at, x in given if x.shape is None]
 
 
 class _Loaded:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from tensorbackend.compiler.ownership import Once
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import LibraryStep, Plan, Run, Stage
-from tensorbackend.errors import NativeCodeError, TensorBackendError
+from tensorbackend.errors import NativeCodeError
 from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.program.guards import Guard
@@ -19,6 +19,7 @@ from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 from tensorbackend.program.source import Source, as_tuple
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.engine import QueueingEngine
+from tensorbackend.runtime.fallback import after_effect
 from tensorbackend.runtime.interpreter import late_checks
 from tensorbackend.runtime.journal import Journal
 from tensorbackend.runtime.launches import Allocation, extents_of, launcher, shape_checker, sliding
@@ -198,18 +199,15 @@ def _straight_line(
 ) -> Callable[..., Prepared]:
     """Makes calls that allocate, enter the engine and return, with no loop. Arrays are numbered, the inputs first."""
 
-    def listed(numbers: Iterable[int], template: str = "a{0}") -> str:
-        return "".join(template.format(number) + ", " for number in numbers)
-
     new = range(inputs, inputs + allocations)
     source = Source()
     source.lines += [
-        f"def call({listed(range(inputs))}):",
+        f"def call{_arrays(range(inputs))}:",
         *[f"    a{number} = allocate{number}(shape{number}, dtype{number})" for number in new],
-        f"    enter({listed([*given, *new])})",
-        f"    return ({listed(outputs)})",
+        f"    enter{_arrays([*given, *new])}",
+        f"    return {_arrays(outputs)}",
     ]
-    return source.function(["enter", listed(new, "allocate{0}, shape{0}, dtype{0}")], "call")
+    return source.function(["enter", *[f"allocate{n}, shape{n}, dtype{n}" for n in new]], "call")
 
 
 @lru_cache(maxsize=512)
@@ -217,11 +215,15 @@ def _reordering(inputs: int, operands: tuple[int, ...], outputs: tuple[int, ...]
     """Makes calls that pass some of their inputs to a routine, and return its results in some order."""
     source = Source()
     source.lines += [
-        f"def call({', '.join([f'a{number}' for number in range(inputs)])}):",
-        f"    results = routine({as_tuple([f'a{number}' for number in operands])}, sizes)",
+        f"def call{_arrays(range(inputs))}:",
+        f"    results = routine({_arrays(operands)}, sizes)",
         f"    return {as_tuple([f'results[{position}]' for position in outputs])}",
     ]
     return source.function(["routine", "sizes"], "call")
+
+
+def _arrays(numbers: Iterable[int]) -> str:
+    return as_tuple([f"a{number}" for number in numbers])
 
 
 def _once_known(
@@ -237,12 +239,10 @@ def _once_known(
 
 
 def _after_effect(action: Action, slots: Slots, sizes: dict[Symbol, int]) -> None:
-    """Callers answer a `NativeCodeError` by starting again without kernels, which would repeat the effect."""
     try:
         action(slots, sizes)
     except NativeCodeError as error:
-        message = f"an op with effects has run, so the call cannot start again without its kernels: {error}"
-        raise TensorBackendError(message, phase="compile") from error
+        raise after_effect(error) from error
 
 
 def _output(binder: Binder, place: Place, late: tuple[Symbol, ...]) -> Callable[[Slots, dict[Symbol, int]], Any]:

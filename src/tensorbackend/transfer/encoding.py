@@ -101,14 +101,14 @@ class Encoder:
             return self.encode(obj, depth + 1)
 
         check_well_formed(program)
-        given_by = {symbol: count for count, node in enumerate(program.nodes, 1) for symbol, _, _ in node.binds}
+        given_by = {symbol: count for count, node in enumerate(program.nodes, 1) for symbol in node.new_symbols}
 
         def guard(guard: Guard) -> list[Any]:
             relation, nodes_before = guard.relation, max((given_by.get(s, 0) for s in guard.symbols), default=0)
             return [nodes_before, encode(relation.left), relation.operator, encode(relation.right), guard.reason]
 
         def row(node: Node) -> list[Any]:
-            names = [symbol.name for symbol, _, _ in node.binds]
+            names = [symbol.name for symbol in node.new_symbols]
             return [
                 encode(node.op),
                 node.operands,

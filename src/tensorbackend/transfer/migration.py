@@ -23,7 +23,9 @@ _COUNTER = Symbol("t#")
 
 
 class Retired(Nesting):
-    """It is never a node, and is not among the `FAMILIES`."""
+    """It is never a node, so nothing saves it."""
+
+    _can_be_saved = False
 
     def migrate(self, into: Rebuilder, operands: Sequence[int]) -> Sequence[int]:
         """Record what takes its place, and give the values that stand for its results."""
@@ -34,6 +36,7 @@ class Retired(Nesting):
 class _Scan(Retired):
     """A `Loop` whose body takes no counter."""
 
+    family = "tensorbackend.scan.v1"
     carries: int
     sliced: int
     length: Extent
@@ -49,6 +52,7 @@ class _Scan(Retired):
 class _While(Retired):
     """Replaces its first `carries` operands by what the second body gives, for as long as the first gives true."""
 
+    family = "tensorbackend.while.v1"
     carries: int
 
     def migrate(self, into: Rebuilder, operands: Sequence[int]) -> Sequence[int]:
@@ -73,11 +77,11 @@ class _While(Retired):
 class _Cond(Retired):
     """An `If` whose bodies give results of the same shapes."""
 
+    family = "tensorbackend.cond.v1"
+
     def migrate(self, into: Rebuilder, operands: Sequence[int]) -> Sequence[int]:
         return into.add(If(self.bodies, self.sizes), operands).results
 
-
-_Scan.family, _While.family, _Cond.family = "tensorbackend.scan.v1", "tensorbackend.while.v1", "tensorbackend.cond.v1"
 
 RETIRED: dict[str, type[Retired]] = {kind.family: kind for kind in (_Scan, _While, _Cond)}
 

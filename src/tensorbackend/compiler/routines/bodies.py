@@ -15,12 +15,12 @@ from tensorbackend.compiler.routines.draws import write_draw
 from tensorbackend.compiler.routines.handover import Given, Lent, Target, Variables, deliver, whole
 from tensorbackend.compiler.routines.independence import suits_cores, suits_device, turns_are_independent
 from tensorbackend.compiler.routines.overwritten import overwritten
+from tensorbackend.compiler.routines.placement import BodyPlacer
 from tensorbackend.compiler.routines.plan import LONGEST
 from tensorbackend.compiler.routines.registers import ON_SIZES, inlined, is_sequential
 from tensorbackend.compiler.routines.sequential import write_sequential
 from tensorbackend.compiler.routines.sizes import INT64_RANGE, Sizes
 from tensorbackend.compiler.routines.sparse import write_sparse_product
-from tensorbackend.compiler.routines.staging import BodyStager
 from tensorbackend.compiler.routines.storage import Storage
 from tensorbackend.compiler.routines.writer import Counted, Writer
 from tensorbackend.compiler.savepoints import Release, with_releases
@@ -41,7 +41,7 @@ from tensorbackend.program.spec import Spec
 
 
 def write_body(writer: Writer, sizes: Sizes, body: Program, given: Sequence[Given], targets: Sequence[Target]) -> None:
-    """`body` is tidy, and its symbols are bound."""
+    """`body` is canonical, and its symbols are bound."""
     known = Guards._knowing(body.guards)
     for guard in body.guards:
         if not guard.is_implied:
@@ -58,20 +58,20 @@ def write_body(writer: Writer, sizes: Sizes, body: Program, given: Sequence[Give
         v: lent[v].place(specs[v], known) if v in lent else fresh(specs[v].dtype, specs[v].shape, "library")
         for v in inputs
     }
-    stager = BodyStager(body, known, places, registers)
-    storage = Storage(writer, sizes, stager)
+    placer = BodyPlacer(body, known, places, registers)
+    storage = Storage(writer, sizes, placer)
     storage.registers.update({value: x for value, x in inputs.items() if not isinstance(x, Lent)})
     storage.memories.update({places[value].buffer: x.memory for value, x in lent.items()})
     for value in editable:
-        stager.own(places[value], is_movable=lent[value].access == "own")
+        placer.own(places[value], is_movable=lent[value].access == "own")
     homes = [(value, target) for value, target in zip(outputs, targets, strict=True) if isinstance(target, Lent)]
     for value, home in homes:
         if home.access == "edit" and outputs.count(value) == 1:
             _aim(storage, value, home, [places[v] for v in editable if lent[v].memory == home.memory])
-    stager.stage(0, len(stager.fused))
-    results = [(stager.locate(value), home) for value, home in homes]
+    placer.place_steps(0, len(placer.fused))
+    results = [(placer.locate(value), home) for value, home in homes]
 
-    steps = share_kernels(stager.steps)
+    steps = share_kernels(placer.steps)
     last_uses = {buffer: index for index, step in enumerate(steps) for buffer in buffers_of(step)}
     last_uses.update({place.buffer: len(steps) for place, _ in results})
     for index, step in enumerate(steps):
@@ -91,14 +91,14 @@ def write_body(writer: Writer, sizes: Sizes, body: Program, given: Sequence[Give
 
 def _aim(storage: Storage, value: int, home: Lent, inputs: Sequence[object]) -> None:
     """Have an output computed where it must end up. `inputs` has the place of the input that lies there, if any."""
-    stager, spec = storage.stager, storage.specs[value]
-    place = home.place(spec, stager.known)
+    placer, spec = storage.placer, storage.specs[value]
+    place = home.place(spec, placer.known)
     if inputs:
         place = place._replace(buffer=inputs[0].buffer)  # type: ignore[attr-defined]
     else:
-        stager.own(place, is_movable=False)
+        placer.own(place, is_movable=False)
         storage.memories[place.buffer] = home.memory
-    stager.aim({value: place})
+    placer.aim({value: place})
 
 
 def _write_step(storage: Storage, step: LibraryStep) -> None:
@@ -126,7 +126,7 @@ def _write_step(storage: Storage, step: LibraryStep) -> None:
 
 
 def _write_nest(storage: Storage, step: LibraryStep, op: Nesting) -> None:
-    writer, node, registers = storage.writer, step.node, storage.stager.registers
+    writer, node, registers = storage.writer, step.node, storage.placer.registers
     places = dict(
         zip([at for at, value in enumerate(node.operands) if value not in registers], step.operands, strict=True)
     )

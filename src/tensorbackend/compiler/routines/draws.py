@@ -143,7 +143,7 @@ class _Drawing:
         self.arrays: dict[str, Place] = {}
         places = iter(step.operands)
         for name, value in zip(op.names, step.node.operands, strict=True):
-            spec, is_in_registers = storage.specs[value], value in storage.stager.registers
+            spec, is_in_registers = storage.specs[value], value in storage.placer.registers
             if not spec.ndim:
                 self.numbers[name] = (storage.elements(value) if is_in_registers else storage.load(next(places)))[0][0]
             elif is_in_registers:

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.compiler.lowering import constant_parts, fold, multiplied
-from tensorbackend.compiler.routines.writer import Parts, Writer
+from tensorbackend.compiler.lowering import applied, constant_parts, fold, multiplied
+from tensorbackend.compiler.routines.writer import Writer
 from tensorbackend.kernels.form import Combine
-from tensorbackend.kernels.scalars import Complex, Scalar
+from tensorbackend.kernels.scalars import Parts, Scalar
 from tensorbackend.ops.creation import Constant, Iota
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.products import MatMul
@@ -48,7 +48,7 @@ def computed(writer: Writer, op: Op, specs: Sequence[Spec], operands: Sequence[E
     if isinstance(op, Reshape):
         return operands[0]
     if isinstance(op, Elementwise):
-        return [_element(op, specs, each) for each in zip(*operands, strict=True)]
+        return [applied(op, specs, each) for each in zip(*operands, strict=True)]
     # The rest pick from the elements of their operands, and can do so among numbers that stand for them.
     pool = [element for operand in operands for element in operand]
     ends = itertools.accumulate(map(len, operands))
@@ -72,12 +72,6 @@ def joined(how: Combine | None, old: Parts, new: Parts) -> Parts:
     if how is None:
         return new
     return [a + b if how == "sum" else fold(how, [a, b]) for a, b in zip(old, new, strict=True)]
-
-
-def _element(op: Elementwise, specs: Sequence[Spec], operands: Sequence[Parts]) -> Parts:
-    elements = [parts[0] if len(parts) == 1 else Complex(*parts) for parts in operands]
-    element = op.element(tuple([spec.dtype for spec in specs]), *elements)
-    return element if isinstance(element, Complex) else [element]
 
 
 def _reduced(how: Combine, elements: Elements) -> Parts:

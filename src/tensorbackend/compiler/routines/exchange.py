@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tensorbackend.compiler.places import Place
 from tensorbackend.compiler.plan import LibraryStep
 from tensorbackend.compiler.routines.elements import Elements, lengths
-from tensorbackend.compiler.routines.plan import FAILED_CHECK, SAVEPOINT, Parcel, Request
+from tensorbackend.compiler.routines.plan import FAILED_CHECK, SAVEPOINT, FrameArray, Request
 from tensorbackend.compiler.routines.sizes import Sizes
 from tensorbackend.compiler.routines.storage import Storage
 from tensorbackend.compiler.routines.writer import Writer
@@ -32,22 +32,22 @@ def get_word(writer: Writer, word: int) -> Scalar:
     return writer.read(INT64, FRAME, writer.integer(word))[0]
 
 
-def _room_for(writer: Writer, spec: Spec) -> tuple[Parcel, list[int]]:
-    """A parcel for a tiny array, and the offset of each element in the frame."""
+def _room_for(writer: Writer, spec: Spec) -> tuple[FrameArray, list[int]]:
+    """A tiny array in the frame, and the offset of each element there."""
     count, size = product(spec.shape), spec.dtype.itemsize
     assert isinstance(count, int)
     word = writer.words(-(-count * size // _WORD))
-    return Parcel(spec.dtype, word, spec.ndim, lengths(spec)), [word * _WORD // size + i for i in range(count)]
+    return FrameArray(spec.dtype, word, spec.ndim, lengths(spec)), [word * _WORD // size + i for i in range(count)]
 
 
-def by_value(writer: Writer, spec: Spec, elements: Elements) -> Parcel:
-    parcel, offsets = _room_for(writer, spec)
+def by_value(writer: Writer, spec: Spec, elements: Elements) -> FrameArray:
+    array, offsets = _room_for(writer, spec)
     for parts, offset in zip(elements, offsets, strict=True):
         writer.write(parts, FRAME, writer.integer(offset))
-    return parcel
+    return array
 
 
-def by_reference(writer: Writer, sizes: Sizes, memory: int, place: Place) -> Parcel:
+def by_reference(writer: Writer, sizes: Sizes, memory: int, place: Place) -> FrameArray:
     dtype, start = place.buffer.dtype, 0
     if (size := writer.memories[memory]) is not None:  # Python cannot see the stack.
         count = size // dtype.itemsize
@@ -57,20 +57,20 @@ def by_reference(writer: Writer, sizes: Sizes, memory: int, place: Place) -> Par
     numbers = start + place.offset * dtype.itemsize, *place.shape, *strides
     word = writer.words(1 + len(numbers))
     put_words(writer, word, [writer.which(memory), *map(sizes.wrapped, numbers)])
-    return Parcel(dtype, word, len(place.shape), None)
+    return FrameArray(dtype, word, len(place.shape), None)
 
 
-def _request(storage: Storage, node: Node, places: Sequence[Place], results: Sequence[Parcel] = ()) -> int:
+def _request(storage: Storage, node: Node, places: Sequence[Place], results: Sequence[FrameArray] = ()) -> int:
     """`places` has those of the operands that are in memory."""
     writer, sizes, rest = storage.writer, storage.sizes, iter(places)
     operands = []
     for value in node.operands:
-        if value in storage.stager.registers:
+        if value in storage.placer.registers:
             operands.append(by_value(writer, storage.specs[value], storage.elements(value)))
         else:
             place = next(rest)
             operands.append(by_reference(writer, sizes, storage.memory(place.buffer), place))
-    symbols = sorted(symbols_read(node, storage.specs).difference([symbol for symbol, _, _ in node.binds]), key=age_of)
+    symbols = sorted(symbols_read(node, storage.specs).difference(node.new_symbols), key=age_of)
     word = writer.words(len(symbols) + len(node.binds))
     put_words(writer, word, [sizes.wrapped(symbol.size) for symbol in symbols])
     writer.requests.append(Request(node, storage.specs, tuple(operands), tuple(symbols), word, tuple(results)))
@@ -96,17 +96,17 @@ def save(storage: Storage, step: LibraryStep) -> None:
 
 def call_python(storage: Storage, step: LibraryStep) -> None:
     writer, node = storage.writer, step.node
-    parcels, cells, tiny = [], [], []
+    results, cells, tiny = [], [], []
     for buffer in step.results:
         if storage.assign(buffer):
             cells.append(storage.memories[buffer])
-            parcels.append(Parcel(buffer.dtype, writer.words(1), len(buffer.shape), None))
-            put_words(writer, parcels[-1].word, [writer.which(cells[-1])])
+            results.append(FrameArray(buffer.dtype, writer.words(1), len(buffer.shape), None))
+            put_words(writer, results[-1].word, [writer.which(cells[-1])])
         else:
-            parcel, offsets = _room_for(writer, Spec(buffer.dtype, buffer.shape))
-            parcels.append(parcel)
+            array, offsets = _room_for(writer, Spec(buffer.dtype, buffer.shape))
+            results.append(array)
             tiny.append((buffer, offsets))
-    number = _request(storage, node, step.operands, parcels)
+    number = _request(storage, node, step.operands, results)
     writer.add(Ask(number, storage.label, tuple(cells)))
     writer.note(f"library {name_of(node.op)}")
     for buffer, offsets in tiny:

@@ -1,4 +1,4 @@
-"""From a tidy loop whose turns are independent to one kernel, with a thread of a device for each turn."""
+"""From a canonical loop whose turns are independent to one kernel, with a thread of a device for each turn."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tensorbackend.compiler.canonical import given_symbols
 from tensorbackend.compiler.places import Layout
 from tensorbackend.compiler.routines.bodies import write_loop
 from tensorbackend.compiler.routines.elements import lengths, points
@@ -14,7 +15,6 @@ from tensorbackend.compiler.routines.overwritten import overwritten
 from tensorbackend.compiler.routines.plan import RoutinePlan
 from tensorbackend.compiler.routines.sizes import Sizes
 from tensorbackend.compiler.routines.writer import Thread, Writer
-from tensorbackend.compiler.tidying import given_symbols
 from tensorbackend.kernels.form import Access, Kernel
 from tensorbackend.kernels.routine import Body, Leave, LoopKernel, Repeat, Routine, Start, Swap, touched, walk
 from tensorbackend.kernels.scalars import Scalar, storage
@@ -70,7 +70,7 @@ def without_savepoints(node: Node) -> Node:
 
 
 def plan_grid(program: Program, layouts: Sequence[Layout], by_value: Collection[int]) -> GridPlan | None:
-    """`program` is a tidy loop without savepoints, and `layouts` are those of its inputs. Carries are edited in place.
+    """`program` is a canonical loop without savepoints, with inputs of those `layouts`. Carries are edited in place.
 
     The inputs at the positions in `by_value` are numbers on the host. None if its turns cannot run at once.
     """

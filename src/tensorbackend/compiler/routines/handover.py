@@ -68,7 +68,7 @@ Target = Variables | Lent
 
 def deliver(storage: Storage, outputs: Sequence[tuple[Place, Lent]]) -> None:
     """Bring each array to its home, all at once: a home may hold another of them. Cells trade where they can."""
-    stager, memories, writer = storage.stager, storage.memories, storage.writer
+    placer, memories, writer = storage.placer, storage.memories, storage.writer
     sources = [storage.memory(place.buffer) for place, _ in outputs]
     homes = {home.memory for _, home in outputs}
     moves: dict[int, int] = {}
@@ -76,24 +76,24 @@ def deliver(storage: Storage, outputs: Sequence[tuple[Place, Lent]]) -> None:
     for (place, home), source in zip(outputs, sources, strict=True):
         for axis, variable in home.lengths.items():
             writer.set(variable, storage.sizes.wrapped(place.shape[axis]))
-        wanted = home.place(Spec(place.buffer.dtype, place.shape), stager.known)
+        wanted = home.place(Spec(place.buffer.dtype, place.shape), placer.known)
         if source == home.memory and place.offset == wanted.offset and place.has_strides(wanted.strides):
             moves[source] = source
     for (place, home), source in zip(outputs, sources, strict=True):
         if home.memory in moves:
             continue
-        is_spare = stager.is_movable(place) and place.buffer in stager.writable and source not in moves.values()
-        if home.access == "own" and is_spare:
+        is_free = placer.is_movable(place) and place.buffer in placer.writable and source not in moves.values()
+        if home.access == "own" and is_free:
             moves[home.memory] = source
         elif home.access == "own" and home.memory in sources:
-            aside = stager.movable(Spec(place.buffer.dtype, place.shape))
+            aside = placer.movable(Spec(place.buffer.dtype, place.shape))
             storage.copy(place, aside)
             moves[home.memory] = memories[aside.buffer]
         else:
             is_at_risk = source in homes and moves.get(source) != source
             copies.append((storage.copied(place) if is_at_risk else place, home))
     for place, home in copies:
-        target = home.place(Spec(place.buffer.dtype, place.shape), stager.known)
+        target = home.place(Spec(place.buffer.dtype, place.shape), placer.known)
         memories[target.buffer] = home.memory
         if home.access == "own":
             storage.reserve(home.memory, target.buffer)

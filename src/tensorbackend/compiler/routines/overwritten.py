@@ -26,7 +26,7 @@ class Overwritten(NamedTuple):
 
 
 def overwritten(op: Loop) -> Overwritten:
-    """For a tidy loop."""
+    """For a canonical loop."""
     (body,) = op.bodies
     needed, lengths = _needs(body)
     tiny = [at for at in range(op.stops, op.carries) if is_tiny(body._specs[body._inputs[at]].shape)]

@@ -20,7 +20,7 @@ LONGEST = 2**56
 """No length reaches this, and no loop lives to count so far."""
 
 
-class Parcel(NamedTuple):
+class FrameArray(NamedTuple):
     """An array that passes through the frame, from a word on."""
 
     dtype: DType
@@ -36,11 +36,11 @@ class Request(NamedTuple):
 
     node: Node
     specs: Sequence[Spec]
-    operands: tuple[Parcel, ...]
+    operands: tuple[FrameArray, ...]
     symbols: tuple[Symbol, ...]
     word: int
     """From here on are the values of `symbols`, and then of those that the node binds."""
-    results: tuple[Parcel, ...] = ()
+    results: tuple[FrameArray, ...] = ()
     """Of one that has no shape, only the first word is set."""
 
 
@@ -50,7 +50,7 @@ class RoutinePlan:
     symbols: tuple[Symbol, ...]
     """The sizes of the call, and then its strides."""
     requests: tuple[Request, ...]
-    outputs: tuple[Parcel | None, ...]
+    outputs: tuple[FrameArray | None, ...]
     """None for one that is kept in an operand."""
     lines: tuple[str, ...]
     """For people."""

@@ -1,4 +1,4 @@
-"""From a tidy loop or branch to the plan of a routine."""
+"""From a canonical loop or branch to the plan of a routine."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tensorbackend.compiler.places import Layout, fresh
 from tensorbackend.compiler.routines import exchange
 from tensorbackend.compiler.routines.bodies import write_body
 from tensorbackend.compiler.routines.handover import Lent, Target, Variables
-from tensorbackend.compiler.routines.plan import FIRST_SIZE, Parcel, RoutinePlan
+from tensorbackend.compiler.routines.plan import FIRST_SIZE, FrameArray, RoutinePlan
 from tensorbackend.compiler.routines.registers import is_tiny
 from tensorbackend.compiler.routines.sizes import Sizes
 from tensorbackend.compiler.routines.writer import Writer
@@ -23,7 +23,7 @@ def plan_routine(
     kept: Mapping[int, int],
     can_sample: Callable[[str], bool],
 ) -> RoutinePlan:
-    """`program` is as `tidied` gives it. `kept` maps outputs to the inputs that must hold them, by position."""
+    """`program` is as `canonicalised` gives it. `kept` maps outputs to the inputs that must hold them, by position."""
     specs = [program._specs[value] for value in program._inputs[: len(layouts)]]
     symbols = [symbol for _, symbol in program._size_inputs]
     given = []
@@ -50,7 +50,7 @@ def plan_routine(
             targets.append(Lent(writer.take_cell(None), "own"))
     write_body(writer, sizes, program, given, targets)
 
-    outputs: list[Parcel | None] = []
+    outputs: list[FrameArray | None] = []
     for position, (spec, target) in enumerate(zip(results, targets, strict=True)):
         if isinstance(target, Variables):
             outputs.append(exchange.by_value(writer, spec, target.get(writer)))

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+from tensorbackend.compiler.editor import Editor
 from tensorbackend.compiler.kinds import Inline, Kind, kind_of
 from tensorbackend.compiler.ownership import Extend, edits, origins, wanted
 from tensorbackend.compiler.savepoints import LookForSignals, Release
@@ -76,15 +76,13 @@ def inlined(
         sweep.visit(node)
     pairs = zip(program._outputs, wanted_shapes, strict=True)
     outputs = [sweep.stored(value) if shape is None else sweep.loaded(value, shape) for value, shape in pairs]
-    stored = tuple([value for value in outputs if value not in sweep.registers])
-    program = replace(program, nodes=tuple(sweep.nodes), _specs=tuple(sweep.specs), _outputs=stored)
-    return program, sweep.registers, outputs
+    return sweep.finished([value for value in outputs if value not in sweep.registers]), sweep.registers, outputs
 
 
-class _Sweep:
+class _Sweep(Editor):
     def __init__(self, program: Program, registers: Collection[int], lent: Collection[int]) -> None:
-        self.specs, self.registers, self.lent = list(program._specs), set(registers), set(lent)
-        self.nodes: list[Node] = []
+        super().__init__(program)
+        self.registers, self.lent = set(registers), set(lent)
         self._loaded: dict[tuple[int, Shape], int] = {}
 
     def visit(self, node: Node) -> None:
@@ -98,14 +96,14 @@ class _Sweep:
         elif isinstance(op, Barrier):
             self.nodes.append(node)
         elif isinstance(op, Extend):
-            self._add(node._replace(operands=(base := self.stored(node.operands[0]),)), (base,))
+            self._inline(node._replace(operands=(base := self.stored(node.operands[0]),)), (base,))
         elif is_sequential(node, self.specs):
-            self._add(node._replace(operands=(self.stored(node.operands[0]), *map(self.loaded, node.operands[1:]))))
+            self._inline(node._replace(operands=(self.stored(node.operands[0]), *map(self.loaded, node.operands[1:]))))
             self.registers.update(node.results if isinstance(op, SearchSorted) else ())
         elif isinstance(op, SparseProduct):
-            self._add(node._replace(operands=tuple(map(self.stored, node.operands))), is_brief=False)
+            self._inline(node._replace(operands=tuple(map(self.stored, node.operands))), is_brief=False)
         elif kind is Kind.LIBRARY:
-            self._add(node, is_brief=isinstance(op, Savepoint | Release))
+            self._inline(node, is_brief=isinstance(op, Savepoint | Release))
         elif kind in (Kind.UPDATE, Kind.SCATTER):
             self._edit(node, small_operands)
         elif not is_small or kind is Kind.ENTRIES:
@@ -117,19 +115,19 @@ class _Sweep:
             self.nodes.append(node)
             self.registers.update(node.results)
         elif kind in (Kind.VIEW, Kind.GATHER) and all(small_operands[1:]):
-            self._add(node._replace(operands=(self.stored(node.operands[0]), *map(self.loaded, node.operands[1:]))))
+            self._inline(node._replace(operands=(self.stored(node.operands[0]), *map(self.loaded, node.operands[1:]))))
             self.registers.update(node.results)
         elif all(small_operands):
             self._compute(node)
         else:
             self.nodes.append(node)
 
-    def _add(self, node: Node, overwrites: tuple[int, ...] = (), is_brief: bool = True) -> None:
+    def _inline(self, node: Node, overwrites: tuple[int, ...] = (), is_brief: bool = True) -> None:
         operands = tuple([value for value in node.operands if value not in self.registers])
         self.nodes.append(node._replace(op=Inline(node, overwrites, is_brief), operands=operands))
 
     def _compute(self, node: Node) -> None:
-        self._add(node._replace(operands=tuple(map(self.loaded, node.operands))))
+        self._inline(node._replace(operands=tuple(map(self.loaded, node.operands))))
         self.registers.update(node.results)
 
     def _edit(self, node: Node, small_operands: list[bool]) -> None:
@@ -142,7 +140,7 @@ class _Sweep:
             self._compute(node)
         else:
             operands = self.stored(base), *map(self.loaded, others)
-            self._add(node._replace(operands=operands), operands[:1])
+            self._inline(node._replace(operands=operands), operands[:1])
 
     def _nest(self, node: Node, op: Nesting) -> None:
         edited: Mapping[int, int] = edits(op)
@@ -164,12 +162,12 @@ class _Sweep:
                 self.registers.add(value)
         overwrites = tuple([operands[at] for at in wanted(op) if operands[at] not in self.registers])
         is_brief = all(value in self.registers for value in operands + list(node.results))
-        self._add(node._replace(operands=tuple(operands)), overwrites, is_brief)
+        self._inline(node._replace(operands=tuple(operands)), overwrites, is_brief)
 
     def _copied(self, value: int, shape: Shape) -> int:
-        self.specs.append(Spec(self.specs[value].dtype, shape))
-        self._add(Node(Copy(), (value,), (len(self.specs) - 1,)))
-        return len(self.specs) - 1
+        copy = self.value(Spec(self.specs[value].dtype, shape))
+        self._inline(Node(Copy(), (value,), (copy,)))
+        return copy
 
     def loaded(self, value: int, shape: Shape | None = None) -> int:
         """Its own shape may be spelled with symbols, if `shape` is given."""

@@ -285,7 +285,7 @@ def _remainder_in(size: Size) -> tuple[Extent, Extent, Extent, Extent] | None:
     """`size` as `rest + scale * (a % b)`, if that is simpler. The terms of a remainder are far larger than it is."""
     for atom in dict.fromkeys(atom for atoms, _ in size.terms for atom in atoms):
         if isinstance(atom, Nonpolynomial) and atom.function == "floordiv":
-            (dividend, divisor), quotient = atom.arguments, Size((((atom,), 1),))
+            (dividend, divisor), quotient = atom.arguments, atom.size
             multiple = sum(Size((term,)) for term in size.terms if atom in term[0])
             scale = divide_exactly(-multiple, divisor * quotient)
             if scale is not None:

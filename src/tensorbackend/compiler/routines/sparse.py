@@ -18,7 +18,7 @@ from tensorbackend.kernels.routine import Branch, Poll, Repeat
 from tensorbackend.kernels.scalars import Scalar
 from tensorbackend.kernels.scalars import storage as scalar_type
 from tensorbackend.ops.sparse import SparseProduct
-from tensorbackend.program.program import Node, Program
+from tensorbackend.program.program import Node, Program, with_size_inputs
 from tensorbackend.program.respelling import age_of
 from tensorbackend.program.sizes import symbols_of
 from tensorbackend.program.spec import Spec
@@ -36,15 +36,8 @@ def _as_routine(node: Node, specs: Sequence[Spec]) -> Node:
     own = [specs[value] for value in node.operands + node.results]
     symbols = sorted(symbols_of([extent for spec in own for extent in spec.shape]), key=age_of)
     operands, results = tuple(range(len(node.operands))), (len(node.operands),)
-    sizes = tuple(enumerate(symbols, len(own)))
-    body = Program(
-        (node._replace(operands=operands, results=results),),
-        (),
-        (*own, *[Spec("int64")] * len(sizes)),
-        (*operands, *[value for value, _ in sizes]),
-        results,
-        _size_inputs=sizes,
-    )
+    alone = Program((node._replace(operands=operands, results=results),), (), tuple(own), operands, results)
+    body = with_size_inputs(alone, symbols)
     return node._replace(op=Once((body,), tuple([symbol.size for symbol in symbols])))
 
 

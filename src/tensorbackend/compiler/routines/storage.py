@@ -13,9 +13,9 @@ from tensorbackend.compiler.lowering import copy_step, product_kernel
 from tensorbackend.compiler.places import LAZY_ZERO_BYTES, Buffer, Place, fresh
 from tensorbackend.compiler.plan import KernelStep, Operand, ProductStep
 from tensorbackend.compiler.routines.elements import Elements, computed, points
+from tensorbackend.compiler.routines.placement import BodyPlacer
 from tensorbackend.compiler.routines.registers import is_tiny
 from tensorbackend.compiler.routines.sizes import Sizes
-from tensorbackend.compiler.routines.staging import BodyStager
 from tensorbackend.compiler.routines.writer import Writer
 from tensorbackend.kernels.form import Kernel, Let, Load, Store
 from tensorbackend.kernels.routine import Branch, Leave, Reserve, Span, Start
@@ -29,8 +29,8 @@ _SMALL_PRODUCT_BYTES = 1 << 21
 
 
 class Storage:
-    def __init__(self, writer: Writer, sizes: Sizes, stager: BodyStager) -> None:
-        self.writer, self.sizes, self.stager, self.specs = writer, sizes, stager, stager.facts.specs
+    def __init__(self, writer: Writer, sizes: Sizes, placer: BodyPlacer) -> None:
+        self.writer, self.sizes, self.placer, self.specs = writer, sizes, placer, placer.facts.specs
         self.registers: dict[int, Elements] = {}
         self.memories: dict[Buffer, int] = {}
         self.label: int | None = None
@@ -41,24 +41,24 @@ class Storage:
     def elements(self, value: int) -> Elements:
         if value in self.registers:
             return self.registers[value]
-        node = self.stager.facts.producers[value]
+        node = self.placer.facts.producers[value]
         operands = list(map(self.elements, node.operands))
         return computed(self.writer, node.op, [self.specs[operand] for operand in node.operands], operands)
 
     # Buffers.
 
     def memory(self, buffer: Buffer) -> int:
-        """Makes room for a buffer at its first use, and fills one that mirrors registers."""
+        """Makes room for a buffer at its first use, and spills registers to one that stands for them."""
         if buffer not in self.memories and self.assign(buffer):
             self.reserve(self.memories[buffer], buffer)
-        if buffer in self.stager.mirrors:
-            for offset, parts in enumerate(self.elements(self.stager.mirrors[buffer])):
+        if buffer in self.placer.spills:
+            for offset, parts in enumerate(self.elements(self.placer.spills[buffer])):
                 self.writer.write(parts, self.memories[buffer], self.writer.integer(offset))
         return self.memories[buffer]
 
     def assign(self, buffer: Buffer) -> bool:
         """Give it a memory. Says whether that is a cell, which may be too small as yet."""
-        if self.stager.is_local(buffer):
+        if self.placer.is_local(buffer):
             self.memories[buffer] = self.writer.local(math.prod(buffer.shape) * buffer.dtype.itemsize)  # type: ignore[arg-type]
             return False
         self.memories[buffer] = self.writer.take_cell((buffer.dtype.itemsize, buffer.shape))
@@ -178,7 +178,7 @@ class Storage:
         self._start(out.dtype.name, step.shape, step.operands, ())
         if self.sizes.range(step.shape[-1])[0] <= 0:
             with self.writer.when(self.sizes.wrapped(step.shape[-1]).eq(0), is_rare=True):
-                if self.stager.is_local(out):
+                if self.placer.is_local(out):
                     self._launch(step.if_empty)
                 else:
                     self.reserve(self.memories[out], out, is_zero=True)

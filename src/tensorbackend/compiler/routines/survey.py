@@ -1,4 +1,4 @@
-"""What the turns of a tidy loop consist of, from which a backend with a device chooses where to run it."""
+"""What the turns of a canonical loop consist of, from which a backend with a device chooses where to run it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A loop or a branch as tidy programs: one for any sizes, and others in which short lengths are constants."""
+"""A loop or a branch as canonical programs: one for any sizes, and others in which short lengths are constants."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from tensorbackend.compiler.canonical import canonicalised, given_symbols
 from tensorbackend.compiler.kinds import SHORT, Kind, kind_of
 from tensorbackend.compiler.routines.plan import LONGEST
-from tensorbackend.compiler.tidying import given_symbols, tidied
 from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.ops.control import Loop
 from tensorbackend.program.guards import Guards
@@ -21,7 +21,7 @@ Fixed = frozenset[tuple[Symbol, int]]
 """The sizes that a version takes as constants."""
 
 
-def twin(node: Node) -> Node:
+def detached(node: Node) -> Node:
     """An equal loop or branch, for what is kept as long as the bodies of `node` live, and so must not hold them."""
     assert isinstance(node.op, Nesting)
     return node._replace(op=replace(node.op, bodies=tuple(map(replace, node.op.bodies))))
@@ -29,13 +29,13 @@ def twin(node: Node) -> Node:
 
 class Versions:
     def __init__(self, node: Node, specs: Sequence[Spec], unused: Collection[int]) -> None:
-        self._node, self._specs, self._unused = twin(node), specs, unused
+        self._node, self._specs, self._unused = detached(node), specs, unused
         self.symbols = given_symbols(node, specs)
         """The sizes of a call, in the order in which each version takes them."""
 
     @cached_property
     def general(self) -> Program:
-        return tidied(self._node, self._specs, self._unused, {})
+        return canonicalised(self._node, self._specs, self._unused, {})
 
     @cached_property
     def _specialisable(self) -> list[list[Symbol]]:
@@ -55,7 +55,7 @@ class Versions:
         return frozenset([(symbol, sizes[symbol]) for symbol in short])
 
     def program(self, fixed: Fixed) -> Program:
-        program = tidied(self._node, self._specs, self._unused, dict(fixed)) if fixed else self.general
+        program = canonicalised(self._node, self._specs, self._unused, dict(fixed)) if fixed else self.general
         return self.general if fixed and _has_dead_code(program) else program
 
 

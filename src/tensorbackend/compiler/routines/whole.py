@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tensorbackend.compiler.kinds import Kind, kind_of
-from tensorbackend.compiler.ownership import Once, pinned_results
+from tensorbackend.compiler.ownership import Once, aliased_results
 from tensorbackend.compiler.routines.registers import ON_SIZES, is_tiny
 from tensorbackend.ops.views import Copy
-from tensorbackend.program.program import Node, Program, ancestors
+from tensorbackend.program.program import Node, Program, ancestors, with_size_inputs
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.respelling import age_of
 from tensorbackend.program.sizes import symbols_of
@@ -31,15 +31,9 @@ def as_one_routine(program: Program, writes: Mapping[int, int]) -> Program:
         return program
     # What is written comes first, so that it is what stays in the input's memory.
     order = sorted(range(len(program._outputs)), key=lambda output: output not in writes.values())
-    outputs, sizes = tuple([program._outputs[output] for output in order]), tuple(enumerate(symbols, len(specs)))
-    body = Program(
-        nodes,
-        tuple([replace(guard, is_given=True) for guard in program.guards]),
-        (*specs, *[Spec("int64")] * len(sizes)),
-        (*operands, *[value for value, _ in sizes]),
-        outputs,
-        _size_inputs=sizes,
-    )
+    outputs = tuple([program._outputs[output] for output in order])
+    guards = tuple([replace(guard, is_given=True) for guard in program.guards])
+    body = with_size_inputs(Program(nodes, guards, specs, operands, outputs), symbols)
     results = tuple(range(len(specs), len(specs) + len(outputs)))
     whole = replace(
         program,
@@ -47,7 +41,7 @@ def as_one_routine(program: Program, writes: Mapping[int, int]) -> Program:
         _specs=(*specs, *[specs[value] for value in outputs]),
         _outputs=tuple([results[order.index(output)] for output in range(len(outputs))]),
     )
-    is_all_in_place = len(pinned_results(program, writes)) == len(pinned_results(whole, writes)) == len(writes)
+    is_all_in_place = len(aliased_results(program, writes)) == len(aliased_results(whole, writes)) == len(writes)
     return whole if is_all_in_place else program
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,12 +12,9 @@ from tensorbackend.compiler.routines.overwritten import Overwritten
 from tensorbackend.compiler.routines.plan import Request
 from tensorbackend.kernels.form import Kernel, Let
 from tensorbackend.kernels.routine import Branch, Get, Read, Repeat, Set, Statement, Which, Write
-from tensorbackend.kernels.scalars import Scalar, storage
+from tensorbackend.kernels.scalars import Parts, Scalar, storage
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.sizes import Extent, Symbol
-
-Parts = Sequence[Scalar]
-"""An element: one scalar, or a real and an imaginary part."""
 
 
 class Counted(NamedTuple):

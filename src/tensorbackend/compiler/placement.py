@@ -1,4 +1,4 @@
-"""Gives each stored value a place, in the order in which steps run, and overwrites what is no longer needed."""
+"""Buffer assignment: gives each stored value a place, in the order in which steps run, and reuses dead memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.groups import Group, Write
 from tensorbackend.compiler.indices import dense_strides
 from tensorbackend.compiler.kinds import HostOp, Kind, can_fail
-from tensorbackend.compiler.lending import lend, surrendered
+from tensorbackend.compiler.lending import donatable, lend
 from tensorbackend.compiler.lowering import Lowering, copy_step
 from tensorbackend.compiler.ownership import Extend
 from tensorbackend.compiler.places import Buffer, Place, fresh, fresh_like, margins_of
@@ -28,7 +28,7 @@ from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Shape, product, symbols_of
 
 
-class Stager:
+class Placer:
     """`steps` and `storer.undo` are its results."""
 
     def __init__(
@@ -43,8 +43,8 @@ class Stager:
         self.donated: set[Buffer] = set()
         self.staying: set[Buffer] = set()
         """Memory that is lent for editing, and holds an output in the end."""
-        self.pinned: Collection[int] = ()
-        """See `pinned_results`."""
+        self.aliased: Collection[int] = ()
+        """See `aliased_results`."""
         self.on_host: Collection[int] = ()
         """The results of calls that are numbers on the host."""
         self.numbers: Collection[int] = ()
@@ -62,7 +62,7 @@ class Stager:
         self.holders.setdefault(place.buffer, -1)
         (self.donated if is_movable else self.staying).add(place.buffer)
 
-    def stage(self, start: int, stop: int) -> None:
+    def place_steps(self, start: int, stop: int) -> None:
         for index in range(start, stop):
             self.now, step = index, self.fused[index]
             if isinstance(step, Group):
@@ -77,8 +77,8 @@ class Stager:
                 self.run += 1
         self.now = stop
 
-    def stage_with_writes(self, writes: Mapping[int, int], stored: Collection[int]) -> tuple[Place, ...]:
-        """Stage everything, and give the places of the outputs.
+    def place_with_writes(self, writes: Mapping[int, int], stored: Collection[int]) -> tuple[Place, ...]:
+        """Place every step, and give the places of the outputs.
 
         `writes` maps positions of inputs to those of their new contents. Those in `stored` get them by `Store` nodes.
         """
@@ -86,9 +86,9 @@ class Stager:
         targets = {output: inputs[at] for at, output in writes.items() if at not in stored}
         self.aim({outputs[i]: place for i, place in targets.items()})
         fallible = [i + 1 for i, step in enumerate(self.fused) if isinstance(step, Node) and can_fail(step, specs)]
-        self.stage(0, max(fallible, default=0))
+        self.place_steps(0, max(fallible, default=0))
         self.writable.update(place.buffer for place in targets.values())
-        self.stage(self.now, len(self.fused))
+        self.place_steps(self.now, len(self.fused))
         for position in stored:
             self.storer.finish(outputs[writes[position]])
         return self._hand_out(outputs, inputs, writes)
@@ -157,7 +157,7 @@ class Stager:
         return place.is_whole and (place.buffer.origin in ("plan", "library") or place.buffer in self.donated)
 
     def own_copy(self, value: int, is_movable: bool = False) -> Place:
-        """A new array in C order. The stager of a routine has some that cannot be moved."""
+        """A new array in C order. The placer of a routine has some that cannot be moved."""
         place = self.locate(value)
         return self.zeros_like(place) if value in self.facts.zeros else self.copied(place)
 
@@ -275,7 +275,7 @@ class Stager:
             self._leave_on_host(node)
             return
         if isinstance(node.op, Extend):
-            operands: tuple[Place, ...] = (surrendered(self, node.operands[0]),)
+            operands: tuple[Place, ...] = (donatable(self, node.operands[0]),)
         else:
             takes_numbers = isinstance(node.op, HostOp | Check | Savepoint | Release)
             operands = tuple(

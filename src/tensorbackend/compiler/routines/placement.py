@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping
 from tensorbackend.compiler.facts import Facts
 from tensorbackend.compiler.fusion import fuse
 from tensorbackend.compiler.kinds import Inline
-from tensorbackend.compiler.lending import lend, surrendered
+from tensorbackend.compiler.lending import donatable, lend
 from tensorbackend.compiler.ownership import Extend, Lease
+from tensorbackend.compiler.placement import Placer
 from tensorbackend.compiler.places import Buffer, Place, fresh
 from tensorbackend.compiler.plan import LibraryStep
 from tensorbackend.compiler.routines.registers import is_tiny
-from tensorbackend.compiler.staging import Stager
 from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
@@ -21,7 +21,7 @@ from tensorbackend.program.regions import Nesting
 from tensorbackend.program.spec import Spec
 
 
-class BodyStager(Stager):
+class BodyPlacer(Placer):
     """The step of an `Inline` node has the node inside it, and the places of those operands that are in memory.
 
     A value in registers has a buffer too, in case a kernel reads it.
@@ -33,7 +33,7 @@ class BodyStager(Stager):
         facts = Facts(program, inputs)
         super().__init__(program, facts, known, fuse(program, facts, known, for_routine=True).steps, inputs)
         self.registers = registers
-        self.mirrors = {place.buffer: value for value, place in inputs.items() if value in registers}
+        self.spills = {place.buffer: value for value, place in inputs.items() if value in registers}
         """The value in registers that each of these buffers is for."""
         self._growing: set[Buffer] = set()
 
@@ -70,7 +70,7 @@ class BodyStager(Stager):
             operands, results = [self.claim(node.results[0], base)], ()
         else:
             is_extended = isinstance(inner.op, Extend)
-            operands = [surrendered(self, value) if is_extended else self.locate(value) for value in node.operands]
+            operands = [donatable(self, value) if is_extended else self.locate(value) for value in node.operands]
             made = [
                 self.claim(value, fresh(specs[value].dtype, specs[value].shape, "library")) for value in node.results
             ]
@@ -78,7 +78,7 @@ class BodyStager(Stager):
             self._growing.update(results if is_extended else ())
         for value, buffer in zip(node.results, results, strict=False):
             if value in self.registers:
-                self.mirrors[buffer] = value
+                self.spills[buffer] = value
                 self.writable.discard(buffer)
             else:
                 self.writable.add(buffer)

@@ -1,4 +1,4 @@
-"""Makes a loop or a branch easy to plan. Afterwards:
+"""Brings a loop or a branch into a canonical form that is easy to plan. Afterwards:
 
 - A symbol means the same in every body, and a body's guards are facts: those that need checking have become nodes.
 - A body that can fail has the savepoint for that itself. There are no other savepoints.
@@ -14,14 +14,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tensorbackend.compiler.ownership import Extend
-from tensorbackend.compiler.savepoints import LookForSignals, fails, fails_early, intervals
+from tensorbackend.compiler.savepoints import LookForSignals, fails, fails_early, with_needed_savepoints
 from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.ops.control import If, Loop, Savepoint
 from tensorbackend.ops.views import Concatenate, Update
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import map_sizes
-from tensorbackend.program.program import Node, Program, symbols_read
+from tensorbackend.program.program import Node, Program, symbols_read, with_size_inputs
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.respelling import age_of
 from tensorbackend.program.sizes import Extent, Symbol, substitute, symbols_of
@@ -34,10 +34,10 @@ def given_symbols(node: Node, specs: Sequence[Spec]) -> list[Symbol]:
     assert isinstance(op, Nesting)
     shapes = [extent for value in node.operands + node.results for extent in specs[value].shape]
     found = symbols_of([*op.sizes, getattr(op, "length", None) or 0, *shapes])
-    return sorted(found.difference([symbol for symbol, _, _ in node.binds]), key=age_of)
+    return sorted(found.difference(node.new_symbols), key=age_of)
 
 
-def tidied(node: Node, specs: Sequence[Spec], unused: Collection[int], fixed: Mapping[Symbol, int]) -> Program:
+def canonicalised(node: Node, specs: Sequence[Spec], unused: Collection[int], fixed: Mapping[Symbol, int]) -> Program:
     """A program that takes the node's operands and then its `given_symbols`, and gives the results that are used."""
     opener, given = _Opener(), given_symbols(node, specs)
     symbols = [opener.fresh(symbol.signed, False, None) for symbol in given]
@@ -176,10 +176,7 @@ def _place_savepoints(block: _Block, is_loop: bool) -> None:
                 nodes[at] = _with_savepoint(node, nest, holding, block.specs)
             for inner in nest.blocks:
                 _place_savepoints(inner, isinstance(nest.op, Loop))
-    start, *others = intervals(nodes)
-    block.nodes = list(start)
-    for savepoint, *rest in others:
-        block.nodes += [savepoint] * any(_fails(node, block) for node in rest) + rest
+    block.nodes = with_needed_savepoints(nodes, lambda node: _fails(node, block))
 
 
 def _with_savepoint(node: Node, nest: _Open, savepoint: Node, specs: Sequence[Spec]) -> Node:
@@ -235,7 +232,7 @@ def _input_position(block: _Block, value: int) -> int | None:
 
 def _rename(block: _Block, renamed: Mapping[int, int]) -> None:
     if renamed:
-        block.nodes = [n._replace(operands=tuple([renamed.get(v, v) for v in n.operands])) for n in block.nodes]
+        block.nodes = [node.renamed(renamed) for node in block.nodes]
         block.outputs = [renamed.get(value, value) for value in block.outputs]
 
 
@@ -279,7 +276,7 @@ class _Pruner:
             else:
                 values.update(node.operands)
                 needs.symbols |= symbols_read(node, block.specs)
-            needs.symbols.difference_update([symbol for symbol, _, _ in node.binds])
+            needs.symbols.difference_update(node.new_symbols)
         needs.inputs = {position for position, value in enumerate(block.inputs) if value in values}
         needs.inputs.update([position for symbol, position in block.own.items() if symbol in needs.symbols])
         return needs
@@ -306,20 +303,19 @@ class _Pruner:
         needs, nodes = self.of_block(block, outputs), []
         for node, inner in reversed(needs.nodes):
             nodes.append(node if inner is None else self._closed_node(node, inner))
-        taken = symbols + [block.counter] * (block.counter is not None)
+        taken = symbols if block.counter is None else [*symbols, block.counter]
         known = {*symbols, *[symbol for symbol, position in block.own.items() if position in inputs], *needs.symbols}
         live = {*[block.inputs[position] for position in inputs], *[value for node in nodes for value in node.results]}
         # The others may have symbols that nothing gives any more.
         specs = [spec if value in live else Spec(spec.dtype) for value, spec in enumerate(block.specs)]
-        sizes = tuple(enumerate(taken, len(block.specs)))
-        return Program(
+        program = Program(
             tuple(nodes),
             tuple([guard for guard in block.guards if guard.symbols and guard.symbols <= known]),
-            (*specs, *[Spec("int64")] * len(sizes)),
-            (*[block.inputs[position] for position in inputs], *[value for value, _ in sizes]),
+            tuple(specs),
+            tuple([block.inputs[position] for position in inputs]),
             tuple([block.outputs[position] for position in outputs]),
-            _size_inputs=sizes,  # type: ignore[arg-type]
         )
+        return with_size_inputs(program, taken)
 
     def _closed_node(self, node: Node, needs: _Needs) -> Node:
         nest = node.op
