@@ -84,7 +84,7 @@ class Jitted(Generic[P, R]):
 
     # For type checkers: a class method, a method on its class, a method, and a static method.
     @overload
-    def __get__(
+    def __get__(  # type: ignore[misc]
         self: Callable[Concatenate[type[_Instance], _Rest], R], instance: _Instance | None, owner: type[_Instance]
     ) -> Jitted[_Rest, R]: ...
     @overload
