@@ -92,6 +92,7 @@ def _is_provided(name: str) -> bool:
     return (
         name[0] != "_"
         and name != "resize"
+        and hasattr(np.empty((1, 1)), name)  # Before NumPy 2.4, `ptp` is there only to say that it has gone.
         and (f"ndarray.{name}" in FUNCTIONS or name in FUNCTIONS or hasattr(Array, name))
     )
 
