@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import tensorbackend as tb
 from export.xla import loaded
@@ -120,3 +121,15 @@ def test_a_function_is_no_program():
 def test_exporting_needs_no_jax():
     code = "import sys, tensorbackend as tb; tb.to_stablehlo(tb.trace(abs, 1.0), 1.0); print('jaxlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "cause"),
+    [
+        (lambda x: sparse.csr_array(x), np.eye(3), "a result is a sparse csr_array"),
+        (lambda a: a.toarray(), sparse.eye_array(3), "an argument is a sparse dia_array"),
+    ],
+)
+def test_a_sparse_argument_or_result_is_named_as_the_cause(f, x, cause):
+    with pytest.raises(tb.UnsupportedError, match=cause):
+        tb.to_stablehlo(tb.trace(f, x), x)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbackend.errors import DTypeError, ShapeError, TensorBackendError
 from tensorbackend.frontend import followed
-from tensorbackend.program.dtypes import as_dtype
+from tensorbackend.program.dtypes import UnsupportedDTypeError, as_dtype
 from tensorbackend.program.program import Program, frozen
 from tensorbackend.program.sizes import Size, symbols_of
 from tensorbackend.program.spec import Spec
@@ -86,6 +86,7 @@ def _argument(tracing: Trace, leaf: Any) -> Any:
         return wrap(tracing.input(leaf))
     if type(leaf) is int:
         return public(tracing.size_input(leaf).size, tracing)
+    _refuse_sparse(leaf, "an argument", "Pass its arrays, and make the matrix inside")
     if type(leaf) is bool or not (hasattr(leaf, "dtype") or type(leaf) in (float, complex)):
         raise DTypeError(
             f"trace takes specs, arrays, floats and ints, not {type(leaf).__name__}. "
@@ -100,8 +101,18 @@ def _argument(tracing: Trace, leaf: Any) -> Any:
     return wrap(tracing.input(Spec(example.dtype, [tracing.new_symbol(n).size for n in example.shape])), kind)
 
 
+def _refuse_sparse(leaf: Any, role: str, advice: str) -> None:
+    kind = getattr(nested.state_of(leaf), "kind", type(leaf))
+    if "scipy.sparse" in kind.__module__:
+        raise UnsupportedDTypeError(
+            f"a program takes and gives dense arrays, but {role} is a sparse {kind.__name__}. {advice}, or use jit."
+        )
+
+
 def _freeze(tracing: Trace, outputs: Any) -> Program:
     leaves, nesting = nested.flatten(outputs)
+    for leaf in leaves:
+        _refuse_sparse(leaf, "a result", "Return `.toarray()`, or its arrays, such as `.data`")
     values = [tracing.adopt(as_array(leaf)._value).number for leaf in leaves]
     check_alive(tracing)
     tracing.guard_view_guesses()

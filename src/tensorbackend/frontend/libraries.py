@@ -126,7 +126,7 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         return scipy_code.on_device(capture, call)
     if ours is None:
         scipy_code.stop_at_lapack(capture, call)
-    if ours is None and scipy_code.is_to_follow(capture, call):
+    if ours is None and scipy_code.is_to_follow(call):
         return scipy_code.follow(capture, call)
     if name.startswith(_TAKE_NAMESPACES):
         args, kwargs = mapped(partial(_real_module, capture), (args, kwargs), opens=False)
@@ -166,7 +166,7 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         ):
             raise
         if (why := capture.objection(call)) is not None:
-            if ours is not None and scipy_code.is_to_follow(capture, call):
+            if ours is not None and scipy_code.is_to_follow(call):
                 withdraw(refusal)
                 return scipy_code.follow(capture, call)
             if not is_refused or (

@@ -58,7 +58,7 @@ def version_of(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | No
     return ours and call
 
 
-def is_to_follow(capture: Capture, call: calls.Call) -> bool:
+def is_to_follow(call: calls.Call) -> bool:
     """Whether it is one of SciPy's trusted functions that, left to itself, would ask for traced data."""
     function = call.function
     is_scipys = type(function) is FunctionType and call.name.startswith("scipy.")
