@@ -39,7 +39,7 @@ def _transpose(op: Transpose, target: Target, x: Padded) -> Tensor:
 @rule(Broadcast)
 def _broadcast(op: Broadcast, target: Target, x: Padded) -> Tensor:
     pairs = zip(x.lengths, target.shape, strict=True)
-    source = fit(x.tensor, [1 if isinstance(length, int) and length == 1 else wanted for length, wanted in pairs])
+    source = fit(x.tensor, [1 if _is_one(length) else wanted for length, wanted in pairs])
     return target.module.spread(source, target.shape, range(len(target.shape)))
 
 

@@ -1,23 +1,26 @@
-"""What `scipy.fft` has beyond `numpy.fft`: cosine and sine transforms, Hermitian ones in n dimensions, and lengths."""
+"""`scipy.fft`: Fourier, cosine and sine transforms, and their fast lengths."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tensorbackend import array_api as xp
+from tensorbackend.array_api import fft as standard
 from tensorbackend.array_api.indexing import taken
 from tensorbackend.array_api.transforms import checked_norm, resized, steps_of
 from tensorbackend.errors import ArgumentError
-from tensorbackend.numpy_api.arguments import array_of, is_sequence
+from tensorbackend.numpy_api import fft as numpy_fft
+from tensorbackend.numpy_api.arguments import array_of, copy_in_order, is_sequence
 from tensorbackend.ops.cosine_transform import TRANSPOSED, CosineTransform
 from tensorbackend.ops.elementwise import MakeComplex
 from tensorbackend.ops.fft import OPPOSITE
 from tensorbackend.program.dtypes import FLOAT64
-from tensorbackend.tracing.array import FUNCTIONS, Array, implements, wrap
+from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import copy, kept_order, trace_for
 from tensorbackend.tracing.symint import extent_of, holds, public, trace_in
@@ -26,7 +29,93 @@ from tensorbackend.tracing.trace import refuse
 _LONGEST = 2**32
 
 
-def _register(name: str) -> None:
+Transform = Callable[..., Array]
+
+
+def _register_along_one_axis(name: str, transform: Transform) -> None:
+    @implements(f"scipy.fft.{name}")
+    def along_one_axis(
+        x: Any,
+        n: Any = None,
+        axis: Any = -1,
+        norm: Any = None,
+        overwrite_x: Any = False,
+        workers: Any = None,
+        *,
+        plan: Any = None,
+    ) -> Array:
+        return _fourier(transform, x, plan, n=n, axis=axis, norm=norm)
+
+
+def _register_along_axes(name: str, transform: Transform, default: tuple[int, ...] | None) -> None:
+    @implements(f"scipy.fft.{name}")
+    def along_axes(
+        x: Any,
+        s: Any = None,
+        axes: Any = default,
+        norm: Any = None,
+        overwrite_x: Any = False,
+        workers: Any = None,
+        *,
+        plan: Any = None,
+    ) -> Array:
+        s, axes = ([item] if isinstance(item, int | np.integer) else item for item in (s, axes))
+        return _fourier(transform, x, plan, s=s, axes=axes, norm=norm)
+
+
+def _fourier(transform: Transform, x: Any, plan: Any, **options: Any) -> Array:
+    """Unlike NumPy, SciPy widens float16 and gives C order."""
+    if plan is not None:
+        raise refuse("scipy.fft with plan= is not supported")
+    x = array_of(x)
+    y = transform(cast(x, np.dtype(np.float32)) if x.dtype == np.float16 else x, **options)
+    return copy_in_order(y) if y._view else y
+
+
+# The Hermitian transforms are the real ones in the other direction, with the spectrum conjugated.
+
+
+def _reversed(norm: Any, **options: Any) -> dict[str, Any]:
+    return {"norm": OPPOSITE[checked_norm(norm)], **options}
+
+
+def _hfftn(x: Array, **options: Any) -> Array:
+    return standard.irfftn(x.conj(), **_reversed(**options))
+
+
+def _ihfftn(x: Array, **options: Any) -> Array:
+    return standard.rfftn(x, **_reversed(**options)).conj()
+
+
+_ALONG_AXES: dict[str, Transform] = {
+    "fft": standard.fftn,
+    "ifft": standard.ifftn,
+    "rfft": standard.rfftn,
+    "irfft": standard.irfftn,
+    "hfft": _hfftn,
+    "ihfft": _ihfftn,
+}
+for _name, _along_axes in _ALONG_AXES.items():
+    _register_along_one_axis(_name, getattr(standard, _name))
+    _register_along_axes(f"{_name}n", _along_axes, None)
+    _register_along_axes(f"{_name}2", _along_axes, (-2, -1))
+
+
+def _register_frequencies(numpys: Transform) -> None:
+    @implements(f"scipy.fft.{numpys.__name__}")
+    def frequencies(n: Any, d: Any = 1.0, *, xp: Any = None, device: Any = None) -> Array:
+        if xp is not None and xp.__name__ not in ("numpy", "array_api_compat.numpy", "tensorbackend.array_api"):
+            raise refuse(f"scipy.fft.{numpys.__name__} is not supported with xp={xp.__name__}")
+        return numpys(n, d, device)
+
+
+_register_frequencies(numpy_fft.fftfreq)
+_register_frequencies(numpy_fft.rfftfreq)
+implements("scipy.fft.fftshift")(numpy_fft.fftshift)
+implements("scipy.fft.ifftshift")(numpy_fft.ifftshift)
+
+
+def _register_cosine(name: str) -> None:
     @implements(f"scipy.fft.{name}")
     def along_one_axis(
         x: Any,
@@ -38,7 +127,7 @@ def _register(name: str) -> None:
         workers: Any = None,
         orthogonalize: Any = None,
     ) -> Array:
-        return _transformed(name, array_of(x), type, [(axis, n)], norm, orthogonalize)
+        return _cosine(name, array_of(x), type, [(axis, n)], norm, orthogonalize)
 
     @implements(f"scipy.fft.{name}n")
     def along_axes(
@@ -53,10 +142,10 @@ def _register(name: str) -> None:
     ) -> Any:
         s, axes = (item if item is None or is_sequence(item) else [item] for item in (s, axes))
         steps = steps_of(array_of(x), s, axes)
-        return _transformed(name, array_of(x), type, steps, norm, orthogonalize) if steps else x
+        return _cosine(name, array_of(x), type, steps, norm, orthogonalize) if steps else x
 
 
-def _transformed(name: str, x: Array, kind: Any, steps: list[tuple[Any, Any]], norm: Any, orthogonalize: Any) -> Array:
+def _cosine(name: str, x: Array, kind: Any, steps: list[tuple[Any, Any]], norm: Any, orthogonalize: Any) -> Array:
     kind, norm, is_sine = operator.index(kind), checked_norm(norm), name.endswith("dst")
     axes = tuple([range(x.ndim)[axis] for axis, _ in steps])
     if kind not in TRANSPOSED or len(set(axes)) < len(axes):
@@ -82,32 +171,7 @@ def _transformed(name: str, x: Array, kind: Any, steps: list[tuple[Any, Any]], n
 
 
 for _name in ("dct", "idct", "dst", "idst"):
-    _register(_name)
-
-
-def _register_hermitian(name: str, default: tuple[int, ...] | None) -> None:
-    """These are the real transforms in the other direction, with the spectrum conjugated."""
-
-    @implements(f"scipy.fft.{name}")
-    def transform(
-        x: Any,
-        s: Any = None,
-        axes: Any = default,
-        norm: Any = None,
-        overwrite_x: Any = False,
-        workers: Any = None,
-        *,
-        plan: Any = None,
-    ) -> Array:
-        options = {"s": s, "axes": axes, "norm": OPPOSITE[checked_norm(norm)], "plan": plan}
-        if name.startswith("i"):
-            return FUNCTIONS["scipy.fft.rfftn"](x, **options).conj()
-        return FUNCTIONS["scipy.fft.irfftn"](array_of(x).conj(), **options)
-
-
-for _name in ("hfft", "ihfft"):
-    _register_hermitian(f"{_name}n", None)
-    _register_hermitian(f"{_name}2", (-2, -1))
+    _register_cosine(_name)
 
 
 @implements("scipy.fft.next_fast_len")

@@ -28,8 +28,8 @@ def solve_ivp(
     args: Any = None,
     **options: Any,
 ) -> Follow:
-    name = getattr(getattr(nested.state_of(method), "real", None), "__module__", "").startswith("scipy.")
-    method = method.__name__ if name else method
+    is_scipys_class = getattr(getattr(nested.state_of(method), "real", None), "__module__", "").startswith("scipy.")
+    method = method.__name__ if is_scipys_class else method
     if type(method) is not str or method not in ("RK23", "RK45", "DOP853") or dense_output or events is not None:
         raise refuse("solve_ivp is compiled only for the explicit methods, without dense_output or events")
     if not isinstance(args, tuple | list | None):

@@ -28,10 +28,14 @@ def operands(check_finite: Any, *given: Any) -> list[Array]:
     return [cast(x, dtype) for x in arrays]
 
 
-def plain_squares(a: Any, name: str) -> Array:
+def plain_matrices(a: Any, name: str) -> Array:
     if (a := array_of(a)).ndim < 2:
         raise refuse(f"scipy.linalg.{name} of a vector or a number is not supported")
-    return squares_of(a, name)
+    return a
+
+
+def plain_squares(a: Any, name: str) -> Array:
+    return squares_of(plain_matrices(a, name), name)
 
 
 def stacked_alike(name: str, *pairs: tuple[Array, int]) -> list[Array]:

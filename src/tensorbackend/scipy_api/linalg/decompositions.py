@@ -16,7 +16,7 @@ from tensorbackend.ops.linalg.drivers import EighByDriver, SvdByDriver
 from tensorbackend.ops.linalg.pivoting import PackedLu, PivotedQr
 from tensorbackend.program.dtypes import FLOAT64, real_of
 from tensorbackend.program.sizes import Extent
-from tensorbackend.scipy_api.linalg.arguments import operands, plain_squares, stacked_alike
+from tensorbackend.scipy_api.linalg.arguments import operands, plain_matrices, plain_squares, stacked_alike
 from tensorbackend.scipy_api.releases import as_scipys
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_array, cast
@@ -48,7 +48,7 @@ def lu(
 
 @as_scipys
 def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> tuple[Array, Array]:
-    packed, swaps = PackedLu()(*operands(check_finite, _plain_matrices(a, "lu_factor")))
+    packed, swaps = PackedLu()(*operands(check_finite, plain_matrices(a, "lu_factor")))
     return packed.mT, swaps
 
 
@@ -182,9 +182,3 @@ def _subset(a: Array, low: Any, high: Any) -> tuple[Extent, Extent]:
 def _is_double(a: Array) -> bool:
     """NumPy factors single precision in double, which takes longer and ends with other signs."""
     return a.dtype.char in "dD"
-
-
-def _plain_matrices(a: Any, name: str) -> Array:
-    if (a := array_of(a)).ndim < 2:
-        raise refuse(f"scipy.linalg.{name} of a vector or a number is not supported")
-    return a

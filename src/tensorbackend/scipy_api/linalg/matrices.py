@@ -9,6 +9,7 @@ import numpy as np
 from tensorbackend import array_api as xp
 from tensorbackend.errors import ShapeError
 from tensorbackend.numpy_api.arguments import array_of, copy_in_order
+from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.empties import is_empty
 from tensorbackend.numpy_api.joining import concatenate
 from tensorbackend.ops.indexing import Gather
@@ -53,7 +54,7 @@ def leslie(f: Any, s: Any) -> Array:
 
 @implements("scipy.linalg.block_diag")
 def block_diag(*arrs: Any) -> Array:
-    blocks = [x[(None,) * max(2 - x.ndim, 0)] for x in map(array_of, arrs or [[]])]
+    blocks = [with_rank(x, 2) for x in map(array_of, arrs or [[]])]
     if any(x.ndim > 2 for x in blocks) and _release() < (1, 16):
         raise refuse("scipy.linalg.block_diag of stacks is not supported")
     blocks = stacked_alike("block_diag", *[(x, 2) for x in blocks])

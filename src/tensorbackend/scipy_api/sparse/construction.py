@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.numpy_api.arguments import array_of
+from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.program.dtypes import INT64, is_supported
 from tensorbackend.program.sizes import Extent
 from tensorbackend.scipy_api.sparse import matrices
@@ -133,17 +134,12 @@ def _from_compressed(make: Callable[..., Any], format: str, parts: tuple[Any, ..
 
 def _from_diagonals(make: Callable[..., Any], format: str, parts: tuple[Any, ...], shape: Any) -> Made:
     ensure(len(parts) == 2 and shape is not None, "diagonals come with their offsets and a shape")
-    values, offsets = _with_axes(parts[0], 2), _with_axes(parts[1], 1)
+    values, offsets = with_rank(array_of(parts[0]), 2), with_rank(array_of(parts[1]), 1)
     ensure(values.ndim == 2 and offsets.ndim == 1 and offsets.dtype.kind == "i", "offsets are integers")
     ensure(offsets._spec.shape[0] == values._spec.shape[0], "each diagonal has an offset")
     ensure(xp.sum(offsets[:, None] == offsets) == offsets.shape[0], "no offset is repeated")
     given = np.ones((1, 1), values.dtype), np.zeros(1, offsets.dtype)
     return Matrix(format, _shape(shape), (offsets,), values), make(given, shape=(3, 3)), given
-
-
-def _with_axes(given: Any, least: int) -> Array:
-    x = array_of(given)
-    return x if x.ndim >= least else x[(None,) * (least - x.ndim)]
 
 
 def _from_dense(x: Array, format: str) -> Matrix:
@@ -170,7 +166,7 @@ def _diags(name: str, diagonals: Any, offsets: Any = 0, shape: Any = None, forma
     if _is_integer(offsets):
         bands, offsets = [array_of(diagonals)], [offsets]
     else:
-        bands, offsets = [_with_axes(band, 1) for band in diagonals], list(offsets)
+        bands, offsets = [with_rank(array_of(band), 1) for band in diagonals], list(offsets)
     ensure(all(band.ndim == 1 for band in bands), "each diagonal is a vector")
     ensure(len(bands) == len(offsets) > 0 and all(map(_is_integer, offsets)), "each diagonal has an offset")
     # Releases that make floats of other dtypes warn of it.
