@@ -8,35 +8,18 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError
 from tensorbackend.kernels.form import Kernel
-from tensorbackend.program.dtypes import NAMES
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.engine import Engine
-
-# Besides its ufuncs and dtypes, NumPy has these just as the standard does.
-_STANDARD = frozenset(
-    {"reshape", "permute_dims", "broadcast_to", "concat", "empty", "arange", "where"}
-    | {"sum", "prod", "max", "min", "any", "all", *NAMES}
-)
-
-
-class _Namespace:
-    """array-api-compat's NumPy. Importing that takes longer than most first calls, so it waits until it is needed."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _STANDARD or isinstance(vars(np).get(name), np.ufunc):
-            return getattr(np, name)
-        import array_api_compat.numpy
-
-        return getattr(array_api_compat.numpy, name)
+from tensorbackend_numpy.namespace import make_namespace
 
 
 class NumpyBackend(Backend):
     name = "numpy"
-    _has_routines = True
+    _has_routines = _is_numpy = True
 
     @property
     def namespace(self) -> Any:
-        return _Namespace()
+        return make_namespace()
 
     def owns(self, array: object) -> bool:
         return isinstance(array, np.ndarray | np.generic)

@@ -36,11 +36,13 @@ def assert_agrees(function, expression, args, *, exact=True, convert=lambda x: x
     return pairs
 
 
+@pytest.mark.usefixtures("either_way")
 def test_eager_results_are_numpys_at_every_dtype(expression):
     for dtype in NAMES:
         assert_agrees(function_of(expression, xp), expression, operands(4, 5, dtype), convert=xp.asarray)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_nans_and_tiny_sizes_are_treated_as_numpy_treats_them(expression):
     cases = [operands(4, 5, dtype, special=True) for dtype in ("float32", "complex128")]
     for args in [*cases, operands(1, 1), operands(0, 3), operands(3, 0)]:
@@ -48,6 +50,7 @@ def test_nans_and_tiny_sizes_are_treated_as_numpy_treats_them(expression):
 
 
 @pytest.mark.parametrize("order", "CF")
+@pytest.mark.usefixtures("either_way")
 def test_results_lie_in_memory_as_numpys_do(expression, order):
     args = operands(4, 5, "complex128", order)
     for got, want in assert_agrees(function_of(expression, xp), expression, args, convert=xp.asarray):
@@ -57,7 +60,8 @@ def test_results_lie_in_memory_as_numpys_do(expression, order):
         assert [np.shares_memory(np.asarray(got), x) for x in args] == [np.shares_memory(want, x) for x in args]
         if expression not in PRODUCTS.splitlines():  # NumPy lays out a stack of products like the operands' stacks.
             moving = [axis for axis, length in enumerate(want.shape) if length > 1]
-            ours, theirs = (np.abs([strides[axis] for axis in moving]) for strides in (got._strides(), want.strides))
+            believed = got._strides() if got._data is None else got.strides
+            ours, theirs = (np.abs([strides[axis] for axis in moving]) for strides in (believed, want.strides))
             assert list(np.argsort(ours)) == list(np.argsort(theirs))
 
 

@@ -27,7 +27,8 @@ def doubled_past_7(x):
 
 def eagerly(monkeypatch):
     monkeypatch.setenv("TENSORBACKEND_EAGER", "compile")
-    return np.asarray(tb.array_api.cos(tb.array_api.asarray(ROW)))
+    with tb.Context():
+        return np.asarray(tb.array_api.cos(tb.array_api.asarray(ROW)))
 
 
 def compiled(function, x):

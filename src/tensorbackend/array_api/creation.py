@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, device_of, placed, to_device
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.manipulation import along, broadcast_arrays
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import inverse
@@ -26,6 +27,7 @@ from tensorbackend.tracing.ufuncs import select, weak_type
 ShapeLike = int | Sequence[int]
 
 
+@standard
 def asarray(
     obj: Any, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None, copy: bool | None = None
 ) -> Array:
@@ -52,6 +54,7 @@ def asarray(
     return layout.copy(x, kept_order(x)) if (copy and is_shared) or x._kind is not Kind.ARRAY else x
 
 
+@standard
 def full(
     shape: ShapeLike, fill_value: complex, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Array:
@@ -60,21 +63,25 @@ def full(
         return _full(shape_of(shape), fill_value, dtype, trace_in(shape))
 
 
+@standard
 def zeros(shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array of zeros, float64 by default."""
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
+@standard
 def ones(shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array of ones, float64 by default."""
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
+@standard
 def empty(shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array whose elements are yet to be written, float64 by default."""
     return zeros(shape, dtype=dtype, device=device)
 
 
+@standard
 def full_like(
     x: Array, /, fill_value: complex, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Array:
@@ -84,21 +91,25 @@ def full_like(
         return _full(x._spec.shape, fill_value, x.dtype if dtype is None else dtype, trace_for(x), kept_order(x))
 
 
+@standard
 def zeros_like(x: Array, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Zeros with the shape, memory order, dtype and device of `x`."""
     return full_like(x, 0, dtype=dtype, device=device)
 
 
+@standard
 def ones_like(x: Array, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """Ones with the shape, memory order, dtype and device of `x`."""
     return full_like(x, 1, dtype=dtype, device=device)
 
 
+@standard
 def empty_like(x: Array, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Array:
     """An array like `x` whose elements are yet to be written."""
     return zeros_like(x, dtype=dtype, device=device)
 
 
+@standard
 def eye(
     n_rows: int,
     n_cols: int | None = None,
@@ -114,18 +125,21 @@ def eye(
         return cast(diagonal_numbers(rows, columns, trace_in(n_rows, n_cols)) == k, as_dtype(dtype))
 
 
+@standard
 def tril(x: Array, /, *, k: int = 0) -> Array:
     """Each matrix of `x` with zeros above its diagonal `k`."""
     x = as_array(x)
     return select(_diagonals_of(x, "tril") <= k, x, x.dtype.type(0))
 
 
+@standard
 def triu(x: Array, /, *, k: int = 0) -> Array:
     """Each matrix of `x` with zeros below its diagonal `k`."""
     x = as_array(x)
     return select(_diagonals_of(x, "triu") >= k, x, x.dtype.type(0))
 
 
+@standard
 def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
     """Each vector repeated over the grid that they all span. "xy" swaps the grid's first two axes."""
     grids = broadcast_arrays(*grid_lines(arrays, indexing)) if arrays else ()

@@ -54,6 +54,8 @@ def context_for(device: DeviceLike) -> Context:
 
 @implements("ndarray.device")
 def device_of(x: Array) -> Device:
+    if x._data is not None and CURRENT.get() is None:
+        return Device(x._context)
     trace = trace_for(x)
     if trace is not None and trace.root.sides is not None:
         return Device(trace.context_of("host")) if side_of(x) == "host" else trace.root.frontend.device_of(x)

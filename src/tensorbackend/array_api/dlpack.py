@@ -11,7 +11,7 @@ from tensorbackend.array_api.devices import DeviceLike, context_for
 from tensorbackend.array_api.inspection import Info
 from tensorbackend.runtime.context import owner_of_array
 from tensorbackend.tracing.array import Array, Kind, implements
-from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.trace import CURRENT
 
 _HOST = 1
 """DLPack's number for the CPU."""
@@ -24,8 +24,9 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
     """
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"{type(x).__name__!r} object has no attribute '__dlpack__'")
-    source = as_array(x if type(x) is Array or owner_of_array(x) is not None else _imported(x, copy))
-    return asarray(source, device=device, copy=copy)
+    source = x if type(x) is Array or owner_of_array(x) is not None else _imported(x, copy)
+    stays_on_host = device is None and type(source) is np.ndarray and CURRENT.get() is None
+    return asarray(source, device="cpu" if stays_on_host else device, copy=copy)
 
 
 def _imported(x: Any, copy: bool | None) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, to_device
+from tensorbackend.array_api.eager import standard
 from tensorbackend.errors import ArgumentError
 from tensorbackend.program.dtypes import DType, DTypeLike, as_dtype
 from tensorbackend.tracing import layout
@@ -38,12 +39,15 @@ class IntegerInfo:
     dtype: DType
 
 
+@standard
 def astype(x: Array, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None) -> Array:
     """`x` converted to `dtype`, whatever is lost. Without `copy`, `x` itself if nothing has to change."""
     x = as_array(x)
     new = cast(x if device is None else to_device(x, device), as_dtype(dtype))
-    if x._kind is not Kind.ARRAY or (new is x and not copy):
+    if new is x and not copy:
         return new
+    if x._kind is not Kind.ARRAY:
+        return new.__copy__() if new is x else new
     order = layout.kept_order(x)
     return layout.copy(new, order) if new is x or order != layout.memory_order(new) else new
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.manipulation import roll
 from tensorbackend.array_api.ranges import arange
 from tensorbackend.array_api.transforms import checked_norm, complex_transform, from_real, steps_of, to_real
@@ -48,38 +49,45 @@ def __dir__() -> list[str]:
     return __all__
 
 
+@standard
 def fft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The discrete Fourier transform along one axis."""
     return complex_transform(as_array(x), [(axis, n)], norm, inverse=False)
 
 
+@standard
 def ifft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `fft`."""
     return complex_transform(as_array(x), [(axis, n)], norm, inverse=True)
 
 
+@standard
 def fftn(x: Array, /, *, s: Lengths = None, axes: Sequence[int] | None = None, norm: Norm = "backward") -> Array:
     """The discrete Fourier transform along `axes`, by default all."""
     x = as_array(x)
     return complex_transform(x, steps_of(x, s, axes), norm, inverse=False)
 
 
+@standard
 def ifftn(x: Array, /, *, s: Lengths = None, axes: Sequence[int] | None = None, norm: Norm = "backward") -> Array:
     """The inverse of `fftn`."""
     x = as_array(x)
     return complex_transform(x, steps_of(x, s, axes), norm, inverse=True)
 
 
+@standard
 def rfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The transform of real input, at the `n // 2 + 1` frequencies that are not negative."""
     return from_real(as_array(x), axis, n, norm)
 
 
+@standard
 def irfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `rfft`. `n` is the length of the result, which by default is even."""
     return to_real(as_array(x), axis, n, norm)
 
 
+@standard
 def rfftn(x: Array, /, *, s: Lengths = None, axes: Sequence[int] | None = None, norm: Norm = "backward") -> Array:
     """`rfft` along the last of `axes`, then `fft` along the others."""
     x = as_array(x)
@@ -87,6 +95,7 @@ def rfftn(x: Array, /, *, s: Lengths = None, axes: Sequence[int] | None = None, 
     return complex_transform(from_real(x, *last, norm), others, norm, inverse=False)
 
 
+@standard
 def irfftn(x: Array, /, *, s: Lengths = None, axes: Sequence[int] | None = None, norm: Norm = "backward") -> Array:
     """The inverse of `rfftn`. `s` is the shape of the result along `axes`."""
     x = as_array(x)
@@ -94,32 +103,38 @@ def irfftn(x: Array, /, *, s: Lengths = None, axes: Sequence[int] | None = None,
     return to_real(complex_transform(x, others[::-1], norm, inverse=True), *last, norm)
 
 
+@standard
 def hfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The transform, which is real, of a signal with Hermitian symmetry, given its first half."""
     return to_real(ufunc("conjugate", x), axis, n, OPPOSITE[checked_norm(norm)])
 
 
+@standard
 def ihfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `hfft`."""
     return ufunc("conjugate", from_real(as_array(x), axis, n, OPPOSITE[checked_norm(norm)]))
 
 
+@standard
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each element of `fft`, for `n` samples `d` apart."""
     counts = arange(_count(n), device=device)
     return _frequencies(select(2 * counts < n, counts, counts - n), n, d, dtype)
 
 
+@standard
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each element of `rfft`, for `n` samples `d` apart."""
     return _frequencies(arange(_count(n) // 2 + 1, device=device), n, d, dtype)
 
 
+@standard
 def fftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
     """Moves the zero frequency to the middle of `axes`, by default all."""
     return _shifted(as_array(x), axes, 1)
 
 
+@standard
 def ifftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
     """The inverse of `fftshift`."""
     return _shifted(as_array(x), axes, -1)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorbackend.array_api import statistics
 from tensorbackend.array_api.creation import full
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.manipulation import along, flattened, joined_to, repeated
 from tensorbackend.errors import DTypeError, IndexingError, ShapeError
 from tensorbackend.ops.checks import Require
@@ -24,12 +25,14 @@ from tensorbackend.tracing.views import transposed
 _BAD_REPEATS = "repeats may not contain negative values, or add up to more than an array can hold"
 
 
+@standard
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`; with no axis, of `x` flattened. One out of range raises `IndexError`."""
     x, axis = one_axis(as_array(x), axis)
     return taken(x, checked_index(_integers(indices, "take"), axis, x), axis)
 
 
+@standard
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     """From each line of `x` along `axis`, the elements at that line of `indices`. The other axes broadcast."""
     x, indices = as_array(x), as_array(indices)
@@ -50,6 +53,7 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     return wrap(apply(Gather(), x._value, *stretched))
 
 
+@standard
 def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Array:
     """Each element along `axis` so many times in a row: one number for all, or one each. With no axis, as if flat."""
     x, axis = one_axis(joined_to(as_array(x), trace_in(repeats)), axis)

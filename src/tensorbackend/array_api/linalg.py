@@ -9,6 +9,7 @@ from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult,
 
 from tensorbackend.array_api import norms
 from tensorbackend.array_api.creation import eye
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.manipulation import stack
 from tensorbackend.array_api.matrices import (
     default_rtol,
@@ -63,6 +64,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
+@standard
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """The triangular `L` with `x == L @ L^H`, or with `upper` its adjoint. Only that triangle of `x` is read.
 
@@ -71,6 +73,7 @@ def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     return Cholesky(lower=not upper)(matrices(x, "cholesky", square=True))
 
 
+@standard
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The cross products of vectors of length 3 along `axis`. The other axes broadcast."""
 
@@ -87,21 +90,25 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     return arranged(last, axes)
 
 
+@standard
 def det(x: Array, /) -> Array:
     """The determinant of each square matrix. Its derivative holds for singular ones too."""
     return scalar_if_0d(Det()(matrices(x, "det", square=True)))
 
 
+@standard
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     """A read-only view of each matrix's diagonal, or of the one `offset` places above it."""
     return as_array(x).diagonal(offset, -2, -1)
 
 
+@standard
 def eig(x: Array, /) -> EigResult:
     """The `eigenvalues` of each square matrix, and its unit `eigenvectors` as columns. Both are always complex."""
     return EigResult(*Eig()(matrices(x, "eig", square=True)))
 
 
+@standard
 def eigh(x: Array, /) -> EighResult:
     """The ascending `eigenvalues` of each Hermitian matrix, and its `eigenvectors` as columns.
 
@@ -110,21 +117,25 @@ def eigh(x: Array, /) -> EighResult:
     return EighResult(*Eigh()(matrices(x, "eigh", square=True)))
 
 
+@standard
 def eigvals(x: Array, /) -> Array:
     """The eigenvalues of each square matrix, complex and in no particular order."""
     return Eig(vectors=False)(matrices(x, "eigvals", square=True))
 
 
+@standard
 def eigvalsh(x: Array, /) -> Array:
     """The ascending eigenvalues of each Hermitian matrix. Only the lower triangle is read."""
     return Eigh(vectors=False)(matrices(x, "eigvalsh", square=True))
 
 
+@standard
 def inv(x: Array, /) -> Array:
     """The inverse of each square matrix. Raises `LinAlgError` if one is singular."""
     return Inverse()(matrices(x, "inv", square=True))
 
 
+@standard
 def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | Literal["fro", "nuc"] | None = "fro") -> Array:
     """The norm of each matrix.
 
@@ -134,6 +145,7 @@ def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | Literal["fr
     return norms.norm(x, ord, normal_axes((-2, -1), as_array(x).ndim), of_matrices=True, keepdims=keepdims)
 
 
+@standard
 def matrix_power(x: Array, n: int, /) -> Array:
     """Each square matrix to an integer power, by repeated squaring. A negative power inverts first."""
     x = squares_of(x, "matrix_power")
@@ -158,6 +170,7 @@ def matrix_power(x: Array, n: int, /) -> Array:
     return power
 
 
+@standard
 def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     """How many singular values of each matrix exceed `rtol` times the largest.
 
@@ -167,6 +180,7 @@ def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     return rank_from(x, svdvals(x), rtol)
 
 
+@standard
 def outer(x1: Array, x2: Array, /) -> Array:
     """The matrix of each element of one vector times each element of another."""
     x1, x2 = as_array(x1), as_array(x2)
@@ -175,12 +189,14 @@ def outer(x1: Array, x2: Array, /) -> Array:
     return x1[:, None] * x2
 
 
+@standard
 def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     """The pseudo-inverse of each matrix. Singular values count as zero just as in `matrix_rank`."""
     x = matrices(x, "pinv")
     return pseudo_inverse(x, Svd()(x), default_rtol(x) if rtol is None else rtol)
 
 
+@standard
 def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """`Q` with orthonormal columns and upper triangular `R`, whose product is `x`. In "complete" mode `Q` is square."""
     if mode not in ("reduced", "complete"):
@@ -188,6 +204,7 @@ def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
     return QRResult(*Qr(mode)(matrices(x, "qr")))
 
 
+@standard
 def slogdet(x: Array, /) -> SlogdetResult:
     """The `sign` of each determinant and `logabsdet`, the logarithm of its magnitude. Singular gives 0 and `-inf`."""
     x = matrices(x, "slogdet", square=True)
@@ -195,6 +212,7 @@ def slogdet(x: Array, /) -> SlogdetResult:
     return SlogdetResult(scalar_if_0d(sign), scalar_if_0d(logarithm))
 
 
+@standard
 def solve(x1: Array, x2: Array, /) -> Array:
     """The `x` with `x1 @ x == x2`, where `x2` is one vector or a stack of matrices.
 
@@ -205,21 +223,25 @@ def solve(x1: Array, x2: Array, /) -> Array:
     return solved(cast(x1, dtype), cast(x2, dtype))
 
 
+@standard
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
     """`U`, the descending singular values `S`, and `Vh`. With `full_matrices`, `U` and `Vh` are square."""
     return SVDResult(*Svd("full" if full_matrices else "thin")(matrices(x, "svd")))
 
 
+@standard
 def svdvals(x: Array, /) -> Array:
     """The singular values of each matrix, descending."""
     return Svd("values")(matrices(x, "svdvals"))
 
 
+@standard
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     """The sum of each matrix's diagonal, or of the one `offset` places above it. Integers widen as in `sum`."""
     return sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 
 
+@standard
 def vector_norm(
     x: Array, /, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, ord: float = 2
 ) -> Array:

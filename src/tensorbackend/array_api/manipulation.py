@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorbackend.array_api.eager import standard
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import Broadcast, Concatenate, Slice
 from tensorbackend.program.sizes import Extent, maximum, product
@@ -32,6 +33,7 @@ from tensorbackend.tracing.views import reshaped
 Axes = int | Sequence[int]
 
 
+@standard
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     """Views of the arrays that all have one shape. Those that are repeated are read-only."""
     given = [x if (x := as_array(item))._kind is Kind.ARRAY else layout.copy(x) for item in arrays]
@@ -51,6 +53,7 @@ def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple([public(extent, trace) for extent in joined])
 
 
+@standard
 def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     """A read-only view of `x`, repeated to `shape`."""
     stretched = layout.broadcast_to(as_array(x), shape_of(shape), trace=trace_in(shape))
@@ -59,6 +62,7 @@ def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     return view
 
 
+@standard
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     """The arrays joined along an axis that they have; for None, flattened and then joined."""
     items = [x if weak_type(x) else as_array(x) for x in arrays]
@@ -79,6 +83,7 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     return laid_out(apply(Concatenate(order.index(axis)), *[in_order(cast(x, dtype), order) for x in given]), order)
 
 
+@standard
 def expand_dims(x: Array, /, axis: Axes) -> Array:
     """A view with new axes of length 1, at those positions of the result."""
     x = as_array(x)
@@ -87,6 +92,7 @@ def expand_dims(x: Array, /, axis: Axes) -> Array:
     return arranged(x, [None if position in new else next(old) for position in range(rank)])
 
 
+@standard
 def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
     """A view with those axes reversed; by default, all."""
     x = as_array(x)
@@ -94,6 +100,7 @@ def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
     return x[tuple([slice(None, None, -1 if position in axes else 1) for position in range(x.ndim)])]
 
 
+@standard
 def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
     """A view with the axes `source` at the positions `destination`, and the others in their order."""
     x = as_array(x)
@@ -107,6 +114,7 @@ def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
     )
 
 
+@standard
 def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
     """A view whose axis i is axis `axes[i]` of `x`."""
     x = as_array(x)
@@ -116,6 +124,7 @@ def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
     return arranged(x, order) if x._kind is Kind.ARRAY else x
 
 
+@standard
 def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) -> Array:
     """The elements of `x`, in row-major order, with another shape, one of whose lengths may be -1.
 
@@ -127,6 +136,7 @@ def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) ->
     return layout.reshape(joined_to(x, trace_in(shape)), extents, copy=copy)
 
 
+@standard
 def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
     """A copy moved `shift` places along `axis`, coming round at the end. With no axis, it moves as if flat."""
     x = joined_to(as_array(x), trace_in(shift))
@@ -146,6 +156,7 @@ def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
     return laid_out(value, order) if x.ndim else wrap(value)
 
 
+@standard
 def squeeze(x: Array, /, axis: Axes) -> Array:
     """A view without those axes, which must have length 1."""
     x = as_array(x)
@@ -158,6 +169,7 @@ def squeeze(x: Array, /, axis: Axes) -> Array:
     return arranged(x, [each for each in range(x.ndim) if each not in axes]) if axes else x
 
 
+@standard
 def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
     """Arrays of one shape, joined along a new axis."""
     return concat(layers(arrays, axis), axis=axis)
@@ -173,6 +185,7 @@ def layers(arrays: Sequence[Array], axis: int) -> list[Array]:
     return [expand_dims(x, normal_axis(axis, x.ndim + 1)) for x in given]
 
 
+@standard
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     """Copies of `x` side by side, so many along each axis. The shorter of the two is padded with leading 1s."""
     x, counts = joined_to(as_array(x), trace_in(repetitions)), shape_of(repetitions)
@@ -185,6 +198,7 @@ def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     return wrap(unshared(value))
 
 
+@standard
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     """The views of `x` at each position of an axis. A trace is then good for that axis's length alone."""
     x = as_array(x)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorbackend.array_api import statistics
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.manipulation import moveaxis
 from tensorbackend.einsum.steps import contract_pairs, likely_size, tensor_of
 from tensorbackend.errors import ShapeError
@@ -27,6 +28,7 @@ _WORTH_PLANNING = 1 << 13
 
 
 @composed("matmul")
+@standard
 def matmul(x1: Array, x2: Array, /) -> Array:
     """The matrix product. Leading axes broadcast. A vector is a row on the left, and a column on the right."""
     left, right = _promoted(x1, x2)
@@ -47,6 +49,7 @@ def matmul(x1: Array, x2: Array, /) -> Array:
 
 
 @implements("ndarray.mT")
+@standard
 def matrix_transpose(x: Array, /) -> Array:
     """A view with the last two axes swapped."""
     x = as_array(x)
@@ -55,6 +58,7 @@ def matrix_transpose(x: Array, /) -> Array:
     return arranged(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
+@standard
 def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Array:
     """The sum of products over paired axes: two sequences of them, or so many that end `x1` and begin `x2`."""
     left, right = _promoted(x1, x2)
@@ -75,6 +79,7 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Seque
 
 
 @composed("vecdot")
+@standard
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The dot products of the vectors along `axis`, with those of `x1` conjugated. The other axes broadcast."""
     left, right = (moveaxis(x, axis, -1) for x in _promoted(x1, x2))

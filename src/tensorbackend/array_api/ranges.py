@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, placed
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.manipulation import along
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.reductions import Max
@@ -23,6 +24,7 @@ from tensorbackend.tracing.trace import Trace, refuse
 from tensorbackend.tracing.ufuncs import common_dtype, reduced, select, ufunc
 
 
+@standard
 def arange(
     start: float,
     /,
@@ -51,6 +53,7 @@ def arange(
         return _counted(iota(length, trace), start, step, dtype)
 
 
+@standard
 def linspace(
     start: complex,
     stop: complex,

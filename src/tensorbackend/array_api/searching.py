@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tensorbackend.array_api import statistics
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.indexing import one_axis, taken
 from tensorbackend.array_api.manipulation import Axes, along, concat, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
@@ -28,21 +29,25 @@ from tensorbackend.tracing.views import reshaped
 _BLOCK = 1024
 
 
+@standard
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The position along `axis` of the first NaN, or else of the first greatest element; with no axis, as if flat."""
     return _first_extreme(statistics.max, as_array(x), axis, keepdims)
 
 
+@standard
 def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The position along `axis` of the first NaN, or else of the first least element; with no axis, as if flat."""
     return _first_extreme(statistics.min, as_array(x), axis, keepdims)
 
 
+@standard
 def count_nonzero(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
     """How many elements along `axis` are not zero."""
     return statistics.sum(as_array(x, BOOL), axis=axis, keepdims=keepdims)
 
 
+@standard
 def nonzero(x: Array, /) -> tuple[Array, ...]:
     """For each axis, the positions of the elements that are not zero, in row-major order."""
     x = as_array(x)
@@ -51,6 +56,7 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
     return tuple(indexing.nonzero(cast(x, BOOL)))
 
 
+@standard
 def searchsorted(
     x1: Array, x2: Array | float, /, *, side: Literal["left", "right"] = "left", sorter: Array | None = None
 ) -> Array:
@@ -66,6 +72,7 @@ def searchsorted(
     return result(apply(SearchSorted(side == "right"), cast(ascending, dtype)._value, cast(wanted, dtype)._value))
 
 
+@standard
 def where(condition: Array, x1: Array | complex, x2: Array | complex, /) -> Array:
     """`x1` where `condition` holds, and `x2` elsewhere. All three broadcast."""
     dtype = common_dtype(x1, x2)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tensorbackend.array_api.creation import zeros_like
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.indexing import taken
 from tensorbackend.array_api.manipulation import concat, flattened
 from tensorbackend.array_api.searching import nonzero
@@ -39,6 +40,7 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
+@standard
 def isin(x1: Array | complex, x2: Array | complex, /, *, invert: bool = False) -> Array:
     """For each element of `x1`, whether it equals any of `x2`; with `invert`, whether it equals none."""
     wanted, members = as_array(x1), as_array(x2)
@@ -52,24 +54,28 @@ def isin(x1: Array | complex, x2: Array | complex, /, *, invert: bool = False) -
     return copy(~found if invert else found, tuple(range(found.ndim)))
 
 
+@standard
 def unique_all(x: Array, /) -> UniqueAllResult:
     """The distinct values, where each first comes in `x` flattened, which each element is, and how many of each."""
     runs = Runs(as_array(x), stable=True)
     return UniqueAllResult(runs.values, runs.indices, runs.inverse_indices, runs.counts)
 
 
+@standard
 def unique_counts(x: Array, /) -> UniqueCountsResult:
     """The distinct values, and how often each comes."""
     runs = Runs(as_array(x))
     return UniqueCountsResult(runs.values, runs.counts)
 
 
+@standard
 def unique_inverse(x: Array, /) -> UniqueInverseResult:
     """The distinct values, and for each element of `x` its position among them."""
     runs = Runs(as_array(x), stable=False)
     return UniqueInverseResult(runs.values, runs.inverse_indices)
 
 
+@standard
 def unique_values(x: Array, /) -> Array:
     """The distinct values of `x`, ascending. Every NaN is distinct, and 0.0 and -0.0 are one."""
     return Runs(as_array(x)).values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.indexing import one_axis
 from tensorbackend.array_api.manipulation import flip
 from tensorbackend.ops.sorting import ArgSort, Sort
@@ -11,6 +12,7 @@ from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy, in_order, laid_out, memory_order, normal_axis
 
 
+@standard
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """The positions along `axis` that would sort `x`. If `stable`, equal elements keep their order."""
     x, axis = one_axis(as_array(x), axis)
@@ -20,6 +22,7 @@ def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bo
     return wrap(apply(ArgSort(axis, bool(stable)), x._value))
 
 
+@standard
 def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """A copy of `x`, sorted along `axis`. If `stable`, equal elements, such as 0.0 and -0.0, keep their order."""
     x = as_array(x)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.array_api.creation import full
+from tensorbackend.array_api.eager import standard
 from tensorbackend.array_api.manipulation import Axes, broadcast_to, concat, flattened, reduction_axes
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.cumulative import Cumulative, CumulativeProd, CumulativeSum
@@ -21,28 +22,33 @@ from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.ufuncs import reduced, select, ufunc
 
 
+@standard
 def all(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
     """Whether no element along `axis` is zero."""
     x = as_array(x, BOOL)
     return reduced(Min, x, reduction_axes(axis, x.ndim), keepdims=keepdims)
 
 
+@standard
 def any(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
     """Whether some element along `axis` is not zero."""
     x = as_array(x, BOOL)
     return reduced(Max, x, reduction_axes(axis, x.ndim), keepdims=keepdims)
 
 
+@standard
 def max(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
     """The greatest element along `axis`, or NaN if there is one. An empty axis raises `ValueError`."""
     return _extreme(Max, as_array(x), axis, keepdims)
 
 
+@standard
 def min(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
     """The least element along `axis`, or NaN if there is one. An empty axis raises `ValueError`."""
     return _extreme(Min, as_array(x), axis, keepdims)
 
 
+@standard
 def sum(x: Array, /, *, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
     """The sum along `axis`, computed in `dtype`. By default, bools and integers are widened to 64 bits."""
     x = widened(as_array(x), dtype)
@@ -52,6 +58,7 @@ def sum(x: Array, /, *, axis: Axes | None = None, dtype: DTypeLike | None = None
     return reduced(Max if x.dtype == BOOL else Sum, x, axes, keepdims=keepdims)
 
 
+@standard
 def prod(x: Array, /, *, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Array:
     """The product along `axis`, computed in `dtype`. By default, bools and integers are widened to 64 bits."""
     x = widened(as_array(x), dtype)
@@ -61,21 +68,25 @@ def prod(x: Array, /, *, axis: Axes | None = None, dtype: DTypeLike | None = Non
     return reduced(Min if x.dtype == BOOL else Prod, x, axes, keepdims=keepdims)
 
 
+@standard
 def mean(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
     """The arithmetic mean along `axis`; NaN if that is empty. Bools and integers give float64."""
     return mean_of(as_array(x), axis, keepdims)
 
 
+@standard
 def var(x: Array, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False) -> Array:
     """The sum of squared distances from the mean along `axis`, over their number less `correction`."""
     return variance_of(as_array(x), axis, keepdims, correction)
 
 
+@standard
 def std(x: Array, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False) -> Array:
     """The square root of `var`."""
     return root_of(var(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
+@standard
 def cumulative_sum(
     x: Array, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
@@ -83,6 +94,7 @@ def cumulative_sum(
     return _cumulative(CumulativeSum, 0, widened(as_array(x), dtype), axis, include_initial)
 
 
+@standard
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Array:
@@ -90,6 +102,7 @@ def cumulative_prod(
     return _cumulative(CumulativeProd, 1, widened(as_array(x), dtype), axis, include_initial)
 
 
+@standard
 def diff(
     x: Array, /, *, axis: int = -1, n: int = 1, prepend: Array | None = None, append: Array | None = None
 ) -> Array:

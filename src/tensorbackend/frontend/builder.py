@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from tensorbackend.runtime.context import choose_context, to_host
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.direct import BUILDING
 from tensorbackend.tracing.symint import public
 from tensorbackend.tracing.trace import Trace, check_alive
 
@@ -26,6 +28,8 @@ class ProgramBuilder:
 
     def __init__(self) -> None:
         self._trace = Trace()
+        BUILDING.add(id(self))
+        self._close = weakref.finalize(self, BUILDING.discard, id(self))
 
     def input(self, spec: Spec) -> Array:
         """The next input. Axes with one name have one length."""
@@ -60,6 +64,7 @@ class ProgramBuilder:
         """The program that gives `outputs`: an array, or any nesting of them. The builder is then closed."""
         program = _freeze(self._trace, outputs)
         self._trace.open = False
+        self._close()
         return program
 
 

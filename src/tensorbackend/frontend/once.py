@@ -162,7 +162,7 @@ class SingleUse(Immediate):
         return self.trace.handed_out(values, written)
 
     def as_given(self, expression: str, kind: Kind) -> str:
-        if self.trace.array_type is not None or kind is Kind.NUMBER:
+        if not self.trace.takes_our_arrays or kind is Kind.NUMBER:
             return expression
         return f"{self.watch.constant(self._wrapped)}({expression}, {self.watch.constant(kind)})"
 
@@ -224,6 +224,7 @@ def traced_call(
     on_device = [x for x in arrays if owner_of_array(x)._array_type]  # type: ignore[union-attr]
     home = context or (ours[0] if ours else None) or choose_context(on_device or arrays)
     once = SingleUseTrace(home, outlived=outlived)
+    once.takes_our_arrays = bool(ours)
     once.array_type = None if ours else type(once.context.asarray(np.empty(0)))
     capture = SingleUse(once)
     has_device = bool(on_device or context) and home._backend._array_type is not None

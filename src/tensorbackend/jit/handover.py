@@ -243,7 +243,7 @@ class Handover(Inputs):
         CURRENT.set(None)
         trace.open = False
         trace.keep_arrays([])
-        wraps = self.wraps_results
+        wraps = self.trace.takes_our_arrays
         melted = [(x, as_array(real) if wraps and hasattr(real, "shape") else real) for x, real in reals]
         Plain(self, error, melted, changes.stores, listed)
         self.leaves = []

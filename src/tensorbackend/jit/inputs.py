@@ -58,8 +58,6 @@ class Inputs(Capture):
         self.keeps_sides = backend is None
         self.needs_current_device = False
         """This segment holds only where its arrays are on the current device."""
-        self.wraps_results = False
-        """An argument was one of our own eager arrays, so the results are too."""
         self.home: Context | None = None
         """Where the caller's arrays are."""
         self.sizes: dict[Symbol, str] = {}
@@ -132,7 +130,7 @@ class Inputs(Capture):
     def array(self, given: Place, place: Place, form: Form) -> Array:
         watch, trace = self.watch, self.trace
         if given is not place:
-            self.wraps_results |= place.is_argument
+            self.trace.takes_our_arrays |= place.is_argument
             watch.same_type(place, form.kind)
         # Arrays are told apart by label, and closures from one factory or globals of two modules may share one.
         self._labels[place.label] += 1
@@ -187,7 +185,7 @@ class Inputs(Capture):
         return self.spans[index]
 
     def as_given(self, expression: str, kind: Kind) -> str:
-        is_wrapped = self.wraps_results and kind is not Kind.NUMBER
+        is_wrapped = self.trace.takes_our_arrays and kind is not Kind.NUMBER
         return f"{self.watch.constant(as_array)}({expression})" if is_wrapped else expression
 
     def size_of(self, symbol: Symbol) -> str | None:

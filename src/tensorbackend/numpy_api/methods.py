@@ -58,7 +58,7 @@ def set_shape(x: Array, shape: Any) -> None:
         raise AttributeError("incompatible shape for in-place modification. Use `.reshape()` to make a copy")
     # Whether that was a view may depend on the sizes, which is guarded for what has been written to.
     x._storage.written = True
-    x._view, x._spec, x._cache = new._view, new._spec, None
+    x._view, x._spec, x._cache, x._data = new._view, new._spec, None, None
 
 
 @implements("ndarray.flat.set")

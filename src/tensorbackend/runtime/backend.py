@@ -69,6 +69,9 @@ class Backend(ABC):
             return tuple(self.from_host(np.asarray(result), device) for result in results)
         return self.from_host(np.asarray(results), device)
 
+    _is_numpy = False
+    """Its arrays are NumPy's, and its namespace has the whole standard with our meaning, promotion included."""
+
     @property
     def _array_type(self) -> type | None:
         """The class of its arrays, if traced code is to keep them apart from the host's. See `tracing/sides.py`."""

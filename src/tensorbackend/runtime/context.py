@@ -39,6 +39,9 @@ class Context:
         self._device = self._backend.device(device)
         self._threads = None if threads is None else int(threads)
         self._xp = Namespace(self._backend, self._device)
+        self._compiles_eager_ops = os.environ.get("TENSORBACKEND_EAGER") == "compile"
+        self._is_direct = self._backend._is_numpy and not self._compiles_eager_ops
+        """Eager calls go straight to the library."""
         self._lock = threading.Lock()
         self._started: list[Engine | None] = []
 
@@ -125,9 +128,7 @@ def context_on(backend: Backend, device: Any = None) -> Context:
     if device is None:
         backend.check()
         device = backend.device(None)
-    if (backend, device) not in _defaults:
-        _defaults.setdefault((backend, device), Context(backend, device=device))
-    return _defaults[backend, device]
+    return _defaults.get((backend, device)) or _defaults.setdefault((backend, device), Context(backend, device=device))
 
 
 def choose_context(arrays: Iterable[Any], backend: str | Backend | Context | None = None) -> Context:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Namespace:
         return [(getattr(self._library, name), dtype) for name, dtype in DTYPES.items() if hasattr(self._library, name)]
 
     def __getattr__(self, name: str) -> Any:
-        value = self.__dict__[name] = getattr(self._library, name)
+        value = self.__dict__[name] = attrgetter(name)(self._library)
         return value
 
     def from_host(self, array: np.ndarray) -> Any:

@@ -50,7 +50,7 @@ def installed_backends() -> list[str]:
 
 def find_backend(backend: str | Backend) -> Backend:
     """The backend of that name, whether or not it can run here."""
-    if isinstance(backend, Backend):
+    if type(backend) is not str and isinstance(backend, Backend):
         return backend
     if backend not in _loaded:
         entry = _entry_point(backend)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -58,7 +57,7 @@ def _run_now(op: Op, operands: Sequence[Value]) -> Any:
     arrays = [value.data if value.context is context else context.asarray(value.data) for value in operands]
     with context._backend.on_device(context._device):
         # A view must stay a view, and there is nothing in one to compile.
-        if os.environ.get("TENSORBACKEND_EAGER") == "compile" and not op.aliases:
+        if context._compiles_eager_ops and not op.aliases:
             results = _executable(op, operands, recorder).run(context, arrays, lambda: None)
         else:
             results = run_node(node, recorder.specs, context._xp, arrays, {})

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import enum
+import operator
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError
 from tensorbackend.ops.creation import Constant
-from tensorbackend.ops.views import Broadcast, Reshape
+from tensorbackend.ops.views import Broadcast, Reshape, inverse
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.apply import unshared
+from tensorbackend.runtime.context import Context
+from tensorbackend.tracing.apply import eager, unshared
+from tensorbackend.tracing.direct import call_directly
 from tensorbackend.tracing.nested import is_undecided, state_of
-from tensorbackend.tracing.storage import Storage
+from tensorbackend.tracing.storage import Storage, layout_of
 from tensorbackend.tracing.trace import CURRENT, Value, check_alive, refuse
-from tensorbackend.tracing.views import ViewStep, extended
+from tensorbackend.tracing.views import ViewStep, Window, extended
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -70,39 +73,71 @@ def _applied(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: A
     return trace.root.sides.call(name, function, args, kwargs)
 
 
-def _forward(name: str) -> Callable[..., Any]:
-    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
-        function = FUNCTIONS.get(f"ndarray.{name}") or FUNCTIONS.get(name)
+def _forward(name: str, library: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """A method of `Array`. `library` does the same for the library's own arrays."""
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        is_eager = CURRENT.get() is None
+        if library and is_eager and (answer := call_directly(Array, library, args, kwargs)) is not NotImplemented:
+            return answer
+        function = FUNCTIONS.get(key) or FUNCTIONS.get(name)
         if function is None:
             raise refuse(f"ndarray.{name} is not supported")
         function = partial(_applied, name, function)
-        return _done(function(self, *args, **kwargs) if is_indexing else called(function, (self, *args), kwargs))
+        return _done(function(*args, **kwargs) if is_indexing else called(function, args, kwargs))
 
-    is_indexing = name.endswith("item__")
+    key, is_indexing = f"ndarray.{name}", name.endswith("item__")
     method.__name__, method.__qualname__ = name, f"Array.{name}"
     return method
 
 
-def _binary(name: str) -> Callable[[Any, Any], Any]:
+@cache
+def _member(name: str) -> Callable[..., Any]:
+    """The method or the property of `ndarray` of that name, as a function."""
+    if not callable(getattr(np.ndarray, name, None)):
+        return _forward(name, operator.attrgetter(name))
+    return _forward(name, lambda data, /, *args, **kwargs: getattr(data, name)(*args, **kwargs))
+
+
+def _operator(name: str, library: Callable[..., Any], *, writes: bool = False) -> Callable[..., Any]:
+    def method(*args: Any) -> Any:
+        if CURRENT.get() is None and (answer := call_directly(Array, library, args)) is not NotImplemented:
+            return answer
+        answer = _applied(name, FUNCTIONS[key], *args)
+        return _done(answer) if writes else answer
+
     key = f"ndarray.__{name}__"
-    return lambda self, other, /: _applied(name, FUNCTIONS[key], self, other)
+    return method
+
+
+def _plain(name: str) -> Callable[..., Any]:
+    return _operator(name, getattr(operator, f"__{name}__"))
+
+
+def _reflected(name: str, library: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return _operator(f"r{name}", lambda x, other: library(other, x))
 
 
 def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     """The plain, reflected and in-place forms of an operator."""
-    in_place = _binary(f"i{name}")
-    return _binary(name), _binary(f"r{name}"), lambda self, other, /: _done(in_place(self, other))
+    in_place = _operator(f"i{name}", getattr(operator, f"__i{name}__"), writes=True)
+    return _plain(name), _reflected(name, getattr(operator, f"__{name}__")), in_place
 
 
-def _unary(name: str) -> Callable[[Any], Any]:
-    key = f"ndarray.__{name}__"
-    return lambda self, /: _applied(name, FUNCTIONS[key], self)
+_MODELLED = frozenset(["_cache", "_spec", "_storage", "_view", "_writeable"])
+_OURS = frozenset(["base", "flat", "resize"])
+"""The library's own would hand out or change its array."""
 
 
 class Array:
     """An array with NumPy's meaning, views and writes included. Make one with `tensorbackend.array_api`."""
 
-    __slots__ = ("__weakref__", "_cache", "_kind", "_spec", "_storage", "_view", "_writeable")
+    # One that comes straight from the library has just the first three, until something asks for the others.
+    __slots__ = ("_data", "_context", "_varies", "_kind", *_MODELLED, "__weakref__")
+    _data: Any
+    """The library's own array or scalar, once a call has gone straight to the library; otherwise None."""
+    _context: Context
+    _varies: bool
     __array_priority__ = 1000
 
     def __init__(
@@ -116,8 +151,36 @@ class Array:
         self._storage, self._view, self._kind, self._writeable = storage, view, kind, writeable
         self._spec = spec or storage.value.spec
         self._cache: tuple[Value, Value] | None = None
+        self._data = None
         if (trace := storage.value.trace) is not None:
             trace.root.note(self)
+
+    def _model(self) -> None:
+        """Describe the library's array as a storage and a view, for a call that is composed."""
+        data = np.asarray(self._data)
+        layout = layout_of(data)
+        lying = data if layout is None else data.transpose(layout.order)
+        storage = Storage(eager(lying, self._context, varies=self._varies), layout and layout.packed)
+        storage.is_lent = True
+        self._view = () if layout is None else extended((), Window.over(lying.shape, inverse(layout.order)))
+        self._spec, self._writeable, self._cache = Spec(data.dtype, data.shape), data.flags.writeable, None
+        self._storage = storage
+        if self._kind is Kind.SCALAR:
+            self._data = None  # The storage is a copy, and the one that can be written.
+
+    def _lent(self) -> Any:
+        """The library's own array or scalar, for a call that goes straight to it. None if none can."""
+        value = self._storage.value
+        if value.context is None or not value.context._is_direct or self._kind is Kind.NUMBER:
+            return None
+        self._context, self._varies, data = value.context, value.varies, self._concrete()
+        if self._kind is Kind.SCALAR:
+            return data[()]
+        if not self._writeable:
+            data = data.view()
+            data.flags.writeable = False
+        self._data, self._storage.is_lent = data, True
+        return data
 
     @property
     def _value(self) -> Value:
@@ -156,6 +219,8 @@ class Array:
 
     def _concrete(self) -> Any:
         """The backend's own array behind an eager one."""
+        if type(self._data) is np.ndarray:
+            return self._data
         if (trace := self._storage.value.trace) is not None:
             check_alive(trace)
             raise refuse(
@@ -172,6 +237,14 @@ class Array:
             return data
         return self._value.data
 
+    @property
+    def _is_standard_scalar(self) -> bool:
+        """Whether it is a 0-d result of the array API, which takes writes, rather than one of NumPy's scalars."""
+        if self._kind is not Kind.SCALAR:
+            return False
+        trace = self._storage.value.trace
+        return trace is None or trace.array_type is None or trace.root.takes_our_arrays
+
     def _repeated_number(self) -> Any:
         """The number that every element is on every call, if that is plain to see; otherwise None."""
         source = self._value.source
@@ -181,16 +254,16 @@ class Array:
 
     @property
     def dtype(self) -> DType:
-        return self._spec.dtype
+        return self._spec.dtype if (data := self._data) is None else data.dtype
 
     @property
     def ndim(self) -> int:
-        return len(self._spec.shape)
+        return len(self._spec.shape) if (data := self._data) is None else data.ndim
 
     @property
     def shape(self) -> tuple[int, ...]:
         """While tracing, these act as ints and stay symbolic until Python needs their values."""
-        return FUNCTIONS["ndarray.shape"](self)
+        return FUNCTIONS["ndarray.shape"](self) if (data := self._data) is None else data.shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -198,7 +271,7 @@ class Array:
 
     @property
     def size(self) -> int:
-        return FUNCTIONS["ndarray.size"](self)
+        return FUNCTIONS["ndarray.size"](self) if (data := self._data) is None else data.size
 
     @property
     def itemsize(self) -> int:
@@ -211,7 +284,7 @@ class Array:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         # Code that asks `isinstance(x, np.ndarray)` must take the branch that it takes for the real thing.
-        trace = self._storage.value.trace
+        trace = self._storage.value.trace if self._data is None else None
         if trace is None or not trace.open or trace.array_type is None:
             return Array
         if self._kind is Kind.NUMBER:
@@ -223,12 +296,18 @@ class Array:
         return self.dtype.type if self._kind is Kind.SCALAR and kind is np.ndarray else kind
 
     def __getattr__(self, name: str) -> Any:
-        trace = None if name.startswith("_") else self._storage.value.trace
+        if name == "_kind":
+            self._kind = Kind.ARRAY if type(self._data) is np.ndarray else Kind.SCALAR
+            return self._kind
+        if name in _MODELLED:
+            self._model()
+            return object.__getattribute__(self, name)
+        trace = None if name.startswith("_") or self._data is not None else self._storage.value.trace
         if name.startswith("_") or not (hasattr(np.ndarray, name) or f"ndarray.{name}" in FUNCTIONS):
             if trace and trace.root.frontend and self._kind is Kind.ARRAY and hasattr(self.__class__, name):
                 return trace.root.frontend.method_of(self, name, callable(getattr(self.__class__, name)))  # CuPy's.
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
-        found = _forward(name)
+        found = _forward(name) if name in _OURS else _member(name)
         is_method = callable(getattr(np.ndarray, name, found))
         if f"ndarray.{name}" not in FUNCTIONS and name not in FUNCTIONS and trace and trace.root.frontend:
             return trace.root.frontend.method_of(self, name, is_method)
@@ -278,20 +357,21 @@ class Array:
     __xor__, __rxor__, __ixor__ = _operators("xor")
     __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
     __rshift__, __rrshift__, __irshift__ = _operators("rshift")
-    __divmod__, __rdivmod__ = map(_binary, ("divmod", "rdivmod"))
-    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_binary, ("lt", "le", "gt", "ge", "eq", "ne"))
-    __neg__, __pos__, __abs__, __invert__ = map(_unary, ("neg", "pos", "abs", "invert"))
+    __divmod__, __rdivmod__ = _operator("divmod", divmod), _reflected("divmod", divmod)
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_plain, ("lt", "le", "gt", "ge", "eq", "ne"))
+    __neg__, __pos__, __abs__, __invert__ = map(_plain, ("neg", "pos", "abs", "invert"))
 
-    __getitem__, __setitem__, __contains__ = map(_forward, ("__getitem__", "__setitem__", "__contains__"))
-    __bool__, __int__, __float__ = map(_forward, ("__bool__", "__int__", "__float__"))
-    __complex__, __index__, __hash__ = map(_forward, ("__complex__", "__index__", "__hash__"))
+    __getitem__, __setitem__ = _forward("__getitem__", operator.getitem), _forward("__setitem__", operator.setitem)
+    __contains__, __bool__, __int__, __float__ = map(_member, ("__contains__", "__bool__", "__int__", "__float__"))
+    __complex__, __index__, __hash__ = _member("__complex__"), _member("__index__"), _forward("__hash__")
     __round__, __floor__, __ceil__, __trunc__ = map(_forward, ("__round__", "__floor__", "__ceil__", "__trunc__"))
     __repr__, __str__, __format__ = map(_forward, ("__repr__", "__str__", "__format__"))
     __copy__, __deepcopy__, __reduce_ex__ = map(_forward, ("__copy__", "__deepcopy__", "__reduce_ex__"))
     __array__, __array_ufunc__ = map(_forward, ("__array__", "__array_ufunc__"))
     __array_function__, __dlpack_device__ = map(_forward, ("__array_function__", "__dlpack_device__"))
-    T, mT, device = (property(_forward(name)) for name in ("T", "mT", "device"))
-    real, imag, flat = (property(_forward(name), _forward(f"{name}.set")) for name in ("real", "imag", "flat"))
+    T, mT, device = property(_member("T")), property(_member("mT")), property(_forward("device"))
+    real, imag = (property(_member(name), _forward(f"{name}.set")) for name in ("real", "imag"))
+    flat = property(_forward("flat"), _forward("flat.set"))
 
 
 def wrap(value: Value, kind: Kind = Kind.ARRAY) -> Array:

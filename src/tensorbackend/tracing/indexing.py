@@ -22,6 +22,7 @@ from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_s
 from tensorbackend.tracing.nested import is_undecided
 from tensorbackend.tracing.numbers import look_at
 from tensorbackend.tracing.slicing import basic_view, require_in_bounds
+from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt, can_assume, holds
 from tensorbackend.tracing.trace import Value
 from tensorbackend.tracing.ufuncs import select, store
@@ -61,6 +62,10 @@ def get(x: Array, key: Any) -> Array:
 @implements("ndarray.__setitem__")
 def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
     """`x[key] = new`; with `combine`, what `ufunc.at` does, in the dtype of `x`."""
+    if x._is_standard_scalar:
+        if x._storage.value.trace is None:
+            x._storage, x._view = Storage(unshared(x._value)), ()  # Scalars may share their memory.
+        return put(Array(x._storage, x._view, x._spec, Kind.ARRAY, x._writeable), key, new, combine)
     if x._kind is not Kind.ARRAY:
         raise DTypeError(f"a {x._kind.value} does not support item assignment")
     items = _items(x, key)

@@ -10,8 +10,10 @@ import numpy as np
 from tensorbackend.errors import ArgumentError
 from tensorbackend.program.dtypes import is_supported
 from tensorbackend.runtime.context import to_host
+from tensorbackend.tracing.apply import unshared
 from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, wrap
 from tensorbackend.tracing.convert import as_array, constant
+from tensorbackend.tracing.direct import call_directly
 from tensorbackend.tracing.foreign_ufuncs import foreign_ufunc
 from tensorbackend.tracing.layout import copy
 from tensorbackend.tracing.nested import mapped
@@ -28,13 +30,25 @@ def numpy_name(function: Callable[..., Any]) -> str:
 
 @implements("ndarray.__array_function__")
 def _array_function(x: Any, function: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if (answer := _directly(function, args, kwargs)) is not NotImplemented:
+        return answer
     name = numpy_name(function)
     return FUNCTIONS[name](*args, **kwargs) if name in FUNCTIONS else leave_to(function, f"np.{name}", args, kwargs)
 
 
 @implements("ndarray.__array_ufunc__")
 def _array_ufunc(x: Any, function: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    return call_ufunc(function, method, inputs, kwargs)
+    answer = _directly(getattr(function, method), inputs, kwargs)
+    return call_ufunc(function, method, inputs, kwargs) if answer is NotImplemented else answer
+
+
+def _directly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    answer = call_directly(Array, function, args, kwargs) if CURRENT.get() is None else NotImplemented
+    if answer is NotImplemented or (out := kwargs.get("out")) is None:
+        return answer
+    if type(answer) is not tuple:
+        return out[0] if type(out) is tuple else out
+    return tuple([new if given is None else given for new, given in zip(answer, out, strict=True)])
 
 
 def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -82,6 +96,8 @@ def as_traced(answer: Any) -> Any:
 
 @implements("ndarray.__array__")
 def _to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if x._data is not None:
+        return np.array(x._data, dtype, copy=copy)
     if x._storage.value.trace is None:
         return np.array(to_host(x), dtype, copy=copy)
     check_alive(x._storage.value.trace)
@@ -109,6 +125,8 @@ def _lend(x: Array, name: str) -> np.ndarray:
 
 @implements("ndarray.__copy__", "ndarray.__deepcopy__")
 def _copy(x: Array, memo: Any = None) -> Array:
+    if x._is_standard_scalar:
+        return wrap(unshared(x._value), Kind.SCALAR)
     return copy(x) if x._kind is Kind.ARRAY else x
 
 

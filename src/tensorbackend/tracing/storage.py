@@ -61,12 +61,14 @@ _PARTLY = "an array is written that overlaps another"
 class Storage:
     """A block of memory. `value` is what it holds now, with its axes in the order in which they lie."""
 
-    __slots__ = ("__weakref__", "external", "home", "packed", "ticket", "unwritable", "value", "written")
+    __slots__ = ("__weakref__", "external", "home", "is_lent", "packed", "ticket", "unwritable", "value", "written")
 
     def __init__(self, value: Value, packed: tuple[bool, ...] | None = None) -> None:
         self.value = value
         self.packed = packed
         self.written = False
+        self.is_lent = False
+        """It is eager, and the library may hold views of it that we do not know of."""
         self.home = CURRENT.get() or value.trace
         """The trace in which it was made."""
         self.external: Any = None
@@ -111,6 +113,10 @@ class Storage:
 
     def hold(self, value: Value, trace: Trace) -> None:
         """Replace all of it. The bodies that lie between `trace` and its home must be able to take that back."""
+        if self.is_lent and CURRENT.get() is None:
+            raise refuse(
+                "cannot write a builder's value to an array from before the builder. Make it, or a copy, after"
+            )
         if self.is_outside(trace):
             between = takewhile(self.is_outside, trace.around())
             if CURRENT.get() is not None and not all(region.is_rolled for region in between):

@@ -102,6 +102,8 @@ class Trace:
 
     array_type: type | None = None
     """What its arrays tell `isinstance` they are, when they stand in for a library's."""
+    takes_our_arrays = False
+    """On the root: an argument was one of our own eager arrays, so the results are too."""
     is_single_use = False
     """Its examples are the only data that it will ever run on."""
     compiles_loops = False

@@ -1,0 +1,116 @@
+"""Calls outside a trace that go straight to the library, whose arrays then hold the data, the views and the writes.
+
+That is possible where the library's meaning is ours, which is so for NumPy. A call that is at all unusual, or that
+the library refuses, is composed from primitives instead, which gives the answer or our own error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorbackend.program.dtypes import DTYPES
+from tensorbackend.runtime.context import Context, current_context
+
+if TYPE_CHECKING:
+    from tensorbackend.tracing.array import Array
+
+BUILDING: set[int] = set()
+"""The `ProgramBuilder`s that are open. Their values may be written to eager arrays, which the library cannot hold."""
+
+_SUPPORTED = frozenset(DTYPES.values())
+_SCALARS = frozenset(dtype.type for dtype in map(np.dtype, np.typecodes["All"]) if dtype in _SUPPORTED)
+_AS_THEY_ARE = frozenset(
+    {bool, int, float, complex, str, type, type(None), type(...), *_SCALARS, *map(type, _SUPPORTED)}
+)
+_BOUNDS = frozenset({int, type(None), *_SCALARS})
+_new = object.__new__
+_REFUSALS = (TypeError, ValueError, IndexError, AttributeError, OverflowError, NotImplementedError)
+"""The library raises these before it has written anything."""
+
+
+class _Declined(Exception):
+    """The call has to be composed."""
+
+
+def call_directly(
+    ours: type[Array],
+    function: Callable[..., Any] | str,
+    args: Sequence[Any],
+    kwargs: dict[str, Any] | None = None,
+    context: Context | None = None,
+) -> Any:
+    """What `function`, or the namespace's of that name, gives, with arrays of ours. NotImplemented if declined."""
+    if BUILDING:
+        return NotImplemented
+    operands: list[Any] = []
+    try:
+        args = _unwrapped(ours, args, operands)
+        if kwargs and not _AS_THEY_ARE.issuperset(map(type, kwargs.values())):
+            kwargs = dict(zip(kwargs, _unwrapped(ours, kwargs.values(), operands), strict=True))
+        varies = False
+        for x in operands:
+            if x is None:
+                varies = True
+                continue
+            if context is None:
+                context = x._context
+            elif context is not x._context and context._backend is not x._context._backend:
+                return NotImplemented
+            varies = varies or x._varies
+        if context is None:
+            context = current_context()
+        if not context._is_direct:
+            return NotImplemented
+        call: Any = getattr(context._xp, function) if type(function) is str else function
+        return _wrapped(ours, call(*args, **kwargs) if kwargs else call(*args), operands, context, varies)
+    except (_Declined, *_REFUSALS):
+        return NotImplemented
+
+
+def _unwrapped(ours: type[Array], items: Iterable[Any], operands: list[Any]) -> list[Any]:
+    """`items` as the library takes them. Adds our arrays to `operands`, and None for each of the library's."""
+    plain = []
+    for item in items:
+        kind = type(item)
+        if kind is ours:
+            operands.append(item)
+            if (data := item._data) is None and (data := item._lent()) is None:
+                raise _Declined
+            plain.append(data)
+        elif kind in _AS_THEY_ARE or (
+            kind is slice and type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS and type(item.step) in _BOUNDS
+        ):
+            plain.append(item)
+        elif kind is tuple:
+            plain.append(tuple(_unwrapped(ours, item, operands)))
+        elif kind is list:
+            plain.append(_unwrapped(ours, item, operands))
+        elif kind is np.ndarray and item.dtype in _SUPPORTED:
+            operands.append(None)
+            plain.append(item)
+        else:
+            raise _Declined
+    return plain
+
+
+def _wrapped(ours: type[Array], answer: Any, operands: list[Any], context: Context, varies: bool) -> Any:
+    kind = type(answer)
+    if kind is np.ndarray:
+        for x in operands:
+            if x is not None and x._data is answer:
+                return x
+        if answer.dtype not in _SUPPORTED:
+            raise _Declined
+    elif kind not in _SCALARS:
+        if not isinstance(answer, tuple) and not (kind is list and answer and type(answer[0]) is np.ndarray):
+            return answer
+        parts = [_wrapped(ours, part, operands, context, varies) for part in answer]
+        return kind(parts) if kind in (tuple, list) else kind(*parts)
+    x = _new(ours)
+    x._data = answer
+    x._context = context
+    x._varies = varies
+    return x
