@@ -228,5 +228,10 @@ def test_memory_stays_near_opt_einsums(name):
     with tb.Context() as context:
         compiled = tb.jit(contraction(network), strict=True)
         assert_same(compiled(*operands), plain(*operands)[()])
-        context.clear()  # So that the pool is filled again, and counted.
-        assert peak_bytes(compiled, operands, calls=2) <= 1.25 * peak_bytes(plain, operands)
+
+        def peak():
+            context.clear()  # So that the pool is filled again, and counted.
+            return peak_bytes(compiled, operands, calls=2)
+
+        # One of Python's own tables may happen to grow during a measurement.
+        assert min(peak(), peak()) <= 1.25 * peak_bytes(plain, operands)
