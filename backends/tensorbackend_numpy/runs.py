@@ -16,7 +16,7 @@ from tensorbackend_numpy.native.table import Grid, Header, address_of, encode
 from tensorbackend_numpy.native.workers import Workers
 
 # A run may get kernels that suit its sizes better once it has had so many calls and taken so long.
-_PATIENCE_CALLS, _PATIENCE_NS = 10, 50_000_000
+_HOT_CALLS, _HOT_NS = 10, 50_000_000
 
 _Work = tuple[CompiledKernel, Launch] | Product
 
@@ -63,14 +63,14 @@ class Run:
             else:
                 steps += item[0].steps(item[1], self._on_build)
         # A call takes a microsecond however little it does.
-        patience = max(_PATIENCE_CALLS, int(_PATIENCE_NS / (1000 + sum([step.nanoseconds for step in steps]))))
-        table = encode(steps, patience, self._workers.address)
+        countdown = max(_HOT_CALLS, int(_HOT_NS / (1000 + sum([step.nanoseconds for step in steps]))))
+        table = encode(steps, countdown, self._workers.address)
         self._kept += [table, *(step.keep for step in steps if step.keep is not None)]
         return table
 
     def attend(self) -> None:
-        """Called by the driver when its patience has run out, or when it needs workers that have not been started."""
-        if self.table[Header.PATIENCE] <= 0 and not self._is_final:
+        """Called by the driver when its countdown has run out, or when it needs workers that have not been started."""
+        if self.table[Header.COUNTDOWN] <= 0 and not self._is_final:
             self._is_final = True
             for item in self._work:
                 if not (isinstance(item, Product) or self._is_repeatable):

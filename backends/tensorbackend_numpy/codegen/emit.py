@@ -15,10 +15,10 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
-from tensorbackend.kernels.form import FLOATS, Let, Load, Loop, Statement, Store
+from tensorbackend.kernels.form import FLOATS, SHORT_SUM, Let, Load, Loop, Statement, Store
 from tensorbackend_numpy.codegen import arithmetic, memory
 from tensorbackend_numpy.codegen.division import divide
-from tensorbackend_numpy.codegen.memory import Lanes, Place
+from tensorbackend_numpy.codegen.memory import Addresses, Lanes
 from tensorbackend_numpy.codegen.nests import Edge, Nest, Schedule, Walk, edges_of, levels, rows_of
 from tensorbackend_numpy.codegen.speculation import Retry, speculated, uses_in
 from tensorbackend_numpy.codegen.totals import RUN, Total, across_lanes, is_float_sum, plane_count
@@ -26,8 +26,6 @@ from tensorbackend_numpy.codegen.widths import vector_widths
 from tensorbackend_numpy.native.ir import Function, Module, Value, Variable
 from tensorbackend_numpy.native.machine import Processor
 
-# NumPy adds fewer numbers than this from left to right.
-_SHORT_SUM = 8
 # Each copy of a math function takes milliseconds to compile.
 _MOST_INLINED = 6
 _ROWS_AHEAD, _BYTES_AHEAD = 6, 256
@@ -91,7 +89,7 @@ class _Writer:
         self.phases = self.numbers.word(2 * kernel.axis_count + sum(map(len, self.strides)) + kernel.param_count + 1)
 
         # The point being written. `_at` changes these and puts them back.
-        self.places = [Place(frame.pointer(index)) for index in range(len(kernel.accesses))]
+        self.places = [Addresses(frame.pointer(index)) for index in range(len(kernel.accesses))]
         self.positions = list(self.origins)
         self.lanes: Lanes | None = None
         self.values: dict[int, Value] = {}
@@ -149,7 +147,7 @@ class _Writer:
         split = count & -wide if wide else code.constant(0)
         step = code.constant(narrow)
         if axis == walk.order[-1] and any(map(is_float_sum, nest.reductions)):
-            is_short = count < _SHORT_SUM
+            is_short = count < SHORT_SUM
             split, step = is_short.select(code.constant(0), split), is_short.select(code.constant(1), step)
         tail = _Span(split, count, step, narrow, is_masked=True)
         return [_Span(code.constant(0), split, code.constant(wide), wide), tail] if wide else [tail]
@@ -226,7 +224,7 @@ class _Writer:
         yield
         self.places, self.positions, self.lanes = outside
 
-    def _moved(self, index: int, axis: int, position: Value, lanes: list[Value]) -> Place:
+    def _moved(self, index: int, axis: int, position: Value, lanes: list[Value]) -> Addresses:
         access, place = self.kernel.accesses[index], self.places[index]
         if axis not in access.axes:
             return place
@@ -314,7 +312,7 @@ class _Writer:
         else:
             self._store(transfer, place, mask)
 
-    def _store(self, transfer: Store, place: Place, mask: Value | None) -> None:
+    def _store(self, transfer: Store, place: Addresses, mask: Value | None) -> None:
         access = self.kernel.accesses[transfer.access]
         parts = [self.values[value] for value in transfer.values]
         if transfer.combine is not None:

@@ -24,7 +24,7 @@ class Lanes(NamedTuple):
     """The comparisons of the position that come out alike in all lanes."""
 
 
-class Place(NamedTuple):
+class Addresses(NamedTuple):
     """Where each lane's element is."""
 
     base: Value
@@ -36,7 +36,7 @@ class Place(NamedTuple):
     """A vector of further bytes, which may be wild in lanes that are masked or past the end."""
 
 
-def load(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) -> list[Value]:
+def load(access: Access, place: Addresses, lanes: Lanes | None, mask: Value | None) -> list[Value]:
     """One value for each part of the element."""
     scalar = "i8" if access.dtype == "bool" else TYPES[access.dtype]
     starts = range(0, access.itemsize, BYTES[access.dtype])
@@ -55,7 +55,7 @@ def load(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) 
     return [part.ne(0) for part in parts] if access.dtype == "bool" else parts
 
 
-def load_window(access: Access, place: Place, lanes: Lanes | None, mask: Value | None) -> list[Value]:
+def load_window(access: Access, place: Addresses, lanes: Lanes | None, mask: Value | None) -> list[Value]:
     """As `load`, for a mask that is seldom false. Out of the cache, masked loads can take five times as long."""
     if lanes is None or lanes.live is not None or mask is None or not mask.lanes or place.indices is not None:
         return load(access, place, lanes, mask)
@@ -70,7 +70,7 @@ def load_window(access: Access, place: Place, lanes: Lanes | None, mask: Value |
 
 
 def store(
-    access: Access, place: Place, lanes: Lanes | None, mask: Value | None, parts: list[Value], streams: Value | None
+    access: Access, place: Addresses, lanes: Lanes | None, mask: Value | None, parts: list[Value], streams: Value | None
 ) -> None:
     """`streams` says at run time whether whole vectors should bypass the cache."""
     code = place.base.code
@@ -84,7 +84,7 @@ def store(
 
 
 def _store(
-    access: Access, place: Place, lanes: Lanes | None, mask: Value | None, parts: list[Value], streams: Value | None
+    access: Access, place: Addresses, lanes: Lanes | None, mask: Value | None, parts: list[Value], streams: Value | None
 ) -> None:
     if lanes is not None and place.adjacent and place.indices is None:
         whole = parts[0].spread(lanes.width)
@@ -119,7 +119,7 @@ def prefetch(access: Access, address: Value, width: int) -> None:
         address.code.prefetch(address + start)
 
 
-def _is_uniform(place: Place, mask: Value | None) -> bool:
+def _is_uniform(place: Addresses, mask: Value | None) -> bool:
     return not place.adjacent and place.offsets is None and place.indices is None and (mask is None or not mask.lanes)
 
 
@@ -139,7 +139,7 @@ def _element_mask(access: Access, lanes: Lanes, mask: Value | None) -> Value | N
     return None if active is None else active.shuffle(i // access.parts for i in range(lanes.width * access.parts))
 
 
-def _addresses(access: Access, place: Place, lanes: Lanes, mask: Value | None, dummy: Value) -> list[Value]:
+def _addresses(access: Access, place: Addresses, lanes: Lanes, mask: Value | None, dummy: Value) -> list[Value]:
     """An address for each lane. Lanes that must not touch the operand get `dummy`, which needs no branch."""
     code = place.base.code
     if place.offsets is not None and place.indices is None and mask is None:

@@ -73,22 +73,22 @@ def uses_in(kernel: Kernel) -> Counter[int]:
 
 def speculated(statements: Sequence[Statement], uses: Counter[int]) -> Iterator[Statement | Retry]:
     """The same work, for statements that run one after another. `uses` are those of the whole kernel."""
-    start, doubtful = 0, set[int]()
+    start, speculative = 0, set[int]()
     for position, statement in enumerate(statements):
-        is_reached = not doubtful.isdisjoint(_reads(statement))
+        is_reached = not speculative.isdisjoint(_reads(statement))
         goes_on = isinstance(statement, Let) and (statement.op == CHAIN or (is_reached and statement.op in _KEEP_NAN))
         if isinstance(statement, Let) and goes_on:
-            doubtful.add(statement.result)
+            speculative.add(statement.result)
         elif is_reached or isinstance(statement, Loop | Store):
-            yield from _stretch(statements[start:position], doubtful, uses)
+            yield from _stretch(statements[start:position], speculative, uses)
             # What comes before a loop or a store cannot be loaded again after it.
-            start, doubtful = position + 1, set()
+            start, speculative = position + 1, set()
             yield statement
-    yield from _stretch(statements[start:], doubtful, uses)
+    yield from _stretch(statements[start:], speculative, uses)
 
 
-def _stretch(statements: Sequence[Statement], doubtful: set[int], uses: Counter[int]) -> Iterator[Statement | Retry]:
-    lets = [let for let in statements if isinstance(let, Let) and let.result in doubtful]
+def _stretch(statements: Sequence[Statement], speculative: set[int], uses: Counter[int]) -> Iterator[Statement | Retry]:
+    lets = [let for let in statements if isinstance(let, Let) and let.result in speculative]
     quick: dict[Statement, Let] = {let: let._replace(op=QUICK_CHAIN) for let in lets if let.op == CHAIN}
     inside = Counter(value for let in lets for value in let.operands)
     results = [let.result for let in lets if uses[let.result] > inside[let.result]]

@@ -253,17 +253,13 @@ def _define_entry(module: Module) -> None:
             data[0] = code.call("PyMem_RawMalloc", table[Header.SCRATCH_BYTES], returns="ptr")
             with code.when(data[0].eq(0)):
                 code.give(code.call("PyErr_NoMemory", returns="ptr"))
-        blas = table.pointer(Header.BLAS)
-        with code.when(blas.ne(0)):
-            code.call("hold_blas", blas)
-        thread = Variable(null)
-        with code.when(table[Header.NANOSECONDS] > _KEEP_GIL_NS):
-            thread.set(code.call("PyEval_SaveThread", returns="ptr"))
-        raised = code.call("run_steps", table, data, thread.get(), returns="i1")
-        with code.when(thread.get().ne(0)):
-            code.call("PyEval_RestoreThread", thread.get())
-        with code.when(blas.ne(0)):
-            code.call("release_blas", blas)
+        with holding_blas(table.pointer(Header.BLAS)):
+            thread = Variable(null)
+            with code.when(table[Header.NANOSECONDS] > _KEEP_GIL_NS):
+                thread.set(code.call("PyEval_SaveThread", returns="ptr"))
+            raised = code.call("run_steps", table, data, thread.get(), returns="i1")
+            with code.when(thread.get().ne(0)):
+                code.call("PyEval_RestoreThread", thread.get())
         with code.when(data[0].ne(0)):
             code.call("PyMem_RawFree", data.pointer(0))
         with code.when(raised):
@@ -288,8 +284,8 @@ def _current_table(self: Value) -> Value:
         return successor.eq(0).select(first, successor)
 
     first = code.call("PyLong_AsVoidPtr", item(0), returns="ptr")
-    first[Header.PATIENCE] = first[Header.PATIENCE] - 1
-    needs_python = Variable(first[Header.PATIENCE].eq(0))
+    first[Header.COUNTDOWN] = first[Header.COUNTDOWN] - 1
+    needs_python = Variable(first[Header.COUNTDOWN].eq(0))
     shared = latest().pointer(Header.WORKERS)
     with code.when(shared.ne(0)):
         shared[Shared.LINGER] = first[Header.IS_NEW] * _EXTRA_SPINS
@@ -334,6 +330,16 @@ def locked(lock: Value) -> Iterator[None]:
     update(lock, "xchg", 0)
 
 
+@contextmanager
+def holding_blas(state: Value) -> Iterator[None]:
+    """`state` is the address of a `BlasThreads`, or null."""
+    with state.code.when(state.ne(0)):
+        state.code.call("hold_blas", state)
+    yield
+    with state.code.when(state.ne(0)):
+        state.code.call("release_blas", state)
+
+
 def _define_blas_holders(module: Module) -> None:
     with module.function("hold_blas", "ptr") as code:
         (state,) = code.arguments
@@ -373,9 +379,13 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+def python_imports(module: Module) -> dict[str, int]:
+    """The functions of Python's C API that it calls."""
+    return {name: function_address(ctypes.pythonapi[name]) for name in module.definitions if name[:2] == "Py"}
+
+
 def driver_imports(module: Module) -> dict[str, int]:
-    imports = {name: function_address(ctypes.pythonapi[name]) for name in module.definitions if name[:2] == "Py"}
-    return imports | {"yield_core": yield_core(), "none": id(None), "ndarray": id(np.ndarray)}
+    return python_imports(module) | {"yield_core": yield_core(), "none": id(None), "ndarray": id(np.ndarray)}
 
 
 class Driver:

@@ -64,7 +64,7 @@ class Header(IntEnum):
     """A table starts with these words. The index of each argument that it uses follows, then the steps."""
 
     SUCCESSOR = 0  # The address of a table to run instead, or 0.
-    PATIENCE = 1  # Calls left until Python is asked for a successor.
+    COUNTDOWN = 1  # Calls left until Python is asked for a successor.
     WORKERS = 2  # The address of the workers' shared state, or 0 if no step is parallel.
     BLAS = 3  # The address of the BLAS threads' state, or 0 if they need no holding back.
     NANOSECONDS = 4
@@ -109,7 +109,7 @@ def chunk_tiles(cuts: Sequence[Cut], nanoseconds: float) -> int:
     return max(int(chunk_nanoseconds(nanoseconds) / nanoseconds * tile_count(cuts)), 1) if cuts else 1
 
 
-def encode(steps: Sequence[Grid], patience: int, workers: int) -> array[int]:
+def encode(steps: Sequence[Grid], countdown: int, workers: int) -> array[int]:
     slots = {SCRATCH: 0, ADDRESS: 1}
     records: list[int] = []
     any_parallel, blas, total_ns, most_scratch = False, 0, 0.0, 0
@@ -129,7 +129,7 @@ def encode(steps: Sequence[Grid], patience: int, workers: int) -> array[int]:
         blas |= blas_threads
         total_ns += nanoseconds
         most_scratch = max(most_scratch, scratch)
-    header = [0, patience, workers if any_parallel else 0, blas, int(min(total_ns, POLL_NS)), most_scratch]
+    header = [0, countdown, workers if any_parallel else 0, blas, int(min(total_ns, POLL_NS)), most_scratch]
     return array("q", [*header, max(slots) + 1, len(slots) - 2, len(steps), 1, *list(slots)[2:], *records])
 
 

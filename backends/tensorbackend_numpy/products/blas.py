@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorbackend.ops.linalg.lapack import libraries_of
+from tensorbackend.ops.linalg.lapack import address_in_scipy, libraries_of
 from tensorbackend_numpy.native.c_runtime import function_address
 from tensorbackend_numpy.native.driver import BlasThreads
 from tensorbackend_numpy.native.machine import LOCK
@@ -74,13 +74,7 @@ def _thread_control(library: ctypes.CDLL, spelling: str) -> array[int] | None:
 
 
 def scipy_blas() -> Blas:
-    from scipy.linalg import cython_blas
-
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    pointer_of = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))
-    capsules = cython_blas.__pyx_capi__
-    return Blas({name: pointer_of(capsules[name], name_of(capsules[name])) for name in _ROUTINES}, (1 << 31) - 1)
+    return Blas({name: address_in_scipy(name) for name in _ROUTINES}, (1 << 31) - 1)
 
 
 def blas() -> Blas:

@@ -20,7 +20,7 @@ from tensorbackend_numpy.random.generators import Streams
 from tensorbackend_numpy.routines.costs import is_innermost
 from tensorbackend_numpy.routines.launches import Launcher
 from tensorbackend_numpy.routines.parallel import generators_of, routine_module
-from tensorbackend_numpy.routines.state import Service, Site, State
+from tensorbackend_numpy.routines.state import LaunchSite, Service, State
 from tensorbackend_numpy.routines.support import support
 from tensorbackend_numpy.runs import Run, Runner
 
@@ -130,8 +130,8 @@ class NativeActivation:
 
     def _make_table(self, word: int, numbers: int) -> None:
         loaded, state, tables = self._loaded, self._state, self._tables[word]
-        key = ctypes.string_at(numbers, WORD * state[word + Site.KEY_LENGTH])
-        state[word + Site.TABLE] = 0
+        key = ctypes.string_at(numbers, WORD * state[word + LaunchSite.KEY_LENGTH])
+        state[word + LaunchSite.TABLE] = 0
         if key not in tables:
             if len(tables) >= _TABLES_KEPT:
                 tables.clear()
@@ -141,4 +141,7 @@ class NativeActivation:
                 Run([loaded.launchers[word].work(words)], runner.workers, runner.processor, loaded.on_build),
             )
         words, self._latest[word] = tables[key]
-        state[word + Site.KEY], state[word + Site.TABLE] = address_of(words), address_of(self._latest[word].table)
+        state[word + LaunchSite.KEY], state[word + LaunchSite.TABLE] = (
+            address_of(words),
+            address_of(self._latest[word].table),
+        )

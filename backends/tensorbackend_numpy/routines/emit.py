@@ -38,7 +38,7 @@ from tensorbackend_numpy.random.samplers import write
 from tensorbackend_numpy.routines import scalars
 from tensorbackend_numpy.routines.costs import is_innermost, turn_nanoseconds
 from tensorbackend_numpy.routines.launches import Launcher
-from tensorbackend_numpy.routines.state import GIL_NS, Service, Site, State
+from tensorbackend_numpy.routines.state import GIL_NS, LaunchSite, Service, State
 
 # An innermost loop runs so many turns between polls, which leaves LLVM a plain loop to vectorise.
 _STRIP = 1 << 14
@@ -182,7 +182,7 @@ class Writer:
             )
             self._spend(nanoseconds + 20)
             with code.when(nanoseconds < launcher.most_direct_ns):
-                code.call(site.pointer(Site.FUNCTION.value), frame, numbers)
+                code.call(site.pointer(LaunchSite.FUNCTION.value), frame, numbers)
                 code.jump(done := code.name())
             self.leave_unless(
                 code.call("start", self.state, site, frame, numbers, nanoseconds, returns="i1"), start.label

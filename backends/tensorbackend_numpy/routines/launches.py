@@ -20,7 +20,7 @@ from tensorbackend_numpy.kernels import CompiledKernel, KernelCache
 from tensorbackend_numpy.native.ir import WORD, Value
 from tensorbackend_numpy.native.machine import Processor
 from tensorbackend_numpy.native.table import PARALLEL_NS
-from tensorbackend_numpy.routines.state import Site
+from tensorbackend_numpy.routines.state import LaunchSite
 from tensorbackend_numpy.transposing import can_tile, transposes
 
 # Shared work waits for any worker that the system has set aside. Thousands of launches in a row are sure to meet that.
@@ -39,7 +39,7 @@ class Launcher:
         self, start: Start, word: int, kernels: KernelCache, processor: Processor, on_build: Callable[[], None]
     ) -> None:
         self.start, self.word = start, word
-        self.words = [0] * Site.END
+        self.words = [0] * LaunchSite.END
         self.most_direct_ns = 0
         """Shorter work is one tile."""
         self._axes = len(start.extents)
@@ -48,21 +48,24 @@ class Launcher:
         if isinstance(start.work, Kernel):
             self._compiled = kernels.get(start.work)
             self._tiler = self._compiled.tiler(start.known, on_build)
-            self.words[Site.KEY_LENGTH] = 2 * self._axes + strides + len(start.params)
+            self.words[LaunchSite.KEY_LENGTH] = 2 * self._axes + strides + len(start.params)
             self._describe_kernel(start.work)
         else:
             from tensorbackend_numpy.products.steps import product_steps
 
             # That builds all that products of this dtype need.
             product_steps(Product(start.work, (), 1, 1, 1, *[Window(0, 0, (0, 0))] * 3), processor)
-            self.words[Site.KEY_LENGTH] = self._axes + strides
+            self.words[LaunchSite.KEY_LENGTH] = self._axes + strides
 
     def _describe_kernel(self, kernel: Kernel) -> None:
         tiler, words = self._tiler, self.words
         if tiler.outer_rows:
             return
         needs_tiles = can_tile(kernel) and transposes(kernel)
-        words[Site.FUNCTION], self.most_direct_ns = tiler.function, PARALLEL_NS if needs_tiles else _MOST_DIRECT_NS
+        words[LaunchSite.FUNCTION], self.most_direct_ns = (
+            tiler.function,
+            PARALLEL_NS if needs_tiles else _MOST_DIRECT_NS,
+        )
         nest = tiler.rows if kernel.rows or not tiler.loops else tiler.loops[0]
         if self.start.is_steady or not nest.axes:
             return
@@ -71,13 +74,13 @@ class Launcher:
             self.most_direct_ns = most
             return
         axis = tiler.walks[nest].order[0]
-        words[Site.MOST_CUT_NS], words[Site.AXES], words[Site.AXIS] = most, self._axes, axis
-        words[Site.UNIT] = tiler.widths[nest] if axis == tiler.walks[nest].vector else 1
-        words[Site.POINTERS] = len(kernel.accesses) + len(tiler.loops)
-        words[Site.NUMBERS] = words[Site.KEY_LENGTH] + len(self._last_numbers())
+        words[LaunchSite.MOST_CUT_NS], words[LaunchSite.AXES], words[LaunchSite.AXIS] = most, self._axes, axis
+        words[LaunchSite.UNIT] = tiler.widths[nest] if axis == tiler.walks[nest].vector else 1
+        words[LaunchSite.POINTERS] = len(kernel.accesses) + len(tiler.loops)
+        words[LaunchSite.NUMBERS] = words[LaunchSite.KEY_LENGTH] + len(self._last_numbers())
         if nest is not tiler.rows:
-            words[Site.PHASE] = words[Site.KEY_LENGTH] + 1
-            words[Site.PART_BYTES] = WORD * sum(map(plane_count, nest.reductions))
+            words[LaunchSite.PHASE] = words[LaunchSite.KEY_LENGTH] + 1
+            words[LaunchSite.PART_BYTES] = WORD * sum(map(plane_count, nest.reductions))
         firsts = itertools.accumulate([len(access.axes) for access in kernel.accesses], initial=2 * self._axes)
         words += [
             first + x.axes.index(axis) if axis in x.axes else -1

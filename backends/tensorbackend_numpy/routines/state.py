@@ -48,7 +48,7 @@ class Service(IntEnum):
     WORKERS = 5
 
 
-class Site(IntEnum):
+class LaunchSite(IntEnum):
     """The words of a kernel or a product. An index into its numbers follows for each pointer: see `AXIS`."""
 
     FUNCTION = 0

@@ -6,16 +6,13 @@ A call begins with the GIL, and lets go of it once it has run for a while.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
-from tensorbackend_numpy.native.c_runtime import function_address
-from tensorbackend_numpy.native.driver import Shared, driver
+from tensorbackend_numpy.native.driver import Shared, driver, holding_blas, python_imports
 from tensorbackend_numpy.native.ir import WORD, Function, Module, Value, Variable
 from tensorbackend_numpy.native.machine import Code, host
 from tensorbackend_numpy.native.table import PARALLEL_NS, POLL_NS, Header, Record
-from tensorbackend_numpy.routines.state import GIL_NS, MOST_TILES, Locks, Service, Site, State
+from tensorbackend_numpy.routines.state import GIL_NS, MOST_TILES, LaunchSite, Locks, Service, State
 from tensorbackend_numpy.routines.teams import define_teams
 
 
@@ -141,14 +138,14 @@ def _serve(state: Value, service: Service, *arguments: Value) -> None:
 def _define_run_table(module: Module) -> None:
     with module.function("run_table", "ptr", "ptr", "ptr", "ptr", returns="i1") as code:
         state, site, frame, numbers = code.arguments
-        is_stale = Variable(site[Site.TABLE].eq(0))
-        with code.when(~is_stale.get()), code.range(0, site[Site.KEY_LENGTH]) as index:
-            is_stale.set(is_stale.get() | site.pointer(Site.KEY)[index].ne(numbers[index]))
+        is_stale = Variable(site[LaunchSite.TABLE].eq(0))
+        with code.when(~is_stale.get()), code.range(0, site[LaunchSite.KEY_LENGTH]) as index:
+            is_stale.set(is_stale.get() | site.pointer(LaunchSite.KEY)[index].ne(numbers[index]))
         with code.when(is_stale.get()):
             _serve(state, Service.TABLE, site, numbers)
-        first = site.pointer(Site.TABLE)
-        first[Header.PATIENCE] = first[Header.PATIENCE] - 1
-        with code.when(first[Header.PATIENCE].eq(0)):
+        first = site.pointer(LaunchSite.TABLE)
+        first[Header.COUNTDOWN] = first[Header.COUNTDOWN] - 1
+        with code.when(first[Header.COUNTDOWN].eq(0)):
             _serve(state, Service.ATTEND, site)
         table = first[Header.SUCCESSOR].eq(0).select(first, first.pointer(Header.SUCCESSOR))
         with code.when(table[Header.WORKERS].ne(0)):
@@ -165,20 +162,11 @@ def _define_run_table(module: Module) -> None:
                 code.give(_true(code, False))
         with code.when(table[Header.NANOSECONDS] > GIL_NS):
             code.call("drop_gil", state)
-        with _holding(table.pointer(Header.BLAS)):
+        with holding_blas(table.pointer(Header.BLAS)):
             thread = (state[State.THREAD] * state[State.MAY_POLL]).convert("inttoptr", "ptr")
             raised = code.call("run_steps", table, data, thread, returns="i1")
         code.call("PyMem_RawFree", data.pointer(0))
         code.give(~raised)
-
-
-@contextmanager
-def _holding(blas: Value) -> Iterator[None]:
-    with blas.code.when(blas.ne(0)):
-        blas.code.call("hold_blas", blas)
-    yield
-    with blas.code.when(blas.ne(0)):
-        blas.code.call("release_blas", blas)
 
 
 def _start_workers(state: Value) -> None:
@@ -205,36 +193,36 @@ def _define_start(module: Module) -> None:
     """A launch that is too long for one tile. Where it is cut depends on its sizes alone."""
     with module.function("start", "ptr", "ptr", "ptr", "ptr", "i64", returns="i1") as code:
         state, site, frame, numbers, nanoseconds = code.arguments
-        with code.when(~(nanoseconds < site[Site.MOST_CUT_NS])):
+        with code.when(~(nanoseconds < site[LaunchSite.MOST_CUT_NS])):
             code.give(code.call("run_table", state, site, frame, numbers, returns="i1"))
         pointers, axes, axis, unit, phase = (
-            site[w] for w in (Site.POINTERS, Site.AXES, Site.AXIS, Site.UNIT, Site.PHASE)
+            site[w] for w in (LaunchSite.POINTERS, LaunchSite.AXES, LaunchSite.AXIS, LaunchSite.UNIT, LaunchSite.PHASE)
         )
         extent, wanted = numbers[axis], (nanoseconds // (PARALLEL_NS // 4)).at_most(MOST_TILES)
         block = ((extent + wanted - 1) // wanted + unit - 1) // unit * unit
         tiles = (extent + block - 1) // block
-        step = code.reserve_words(pointers * 3 + site[Site.NUMBERS] + (Record.END + 3))
-        totals = code.reserve_words(site[Site.PART_BYTES] * (MOST_TILES // WORD))
-        step[Record.FUNCTION], step[Record.POINTERS], step[Record.AXES] = site[Site.FUNCTION], pointers, axes
+        step = code.reserve_words(pointers * 3 + site[LaunchSite.NUMBERS] + (Record.END + 3))
+        totals = code.reserve_words(site[LaunchSite.PART_BYTES] * (MOST_TILES // WORD))
+        step[Record.FUNCTION], step[Record.POINTERS], step[Record.AXES] = site[LaunchSite.FUNCTION], pointers, axes
         step[Record.THREADS] = (nanoseconds // (PARALLEL_NS // 2)).at_most(tiles)
         step[Record.WHILE_WAITING] = 0
         cut = step.word(pointers * 2 + Record.END)
         cut[0], cut[1], cut[2] = tiles, axis, block
         with code.range(0, pointers) as index:
             step[index * 2 + Record.END], step[index * 2 + (Record.END + 1)], cut[index + 3] = index, 0, 0
-            with code.when(site[index + Site.END] > -1):
-                cut[index + 3] = numbers[site[index + Site.END]] * block
+            with code.when(site[index + LaunchSite.END] > -1):
+                cut[index + 3] = numbers[site[index + LaunchSite.END]] * block
         own = cut.word(pointers + 3)
-        with code.range(0, site[Site.NUMBERS]) as index:
+        with code.range(0, site[LaunchSite.NUMBERS]) as index:
             own[index] = numbers[index]
         own[axes + axis] = block
         with code.when(phase.ne(0)):
-            frame[pointers - 1], cut[pointers + 2], own[phase + 2] = totals, site[Site.PART_BYTES], 1
+            frame[pointers - 1], cut[pointers + 2], own[phase + 2] = totals, site[LaunchSite.PART_BYTES], 1
         with code.when(~code.call("run_tiles", state, step, frame, tiles, returns="i1")):
             code.give(_true(code, False))
         with code.when(phase.ne(0)):
             numbers[phase], numbers[phase + 1] = 0, tiles
-            code.call(site.pointer(Site.FUNCTION), frame, numbers)
+            code.call(site.pointer(LaunchSite.FUNCTION), frame, numbers)
         code.give(_true(code))
 
 
@@ -259,7 +247,6 @@ EXPORTS = "find_arrays", "finish", "poll", "ask", "serve", "start", "share_turns
 def support() -> Code:
     """Never freed, as the driver is not."""
     module = support_module()
-    imports = {name: function_address(ctypes.pythonapi[name]) for name in module.definitions if name[:2] == "Py"}
-    code = Code(str(module), host(), EXPORTS, imports | driver().addresses, optimise=False)
+    code = Code(str(module), host(), EXPORTS, python_imports(module) | driver().addresses, optimise=False)
     ctypes.pythonapi["Py_IncRef"](ctypes.py_object(code))
     return code

@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tensorbackend.einsum.costs import Costs
-from tensorbackend.einsum.memory import Room
+from tensorbackend.einsum.memory import MemoryBudget
 from tensorbackend.einsum.network import Contraction, Matrices, Multiply, Network, Order, Product, label_sets, runs
 
 # How many orders are kept of a tensor: more for those that make up at least this share of all the elements.
@@ -37,7 +37,7 @@ class _Option(NamedTuple):
     operands: tuple[_Option, ...] = ()
 
 
-class _Side(NamedTuple):
+class _Access(NamedTuple):
     """One way for a product to read a tensor."""
 
     cost: float
@@ -82,7 +82,7 @@ class _Search:
             self.ends.update(dict.fromkeys(self.inner[left], result))
         self.large = _LARGE_SHARE * sum(map(self.costs.count, self.labels))
         self.huge = _PEAK_SHARE * max(map(self.costs.count, self.labels))
-        self.room = Room(network, self.labels, self.costs)
+        self.budget = MemoryBudget(network, self.labels, self.costs)
         self.users = {tensor: result for result, pair in results for tensor in pair}
         self.options = [[_Option(0, term)] for term in network.terms]
         for result, (left, right) in results:
@@ -108,7 +108,7 @@ class _Search:
         if not self.inner[tensor]:
             return 0
         user, batch = self.users[tensor], self.costs.count(self.batch[tensor])
-        copy = self.costs.kernel(order) + _EXCESS * self.room.excess(user, [tensor])
+        copy = self.costs.kernel(order) + _EXCESS * self.budget.excess(user, [tensor])
         lying = [
             10 * (self.costs.count(side.stack) - batch) + self.costs.adding(self.partial_count(side.inner, tensor))
             for side in self.in_place(_Option(0, order), tensor, tensor)
@@ -168,7 +168,7 @@ class _Search:
             for first, second in itertools.product(firsts, seconds):
                 yield from self.joined(first, second, result)
 
-    def in_place(self, option: _Option, tensor: int, result: int) -> Iterator[_Side]:
+    def in_place(self, option: _Option, tensor: int, result: int) -> Iterator[_Access]:
         order, inner, batch = option.order, self.inner[tensor], self.batch[tensor]
         if order[-1] in batch:
             return
@@ -185,16 +185,16 @@ class _Search:
         for free in dict.fromkeys([whole, last]):
             matrix = (*summed, *free) if is_free[-1] else (*free, *summed)
             cost = option.cost + self.costs.scattering(order, matrix)
-            yield _Side(cost, option, Matrices(tensor, free, is_free[-1]), _without(order, matrix), summed, False)
+            yield _Access(cost, option, Matrices(tensor, free, is_free[-1]), _without(order, matrix), summed, False)
 
-    def copied(self, tensor: int, inner: Order, result: int) -> Iterator[_Side]:
+    def copied(self, tensor: int, inner: Order, result: int) -> Iterator[_Access]:
         option = min(self.options[tensor], key=lambda option: option.cost)
         shared = _without(_among(option.order, self.batch[tensor] | self.inner[tensor]), inner)
         natural = _without(option.order, {*inner, *shared})
         is_fused = _is_open(option)
         weight = _PEAK_SURCHARGE if not is_fused and self.costs.count(option.order) >= self.huge else 1
         choices = [natural, *self.suited(natural, result)]
-        if result in self.users and self.room.excess(self.users[result], [result]):
+        if result in self.users and self.budget.excess(self.users[result], [result]):
             # With only these in the matrix, they come next to those of the stack that the next step sums.
             choices.append(_among(natural, self.inner[result]))
         for free in dict.fromkeys(choices):
@@ -202,16 +202,16 @@ class _Search:
             for sums_rows in (False, True) if free else (False,):
                 order = (*stack, *inner, *free) if sums_rows else (*stack, *free, *inner)
                 cost = weight * self.costs.kernel(order, option.order) - is_fused * 0.9 * self.costs.kernel(order)
-                yield _Side(option.cost + cost, option, Matrices(tensor, free, sums_rows), stack, inner, True)
+                yield _Access(option.cost + cost, option, Matrices(tensor, free, sums_rows), stack, inner, True)
 
-    def joined(self, first: _Side, second: _Side, result: int) -> Iterator[_Option]:
+    def joined(self, first: _Access, second: _Access, result: int) -> Iterator[_Option]:
         lying = [side for side in (first, second) if not side.is_copied]
         lying.sort(key=lambda side: -self.costs.count(side.stack))
         natural = tuple(dict.fromkeys(label for side in (*lying, first, second) for label in side.stack))
         copied = [side.matrices.tensor for side in (first, second) if side.is_copied and not _is_open(side.option)]
         partials = self.partial_count(first.inner, first.matrices.tensor)
         base = first.cost + second.cost + self.costs.adding(partials)
-        base += _EXCESS * self.room.excess(result, copied, partials) if copied or partials else 0
+        base += _EXCESS * self.budget.excess(result, copied, partials) if copied or partials else 0
         for stack in dict.fromkeys([natural, self.suited(natural, result)[-1]]):
             orders = [
                 _among(stack, set(side.stack)) if side.is_copied else side.option.order for side in (first, second)

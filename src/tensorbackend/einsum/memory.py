@@ -14,7 +14,7 @@ from tensorbackend.einsum.network import Network, Order
 _ALLOWANCE = 1.1
 
 
-class Room:
+class MemoryBudget:
     def __init__(self, network: Network, labels: Sequence[frozenset[int]], costs: Costs) -> None:
         first = len(network.terms)
         self._counts = list(map(costs.count, labels))

@@ -21,8 +21,6 @@ from tensorbackend.tracing.trace import Trace
 Pairs = list[tuple[int, int]]
 """Each pair makes a new tensor, numbered on from the operands."""
 
-Path = tuple[tuple[int, ...], ...]
-"""opt_einsum's form: a step names positions in a list, from which they go, and to which their result is appended."""
 
 # A path is chosen again when a part of it takes so many times the operations of another way, and so many more. The
 # surplus is about what a new trace costs in a few dozen calls.
@@ -33,7 +31,10 @@ _DRAW_NOTHING = ("auto", "greedy", "optimal", "dp")
 
 
 def strategy_of(optimize: Any) -> Any:
-    """`optimize` as a `Path`, as the name of a search, or as the caller's own optimiser."""
+    """`optimize` as a path in opt_einsum's form, as the name of a search, or as the caller's own optimiser.
+
+    A step of a path names positions in a list, from which they go, and to which their result is appended.
+    """
     if optimize is None or isinstance(optimize, bool):
         return "auto"
     if isinstance(optimize, str) or callable(optimize):

@@ -170,7 +170,7 @@ class Writer:
                 bodies.append(self._body(facts, operands, sizes))
         pairs = zip(bodies[0].outputs, bodies[1].outputs, strict=True)
         shapes = [list(map(max, a.shape, b.shape)) for a, b in pairs]
-        ragged = [(position, axis) for _, position, axis in node.binds if axis is not None]
+        ragged = node.ragged_axes
         for block, body in zip(blocks, bodies, strict=True):
             with module.inside(block):
                 given = [body._verdict(), *body._flattened(body.outputs, shapes, ragged)]

@@ -56,6 +56,9 @@ FUNCTIONS = {
     "pow": 2, "hypot": 2, "cbrt": 1, "erf": 1, "erfc": 1,
 }  # fmt: skip
 
+SHORT_SUM = 8
+"""NumPy adds fewer numbers than this from left to right."""
+
 Combine = Literal["sum", "prod", "max", "min"]
 
 

@@ -35,6 +35,11 @@ class Node(NamedTuple):
     def new_symbols(self) -> list[Symbol]:
         return [symbol for symbol, _, _ in self.binds]
 
+    @property
+    def ragged_axes(self) -> list[tuple[int, int]]:
+        """Each result and axis whose length it gives."""
+        return [(result, axis) for _, result, axis in self.binds if axis is not None]
+
     def renamed(self, names: Mapping[int, int]) -> Node:
         """With those of its operands replaced that are in `names`."""
         return self._replace(operands=tuple([names.get(value, value) for value in self.operands]))

@@ -22,7 +22,6 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.calls import check_well_formed
 from tensorbackend.runtime.context import owner_of_array, to_host
 from tensorbackend.transfer.logical import LogicalTensor
-from tensorbackend.transfer.rebuilding import ragged_axes
 
 MOST_DEPTH = 64
 MOST_TERMS = 4096
@@ -114,7 +113,7 @@ class Encoder:
                 node.operands,
                 node.results,
                 names,
-                *(ragged_axes(node) if type(node.op) is If else ()),
+                *(node.ragged_axes if type(node.op) is If else ()),
             ]
 
         return {

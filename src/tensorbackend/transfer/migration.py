@@ -6,18 +6,18 @@ Their bodies take a value for each operand and then an int for each size, and ha
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.ops.control import If, Loop
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.payload import map_sizes
-from tensorbackend.program.program import Program
+from tensorbackend.program.program import Program, with_size_inputs
 from tensorbackend.program.regions import Nesting
 from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute
 from tensorbackend.program.spec import Spec
-from tensorbackend.transfer.rebuilding import Rebuilder, ragged_axes
+from tensorbackend.transfer.rebuilding import Rebuilder
 
 _COUNTER = Symbol("t#")
 
@@ -88,13 +88,7 @@ RETIRED: dict[str, type[Retired]] = {kind.family: kind for kind in (_Scan, _Whil
 
 def _counting(body: Program) -> Program:
     """`body`, now taking the number of the turn as its last size."""
-    value = len(body._specs)
-    return replace(
-        body,
-        _specs=(*body._specs, Spec("int64")),
-        _inputs=(*body._inputs, value),
-        _size_inputs=(*body._size_inputs, (value, _COUNTER)),
-    )
+    return with_size_inputs(body, [_COUNTER])
 
 
 def _inlined(into: Rebuilder, body: Program, operands: Sequence[int], sizes: Shape) -> list[int]:
@@ -117,7 +111,7 @@ def _inlined(into: Rebuilder, body: Program, operands: Sequence[int], sizes: Sha
 
     check_those_due()
     for node in body.nodes:
-        copy = into.add(map_sizes(node.op, respelled), [values[x] for x in node.operands], ragged=ragged_axes(node))
+        copy = into.add(map_sizes(node.op, respelled), [values[x] for x in node.operands], ragged=node.ragged_axes)
         values.update(zip(node.results, copy.results, strict=True))
         if node.binds:
             spelled.update({old[0]: new[0].size for old, new in zip(node.binds, copy.binds, strict=True)})

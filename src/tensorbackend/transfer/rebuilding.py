@@ -72,8 +72,3 @@ class Rebuilder(Recorder):
     def _next_name(self, prefix: str) -> str:
         # No trace and no user gives a name like this.
         return self._names.pop(0) if self._names else f"{prefix}#{next(self._counter)}"
-
-
-def ragged_axes(node: Node) -> list[tuple[int, int]]:
-    """Each result and axis whose length the node gives."""
-    return [(result, axis) for _, result, axis in node.binds if axis is not None]

@@ -154,7 +154,7 @@ def _write_nest(storage: Storage, step: LibraryStep, op: Nesting) -> None:
                 storage.pass_on(places[sources[at]].buffer, buffer)
         else:
             targets.append(_new_home(storage, buffer, is_filled=isinstance(op, Loop)))
-    lengths = {(at, axis): writer.variable("int64") for _, at, axis in node.binds if axis is not None}
+    lengths = {ragged: writer.variable("int64") for ragged in node.ragged_axes}
     for (at, axis), variable in lengths.items():
         ragged = targets[at]
         assert isinstance(ragged, Lent)

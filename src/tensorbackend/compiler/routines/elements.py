@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorbackend.compiler.lowering import applied, constant_parts, fold, multiplied
 from tensorbackend.compiler.routines.writer import Writer
-from tensorbackend.kernels.form import Combine
+from tensorbackend.kernels.form import SHORT_SUM, Combine
 from tensorbackend.kernels.scalars import Parts, Scalar
 from tensorbackend.ops.creation import Constant, Iota
 from tensorbackend.ops.elementwise import Elementwise
@@ -24,9 +24,6 @@ from tensorbackend.program.op import Op
 from tensorbackend.program.spec import Spec
 
 Elements = list[Parts]
-
-# NumPy adds fewer numbers than this from left to right.
-_SHORT_SUM = 8
 
 
 def lengths(spec: Spec) -> tuple[int, ...]:
@@ -76,7 +73,7 @@ def joined(how: Combine | None, old: Parts, new: Parts) -> Parts:
 
 def _reduced(how: Combine, elements: Elements) -> Parts:
     def total(scalars: Sequence[Scalar]) -> Scalar:
-        if how != "sum" or len(scalars) < _SHORT_SUM:
+        if how != "sum" or len(scalars) < SHORT_SUM:
             return fold(how, scalars)
         return reduce(operator.add, map(total, [scalars[: len(scalars) // 2], scalars[len(scalars) // 2 :]]))
 

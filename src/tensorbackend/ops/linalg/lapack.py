@@ -56,13 +56,17 @@ def routine(name: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
     name = _LETTERS[dtype.char] + name
     if (library := _numpys()) is not None:
         return library[_SPELLING.format(name)]
+    return ctypes.CFUNCTYPE(None)(address_in_scipy(name))
+
+
+def address_in_scipy(name: str) -> int:
+    """Of a routine of BLAS or LAPACK, such as "dgemm"."""
     from scipy.linalg import cython_blas, cython_lapack
 
     capsule = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}[name]
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     opening = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address = opening(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule))
-    return ctypes.CFUNCTYPE(None)(address)
+    return opening(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule))
 
 
 @cache
