@@ -3,7 +3,7 @@
 What `__all__`, `tensorbackend.linalg` and `tensorbackend.array_api` offer is public; every other module is internal.
 """
 
-from tensorbackend import array_api, linalg, numpy_api, scipy_api  # noqa: F401  (these register their functions)
+from tensorbackend import array_api, interop, linalg, numpy_api, scipy_api  # noqa: F401  (these register their functions)
 from tensorbackend.control import cond, scan, while_loop
 from tensorbackend.einsum.structured import StructuredTensor
 from tensorbackend.einsum_api.function import einsum

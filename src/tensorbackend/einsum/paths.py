@@ -54,11 +54,11 @@ def strategy_of(optimize: Any) -> Any:
 def choose_pairs(equation: Equation, sizes: Mapping[Any, int], optimize: Any) -> Pairs:
     count, strategy = len(equation.terms), strategy_of(optimize)
     if isinstance(strategy, tuple):
-        return _as_pairs(strategy, count)
+        return as_pairs(strategy, count)
     if count <= 2 and strategy == "auto":
-        return _as_pairs([range(count)], count)
+        return as_pairs([range(count)], count)
     search = _searched if isinstance(strategy, Hashable) else _searched.__wrapped__
-    return _as_pairs(search(equation, tuple(sizes.items()), strategy), count)
+    return as_pairs(search(equation, tuple(sizes.items()), strategy), count)
 
 
 @lru_cache(maxsize=256)
@@ -89,7 +89,7 @@ def _global_generator_kept() -> Iterator[None]:
         random.setstate(state)
 
 
-def _as_pairs(path: Sequence[Sequence[int]], count: int) -> Pairs:
+def as_pairs(path: Sequence[Sequence[int]], count: int) -> Pairs:
     """A step of more than two goes from left to right."""
     alive, pairs = list(range(count)), Pairs()
     for step in path:

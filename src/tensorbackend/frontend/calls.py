@@ -6,7 +6,7 @@ import builtins
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MappingView
 from functools import lru_cache, partial
 from types import CellType, FrameType, FunctionType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -221,6 +221,14 @@ def is_in_handler() -> bool:
     return any(map(is_guarded, _followed_frames()))
 
 
+def is_asked_by_followed_code() -> bool:
+    """Whether the nearest frame that is not ours is of code that is being followed."""
+    frame: Any = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("tensorbackend."):
+        frame = frame.f_back
+    return hasattr(frame.f_globals, "is_users")
+
+
 def called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 
@@ -312,19 +320,20 @@ def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
     if trust.reads_patterns(call.name):
         return outside(capture, call)
     if capture.following:
-        return followed()
+        return outside(capture, call) if _is_aside(capture, call) else followed()
     states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.kind in (list, dict)]
     opens = bool(states) and all(state.place.is_argument and not state.is_foreign for state in states)
     if call.name.partition(".")[0] in _HOLDERS:
         return outside(capture, call)
     # An object of the library's may hold a differentiated value from an earlier call.
-    if not any(map(varies, handed(call, opens=opens))) and not (capture.watch.is_kept and capture.objection(call)):
+    why = capture.objection(call) or (capture.is_differentiating and _hides_items(call) and no_derivative(call.name))
+    if not why and not any(map(varies, handed(call, opens=opens))):
         return outside(capture, call)
     is_for_once = capture.trace.is_single_use or capture.is_pure
-    if is_for_once and not call.name.startswith("scipy."):  # SciPy converts its arguments.
+    if is_for_once and trust.takes_any_array(call.name):
         return _as_it_is(capture, call)
     key = call.name, user_site()
-    if why := capture.objection(call) or (is_for_once and no_derivative(call.name)):
+    if why := why or (is_for_once and no_derivative(call.name)):
         return _or_refuse(capture, call, followed, why)
     if capture.is_left_outside(key):
         return outside(capture, call)
@@ -342,10 +351,34 @@ def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
 
 
 def _as_it_is(capture: Capture, call: Call) -> Any:
-    """Where no later call is to read anything again, a library may have its real objects and our arrays."""
+    """Where no later call is to read anything again, it may have its real objects, which is many times faster."""
     function, args, kwargs = mapped(capture.unshadowed, (call.function, call.args, call.kwargs))
     why = capture.objection(call) or no_derivative(call.name)
     return _or_refuse(capture, call, lambda: without_hashed_sizes(capture, function, args, kwargs), why)
+
+
+def _is_aside(capture: Capture, call: Call) -> bool:
+    """Whether a library that has to be followed turns to what need not be: another library, or its real objects.
+
+    xarray's work on its indexes is an example. It would end in many outside calls, where this makes one.
+    """
+    package, caller = call.name.partition(".")[0], next(_followed_frames(), None)
+    if package == "scipy" or caller is None or not is_forced(capture) or call.name.endswith(("__hash__", "__eq__")):
+        return False
+    states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.place is not None]
+    is_real = any(state.kind is dict or (state.is_foreign and getattr(state, "is_instance", False)) for state in states)
+    is_another = caller.f_globals["__name__"].partition(".")[0] != package
+    return (is_real or is_another) and not _hides_items(call) and capture.objection(call) is None
+
+
+def _hides_items(call: Call) -> bool:
+    """Whether the callee gets an iterator or a view that traced code made, whose items may be traced."""
+    return any(state_of(leaf) is None and issubclass(type(leaf), Iterator | MappingView) for leaf in reached(call))
+
+
+def is_forced(capture: Capture) -> bool:
+    """Whether we are in a library's call that cannot be made outside, though some of those that it makes can."""
+    return capture.following > 0 and capture.on_trial is None and capture.sees_each_call
 
 
 def without_hashed_sizes(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

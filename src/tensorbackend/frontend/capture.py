@@ -276,7 +276,8 @@ class Capture:
 
     def twin(self, kind: type) -> type:
         """What traced code gets for a class of named tuples."""
-        if not self.watch.is_kept or not (trust.own_methods(kind) or nested.is_bunch(kind)):
+        is_library_result = nested.is_bunch(kind) and not self.is_pure
+        if not is_library_result and not (self.watch.is_kept and (trust.own_methods(kind) or nested.is_bunch(kind))):
             return kind
         known = next((twin for twin, real in self.twins.items() if real is kind), None)
         self.twins[known := known or twin_of(self, kind)] = kind
@@ -554,6 +555,11 @@ class Capture:
             return calls.outside(self, call._replace(function=_call_method, args=(x, name, *args), kwargs=kwargs))
 
         return devices.method_of(self, x, name, outside)
+
+    def namespace_of(self, x: Array, ours: ModuleType) -> Any:
+        """Code that is followed may use all of NumPy's, as it would in a plain call. Other code needs ours."""
+        is_numpys = issubclass(x.__class__, np.ndarray | np.generic) and self.keeps_sides
+        return self.root(np) if is_numpys and calls.is_asked_by_followed_code() else ours
 
     def device_of(self, x: Array) -> Any:
         return devices.ArrayDevice(self, x)

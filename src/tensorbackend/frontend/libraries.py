@@ -19,7 +19,9 @@ from tensorbackend.errors import UnsupportedError
 from tensorbackend.frontend import calls, devices, python_builtins, scipy_code, trust
 from tensorbackend.frontend.bytecode import UFUNC_METHODS
 from tensorbackend.frontend.control.growing import Growing
+from tensorbackend.frontend.objects import Member, Object
 from tensorbackend.frontend.text import forced
+from tensorbackend.interop import WITH_TRACED_SIZES
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
 from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, result
 from tensorbackend.tracing.convert import as_array
@@ -146,6 +148,8 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         is_opaque &= not (name == "numpy.einsum" and any(map(is_structured, given)))
         if is_opaque and capture.objection(call) is None:
             return calls.outside(capture, call)
+        if is_opaque and (answer := _overridden(capture, call)) is not NotImplemented:
+            return answer
         args, kwargs = mapped(lambda leaf: read_back(forced(leaf)), (args, kwargs))
         given = leaves((args, kwargs))
         call = call._replace(args=args, kwargs=kwargs)
@@ -153,7 +157,10 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         return calls.outside(capture, call)
     cuts, refusal, followed_calls = capture.cuts, capture.trace.refusal, capture.followed_calls
     try:
-        return ours(*args, **kwargs) if ours else _as_it_is(capture, call)
+        answer = ours(*args, **kwargs) if ours else _as_it_is(capture, call)
+        # An array of strings, say, which the library may hand on. Only one that is made anew on each call can be.
+        is_untraced = type(answer) is np.ndarray and capture.repeats and calls.is_forced(capture)
+        return calls.outside(capture, call) if is_untraced and capture.objection(call) is None else answer
     except Exception as error:
         is_refused = capture.trace.refusal is not refusal
         # A function among the arguments may have had effects already.
@@ -177,6 +184,21 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
             raise refuse(why) from None
     withdraw(refusal)
     return calls.outside(capture, call)
+
+
+def _overridden(capture: Capture, call: calls.Call) -> Any:
+    """What an argument's `__array_ufunc__` makes of a ufunc, followed. NotImplemented if none takes it."""
+    function, method = call.function, "__call__"
+    if isinstance(getattr(function, "__self__", None), np.ufunc):
+        function, method = function.__self__, function.__name__
+    if isinstance(function, np.ufunc):
+        for x in filter(_is_opaque, call.args):
+            if isinstance(state := state_of(x), Object) and state.member("__array_ufunc__")[0] is Member.FUNCTION:
+                override = state.attribute(x, "__array_ufunc__")
+                answer = override(capture.for_use(function, True), method, *call.args, **call.kwargs)
+                if answer is not NotImplemented:
+                    return answer
+    return NotImplemented
 
 
 def _real_module(capture: Capture, leaf: Any) -> Any:
@@ -214,6 +236,7 @@ def _as_it_is(capture: Capture, call: calls.Call) -> Any:
         return devices.library_call(capture, call, run, *args, **kwargs)
     if package in ("math", "cmath", "copy", "optree"):
         return function(*args, **kwargs)
+    function = WITH_TRACED_SIZES.get(name, function)
     run = lambda *args, **kwargs: as_traced(calls.without_hashed_sizes(capture, function, args, kwargs))  # noqa: E731
     return devices.library_call(capture, call, run, *args, **kwargs)
 

@@ -72,7 +72,8 @@ class Function(Object):
         watch = capture.watch
         self.name, self.home = watch.look(place, lambda f: (_name_of_function(f, route), trust.home_of(f)))
         self._is_foreign, self.is_python = True, kind is FunctionType
-        self._wraps_users = watch.look(place, lambda f: trust.wraps_users(f, capture.is_library))
+        self._wrapped = watch.look(place, trust.wrapped_package)
+        self._wraps_users = self._wrapped is not None and not capture.is_library(self._wrapped)
         # Another function may serve as well, but whether it is followed, or only keeps the books, goes by its name.
         watch.same_type(place, kind)
         if not place.is_fixed:
@@ -107,6 +108,8 @@ class Function(Object):
             return product
         if self._wraps_users and any(map(calls.varies, calls.handed(call, opens=True))):
             return self._followed(*args, **kwargs)
+        if self._wrapped is not None and not self._wraps_users and capture.objection(call):
+            return calls.follow(capture, call, lambda: self._followed(*args, **kwargs))
         if not self.is_python or trust.is_standard(self.home):
             return calls.outside(capture, call)
         return calls.follow(capture, call, lambda: self._followed(*args, **kwargs))
@@ -115,7 +118,7 @@ class Function(Object):
     def _followed(self) -> Any:
         assert self.place is not None
         # SciPy's would convert its arguments. A function inside one of its decorators comes this way.
-        is_trusted = trust.is_trusted(self.home) and not self._wraps_users and not self.home.startswith("scipy.linalg.")
+        is_trusted = trust.is_trusted(self.home) and self._wrapped is None and not self.home.startswith("scipy.linalg.")
         return self.capture.watch.look(self.place) if is_trusted else self.capture.rebuilt(self.place)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, partialmethod
 from types import (
     ClassMethodDescriptorType,
     FrameType,
@@ -86,6 +86,7 @@ def is_record(kind: type) -> bool:
 
 class Object(State):
     is_instance, is_function = True, False
+    _hash: int | None = None
 
     def __init__(self, capture: Capture, kind: type, place: Place | None) -> None:
         super().__init__(capture, kind, place)
@@ -190,6 +191,10 @@ class Object(State):
             self.attributes(shadow)[name] = value
 
     def operate(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "__hash__" and self.is_foreign:
+            # An outside call must not come while a dict's shadow is looking the key up, so that is asked only once.
+            self._hash = int(self.special(shadow, name, args, kwargs)) if self._hash is None else self._hash
+            return self._hash
         answer = self.special(shadow, name, args, kwargs)
         return answer if (convert := _CONVERSIONS.get(name)) is None else convert(answer)
 
@@ -206,6 +211,8 @@ class Object(State):
             if not getattr(state := state_of(getattr(method, "__func__", None)), "is_function", False):
                 return method(*args, **kwargs)
             answer = state.call(method.__func__, (shadow, *args), kwargs, otherwise=call)
+        elif name == "__call__" and _is_numbas(self.kind) and capture.objection(call) is not None:
+            answer = calls.follow(capture, call, lambda: self.attribute(shadow, "py_func")(*args, **kwargs))
         else:
             answer = calls.outside(capture, call)
         if answer is MISSING:
@@ -214,8 +221,11 @@ class Object(State):
 
     def as_array(self, shadow: Any) -> Any:
         call = calls.Call(np.asanyarray, (shadow,), {}, "numpy.asarray", holds=not self.capture.is_differentiating)
-        if issubclass(self.kind, Sequence) and self.capture.objection(call) is not None:
-            return list(shadow)  # Its items keep their derivatives.
+        if self.capture.objection(call) is not None:
+            if self.member("__array__")[0] is Member.FUNCTION:
+                return bound(self.capture, self.kind, "__array__", Member.FUNCTION, shadow)()
+            if issubclass(self.kind, Sequence):
+                return list(shadow)  # Its items keep their derivatives.
         converted = calls.outside(self.capture, call)
         if state_of(converted) is not None:
             raise refuse(f"{self.label} is a {self.kind.__name__}, which cannot be traced as an array")
@@ -299,6 +309,11 @@ class Object(State):
         return kind if member == "__call__" else f"{kind}.{member}"
 
 
+def _is_numbas(kind: type) -> bool:
+    """Whether it is the class of numba's compiled functions, which keep their Python as `py_func`."""
+    return kind.__module__.startswith("numba.") and kind.__name__.endswith("Dispatcher")
+
+
 def _store_attribute(obj: Any, name: str, value: Any) -> None:
     """MISSING deletes. The class's own `__setattr__` has been followed already."""
     base: Any = next(base for base in type(obj).__mro__ if not is_python(base))
@@ -342,7 +357,8 @@ def bound(capture: Capture, kind: type, name: str, member: Member, shadow: Any, 
         return MethodType(part(), shadow)
     if member is Member.PROPERTY:
         return part(".fget")(shadow)
-    if member is Member.CACHED and not _is_foreign(shadow):
+    call = calls.Call(getattr, (shadow, name, MISSING), {}, f"{trust.full_name(kind)}.{name}")
+    if member is Member.CACHED and (not _is_foreign(shadow) or capture.objection(call)):
         value = part(".func")(shadow)
         if capture.plain is None:
             state_of(shadow).attributes(shadow)[name] = value
@@ -356,6 +372,10 @@ def bound(capture: Capture, kind: type, name: str, member: Member, shadow: Any, 
         return MethodType(value, capture.root(kind)) if holder is classmethod else value
     if member is Member.DESCRIPTOR and not _is_foreign(descriptor := part()):
         return descriptor.__get__(shadow, capture.root(kind))
+    if member is Member.DESCRIPTOR and state_of(descriptor).kind is partialmethod:
+        function = descriptor.func
+        if type(function) is FunctionType or getattr(state_of(function), "is_function", False):
+            return partial(function, shadow, *descriptor.args, **descriptor.keywords)
     if after is not None:
         raise refuse(f"cannot follow super().{name}")
-    return calls.outside(capture, calls.Call(getattr, (shadow, name, MISSING), {}, f"{trust.full_name(kind)}.{name}"))
+    return calls.outside(capture, call)

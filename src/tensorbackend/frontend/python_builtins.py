@@ -20,6 +20,7 @@ from tensorbackend.frontend.control.conditions import negated
 from tensorbackend.frontend.control.either import is_number, merged
 from tensorbackend.frontend.control.folds import FOLDS
 from tensorbackend.frontend.control.growing import Growing
+from tensorbackend.frontend.objects import Object
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
@@ -129,6 +130,8 @@ def _bool(x: Any = False, /) -> Any:
 
 
 def _float(x: Any = 0.0, /) -> Any:
+    if isinstance(state := state_of(x), Object) and hasattr(type(x), "__float__"):
+        return state.special(x, "__float__", (), {})
     return as_float(as_array(x)) if type(x) in (Array, SymInt) else float(read_back(text.forced(x)))
 
 
@@ -170,6 +173,8 @@ def _type(capture: Capture, real: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _hasattr(obj: Any, name: str) -> bool:
+    if type(obj) is SymInt:
+        return hasattr(int, name)
     # Our arrays have every attribute, but what one stands for may not.
     if type(obj) is Array and (obj._kind is not Kind.ARRAY or hasattr(obj.__class__, name)):
         return hasattr(obj.__class__, name)

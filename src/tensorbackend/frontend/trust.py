@@ -9,7 +9,7 @@ import enum
 import operator
 import re
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from fractions import Fraction
 from functools import lru_cache, partial
 from itertools import takewhile
@@ -59,6 +59,7 @@ _IMPURE = (
     *(f"numpy.fft.{name}" for name in ("config", "_config", "_cache", "_callback")),  # CuPy has those.
     *(f"tensorbackend.{name}" for name in ("save", "load", "interpret", "available_backends")),
 )
+_FOR_ANY_ARRAY = ("autoray", "cotengra", "quimb")
 _NEVER_THE_USERS = frozenset(
     {"tensorbackend", "numpy", "scipy", "cupy", "cupyx", "array_api_compat", "array_api_extra", "opt_einsum", "einops"}
 )
@@ -74,8 +75,10 @@ def _is_under(name: str, prefixes: tuple[str, ...]) -> bool:
 
 
 def unvendored(name: str) -> str:
-    """SciPy and scikit-learn have their own copies of the array API's helpers."""
-    return name[max(name.find(".array_api_compat."), name.find(".array_api_extra.")) + 1 :]
+    """SciPy and scikit-learn have their own copies of the array API's helpers. xarray only has a file of that name."""
+    found = re.search(r"\.array_api_(compat|extra)(?=\.)", name)
+    is_copy = found and hasattr(sys.modules.get(name[: found.end()]), "__path__")
+    return name[found.start() + 1 :] if found and is_copy else name
 
 
 @lru_cache(maxsize=4096)
@@ -99,6 +102,11 @@ def is_impure(name: str) -> bool:
 
 def is_transparent(name: str) -> bool:
     return _is_under(name, _TRANSPARENT)
+
+
+def takes_any_array(name: str) -> bool:
+    """Whether the library asks each array for its own functions, and so never converts one of ours."""
+    return _is_under(name, _FOR_ANY_ARRAY)
 
 
 def reads_patterns(name: str) -> bool:
@@ -198,11 +206,12 @@ def package_of(f: Any) -> str:
     return "__main__" if package in sys.stdlib_module_names else package
 
 
-def wraps_users(f: Any, is_library: Callable[[str], bool]) -> bool:
-    """Whether it is a function that a decorator of NumPy's or of the standard library has made of one of the user's."""
+def wrapped_package(f: Any) -> str | None:
+    """If a decorator of NumPy's or of the standard library has made `f` of another's function, whose that is."""
     home = home_of(f)
     is_known = type(f) is FunctionType and "__wrapped__" in vars(f) and (is_standard(home) or is_trusted(home))
-    return is_known and not is_library(package_of(f))
+    package = package_of(f) if is_known else None
+    return None if package in _NEVER_THE_USERS else package
 
 
 def is_ours(obj: Any) -> bool:

@@ -289,6 +289,8 @@ class Array:
             return Array
         if self._kind is Kind.NUMBER:
             return type(self.dtype.type().item())
+        if sys._getframe(1).f_globals.get("__package__") == "autoray":
+            return Array  # Its code is not being followed, and has functions for ours: see `interop`.
         kind = trace.array_type
         if (sides := trace.root.sides) is not None:
             side = self._storage.value.side or ("device" if self._kind is Kind.ARRAY else "host")
@@ -339,6 +341,13 @@ class Array:
         """A DLPack capsule over the memory of an eager array."""
         export = FUNCTIONS["ndarray.__dlpack__"]
         return export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+
+    @property
+    def to_numpy(self) -> Callable[[], np.ndarray]:
+        """Matplotlib asks for this, and otherwise takes a matrix for a list of rows. A traced array has none."""
+        if self._data is None and self._storage.value.trace is not None:
+            raise AttributeError("to_numpy")
+        return self.__array__
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
         """This array if it is on `device`, and otherwise a copy there."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 
 from tensorbackend.errors import ArgumentError
-from tensorbackend.program.dtypes import is_supported
+from tensorbackend.program.dtypes import UnsupportedDTypeError, is_supported
 from tensorbackend.runtime.context import to_host
 from tensorbackend.tracing.apply import unshared
 from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, wrap
@@ -33,13 +34,24 @@ def _array_function(x: Any, function: Callable[..., Any], types: Any, args: Any,
     if (answer := _directly(function, args, kwargs)) is not NotImplemented:
         return answer
     name = numpy_name(function)
-    return FUNCTIONS[name](*args, **kwargs) if name in FUNCTIONS else leave_to(function, f"np.{name}", args, kwargs)
+    if name in FUNCTIONS:
+        with _unless_beyond_us():
+            return FUNCTIONS[name](*args, **kwargs)
+    return leave_to(function, f"np.{name}", args, kwargs)
 
 
 @implements("ndarray.__array_ufunc__")
 def _array_ufunc(x: Any, function: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    answer = _directly(getattr(function, method), inputs, kwargs)
-    return call_ufunc(function, method, inputs, kwargs) if answer is NotImplemented else answer
+    if (answer := _directly(getattr(function, method), inputs, kwargs)) is not NotImplemented:
+        return answer
+    with _unless_beyond_us():
+        return call_ufunc(function, method, inputs, kwargs)
+    return leave_to(getattr(function, method), f"the ufunc {function.__name__}", inputs, kwargs)
+
+
+def _unless_beyond_us() -> AbstractContextManager[None]:
+    """An eager call is left to NumPy if it meets objects, strings or dates, as those of a plotting library do."""
+    return suppress(UnsupportedDTypeError) if CURRENT.get() is None else nullcontext()
 
 
 def _directly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

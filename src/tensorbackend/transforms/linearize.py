@@ -14,6 +14,8 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.errors import DTypeError, TensorBackendError, UnsupportedError
+from tensorbackend.frontend import labelled
+from tensorbackend.frontend.labelled import LabelledTemplate as Template
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend.ops.transfer import Side
@@ -23,7 +25,6 @@ from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_kept, constant, filled, is_numeric
 from tensorbackend.tracing.layout import in_order, laid_out, memory_order
-from tensorbackend.tracing.nested import Template
 from tensorbackend.tracing.sides import inside, on_side, side_of
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
@@ -188,13 +189,13 @@ def linearize(
         _require_differentiable(args[position], position)
     # Marks belong on an enclosing tape, which must see through them, and not on ours.
     marked = _MarkedArguments(trace, tuple([args[position] for position in positions]))
-    given = dict(zip(positions, marked.tree, strict=True))
     try:
         with taping(trace) as tape:
+            given = dict(zip(positions, marked.nested(), strict=True))
             output, aux = f(*[given.get(position, argument) for position, argument in enumerate(args)]), None
             if has_aux:
                 output, aux = _split_aux(output)
-            check(output)
+            check(labelled.unlabelled(output))
             leaves, output_nesting = Template.of(output, _is_inexact)
             outputs = [Port.of(trace, as_kept(leaf)) for leaf in leaves]
     except Exception:
@@ -245,8 +246,16 @@ class _MarkedArguments:
         self._originals: list[tuple[Array, Value]] = []
         self._leaves, self.nesting = Template.of(args, _is_inexact)
         self._marks = list(map(self._marked, self._leaves))
-        self.tree = self.nesting.filled(self._marks)
-        self._containers = [(given, own, _contents(own)) for given, own in _containers(args, self.tree)]
+        self._args = args
+        self._containers: list[tuple[Any, Any, Any]] = []
+
+    def nested(self) -> tuple[Any, ...]:
+        """Call it on the tape: putting labels on an array runs a library's code, which must keep the marks."""
+        tree = self.nesting.filled(self._marks)
+        for given, own in _containers(self._args, tree):
+            before = labelled.Copy(given, own) if labelled.is_labelled(own) else _contents(own)
+            self._containers.append((given, own, before))
+        return tree
 
     def _marked(self, leaf: Any) -> Array:
         x = as_kept(leaf)
@@ -272,7 +281,9 @@ class _MarkedArguments:
         pairs = [*zip(self._leaves, self._marks, strict=True), *[pair[:2] for pair in self._containers]]
         originals = {id(own): given for given, own in pairs}
         for given, own, parts in self._containers:
-            if type(now := _contents(own)) is dict:
+            if type(parts) is labelled.Copy:
+                parts.write_back()
+            elif type(now := _contents(own)) is dict:
                 for name in [name for name in now if name not in parts or now[name] is not parts[name]]:
                     setattr(given, name, originals.get(id(now[name]), now[name]))
             elif not nested.are_identical(now, parts):
@@ -284,8 +295,10 @@ def _contents(container: Any) -> Any:
 
 
 def _containers(given: Any, own: Any) -> Iterator[tuple[Any, Any]]:
-    """Each list, dict or dataclass of the caller's, with the copy that the function gets."""
-    if (attributes := nested.attributes_of(own)) is not None:
+    """Each list, dict, dataclass or labelled array of the caller's, with the copy that the function gets."""
+    if labelled.is_labelled(own):
+        yield given, own
+    elif (attributes := nested.attributes_of(own)) is not None:
         yield given, own
         for name, part in attributes.items():
             yield from _containers(getattr(given, name), part)

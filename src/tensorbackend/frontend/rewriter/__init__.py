@@ -62,10 +62,13 @@ def has_source(code: CodeType) -> bool:
     """Whether the control flow of `code`, if it has any, is rewritten. It may be rewritten code itself, or a block."""
     if is_block(code) or not has_control_flow(code := original(code)):
         return True
-    definition = sources.definition_of(code, sources.candidates(code))
-    if definition is None or rewritten(code) is code:
-        return False
-    return not Scope(assembly.bare(definition.node, code), definition.owner).reads_frame
+    return rewritten(code) is not code and not _reads_frame(code, code.co_filename, sources.candidates(code))
+
+
+@lru_cache(maxsize=1024)
+def _reads_frame(code: CodeType, filename: str, texts: tuple[str, ...]) -> bool:
+    definition = sources.definition_of(code, texts)
+    return definition is None or Scope(assembly.bare(definition.node, code), definition.owner).reads_frame
 
 
 @lru_cache(maxsize=1024)
