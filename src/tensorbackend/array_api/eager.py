@@ -28,7 +28,9 @@ def standard(composed: _Function) -> _Function:
 
     @wraps(composed)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if CURRENT.get() is None and len(args) <= most and (not kwargs or keywords.issuperset(kwargs)):
+        if (trace := CURRENT.get()) is not None:
+            return trace.call(composed, args, kwargs)
+        if len(args) <= most and (not kwargs or keywords.issuperset(kwargs)):
             if "device" not in kwargs:
                 answer = call_directly(Array, name, args, kwargs)
             else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -52,15 +52,21 @@ def shadow_of(capture: Capture, place: Place, route: str | None) -> Any:
 def _sort(capture: Capture, obj: Any, route: str | None) -> tuple[type, str | None, Callable[..., Any], Any]:
     """The type, the place if it has a shadow already, the function that makes one, and what that needs to know."""
     kind, known = type(obj), capture.place_of(obj)
-    is_array = kind is Array or is_native_array(obj)
+    if known is None and (make := _BY_TYPE.get(kind)) is not None:
+        return kind, None, make, obj if kind is ModuleType else None
+    if known is None and kind is FunctionType and route is None and _is_plainly_users(capture, obj):
+        return kind, None, _function, None
+    if known is None and kind in _LASTING and (name := _lasting_name(obj, route)) is not None:
+        return kind, None, _trusted, (obj, name)
+    is_array = kind is Array or kind is np.ndarray or is_native_array(obj)
     if known is not None and not (is_array and capture.may_differ(capture.by_place[known])):
         return kind, known, _same, None
+    if is_array and not _is_traced(obj):
+        return kind, None, _array, _problem_with(obj)
     if obj is None or obj is MISSING or kind in (bool, SymInt, StandIn) or state_of(obj) is not None or _is_traced(obj):
         return kind, None, _same, obj
     if kind in (int, float, complex) or (trust.is_value(obj) and _is_number(obj)):
         return kind, None, _number, None
-    if is_array:
-        return kind, None, _array, _problem_with(obj)
     if nested.is_tuple(kind) and not (kind is tuple and all(type(item) is str for item in obj)):
         return kind, None, _tuple, len(obj)
     if kind is str or trust.is_value(obj):
@@ -86,6 +92,12 @@ def _sort(capture: Capture, obj: Any, route: str | None) -> tuple[type, str | No
     return kind, None, _object, trust.package_of(obj) if trust.is_ours(kind) else None
 
 
+def _is_plainly_users(capture: Capture, function: FunctionType) -> bool:
+    scope = function.__globals__
+    home = scope.get("__name__") if type(scope) is dict else None
+    return type(home) is str and function.__module__ == home and not capture.is_library(home)
+
+
 def _trusted_name(obj: Any, route: str | None) -> str | None:
     """An empty name is for what needs no stand-in."""
     if id(obj) in INDEXED:
@@ -108,6 +120,11 @@ def _trusted_name(obj: Any, route: str | None) -> str | None:
     elif trust.is_impure(trust.public_name(obj) or ""):
         return None  # A trusted module has only imported it.
     return found if found is not None and trust.is_trusted(found) else None
+
+
+_LASTING = (np.ufunc, type(np.sum))
+"""NumPy's functions, whose names are worth remembering."""
+_lasting_name = lru_cache(maxsize=1024)(_trusted_name)
 
 
 def _same(capture: Capture, place: Place, kind: type, obj: Any) -> Any:
@@ -252,3 +269,13 @@ def _problem_with(array: Any) -> str | None:
     if isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
         return f"a {type(array).__name__}, which has a meaning of its own"
     return None if not isinstance(array.dtype, np.dtype) or is_supported(array.dtype) else f"of {array.dtype}"
+
+
+_BY_TYPE: dict[type, Callable[..., Any]] = {
+    dict: _object,
+    list: _object,
+    int: _number,
+    float: _number,
+    ModuleType: _singular,
+}
+"""The commonest objects, of which the type says all."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
+from operator import attrgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -68,7 +69,7 @@ def rebuild(capture: Capture, place: Place) -> FunctionType:
     watch.demand(place, f"{{0}}.__code__ {'==' if capture.serves_copies else 'is'} {watch.constant(code)}")
     label = f"the module {parts.module}"
     if parts.scope is None:
-        entries = capture.shadow(watch.part(place, ".__globals__", label)._replace(is_argument=False))
+        entries = capture.shadow(watch.member(place, ".__globals__", label))
         watch.demand(place, f"{{0}}.__globals__.get('__name__') == {watch.constant(parts.module)}")
     else:
         entries = capture.root(parts.scope, label)
@@ -80,7 +81,7 @@ def rebuild(capture: Capture, place: Place) -> FunctionType:
 
     # The closure may hold the function itself, so its cells are read last.
     holders = [
-        watch.part(place, f".__closure__[{position}]", f"the variable {name}")._replace(is_argument=False)
+        watch.member(place, f".__closure__[{position}]", f"the variable {name}")
         for position, name in enumerate(code.co_freevars)
     ]
     cells = [capture.cell(holder) for holder in holders]
@@ -92,9 +93,9 @@ def rebuild(capture: Capture, place: Place) -> FunctionType:
     for _, mirror in cells:
         if mirror is not None:
             mirror.pull(capture)
-    capture.mirror(vars(rebuilt), watch.part(place, ".__dict__", qualified)._replace(is_argument=False)).pull(capture)
+    capture.mirror(vars(rebuilt), watch.member(place, ".__dict__", qualified)).pull(capture)
     for name in parts.defaults:
-        found = watch.part(place, f".{name}", f"the defaults of {qualified}")._replace(is_argument=False)
+        found = watch.member(place, f".{name}", f"the defaults of {qualified}")
         defaults = capture.shadow(found)
         setattr(rebuilt, name, defaults if type(defaults) is tuple else dict(defaults))
     settings.update(settings_of(rebuilt))
@@ -135,6 +136,7 @@ def real_function(code: CodeType, scope: dict[str, Any], closure: tuple[Any, ...
 
 
 _MEMBERS = ("__name__", "__qualname__", "__doc__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
+_SETTINGS = attrgetter(*_MEMBERS[:-1])
 
 
 def members_of(function: FunctionType) -> list[Any]:
@@ -143,8 +145,10 @@ def members_of(function: FunctionType) -> list[Any]:
 
 def settings_of(function: FunctionType) -> dict[str, Any]:
     """Its members other than its dict, which has a mirror."""
-    settings = {name: getattr(function, name) for name in _MEMBERS[:-1]}
-    return {name: dict(value) if type(value) is dict else value for name, value in settings.items()}
+    settings = dict(zip(_MEMBERS, _SETTINGS(function), strict=False))
+    if (keywords := function.__kwdefaults__) is not None:
+        settings["__kwdefaults__"] = dict(keywords)
+    return settings
 
 
 def push_settings(function: FunctionType, agreed: dict[str, Any], place: Place, results: Results) -> None:

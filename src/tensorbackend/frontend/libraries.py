@@ -23,7 +23,7 @@ from tensorbackend.frontend.objects import Member, Object
 from tensorbackend.frontend.text import forced
 from tensorbackend.interop import WITH_TRACED_SIZES
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
-from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, result
+from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, in_trace, result
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
 from tensorbackend.tracing.nested import DICTS, is_undecided, leaves, mapped, state_of
@@ -41,6 +41,7 @@ INDEXED = {id(getattr(np, name)): f"numpy.{name}" for name in ("r_", "c_", "mgri
 _BY_PROTOCOL = ("floor", "ceil", "trunc", "prod", "sumprod")
 """The functions of `math` that work on any object with the right methods."""
 _DECORATED = np.errstate()(np.geterr).__code__
+_TRACED = frozenset({Array, SymInt})
 _SIMPLE = frozenset({Array, SymInt, bool, int, float, complex, type(None)})
 _TAKE_NAMESPACES = ("array_api_compat.", "array_api_extra.", "scipy._lib.")
 _QUESTIONS: dict[str, Callable[..., Any]] = {
@@ -75,7 +76,11 @@ class StandIn:
         if (plain := self._capture.plain) is not None:
             return plain.call(self.real, *args, **kwargs)
         for argument in (*args, *kwargs.values()):
-            if is_undecided(argument) and self.real not in (str, repr, format, ascii, min, max, bool):
+            if (
+                type(argument) is not Array
+                and is_undecided(argument)
+                and self.real not in (str, repr, format, ascii, min, max, bool)
+            ):
                 answer = state_of(argument).call(self, args, kwargs)
                 break
         else:
@@ -275,12 +280,12 @@ def _array_function(capture: Capture, obj: Any, name: str) -> Callable[..., Any]
         return partial(_ErrorState, capture)
     twin = _member(np, name)
     if isinstance(twin, np.ufunc):
-        return lambda *args, **kwargs: _ufunc(twin, args, kwargs)
+        return partial(_ufunc, twin)
     if isinstance(obj, type):
         return _scalar_type(obj) if obj in _SCALAR_TYPES else FUNCTIONS.get(name) if name == "ndenumerate" else None
     # An alias, such as `np.concat`, is registered under its function's own name.
     key = name if name in FUNCTIONS else f"{name.rpartition('.')[0]}.{getattr(twin, '__name__', '')}".lstrip(".")
-    return FUNCTIONS.get(key)
+    return partial(in_trace, FUNCTIONS[key]) if key in FUNCTIONS else None
 
 
 def _array_module(capture: Capture, *arrays: Any) -> Any:
@@ -324,8 +329,8 @@ def modes_of(function: Any) -> dict[str, Any] | None:
     return dict(first.items() & second.items())
 
 
-def _ufunc(function: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if all(type(x) not in (Array, SymInt) and np.isscalar(x) for x in args) and not kwargs:
+def _ufunc(function: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
+    if not kwargs and _TRACED.isdisjoint(map(type, args)) and all(map(np.isscalar, args)):
         return function(*args)
     out = args[function.nin :] or kwargs.pop("out", None)
     if out is not None:

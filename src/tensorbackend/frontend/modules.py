@@ -31,19 +31,23 @@ class Module(Object):
     def __init__(self, capture: Capture, real: ModuleType, place: Place) -> None:
         super().__init__(capture, type(real), place)
         self.name = real.__name__
+        self._is_lazy = self.name.partition(".")[0] in ("numpy", "scipy", "cupy", "cupyx")
         self._globals = capture.root(vars(real), f"the module {self.name}")
 
     def attribute(self, shadow: Any, name: str) -> Any:
         if name == "__dict__":
             return self._globals
-        route, is_lazy = f"{self.name}.{name}", self.name.partition(".")[0] in ("numpy", "scipy", "cupy", "cupyx")
+        route, is_lazy, entries = f"{self.name}.{name}", self._is_lazy, state_of(self._globals)
         assert self.place is not None
         if is_lazy:
             # Importing a submodule adds it to the globals, which would not then be as they were read.
             self.capture.watch.look(
-                self.place, lambda module: name in getattr(module, "__all__", ()) and hasattr(module, name)
+                self.place,
+                lambda module: (
+                    name in vars(module) or (name in getattr(module, "__all__", ()) and hasattr(module, name))
+                ),
             )
-        value = state_of(self._globals).item(name, route, route)
+        value = entries.item(name, route, route)
         if value is not MISSING or name.startswith("__") or "__getattr__" not in self._globals:
             return value
         if not is_lazy:

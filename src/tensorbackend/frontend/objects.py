@@ -16,6 +16,7 @@ from types import (
     MemberDescriptorType,
     MethodDescriptorType,
     MethodType,
+    ModuleType,
     SimpleNamespace,
     WrapperDescriptorType,
 )
@@ -90,11 +91,15 @@ class Object(State):
 
     def __init__(self, capture: Capture, kind: type, place: Place | None) -> None:
         super().__init__(capture, kind, place)
-        is_followed = place is None or kind is SimpleNamespace or trust.is_ours(kind)
-        self._is_foreign = not is_followed and capture.is_library(trust.home_of(kind))
+        self._is_foreign = place is not None and (
+            kind in (dict, list, ModuleType) or not (kind is SimpleNamespace or trust.is_ours(kind) or self._is_users())
+        )
         self._read: dict[str, Any] = {}
         self._dict: Any = None
         """The shadow of its `__dict__`, once that has been fetched. Attributes then go through it."""
+
+    def _is_users(self) -> bool:
+        return not self.capture.is_library(trust.home_of(self.kind))
 
     @property
     def is_foreign(self) -> bool:

@@ -138,12 +138,12 @@ class SingleUse(Immediate):
 
     def __init__(self, trace: SingleUseTrace) -> None:
         super().__init__(trace)
-        self.has_views = hasattr(trace.context.asarray(np.empty(0)), "strides")
+        self.has_views = hasattr(trace.context._array_class, "strides")
         trace.may_roll = True
 
     def meet_device(self, device: Context) -> None:
         super().meet_device(device)
-        for value in self.trace._users:
+        for value in self.trace.users_values():
             value.side = "host" if value.spec.ndim else None
 
     def hosting(self) -> AbstractContextManager[None]:
@@ -225,7 +225,7 @@ def traced_call(
     home = context or (ours[0] if ours else None) or choose_context(on_device or arrays)
     once = SingleUseTrace(home, outlived=outlived)
     once.takes_our_arrays = bool(ours)
-    once.array_type = None if ours else type(once.context.asarray(np.empty(0)))
+    once.array_type = None if ours else home._array_class
     capture = SingleUse(once)
     has_device = bool(on_device or context) and home._backend._array_type is not None
     capture.keeps_sides = not ours and (has_device or once.array_type is np.ndarray)

@@ -28,10 +28,12 @@ def in_use(
     """The serials of the origins, and the positions of the leaves, that are still needed. It drops the others."""
     while True:
         unused = [key for key, origin in origins.items() if not _is_held(origin, is_differentiating)]
-        idle = Counter(_storage_id(origins[key].shadow) for key in unused)
-        live = {id(leaf.storage) for leaf in leaves if _references(leaf, "storage") > idle[id(leaf.storage)]}
-        # An array that is fetched again must be known for the memory that its views still use.
-        unused = [key for key in unused if _storage_id(origins[key].shadow) not in live]
+        live = set()
+        if leaves:
+            idle = Counter(_storage_id(origins[key].shadow) for key in unused)
+            live = {id(leaf.storage) for leaf in leaves if _references(leaf, "storage") > idle[id(leaf.storage)]}
+            # An array that is fetched again must be known for the memory that its views still use.
+            unused = [key for key in unused if _storage_id(origins[key].shadow) not in live]
         if not unused:
             positions = tuple([i for i, leaf in enumerate(leaves) if id(leaf.storage) in live])
             return frozenset(origin.serial for origin in origins.values()), positions
@@ -60,7 +62,9 @@ class _Holder(NamedTuple):
     held: Any
 
 
+_ALONE = _Holder(object())
+
+
 def _references(holder: Any, name: str) -> int:
     """How many others refer to what `holder` has under `name`. Lists and cells take no weak references."""
-    alone = _Holder(object())
-    return sys.getrefcount(getattr(holder, name)) - sys.getrefcount(getattr(alone, "held"))  # noqa: B009
+    return sys.getrefcount(getattr(holder, name)) - sys.getrefcount(getattr(_ALONE, "held"))  # noqa: B009

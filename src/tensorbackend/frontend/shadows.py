@@ -180,12 +180,19 @@ def new_shadow(state: State) -> Any:
     kind = state.kind
     if issubclass(kind, type):
         return _shadow_class(_OfClass, "type", special_methods(kind), None)("class", (), {"_shadow_state": state})
+    shadow = (_class_for(kind) if is_python(kind) else _class_for_compiled(kind))()
+    object.__setattr__(shadow, "_shadow_state", state)
+    return shadow
+
+
+def _class_for(kind: type) -> type:
     # `match` asks the type itself whether it is a sequence or a mapping.
     is_sequence = issubclass(kind, Sequence) and not issubclass(kind, str | bytes | bytearray)
     pattern = Sequence if is_sequence else Mapping if issubclass(kind, Mapping) else None
-    shadow = _shadow_class(_OfObject, kind.__name__, special_methods(kind), pattern)()
-    replace_state(shadow, state)
-    return shadow
+    return _shadow_class(_OfObject, kind.__name__, special_methods(kind), pattern)
+
+
+_class_for_compiled: Callable[[type], type] = lru_cache(maxsize=256)(_class_for)
 
 
 def replace_state(shadow: Any, state: State) -> None:

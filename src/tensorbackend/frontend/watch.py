@@ -90,7 +90,7 @@ class Watch:
     def look(self, place: Place, question: Callable[[Any], Any] = lambda obj: obj) -> Any:
         """`ask`, about the object at `place`."""
         if not self.is_kept and self.replayed is None:
-            return question(self.value(place))
+            return question((self.source.scope if place.is_fixed else self.values)[place.name])
         return self.ask(lambda: question(self.value(place)))
 
     def value(self, place: Place) -> Any:
@@ -106,26 +106,29 @@ class Watch:
     def fixed(self, value: Any, label: str) -> Place:
         return Place(self.constant(value), label, is_fixed=True)
 
-    def read(self, expression: str, label: str, whole: Place | None = None) -> Place:
+    def read(self, expression: str, label: str, whole: Place | None = None, *, is_argument: bool = True) -> Place:
         """`expression` has no effects. It may refer to the object at `whole` as `{0}`."""
-        place = Place(self.variable(), label)
+        name = self.variable()
         if self.replayed is None or self.is_live:
             # Without the name of `whole`, which may differ from call to call, the text is compiled only once.
             self.values["whole"] = whole and self.value(whole)
             try:
                 code = _compiled(expression if whole is None else expression.format("whole"))
-                self.values[place.name] = eval(code, self.source.scope, self.values)
+                self.values[name] = eval(code, self.source.scope, self.values)
             finally:
                 del self.values["whole"]
-        if whole is not None:
-            expression = expression.format(whole.name)
-            place = Place(place.name, label, whole.is_argument, whole.is_result, is_data=whole.is_data)
-        self.source.lines.append(f"{place.name} = {expression}")
-        return place
+        self.source.lines.append(f"{name} = {expression if whole is None else expression.format(whole.name)}")
+        if whole is None:
+            return Place(name, label)
+        return Place(name, label, whole.is_argument and is_argument, whole.is_result, False, whole.is_data)
 
     def part(self, whole: Place, suffix: str, label: str | None = None) -> Place:
         """An item or attribute of what is at `whole`."""
         return self.read("{0}" + suffix, label or whole.label + suffix, whole)
+
+    def member(self, function: Place, suffix: str, label: str) -> Place:
+        """A part of a function. It is no argument, even if the function is."""
+        return self.read("{0}" + suffix, label, function, is_argument=False)
 
     def attribute(self, whole: Place, name: str, label: str | None = None) -> Place:
         """One that may be missing."""
@@ -140,16 +143,16 @@ class Watch:
             self.source.lines.append(f"if not ({condition.format(place.name)}): return {self.constant(miss)}")
 
     def same_type(self, place: Place, kind: type) -> None:
-        if not place.is_fixed:
+        if self.is_kept and not place.is_fixed:
             self.demand(place, f"type({{0}}) is {self.constant(kind)}", of_type=True)
 
     def same_object(self, place: Place, value: _T) -> _T:
-        if not place.is_fixed:
+        if self.is_kept and not place.is_fixed:
             self.demand(place, f"{{0}} is {self.constant(value)}")
         return value
 
     def same_value(self, place: Place, value: _T, *, varying: bool = False) -> _T:
-        if not place.is_fixed:
+        if self.is_kept and not place.is_fixed:
             name = self.constant(value)
             self.demand(place, f"{{0}} is {name} or {self.constant(same)}({{0}}, {name})", varying=varying)
         return value

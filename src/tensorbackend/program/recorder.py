@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import op_key
 from tensorbackend.program.program import Node, Program, ancestors
-from tensorbackend.program.sites import user_site
+from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import Extent, Size, Symbol
 from tensorbackend.program.spec import AtMost, Spec
 
@@ -65,6 +65,25 @@ class Recorder:
         if key is not None:
             self._seen[key] = len(self.nodes) - 1, several
         return len(self.nodes) - 1, several
+
+    def record_fixed(
+        self,
+        op: Op,
+        identity: Hashable,
+        operands: tuple[int, ...],
+        specs: Sequence[Spec],
+        several: bool,
+        site: Site | None,
+    ) -> int:
+        """As `record`, for an op that is known to give `specs`, of fixed sizes. With no `identity` it is not merged."""
+        position, first = len(self.nodes), len(self.specs)
+        if identity is not None:
+            found, _ = self._seen.setdefault((identity, operands), (position, several))
+            if found < position:
+                return found
+        self.specs += specs
+        self.nodes.append(tuple.__new__(Node, (op, operands, tuple(range(first, len(self.specs))), site, ())))
+        return position
 
     def append(self, op: Op, operands: tuple[int, ...], specs: Sequence[Spec]) -> None:
         """A node whose results have been inferred to have `specs`."""

@@ -31,7 +31,7 @@ def user_frame() -> FrameType | None:
 
 def user_site() -> Site | None:
     frame = user_frame()
-    return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+    return None if frame is None else tuple.__new__(Site, (frame.f_code.co_filename, frame.f_lineno))
 
 
 def site_of(error: BaseException) -> Site | None:

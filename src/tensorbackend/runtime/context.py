@@ -6,13 +6,13 @@ import os
 import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError
-from tensorbackend.program.dtypes import as_dtype
+from tensorbackend.program.dtypes import DTYPES, as_dtype
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.engine import Engine
 from tensorbackend.runtime.namespace import Namespace
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tensorbackend.transfer.logical import LogicalTensor
 
 ENTERED: ContextVar[tuple[Context, ...]] = ContextVar("tensorbackend.contexts", default=())
+_NATIVE = frozenset(DTYPES.values())
 _defaults: dict[tuple[Backend, Any], Context] = {}
 
 
@@ -56,6 +57,8 @@ class Context:
 
     def asarray(self, array: Any) -> Any:
         """`array`, which may be any backend's or anything NumPy converts, as this context's. Copies only if it must."""
+        if type(array) is np.ndarray and self._backend._is_numpy and array.dtype in _NATIVE and array.flags.aligned:
+            return array
         if hasattr(type(array), "_with_payload"):
             return array._with_payload(self.asarray(array.payload))
         array = unwrapped(array)
@@ -69,6 +72,10 @@ class Context:
             host = host.astype(dtype)
         with self._backend.on_device(self._device):
             return self._backend.from_host(host, self._device)
+
+    @cached_property
+    def _array_class(self) -> type:
+        return type(self.asarray(np.empty(0)))
 
     def _kept(self, arrays: Iterable[Any]) -> list[Any]:
         """As `asarray`, for arrays that later calls use. Those may be on other streams, so the copies must be over."""
@@ -156,7 +163,7 @@ def choose_context(arrays: Iterable[Any], backend: str | Backend | Context | Non
 
 def owner_of_array(array: Any) -> Backend | None:
     """The backend whose array this is: an entered context's, which need not be installed, or an installed one."""
-    return _owner(array, *reversed(ENTERED.get()))
+    return _owner(array, *reversed(entered)) if (entered := ENTERED.get()) else owner_of(array)
 
 
 def unwrapped(array: Any) -> Any:

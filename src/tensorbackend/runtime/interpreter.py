@@ -254,6 +254,8 @@ def run_node(
 
 def as_arrays(xp: Namespace, results: Any) -> list[Any]:
     """What an `evaluate` returned, as a list of arrays: NumPy gives scalars where others give 0-d arrays."""
+    if isinstance(results, np.generic):
+        return [xp.from_host(np.asarray(results))]
     results = () if results is None else results if isinstance(results, tuple) else (results,)
     return [xp.from_host(np.asarray(x)) if isinstance(x, np.generic) else x for x in results]
 

@@ -83,6 +83,8 @@ def _candidates(obj: object) -> Iterator[str]:
 
 def owner_of(array: object) -> Backend | None:
     """The installed backend whose array this is."""
+    if type(array) is np.ndarray:
+        return find_backend("numpy")
     for name in _candidates(array):
         try:
             backend = find_backend(name)

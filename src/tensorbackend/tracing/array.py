@@ -20,7 +20,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context
 from tensorbackend.tracing.apply import eager, unshared
 from tensorbackend.tracing.direct import call_directly
-from tensorbackend.tracing.nested import is_undecided, state_of
+from tensorbackend.tracing.nested import LEAVES, is_undecided, state_of
 from tensorbackend.tracing.storage import Storage, layout_of
 from tensorbackend.tracing.trace import CURRENT, Value, check_alive, refuse
 from tensorbackend.tracing.views import ViewStep, Window, extended
@@ -46,6 +46,8 @@ def implements(*names: str) -> Callable[[_Function], _Function]:
 class Kind(enum.Enum):
     """What an `Array` stands for. They differ in promotion, in `+=`, and in the type that the caller gets back."""
 
+    __hash__ = object.__hash__  # An enum's own is Python, and signatures hold these.
+
     ARRAY = "array"
     SCALAR = "NumPy scalar"
     NUMBER = "Python number"
@@ -67,9 +69,16 @@ def _done(answer: Any) -> Any:
     return answer
 
 
+def in_trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What one of `FUNCTIONS` gives. The current trace may know that from an earlier call."""
+    return function(*args, **kwargs) if (trace := CURRENT.get()) is None else trace.call(function, args, kwargs)
+
+
 def _applied(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if (trace := CURRENT.get()) is None or trace.root.sides is None:
+    if (trace := CURRENT.get()) is None:
         return function(*args, **kwargs)
+    if trace.root.sides is None:
+        return trace.call(function, args, kwargs)
     return trace.root.sides.call(name, function, args, kwargs)
 
 
@@ -381,6 +390,9 @@ class Array:
     T, mT, device = property(_member("T")), property(_member("mT")), property(_forward("device"))
     real, imag = (property(_member(name), _forward(f"{name}.set")) for name in ("real", "imag"))
     flat = property(_forward("flat"), _forward("flat.set"))
+
+
+LEAVES.add(Array)
 
 
 def wrap(value: Value, kind: Kind = Kind.ARRAY) -> Array:

@@ -125,6 +125,8 @@ def is_numeric(obj: Any) -> bool:
 
 def as_kept(obj: Any, dtype: DType | None = None) -> Array:
     """A leaf of a nested value as an array of its own kind. A Python number takes `dtype` where NumPy would."""
+    if type(obj) is Array and obj._kind is not Kind.NUMBER:
+        return obj
     if not is_numeric(obj):
         raise DTypeError(
             f"expected arrays and numbers, in tuples, lists, dicts and dataclasses, but got a {type(obj).__name__}"
@@ -134,7 +136,7 @@ def as_kept(obj: Any, dtype: DType | None = None) -> Array:
         return x
     if dtype is not None and np.result_type(dtype, x.dtype.type(0).item()) == dtype:
         x = as_array(obj, dtype)
-    return wrap(x._value, Kind.NUMBER) if x.dtype.name in ("float64", "complex128") else x
+    return wrap(x._value, Kind.NUMBER) if x.dtype.char in "dD" else x
 
 
 def cast(x: Array, dtype: DType) -> Array:

@@ -16,6 +16,7 @@ from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec, concrete_shape
 
 if TYPE_CHECKING:
+    from tensorbackend.tracing.inferred import Inferred
     from tensorbackend.tracing.trace import Value
 
 _TURNS = itertools.count()
@@ -28,10 +29,12 @@ class _Source:
     It lets go of its operands once it has run, so examples live only as long as the user's own arrays would.
     """
 
-    __slots__ = ("__weakref__", "node", "operands", "results", "side", "specs", "turn")
+    __slots__ = ("__weakref__", "inferred", "node", "operands", "results", "side", "specs", "turn")
 
-    def __init__(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value]) -> None:
-        self.node, self.specs, self.operands = node, specs, operands
+    def __init__(
+        self, node: Node, specs: Sequence[Spec], operands: Sequence[Value], inferred: Inferred | None = None
+    ) -> None:
+        self.node, self.specs, self.operands, self.inferred = node, specs, operands, inferred
         self.results: list[Any] | None = None
         self.side: Side | None = None
         self.turn = next(_TURNS)

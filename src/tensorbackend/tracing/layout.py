@@ -189,6 +189,8 @@ def _reshaped_strides(x: Array, shape: Shape, guards: Guards, assumed: list[Rela
 
 def memory_order(*arrays: Array) -> tuple[int, ...]:
     """The axes, outermost first, of a new array laid out like `arrays` (NumPy's order "K"). Their ranks may differ."""
+    if len(arrays) == 1 and not arrays[0]._view:
+        return tuple(range(len(arrays[0]._spec.shape)))
     rank = max(x.ndim for x in arrays)
     if rank < 2 or all(not x._view for x in arrays):
         return tuple(range(rank))

@@ -9,6 +9,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import optree
 
 from tensorbackend.errors import DTypeError
@@ -16,6 +17,8 @@ from tensorbackend.program.instances import attribute_names, is_users_dataclass,
 from tensorbackend.tracing.trace import CURRENT, made_current
 
 DICTS = (dict, OrderedDict, defaultdict)
+LEAVES: set[type] = {np.ndarray, int, float}
+"""The commonest leaves, which need no looking into. `Array` adds itself."""
 RECORDS: set[type] = {Counter}
 """Other dicts that traced code may make: all their state is in their items."""
 
@@ -175,6 +178,9 @@ IsLeaf = Callable[[Any], bool] | None
 
 
 def _as_nodes(tree: Any, is_leaf: IsLeaf = None) -> Any:
+    if type(tree) in LEAVES or (type(tree) is tuple and LEAVES.issuperset(map(type, tree))):
+        return tree
+
     def node(leaf: Any) -> Any:
         if (is_leaf and is_leaf(leaf)) or (attributes := attributes_of(leaf)) is None:
             return leaf
@@ -227,6 +233,8 @@ class Template(NamedTuple):
     def of(cls, tree: Any, is_hole: Callable[[Any], bool]) -> tuple[list[Any], Template]:
         """What the holes held, and the template. Outside dataclasses every leaf is a hole."""
         found, nesting = flatten(tree)
+        if not nesting.namespace:
+            return found, cls(nesting, {})
         pairs = enumerate(zip(found, in_dataclass(nesting), strict=True))
         template = cls(nesting, {place: leaf for place, (leaf, is_inside) in pairs if is_inside and not is_hole(leaf)})
         return template._holes(found), template

@@ -22,6 +22,7 @@ from tensorbackend.program.sizes import product
 from tensorbackend.runtime.context import owner_of_array, to_host
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind, called, implements, wrap
+from tensorbackend.tracing.compositions import ARITHMETIC
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, filled
 from tensorbackend.tracing.layout import failure, reshape, trace_for
 from tensorbackend.tracing.nested import is_undecided, state_of
@@ -112,7 +113,9 @@ def _register(name: str, method: str) -> None:
     """The forms of the operator for a ufunc that `ndarray` has: `__add__`, `__radd__` and `__iadd__`."""
     for prefix, form in ("", operate), ("r", _reflected), ("i", _operate_in_place):
         if hasattr(np.ndarray, special := f"__{prefix}{method}__"):
-            implements(f"ndarray.{special}")(partial(form, name))
+            function = implements(f"ndarray.{special}")(partial(form, name))
+            if name in ("add", "subtract", "multiply", "divide"):
+                ARITHMETIC.add(function)
 
 
 for _name, _function in _ON_INTEGERS.items():

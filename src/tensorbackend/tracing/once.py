@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+from weakref import ref
 
 import numpy as np
 
-from tensorbackend.ops.views import copy_of
+from tensorbackend.ops.indexing import Scatter
+from tensorbackend.ops.views import Update, copy_of
+from tensorbackend.program.op import Op
+from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, choose_context
+from tensorbackend.runtime.interpreter import as_arrays
+from tensorbackend.tracing.compositions import composed
 from tensorbackend.tracing.examples import _Source
+from tensorbackend.tracing.inferred import Inferred, inferred
 from tensorbackend.tracing.trace import Trace, Value
+
+_T = TypeVar("_T")
+_IN_PLACE = (Update, Scatter)
 
 
 class SingleUseTrace(Trace):
@@ -28,17 +37,68 @@ class SingleUseTrace(Trace):
     def __init__(self, context: Context, *, outlived: bool) -> None:
         super().__init__(context)
         self.outlived = outlived
-        self._sources: WeakValueDictionary[int, _Source] = WeakValueDictionary()
-        self._given: WeakSet[Value] = WeakSet()
-        self._users: WeakSet[Value] = WeakSet()
-        """The living values that the user's code made, as opposed to a derivative's rules."""
+        self._sources: dict[int, ref[_Source]] = {}
+        self._given: list[ref[Value]] = []
+        self._users: list[ref[Value]] = []
+        """The values that the user's code made, as opposed to a derivative's rules."""
 
     def given(self, data: Any) -> Value:
         """A value for one of the context's arrays that will not change."""
         spec = Spec(self.context._xp.dtype_of(data), data.shape)
-        self._users.add(value := Value(spec, self, self.recorder.value(spec), False, data))
-        self._given.add(value)
+        self._users.append(link := ref(value := Value(spec, self, self.recorder.value(spec), False, data)))
+        self._given.append(link)
         return value
+
+    def users_values(self) -> list[Value]:
+        """Those that the user's code made and that are alive."""
+        return _living(self._users)
+
+    def without_data(self) -> SingleUseTrace:
+        """A trace like this one, in which nothing is run unless it is looked at."""
+        trace = _Rehearsal(self.context, outlived=False)
+        trace.array_type, trace.takes_our_arrays = self.array_type, self.takes_our_arrays
+        return trace
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return composed(self, function, args, kwargs) if self.sides is None else function(*args, **kwargs)
+
+    def record(self, op: Op, operands: Sequence[Value], *, merge: bool = True) -> Any:
+        operands = [value if value.trace is self else self.adopt(value) for value in operands]
+        known = inferred(op, [value.spec for value in operands]) if self.sides is None and self.open else None
+        if known is None or op._checks:
+            return super().record(op, operands, merge=merge)
+        results = self.record_inferred(known, operands, user_site(), merge=merge)
+        return tuple(results) if known.several else results[0]
+
+    def record_inferred(
+        self, known: Inferred, operands: list[Value], site: Site | None, *, merge: bool = True
+    ) -> Sequence[Value]:
+        """The results of an op. Every op of a derivative outside `jit` comes this way, so it does only what it must."""
+        recorder, op, tape = self.recorder, known.op, self.tape
+        if op._checks:
+            given = super().record(op, operands)
+            return given if known.several else [given]
+        numbers, varies, has_derivative = [], False, False
+        for value in operands:
+            numbers.append(value.number)
+            varies, has_derivative = varies or value.varies, has_derivative or value.has_derivative
+        count, identity = len(recorder.nodes), known.identity if merge else None
+        position = recorder.record_fixed(op, identity, tuple(numbers), known.results, known.several, site)
+        node = recorder.nodes[position]
+        if position == count or (source := self._sources[position]()) is None:
+            source = _Source(node, recorder.specs, operands, known)
+            self._sources[position] = ref(source)
+        results: list[Value] = []
+        for spec, number, is_inexact in zip(known.results, node.results, known.inexact):  # noqa: B905
+            value = Value(spec, self, number, varies and is_inexact)
+            value.source, value.position = source, len(results)
+            value.has_derivative = has_derivative and is_inexact and tape is not None
+            results.append(value)
+            if not self.prunable:
+                self._users.append(ref(value))
+        if position == count and tape is not None:
+            tape.note(node, recorder.specs, operands, results)
+        return results
 
     def constant(self, array: np.ndarray) -> Value:
         return self.capture(array)
@@ -56,12 +116,21 @@ class SingleUseTrace(Trace):
 
     def compute(self, values: Sequence[Value]) -> list[Any]:
         """The data of `values`, which may share memory."""
-        self._run([value.source for value in values if value.source is not None])
+        if waiting := [value.source for value in values if value.source is not None and value.source.results is None]:
+            self._run(waiting)
         return [self._known(value) for value in values]
+
+    def data_of(self, value: Value) -> Any:
+        """As `compute`, for one value of a trace without sides."""
+        if (source := value.source) is None:
+            return value.data
+        if source.results is None:
+            self._run([source])
+        return source.results[value.position]  # type: ignore[index]
 
     def compute_all(self) -> None:
         """Leave nothing that Python holds to be computed from data that may change."""
-        self.compute([value for value in self._users if value.trace is self])
+        self.compute([value for value in self.users_values() if value.trace is self])
 
     def handed_out(self, values: Sequence[Value], changing: Sequence[Any]) -> list[Any]:
         """The data of `values`, each in memory of its own. The caller's arrays in `changing` are let go of."""
@@ -82,9 +151,9 @@ class SingleUseTrace(Trace):
             is_shared = any(not hasattr(data, "strides") or np.may_share_memory(data, array) for array in alike)
             return self._copied(data) if is_shared else data
 
-        for value in list(self._given):
+        for value in _living(self._given):
             value.data = own(value.data)
-        for source in list(self._sources.values()):
+        for source in _living(list(self._sources.values())):
             source.results = source.results and list(map(own, source.results))
 
     def _copied(self, data: Any) -> Any:
@@ -97,13 +166,19 @@ class SingleUseTrace(Trace):
         self.compute(list(values))
         self.recorder.forget()
         self._sources.clear()
+        self._users, self._given = (
+            [link for link in links if link() is not None] for links in (self._users, self._given)
+        )
 
     def release_survivors(self) -> None:
         """Turn the values that a library has kept into eager ones, which outlive the trace."""
-        survivors = list(self._users)
+        survivors = self.users_values()
         for value, data in zip(survivors, self.compute(survivors), strict=True):
             data = data if value.source is None else self._copied(data)
             value.trace, value.source, value.data, value.context = None, None, data, self._home_of(data)
+        # A trace is part of a cycle, and all this would wait for the collector.
+        self.recorder.forget()
+        self._sources, self._users, self._given = {}, [], []
 
     def _results(self, position: int, operands: Sequence[Value], *, is_new: bool) -> list[Value]:
         results = super()._results(position, operands, is_new=is_new)
@@ -114,14 +189,43 @@ class SingleUseTrace(Trace):
         for value in results:
             value.varies = varies and value.spec.dtype.kind in "fc"
         if not self.prunable:
-            self._users.update(results)
+            self._users += map(ref, results)
         return results
 
     def _source(self, position: int, operands: Sequence[Value]) -> _Source:
-        return self._sources.setdefault(position, super()._source(position, operands))
+        source = self._sources[position]() if position in self._sources else None
+        if source is None or source.node is not self.recorder.nodes[position]:
+            self._sources[position] = ref(source := super()._source(position, operands))
+        return source
+
+    def _run_one(self, source: _Source, context: Context) -> None:
+        if (known := source.inferred) is None or self.sides is not None or type(known.op) in _IN_PLACE:
+            return super()._run_one(source, context)
+        operands = []
+        for x in source.operands:
+            operands.append(x.data if x.source is None else x.source.results[x.position])  # type: ignore[index]
+        result = known.on(context._xp)(*operands)
+        source.results = [result] if type(result) is np.ndarray else as_arrays(context._xp, result)
+        source.operands = ()
 
     def _must_run(self, source: _Source) -> None:
         self._run([source])
 
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         return self._run_node(source, operands, context)
+
+
+class _Rehearsal(SingleUseTrace):
+    """See `compositions`."""
+
+    call = Trace.call
+
+    def _must_run(self, source: _Source) -> None:
+        pass
+
+    def _run_one(self, source: _Source, context: Context) -> None:
+        Trace._run_one(self, source, context)  # This one says so if there are no data.
+
+
+def _living(links: list[ref[_T]]) -> list[_T]:
+    return [target for link in links if (target := link()) is not None]

@@ -12,7 +12,7 @@ from tensorbackend.errors import ArgumentError
 from tensorbackend.program.dtypes import UnsupportedDTypeError, is_supported
 from tensorbackend.runtime.context import to_host
 from tensorbackend.tracing.apply import unshared
-from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, wrap
+from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, in_trace, wrap
 from tensorbackend.tracing.convert import as_array, constant
 from tensorbackend.tracing.direct import call_directly
 from tensorbackend.tracing.foreign_ufuncs import foreign_ufunc
@@ -36,7 +36,7 @@ def _array_function(x: Any, function: Callable[..., Any], types: Any, args: Any,
     name = numpy_name(function)
     if name in FUNCTIONS:
         with _unless_beyond_us():
-            return FUNCTIONS[name](*args, **kwargs)
+            return in_trace(FUNCTIONS[name], *args, **kwargs)
     return leave_to(function, f"np.{name}", args, kwargs)
 
 
@@ -69,7 +69,7 @@ def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs:
     is_numpys = getattr(np, name, None) is function
     if is_numpys and (name in UFUNCS or name in COMPOSED):
         if method == "__call__" and not kwargs:
-            return ufunc(name, *inputs)
+            return in_trace(ufunc, name, *inputs)
         if handler := FUNCTIONS.get(f"ufunc.{method}"):
             return handler(function, *inputs, **kwargs)
     elif not is_numpys and (answer := foreign_ufunc(function, method, *inputs, **kwargs)) is not NotImplemented:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from operator import attrgetter
 from typing import Any, Literal, Protocol
 from weakref import ref
 
@@ -279,6 +280,10 @@ class Trace:
         results = self._results(position, operands, is_new=position >= count)
         return tuple(results) if several else results[0]
 
+    def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """One of our functions, which has no effects but on the arrays that it is given."""
+        return function(*args, **kwargs)
+
     def repeat(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value]) -> list[Value]:
         """The results of a new node like `node`, which is of the program with those specs, on other operands."""
         operands = [self.adopt(value) for value in operands]
@@ -365,13 +370,15 @@ class Trace:
         sides = {} if self.root.sides is None else _sides_for(waiting)
         with np.errstate(all="ignore"):
             while waiting:
-                source = waiting.pop()
-                if not symbols_in(source.node.op) <= self.sizes.keys():
-                    raise _no_data()
-                context = self.context_of(sides.pop(source, None))
+                context = self.context_of(side := sides.get(waiting[-1]))
                 with context._backend.on_device(context._device):
-                    self._run_one(source, context)
-                self._backlog.note_run(source)
+                    while waiting and (not sides or sides.get(waiting[-1]) == side):
+                        sides.pop(source := waiting.pop(), None)
+                        if source.inferred is None and not symbols_in(source.node.op) <= self.sizes.keys():
+                            raise _no_data()
+                        self._run_one(source, context)
+                        if not self.is_single_use:
+                            self._backlog.note_run(source)
 
     def _run_one(self, source: _Source, context: Context) -> None:
         operands, op = [self._known(x, context) for x in source.operands], source.node.op
@@ -397,11 +404,12 @@ class Trace:
             source = stack.pop()
             if source.results is None and source not in found:
                 found.add(source)
-                stack += [value.source for value in source.operands if value.source is not None]
-                stack += [
-                    self.root._size_sources[s] for s in symbols_in(source.node.op) if s in self.root._size_sources
-                ]
-        return sorted(found, key=lambda source: -source.turn)
+                for value in source.operands:
+                    if value.source is not None:
+                        stack.append(value.source)
+                if sized := self.root._size_sources:
+                    stack += [sized[symbol] for symbol in symbols_in(source.node.op) if symbol in sized]
+        return sorted(found, key=attrgetter("turn"), reverse=True)
 
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         if source.node.op.effects:
@@ -463,13 +471,19 @@ def _no_data() -> UnsupportedError:
     )
 
 
-@contextmanager
-def made_current(trace: Trace | None) -> Iterator[None]:
-    token = CURRENT.set(trace)
-    try:
-        yield
-    finally:
-        CURRENT.reset(token)
+class made_current:
+    """`trace` is the current one inside a `with`."""
+
+    __slots__ = ("_token", "_trace")
+
+    def __init__(self, trace: Trace | None) -> None:
+        self._trace = trace
+
+    def __enter__(self) -> None:
+        self._token = CURRENT.set(self._trace)
+
+    def __exit__(self, *exception: object) -> None:
+        CURRENT.reset(self._token)
 
 
 def innermost(trace: Trace) -> Trace:

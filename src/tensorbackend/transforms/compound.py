@@ -27,7 +27,7 @@ Slot = tuple[int, Channel]
 _MOST_GUESSES = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Compound(OpEntry):
     """The entry of an op with bodies."""
 

@@ -93,7 +93,11 @@ class Derivative(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if CURRENT.get() is None and (compiled := INNER_JIT.get()) is not None:
             return compiled(self, *args, **kwargs)
-        return traced_call(self._call, args, kwargs)
+
+        def call(trace: Trace, *given: Any) -> Any:
+            return self._call(trace, given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True)))
+
+        return traced_call(call, *args, *kwargs.values())
 
     def _call(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -117,7 +121,7 @@ class Gradient(Derivative):
         loss, aux, taped = linearize(
             trace, f, args, self._positions(len(args)), has_aux=self._has_aux, check=self._require_real_scalar
         )
-        gradients = taped.pull(trace, 1)
+        gradients = taped.gradient(trace)
         gradient = gradients[0] if self._is_single else gradients
         if self._with_value:
             return (loss, aux) if self._has_aux else loss, gradient

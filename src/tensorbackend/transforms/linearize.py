@@ -30,6 +30,7 @@ from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Prunable, Trace, Value, refuse
 from tensorbackend.tracing.views import transposed
 from tensorbackend.transforms import masks
+from tensorbackend.transforms.direct import pull_directly
 from tensorbackend.transforms.indeterminate import unknown
 from tensorbackend.transforms.roots import plan_limits
 from tensorbackend.transforms.rules import fitted
@@ -83,19 +84,38 @@ class Linearized:
     doubted: Sequence[Value] = ()
     """As its tape had them."""
 
-    @inside()
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
+        with inside():
+            leaves = self.output_nesting.leaves_of(cotangents, "cotangent")
+            seeds = [
+                (number, port.value(leaf, "the cotangent"))
+                for (port, number), leaf in zip(self.outputs, leaves, strict=True)
+                if leaf is not None and port.spec.dtype.kind in "fc"
+            ]
+            return self._nested(self._directly(trace, seeds) or self._recorded(trace, seeds))
+
+    def gradient(self, trace: Trace) -> tuple[Any, ...]:
+        """`pull` for one real output, and a cotangent of 1."""
+        ((port, number),) = self.outputs
+        with inside():
+            totals = self._directly(trace, [(number, None)])
+            return self._nested(totals or self._recorded(trace, [(number, constant(np.ones((), port.spec.dtype)))]))
+
+    def _nested(self, totals: Sequence[Value]) -> tuple[Any, ...]:
+        return self.input_nesting.filled([port.array(x) for (port, _), x in zip(self.inputs, totals, strict=True)])
+
+    def _directly(self, trace: Trace, seeds: Sequence[tuple[int, Value | None]]) -> list[Value] | None:
+        return pull_directly(trace, self.entries, self.values, self.active, seeds, [n for _, n in self.inputs])
+
+    def _recorded(self, trace: Trace, seeds: list[tuple[int, Value]]) -> list[Value]:
         plan_limits(survey := self._survey(trace))
         looks_near = any(x.singularity and (x.has_limit or trace.tape) for link in survey.links for x in link.results)
         sweep = Reverse(trace, self._values_in(trace) if looks_near else self.values, self.active, survey)
-        for (port, number), leaf in zip(
-            self.outputs, self.output_nesting.leaves_of(cotangents, "cotangent"), strict=True
-        ):
-            if leaf is not None and port.spec.dtype.kind in "fc":
-                sweep.add(number, port.value(leaf, "the cotangent"))
+        for number, seed in seeds:
+            sweep.add(number, seed)
         sweep.run(self.entries)
         self._unroll_if_nan(trace, survey, totals := [sweep.total(number) for _, number in self.inputs])
-        return self.input_nesting.filled([port.array(x) for (port, _), x in zip(self.inputs, totals, strict=True)])
+        return totals
 
     @inside()
     def push(self, trace: Trace, tangents: Any) -> Any:
@@ -227,6 +247,8 @@ def _is_inexact(leaf: Any) -> bool:
 
 
 def _require_differentiable(argument: Any, position: int) -> None:
+    if type(argument) is Array and argument.dtype.kind in "fc":
+        return
     leaves, template = Template.of(argument, _is_inexact)
     for place, leaf in enumerate(leaves):
         if not is_numeric(leaf):
@@ -278,6 +300,8 @@ class _MarkedArguments:
             if sharers > 1 or (before.trace is self._trace and before.number in tape.values):
                 raise refuse("cannot follow a write to a differentiated argument whose memory has another name too")
             x._write(marked._value)
+        if not self._containers:
+            return
         pairs = [*zip(self._leaves, self._marks, strict=True), *[pair[:2] for pair in self._containers]]
         originals = {id(own): given for given, own in pairs}
         for given, own, parts in self._containers:
@@ -296,6 +320,8 @@ def _contents(container: Any) -> Any:
 
 def _containers(given: Any, own: Any) -> Iterator[tuple[Any, Any]]:
     """Each list, dict, dataclass or labelled array of the caller's, with the copy that the function gets."""
+    if type(own) is Array:
+        return
     if labelled.is_labelled(own):
         yield given, own
     elif (attributes := nested.attributes_of(own)) is not None:

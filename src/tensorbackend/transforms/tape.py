@@ -50,7 +50,11 @@ class Tape:
         """The outputs of functions whose derivatives it holds, and in which a rolled loop may hide a root's limit."""
 
     def note(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value], results: Sequence[Value]) -> None:
-        self.append(OpEntry(node, specs), [*operands, *results])
+        self.entries.append(OpEntry(node, specs))
+        values = self.values
+        for value in (*operands, *results):
+            if value.number not in values:
+                values[value.number] = value
 
     def note_look(self, value: Value) -> None:
         self.entries.append(Look(value.number, user_site(), value.trace.root.callee if value.trace else None))
@@ -159,7 +163,7 @@ def _depends(entries: Sequence[Entry], sources: Sequence[int], values: Sequence[
     return any(value.trace is trace and value.number in touched for value in values)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class OpEntry(Transposed):
     """One node, with its op's rule."""
 
@@ -192,8 +196,10 @@ class OpEntry(Transposed):
         return None if is_builtin(self.node.op) else f"the vjp of {name_of(self.node.op)}"
 
     def activate(self, active: set[int]) -> None:
-        if not active.isdisjoint(self.operands):
-            active.update([number for number in self.results if self.specs[number].dtype.kind in "fc"])
+        if not active.isdisjoint(self.node.operands):
+            for number in self.node.results:
+                if self.specs[number].dtype.kind in "fc":
+                    active.add(number)
 
     def outline(self, survey: Survey) -> None:
         survey.add(self.node.op, self.operands, self.results, self.specs)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -78,9 +80,13 @@ class Ufunc(Elementwise):
     """The kinds for which the array API has it. The others take a library call."""
 
     def evaluate(self, xp: Any, *arrays: Any) -> Any:
-        if xp.dtype_of(arrays[0]).kind in self.standard_kinds:
-            return getattr(xp, self.standard or name_of(self))(*arrays)
-        return xp.call(getattr(np, name_of(self)), *arrays)
+        return self.library_function(xp, xp.dtype_of(arrays[0]))(*arrays)
+
+    def library_function(self, xp: Any, dtype: DType) -> Callable[..., Any]:
+        """What `evaluate` calls, if the first operand has that dtype."""
+        if dtype.kind in self.standard_kinds:
+            return getattr(xp, self.standard or name_of(self))
+        return partial(xp.call, getattr(np, name_of(self)))
 
 
 class Predicate(Ufunc):
