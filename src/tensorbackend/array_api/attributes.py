@@ -18,7 +18,7 @@ VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 def _namespace(x: Array, api_version: str | None) -> ModuleType:
     if api_version is not None and api_version not in VERSIONS:
         raise ArgumentError(f"version {api_version!r} of the array API is not supported. Use one of {VERSIONS}.")
-    ours, trace = sys.modules["tensorbackend.array_api"], x._storage.value.trace
+    ours, trace = sys.modules["tensorbackend.array_api"], x._storage.value.trace if x._data is None else None
     return ours if trace is None or trace.root.frontend is None else trace.root.frontend.namespace_of(x, ours)
 
 
