@@ -99,19 +99,15 @@ def _whole_power(z: Complex, n: Scalar, one: Complex) -> Complex:
     """In NumPy's order of products, which decides where infinities turn into NaN."""
     count, total, square = (n < 0).select(-n, n), one, z
     for bit in range(_LEAST_GENERAL_EXPONENT.bit_length()):
-        total = choose((count & (1 << bit)).ne(0), _product(total, square), total)
-        square = _product(square, square)
+        total = choose((count & (1 << bit)).ne(0), complex_math.multiply_unfused(total, square), total)
+        square = complex_math.multiply_unfused(square, square)
     total = choose(n < 0, complex_math.divide(one, total), total)
-    square = _product(z, z)
-    return choose(n.eq(1), z, choose(n.eq(2), square, choose(n.eq(3), _product(z, square), total)))
+    square = complex_math.multiply_unfused(z, z)
+    return choose(n.eq(1), z, choose(n.eq(2), square, choose(n.eq(3), complex_math.multiply_unfused(z, square), total)))
 
 
 def _cast(z: Complex, dtype: str) -> Complex:
     return Complex(z.real.cast(dtype), z.imag.cast(dtype))
-
-
-def _product(z: Complex, w: Complex) -> Complex:
-    return Complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
 
 
 def _product_in_c(z: Complex, w: Complex) -> Complex:
@@ -121,9 +117,11 @@ def _product_in_c(z: Complex, w: Complex) -> Complex:
         units = (copysign(is_infinite(part).select(1, part.constant(0)), part) for part in x)
         return choose(is_infinite(x), Complex(*units), Complex(*(is_nan(p).select(copysign(0, p), p) for p in x)))
 
-    plain = _product(z, w)
+    plain = complex_math.multiply_unfused(z, w)
     is_lost = is_nan(plain.real) & is_nan(plain.imag) & (is_infinite(z) | is_infinite(w))
-    return choose(is_lost, complex_math.scaled(_product(direction(z), direction(w)), math.inf), plain)
+    return choose(
+        is_lost, complex_math.scaled(complex_math.multiply_unfused(direction(z), direction(w)), math.inf), plain
+    )
 
 
 FORMULAS: dict[tuple[str, str], Callable[..., Any]] = {

@@ -23,6 +23,7 @@ from tensorbackend.kernels.scalars import Complex, Emitter, Parts, Scalar, const
 from tensorbackend.ops.creation import Constant, Iota, SizeValue
 from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.elementwise.arithmetic import Add, Subtract
+from tensorbackend.ops.elementwise.complex_math import multiply_unfused
 from tensorbackend.ops.linalg.entries import entry_of, parts_of
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Concatenate, Update
@@ -271,7 +272,7 @@ def applied(op: Elementwise, specs: Sequence[Spec], operands: Sequence[Parts]) -
 
 def multiplied(a: Parts, b: Parts) -> Parts:
     """As BLAS does it, with no care for infinities."""
-    return [a[0] * b[0]] if len(a) == 1 else [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]
+    return [a[0] * b[0]] if len(a) == 1 else multiply_unfused(Complex(*a), Complex(*b))
 
 
 def constant_parts(builder: Emitter, value: np.generic) -> Parts:

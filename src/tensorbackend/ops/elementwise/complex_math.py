@@ -32,6 +32,10 @@ def multiply(z: Complex, w: Complex) -> Complex:
     return Complex(fma(z.real, w.real, -(z.imag * w.imag)), fma(z.real, w.imag, z.imag * w.real))
 
 
+def multiply_unfused(z: Complex, w: Complex) -> Complex:
+    return Complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+
+
 def divide(z: Complex, w: Complex) -> Complex:
     """Smith's method, rounded as in NumPy: the divisor is never squared, so it cannot overflow."""
     wide, ratio, divisor = _smith(w)

@@ -124,7 +124,7 @@ class IntegerPower(Elementwise):
         if self.n == 0:
             return one
         # NumPy's own order of products, which decides where infinities turn into NaN.
-        power = _by_squaring(z, abs(self.n), _multiply_unfused, None if 0 < self.n <= 3 else one)
+        power = _by_squaring(z, abs(self.n), complex_math.multiply_unfused, None if 0 < self.n <= 3 else one)
         of_zero = z.real.constant(0 if self.n > 0 else math.nan)
         return choose(is_zero(z), Complex(of_zero, of_zero), power if self.n > 0 else complex_math.divide(one, power))
 
@@ -202,7 +202,3 @@ def _multiply_pairs(x: _Pair, y: _Pair) -> _Pair:
         if correction is not None:
             low = fma(value, correction, low)
     return high, low
-
-
-def _multiply_unfused(z: Complex, w: Complex) -> Complex:
-    return Complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
