@@ -8,7 +8,8 @@ import threadpoolctl
 from tensorbackend.runtime import disk_cache
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "exhaustive: a slow repeat, which runs only with --exhaustive")
     # On a busy machine, BLAS threads that wait for each other make small factorisations a hundred times slower. A test
     # that is about those threads asks for more. The variables reach children, and libraries that are not loaded yet.
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
@@ -17,6 +18,12 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also do the slow repeats that `make test` leaves out")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("exhaustive"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("exhaustive")])
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
 
 
 @pytest.fixture(scope="session", autouse=True)

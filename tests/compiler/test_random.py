@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import exhaustive
 import tensorbackend as tb
 from compiler.random_programs import Generator, random_inputs
 from compiler.strict_engine import StrictBackend
@@ -43,7 +44,7 @@ def check(seed, context, compiled=True):
         assert not any(np.may_share_memory(a, b) for a, b in pairs)
 
 
-@pytest.mark.parametrize("seed", range(44))
+@pytest.mark.parametrize("seed", exhaustive.usually_first(24, range(44)))
 def test_compiled_equals_interpreted(seed):
     check(seed, tb.Context())
 
@@ -53,7 +54,7 @@ def test_library_calls_equal_interpreted():
         check(seed, tb.Context(), compiled=False)
 
 
-@pytest.mark.parametrize("first", range(1000, 1300, 20))
+@pytest.mark.parametrize("first", exhaustive.usually_first(6, range(1000, 1300, 20)))
 def test_plans_keep_the_promises_of_the_loop_form(first):
     for seed in range(first, first + 20):
         check(seed, tb.Context(StrictBackend()))

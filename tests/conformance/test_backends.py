@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import pytest
 
+import exhaustive
 import tensorbackend as tb
 from array_api.strict_backend import StrictBackend
 from processors import RUNNABLE, BackendFor
@@ -23,8 +24,26 @@ def contexts():
         yield {"numpy": tb.Context(BackendFor(RUNNABLE["32 bytes"])), "strict": tb.Context(StrictBackend())}
 
 
-@pytest.mark.parametrize("backend", ["numpy", "strict"])
-@pytest.mark.parametrize("case", [case for case in CASES if case.area != "alone"], ids=lambda case: case.name)
+def repeats_on_strict(case):
+    """The strict library has no strides to show, and a derivative or a batch is made of the primitives.
+
+    tests/linalg runs the derivatives of linear algebra on it.
+    """
+    is_derivative = case.area == "derivatives" and (case.dtype == "complex128" or case.topic == "linalg")
+    return is_derivative or case.area == "batches" or case.topic == "strided"
+
+
+@pytest.mark.parametrize(
+    ("case", "backend"),
+    [
+        exhaustive.case(
+            case, backend, is_repeat=backend == "strict" and repeats_on_strict(case), id=f"{case.name}-{backend}"
+        )
+        for case in CASES
+        if case.area != "alone"
+        for backend in ("numpy", "strict")
+    ],
+)
 def test_a_backend_conforms(case, backend, contexts):
     if backend == "strict" and (case.dtype == "float16" or case.area == "accuracy"):
         with pytest.raises(Lacks):

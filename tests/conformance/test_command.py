@@ -32,10 +32,10 @@ def test_what_a_backend_lacks_is_neither_a_pass_nor_a_failure(tmp_path):
     assert "lacks: the backend has no float16" in finished.stdout
 
 
-@pytest.mark.parametrize("backend", ["Narrowing", "DroppingNegativeZero", "RowMajor"])
-def test_a_broken_backend_fails(tmp_path, backend):
+def test_a_broken_backend_fails(tmp_path):
+    """test_faults.py has the other ways to be broken."""
     options = "--area", "round_trips", "--junit", "report.xml", "--", "-k", "float64"
-    finished, report = conformance(tmp_path, *options, backend=f"conformance.broken:{backend}")
+    finished, report = conformance(tmp_path, *options, backend="conformance.broken:Narrowing")
     assert finished.returncode == 1
     row = next(line.split() for line in finished.stdout.splitlines() if line.startswith("round_trips"))
     assert row == ["round_trips", *"." * 11, "FAIL", *"..."]

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import threadpoolctl
 
+import exhaustive
 from cpu.arrays import fenced, random
+from processors import RUNNABLE
 from tensorbackend.kernels.launch import Product, Window
 from tensorbackend_numpy.engine import NumpyEngine
 from tensorbackend_numpy.native.c_runtime import function_address
@@ -55,7 +57,16 @@ def matrices(batch, rows, columns, dtype, layout):
     return random((*batch, rows, columns), dtype, 2)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+# BLAS multiplies complex numbers, whatever the width of our vectors.
+@pytest.mark.parametrize(
+    ("engine", "dtype"),
+    [
+        exhaustive.case(width, dtype, is_repeat=dtype.startswith("complex") and width != "32 bytes")
+        for width in RUNNABLE
+        for dtype in ("float32", "float64", "complex64", "complex128")
+    ],
+    indirect=["engine"],
+)
 @pytest.mark.parametrize(
     "layouts", list(itertools.product(["plain", "transposed", "padded and shared"], repeat=2))[1:], ids=str
 )

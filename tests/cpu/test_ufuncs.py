@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+import exhaustive
 import tensorbackend as tb
 from processors import RUNNABLE, BackendFor
 from tensorbackend.ops.elementwise import UFUNCS as PRIMITIVES
@@ -63,8 +64,15 @@ def groups(dtype, names):
     return [(name,) for name in names] if dtype == "float32" else [names]
 
 
-@pytest.mark.parametrize("width", RUNNABLE)
-@pytest.mark.parametrize("dtype", NAMES)
+# For 32 bytes, that suite leaves only ufuncs that are composed of its primitives. The other widths try those.
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [
+        exhaustive.case(dtype, width, is_repeat=width == "32 bytes" and dtype != "float32")
+        for dtype in NAMES
+        for width in RUNNABLE
+    ],
+)
 @np.errstate(all="ignore")
 def test_every_ufunc_agrees_with_numpy(dtype, width, pytestconfig):
     context, faults = tb.Context(BackendFor(RUNNABLE[width])), {}

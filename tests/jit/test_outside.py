@@ -31,6 +31,7 @@ import scipy.sparse
 import scipy.stats
 from scipy.linalg import lapack
 
+import exhaustive
 import tensorbackend as tb
 from agreement import assert_same, real
 from jit.random_effects import World, outside
@@ -512,7 +513,7 @@ def test_the_results_of_outside_calls_go_when_plain_codes_would():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("first", range(0, 120, 20))
+@pytest.mark.parametrize("first", exhaustive.usually_first(4, range(0, 120, 20)))
 def test_random_programs_do_what_plain_python_does(first):
     for seed in range(first, first + 20):
         size = 4 + seed % 3

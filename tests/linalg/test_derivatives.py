@@ -4,6 +4,7 @@ import numpy as np
 import optree
 import pytest
 
+import exhaustive
 import tensorbackend as tb
 from array_api.strict_backend import StrictBackend
 from linalg.samples import adjoint, normal, positive, with_values
@@ -108,8 +109,18 @@ def assert_derivatives(loss, a, forward=True):
     assert_close(tb.hvp(loss, a, direction), slope(lambda x: tb.interpret(program, x), a, direction))
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("case", CASES)
+# Each is a primitive whose results have no sign to choose, and so the conformance suite checks just the same.
+PRIMITIVES = {"singular values", "eigvalsh", "eigvals", "cholesky", "solve", "inv", "slogdet", "pinv", "lu", "expm"}
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [
+        exhaustive.case(case, dtype, is_repeat=dtype == "float64" and case in PRIMITIVES)
+        for case in CASES
+        for dtype in ("float64", "complex128")
+    ],
+)
 def test_derivatives_agree_with_finite_differences(case, dtype):
     function, shapes = CASES[case]
     for shape in shapes:

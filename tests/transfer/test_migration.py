@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import exhaustive
 import tensorbackend as tb
 from agreement import assert_same
 from tensorbackend.program.op import FAMILIES
@@ -16,8 +17,18 @@ PATH = Path(__file__).with_name("version1_loops.tb")
 SAVED = tb.load(PATH)
 
 
-@pytest.mark.parametrize("mode", ["interpreted", "compiled"])
-@pytest.mark.parametrize("name", SAVED)
+# Derivatives hold the same ops as the rest, and take long to compile. Those of two programs will do.
+REPEATS = [name for name in SAVED if " of " in name and not name.endswith(("running", "masked"))]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        exhaustive.case(name, mode, is_repeat=mode == "compiled" and name in REPEATS)
+        for name in SAVED
+        for mode in ("interpreted", "compiled")
+    ],
+)
 def test_a_program_gives_what_it_gave(name, mode):
     program, calls = SAVED[name]
     run = tb.compile(program) if mode == "compiled" else partial(tb.interpret, program)
