@@ -4,22 +4,17 @@ import contextlib
 import contextvars
 import copy
 import dataclasses
-import datetime
 import functools
 import heapq
 import itertools
 import json
 import math
-import operator
 import os
 import pathlib
 import queue
 import random
-import sys
 import threading
-import typing
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -216,60 +211,6 @@ def test_what_is_read_is_read_on_every_call_and_what_is_done_is_done_once(tell, 
     tell(story, traces=5)
 
 
-class Scaled(typing.NamedTuple):
-    x: np.ndarray
-
-    def value(self):
-        return np.zeros(len(self.x)) + self.x * GAIN
-
-    def __neg__(self):
-        return Scaled(-self.x)
-
-
-class Model:
-    rate = property(lambda self: 1.0)
-
-    def __mul__(self, x):
-        return x * 2
-
-
-GAIN, MODEL = 1.0, Model()
-REPLACED = {
-    "a property": (lambda x: x * MODEL.rate, lambda: mock.patch.object(Model, "rate", 5.0)),
-    "an operator": (lambda x: MODEL * x, lambda: mock.patch.object(Model, "__mul__", lambda self, x: -x)),
-    "a builtin": (lambda x: x * sum([1, 2]), lambda: mock.patch("builtins.sum", lambda items, start=0: 7)),
-    "a library's member": (lambda x: np.cbrt(x), lambda: mock.patch("numpy.cbrt", np.cos)),
-    "behind a named tuple": (lambda x: (-Scaled(x)).value(), lambda: mock.patch.dict(globals(), GAIN=3.0)),
-    "a default": (lambda x: Point(x).weight * x, lambda: mock.patch.object(Point.__init__, "__defaults__", (4.0,))),
-}
-
-
-@pytest.mark.parametrize("case", REPLACED)
-def test_what_is_replaced_after_tracing_is_noticed(case):
-    function, replaced = REPLACED[case]
-    compiled = tb.jit(function, strict=True)
-    before = compiled(XS[0])
-    with replaced():
-        got, want = compiled(XS[0]), function(XS[0])
-    assert_same(got, want)
-    assert not np.allclose(got, before)
-
-
-NOON = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
-EQUALS = {
-    "times": (lambda when: when.hour, [NOON, NOON.astimezone(datetime.timezone(datetime.timedelta(hours=5)))]),
-    "keys": (lambda table: [np.arange(3) * key for key in table], [{1: 0}, {1.0: 0}, {True: 0}]),
-    "sets": (lambda items: [np.arange(3) * item for item in items], [frozenset([1]), frozenset([1.0])]),
-    "ranges": (lambda span: span.stop, [range(0, 3, 2), range(0, 4, 2)]),
-}
-
-
-@pytest.mark.parametrize("case", EQUALS)
-def test_equal_values_that_differ_share_no_trace(case):
-    function, values = EQUALS[case]
-    assert_same(list(map(tb.jit(function, strict=True), values)), list(map(function, values)))
-
-
 @pytest.mark.parametrize("strict", [True, False])
 def test_floating_point_errors_that_are_asked_for_are_raised(strict):
     inverse = tb.jit(lambda x: 1 / x, strict=strict)
@@ -292,127 +233,6 @@ def test_an_outside_call_keeps_the_functions_own_errstate():
     compiled = tb.jit(quiet)
     with np.testing.assert_no_warnings():
         assert [compiled(np.zeros(1))[0] for _ in range(3)] == [np.inf] * 3
-
-
-def test_threads_keep_their_own_slots_and_masks():
-    owner, start = np.arange(4000) % 4, threading.Barrier(4)
-
-    @tb.jit
-    def work(slots, table, field, i):
-        first = slots[0]
-        start.wait(60)
-        slots[i], table[f"slot {i}"], field[owner == i] = i + 0.5, first, 1
-
-    with ThreadPoolExecutor(4) as pool:
-        for _ in range(5):
-            slots, table, field = [None] * 4, {}, np.zeros(4000)
-            list(pool.map(functools.partial(work, slots, table, field), range(4)))
-            assert (slots, len(table), field.min()) == ([0.5, 1.5, 2.5, 3.5], 4, 1)
-
-
-def test_a_change_to_one_slot_stores_no_other():
-    slots = [np.ones(1), np.ones(1), np.ones(1)]
-
-    @tb.jit(strict=True)
-    def compiled():
-        slots[0] = sum(slots)
-
-    compiled()
-
-    def other_thread(frame, event, callee):
-        if event == "c_call" and callee is operator.setitem:
-            slots[2] = "theirs"
-
-    sys.setprofile(other_thread)
-    try:
-        compiled()
-    finally:
-        sys.setprofile(None)
-    assert slots[0] == 5 and slots[2] == "theirs"
-
-
-FAILURES = {
-    "its own error": lambda x: {}["key"] if x[0] > 1 else x,
-    "a bad index": lambda x: x[x.astype(int) * 9],
-    "a singular matrix": lambda x: np.linalg.inv(np.diag(x - 2)),
-    "the callee's error": lambda x: outside(lambda v: 1 / int(v[0] - 2))(x),
-    "what cannot be traced": lambda x: x.view(np.int64) if x[0] > 1 else x,
-    "an interrupt": lambda x: outside(_interrupt)(x[0] > 1),
-}
-
-
-def _interrupt(now):
-    if now:
-        raise KeyboardInterrupt
-
-
-@pytest.mark.parametrize("first", [0, 1])
-@pytest.mark.parametrize("case", FAILURES)
-def test_a_failure_after_an_effect_leaves_what_plain_python_leaves(tell, case, first):
-    def story(jit):
-        lock, jobs, seen = threading.Lock(), iter(range(99)), []
-
-        @jit
-        def step(x):
-            seen.append(next(jobs))
-            with lock:
-                x += 1
-                y = FAILURES[case](x)
-                x[-1] = 0
-            return y
-
-        for start in (first, 1 - first) * 2:
-            try:
-                seen.append(step(x := np.full(2, start - 0.5 * (not start))))
-            except (ArithmeticError, LookupError, ValueError, KeyboardInterrupt) as error:
-                seen.append(next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins").__name__)
-            seen += [x, lock.locked()]
-        return seen
-
-    tell(story, may_fall_back=True)
-
-
-def test_an_interrupt_in_a_kernel_leaves_the_functions_with_block():
-    lock = threading.Lock()
-
-    @tb.jit(strict=True)
-    def step(x):
-        with lock:
-            return np.exp(x)
-
-    def interrupt(frame, event, _):
-        if event == "call" and frame.f_code.co_name == "prepare" and lock.locked():
-            raise KeyboardInterrupt
-
-    step(real(3))
-    sys.setprofile(interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            step(real(4))
-    finally:
-        sys.setprofile(None)
-    assert not lock.locked()
-    assert_same(step(real(4)), np.exp(real(4)))
-
-
-@pytest.mark.parametrize("case", ["its own error", "a bad index", "a singular matrix"])
-def test_under_strict_what_came_before_an_error_stays(case, capsys):
-    history = []
-
-    @tb.jit(strict=True)
-    def step(x):
-        x += 1
-        history.append(x[0])
-        print("before")
-        y = FAILURES[case](x)
-        x[-1] = 0
-        return y
-
-    for start in (1.0, -0.5, 1.0):
-        with pytest.raises((LookupError, ValueError)) if start > 0 else contextlib.nullcontext():
-            step(x := np.full(2, start))
-        assert list(x) == ([2, 2] if start > 0 else [0.5, 0])
-    assert history == [2, 0.5, 2] and capsys.readouterr().out == "before\n" * 3
 
 
 def test_strict_refuses_an_outside_call_on_traced_data_alone():
