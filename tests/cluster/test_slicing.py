@@ -2,12 +2,12 @@
 
 import io
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import tensorbackend as tb
+from allocations import with_peak
 from cluster.networks import operands_for, tetrahedron
 from tensorbackend.einsum.slicing import Slicing, cut_to_fit
 from tensorbackend.einsum_api import batches
@@ -77,10 +77,7 @@ def test_the_peak_follows_the_limit(f):
     with tb.Context() as context:
         f(*network)
         context.clear()
-        tracemalloc.start()
-        result = f(*network)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        result, peak = with_peak(f, *network)
     assert peak < 4 * 2**20
     assert result == pytest.approx(np.einsum(*network, optimize=["einsum_path", (0, 1), (0, 2), (0, 1)]))
 

@@ -5,25 +5,17 @@ import math
 import mmap
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import tensorbackend as tb
+from allocations import with_peak
 from compiler.strict_engine import StrictBackend
 from compiler.test_stores import jit  # noqa: F401
 from tensorbackend_numpy import NumpyBackend
 
 LENGTH, TURNS = 100_000, 30
-
-
-def peak_of(function, *args):
-    tracemalloc.start()
-    try:
-        return function(*args), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def filled_by_turns(x, out):
@@ -68,7 +60,7 @@ def test_temporaries_die_as_a_run_goes(jit, case):  # noqa: F811
     jitted, ours, theirs = jit(function, NumpyBackend), np.zeros(LENGTH), np.zeros(LENGTH)
     jitted(x, ours.copy())
     jitted._settings.backend._engine.buffers.clear()
-    result, peak = peak_of(jitted, x, ours)
+    result, peak = with_peak(jitted, x, ours)
     np.testing.assert_equal((result, ours), (function(x, theirs), theirs))
     assert peak < 12 * width * x.nbytes
 
@@ -79,7 +71,7 @@ def test_examples_die_as_a_trace_goes(monkeypatch):
 
     monkeypatch.setattr("tensorbackend.tracing.examples._LEAST_BACKLOG_BYTES", 1 << 20)
     x = np.arange(LENGTH) % 7
-    program, peak = peak_of(tb.trace, function, x)
+    program, peak = with_peak(tb.trace, function, x)
     np.testing.assert_equal(tb.interpret(program, x), function(x))
     assert peak < 10 * x.nbytes
 

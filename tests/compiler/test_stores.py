@@ -3,13 +3,13 @@
 import math
 import random
 import sys
-import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import tensorbackend as tb
+from allocations import with_peak
 from compiler.strict_engine import StrictBackend
 from processors import RUNNABLE
 from tensorbackend.runtime.executable import Executable
@@ -231,12 +231,8 @@ def test_a_small_write_costs_what_is_written(jit, text, ending):
     jitted(x.copy(), y, MASK, INDEX)
     peaks = []
     for _ in range(2):  # tracemalloc counts for the whole process, in which a table may happen to grow.
-        tracemalloc.start()
-        try:
-            result = jitted(x, y, MASK, INDEX)
-            peaks.append(tracemalloc.get_traced_memory()[1])
-        finally:
-            tracemalloc.stop()
+        result, peak = with_peak(jitted, x, y, MASK, INDEX)
+        peaks.append(peak)
         np.testing.assert_equal((result, x), (function(expected, y, MASK, INDEX), expected))
     assert min(peaks) < x.nbytes / 10
     assert all(math.prod(step.extents) <= 150 for step in jitted._settings.backend._engine.launched)

@@ -3,7 +3,6 @@
 import itertools
 import signal
 import threading
-import tracemalloc
 from contextlib import contextmanager
 from functools import partial
 
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 import tensorbackend as tb
+from allocations import with_peak
 from processors import RUNNABLE, BackendFor
 from tensorbackend.compiler.routines import bodies
 from tensorbackend.errors import GuardError
@@ -249,15 +249,6 @@ class WithoutRoutines(NumpyBackend):
     _has_routines = False
 
 
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def poke(a, count):
     for i in range(count):
         if a[i, 3] >= 0:
@@ -272,7 +263,7 @@ def test_a_loop_edits_its_argument_without_a_copy(backend, view):
     with tb.Context(backend()):
         jitted = tb.jit(poke, strict=True)
         jitted(ours[view], 10)
-        assert peak_bytes(lambda: jitted(ours[view], 11)) < 1_000_000
+        assert with_peak(jitted, ours[view], 11)[1] < 1_000_000
     poke(expected[view], 10), poke(expected[view], 11)
     np.testing.assert_array_equal(ours, expected)
 
@@ -321,7 +312,7 @@ def test_memory_and_code_do_not_grow_with_the_turns():
     with tb.Context() as context:
         jitted(u, 20)
         compiles = context.stats()["compiles"]
-        assert peak_bytes(lambda: jitted(u[:1900], 3000)) < 100 * u.nbytes
+        assert with_peak(jitted, u[:1900], 3000)[1] < 100 * u.nbytes
         assert context.stats()["compiles"] == compiles
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ import pytest
 
 import tensorbackend as tb
 from agreement import real
+from allocations import with_peak
 from tensorbackend import StructuredTensor
 
 
@@ -80,12 +80,8 @@ def test_a_large_network_costs_its_payloads():
     def value(hub, **options):
         return tb.einsum("abcd,de,a,b,e->", hub, scale, x, x, x, **options)
 
-    tracemalloc.start()
-    try:
-        found, slope = tb.value_and_grad(value)(hub)
-        assert tracemalloc.get_traced_memory()[1] < 40 * x.nbytes
-    finally:
-        tracemalloc.stop()
+    (found, slope), peak = with_peak(tb.value_and_grad(value), hub)
+    assert peak < 40 * x.nbytes
     assert_is(slope, scale.payload * x**3, (0, 0, 0, 0))
     np.testing.assert_allclose([found, value(hub, optimize=[(0, 1)] * 4)], expected)
 

@@ -5,7 +5,6 @@ import numbers
 import pickle
 import subprocess
 import sys
-import tracemalloc
 import warnings
 from collections.abc import Iterable
 
@@ -14,6 +13,7 @@ import pytest
 
 import tensorbackend as tb
 from agreement import assert_same, check, real
+from allocations import with_peak
 from tensorbackend.jit import limits
 
 ANY_SIZE = {
@@ -219,10 +219,7 @@ def test_a_fused_program_allocates_only_its_results(function, shape, results):
     with tb.Context():
         compiled, x = tb.jit(function, strict=True), real(*shape)
         compiled(real(*[3] * len(shape)))
-        tracemalloc.start()
-        compiled(x)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        _, peak = with_peak(compiled, x)
     assert peak < results * x.nbytes * 1.3 + 10**6
 
 

@@ -1,11 +1,10 @@
 """What a reverse pass keeps, counted in grids."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import tensorbackend as tb
+from allocations import with_peak
 from slopes import assert_close
 
 
@@ -36,11 +35,7 @@ def test_checkpoints_keep_about_the_square_root_of_the_turns(wrap, loop):
     with tb.Context() as context:
         gradient(u)
         context.clear()
-        tracemalloc.start()
-        try:
-            got, peak = gradient(u), tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        got, peak = with_peak(gradient, u)
     assert 20 < peak / u.nbytes < 120
     want = np.ones_like(u)
     for _ in range(400):

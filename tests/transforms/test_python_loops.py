@@ -3,13 +3,13 @@
 import contextlib
 import io
 import statistics
-import tracemalloc
 
 import numpy as np
 import optree
 import pytest
 
 import tensorbackend as tb
+from allocations import with_peak
 from rewriter import random_loops
 from slopes import assert_close, draw, inner
 from tensorbackend.frontend.control.rolling import Rolling
@@ -284,12 +284,7 @@ def test_memory_grows_as_the_square_root_of_the_turns_with_no_hint():
 
     u, gradient = np.linspace(0, 1, 2**14), tb.jit(tb.grad(loss), strict=True)
     gradient(u.copy(), 2)
-    tracemalloc.start()
-    try:
-        gradient(u, 2000)
-        assert tracemalloc.get_traced_memory()[1] < 300 * u.nbytes
-    finally:
-        tracemalloc.stop()
+    assert with_peak(gradient, u, 2000)[1] < 300 * u.nbytes
 
 
 def summed_norms(x, turns):
@@ -367,9 +362,4 @@ def test_memory_is_bounded_when_a_carry_changes_its_shape(monkeypatch):
     with tb.Context() as context:
         gradient(u, 10)
         context.clear()
-        tracemalloc.start()
-        try:
-            gradient(u, 4000)
-            assert tracemalloc.get_traced_memory()[1] < 600 * u.nbytes
-        finally:
-            tracemalloc.stop()
+        assert with_peak(gradient, u, 4000)[1] < 600 * u.nbytes
