@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, device_of, placed, to_device
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.manipulation import along, broadcast_arrays
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import inverse

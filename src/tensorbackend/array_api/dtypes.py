@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, to_device
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.errors import ArgumentError
 from tensorbackend.program.dtypes import DType, DTypeLike, as_dtype
 from tensorbackend.tracing import layout

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind, implements, wrap

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.manipulation import roll
 from tensorbackend.array_api.ranges import arange
 from tensorbackend.array_api.transforms import checked_norm, complex_transform, from_real, steps_of, to_real

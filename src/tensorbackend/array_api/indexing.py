@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorbackend.array_api import statistics
 from tensorbackend.array_api.creation import full
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.manipulation import along, flattened, joined_to, repeated
 from tensorbackend.errors import DTypeError, IndexingError, ShapeError
 from tensorbackend.ops.checks import Require

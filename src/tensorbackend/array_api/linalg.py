@@ -9,7 +9,7 @@ from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult,
 
 from tensorbackend.array_api import norms
 from tensorbackend.array_api.creation import eye
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.manipulation import stack
 from tensorbackend.array_api.matrices import (
     default_rtol,

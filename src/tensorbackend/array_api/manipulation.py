@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.views import Broadcast, Concatenate, Slice
 from tensorbackend.program.sizes import Extent, maximum, product

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorbackend.array_api import statistics
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.manipulation import moveaxis
 from tensorbackend.einsum.steps import contract_pairs, likely_size, tensor_of
 from tensorbackend.errors import ShapeError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.array_api.devices import DeviceLike, placed
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.manipulation import along
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.reductions import Max

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tensorbackend.array_api import statistics
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.indexing import one_axis, taken
 from tensorbackend.array_api.manipulation import Axes, along, concat, section
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tensorbackend.array_api.creation import zeros_like
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.indexing import taken
 from tensorbackend.array_api.manipulation import concat, flattened
 from tensorbackend.array_api.searching import nonzero

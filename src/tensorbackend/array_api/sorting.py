@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.indexing import one_axis
 from tensorbackend.array_api.manipulation import flip
 from tensorbackend.ops.sorting import ArgSort, Sort

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorbackend.array_api.creation import full
-from tensorbackend.array_api.eager import standard
+from tensorbackend.array_api.dispatch import standard
 from tensorbackend.array_api.manipulation import Axes, broadcast_to, concat, flattened, reduction_axes
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.cumulative import Cumulative, CumulativeProd, CumulativeSum

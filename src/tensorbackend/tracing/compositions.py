@@ -23,7 +23,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.inferred import Inferred, are_fixed, inferred, keep
 from tensorbackend.tracing.storage import Storage
-from tensorbackend.tracing.trace import Value, made_current
+from tensorbackend.tracing.trace import Trace, Value, made_current
 from tensorbackend.tracing.views import ViewStep
 
 if TYPE_CHECKING:
@@ -67,47 +67,72 @@ class Composition(NamedTuple):
     """The type of what the function gives."""
 
 
-def composed(trace: SingleUseTrace, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """`function(*args, **kwargs)`, for a function that has no effects but on the arrays that it is given."""
-    if function in ARITHMETIC and type(number := args[1]) in _NUMBERS and _takes_its_dtype(args[0], number):
-        # A time or a step size may be new on every call, so it is an operand and no part of the signature.
-        dtype = args[0]._spec.dtype
-        (value,) = trace.record_inferred(_constant(dtype, float(number).hex()), [], None)
-        args = args[0], Array(Storage(value), (), None, Kind.SCALAR)
-    arrays: list[Array] = []
-    storages: list[Storage] = []
-    key: list[Any] = [function, trace.array_type, trace.takes_our_arrays, trace.context._backend, *kwargs]
-    try:
-        _describe(trace, (*args, *kwargs.values()) if kwargs else args, key, arrays, storages)
-    except _Unknowable:
-        return function(*args, **kwargs)
-    try:
-        composition = _known[signature := tuple(key)]
-    except KeyError:
-        composition = keep(_known, signature, _rehearsed(trace, function, args, kwargs, arrays, storages))
-    if composition is None or (composition.writes and trace.links):
-        return function(*args, **kwargs)
+class Call:
+    """A call of a function that has no effects but on the arrays that it is given."""
 
-    values, site = list(map(_VALUE, storages)), user_site() if composition.nodes else None
+    __slots__ = ("args", "arrays", "function", "key", "kwargs", "storages")
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.key: list[Any] = [function, *kwargs]
+        self.arrays: list[Array] = []
+        self.storages: list[Storage] = []
+
+    @classmethod
+    def of(cls, trace: Trace | None, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Call | None:
+        """None if an argument can be no part of a signature, or is an array of another trace."""
+        call = cls(function, args, kwargs)
+        try:
+            _describe(trace, (*args, *kwargs.values()) if kwargs else args, call.key, call.arrays, call.storages)
+        except _Unknowable:
+            return None
+        return call
+
+    def composition(self, setting: Hashable, rehearsal: Callable[[], Trace]) -> Composition | None:
+        """`setting` stands for all that a function may ask of the trace that `rehearsal` makes."""
+        try:
+            return _known[signature := (setting, *self.key)]
+        except KeyError:
+            return keep(_known, signature, _rehearsed(rehearsal(), self))
+
+    def results(self, composition: Composition, values: Any) -> Any:
+        """What the function gives, from the values by their numbers."""
+        storages, results = self.storages, []
+        for number, packed in composition.storages:
+            storages.append(Storage(values[number], packed))
+        for x in composition.results:
+            results.append(self.arrays[x] if isinstance(x, int) else Array(storages[x.storage], *x.looks))
+        if (container := composition.container) is Array:
+            return results[0]
+        if container is type(None):
+            return None
+        return container(results) if container in (tuple, list) else container(*results)
+
+
+def composed(trace: SingleUseTrace, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`function(*args, **kwargs)`, recorded in `trace`."""
+    if function in ARITHMETIC and (number := as_operand(*args)) is not None:
+        (value,) = trace.record_inferred(number, [], None)
+        args = args[0], Array(Storage(value), (), None, Kind.SCALAR)
+    call = Call.of(trace, function, args, kwargs)
+    setting = trace.context._backend, trace.array_type, trace.takes_our_arrays
+    composition = None if call is None else call.composition(setting, trace.rehearsal)
+    if call is None or composition is None or (composition.writes and trace.links):
+        return function(*args, **kwargs)
+    values, site = list(map(_VALUE, call.storages)), user_site() if composition.nodes else None
     for known, operands in composition.nodes:
         values += trace.record_inferred(known, list(map(values.__getitem__, operands)), site)
-    for position, number in composition.writes:
-        storages[position].hold(values[number], trace)
-    for number, packed in composition.storages:
-        storages.append(Storage(values[number], packed))
-    results = []
-    for x in composition.results:
-        results.append(arrays[x] if isinstance(x, int) else Array(storages[x.storage], *x.looks))
-    if (container := composition.container) is Array:
-        return results[0]
-    if not composition.results and container is type(None):
+    for position, written in composition.writes:
+        call.storages[position].hold(values[written], trace)
+    return call.results(composition, values)
+
+
+def as_operand(x: Array, number: Any) -> Inferred | None:
+    """The constant for a float that meets `x`. A time or a step may be new on every call, so it is in no signature."""
+    if type(number) not in _NUMBERS or (dtype := x._spec.dtype).char not in "fd" or x._kind is Kind.NUMBER:
         return None
-    return container(results) if container in (tuple, list) else container(*results)
-
-
-def _takes_its_dtype(x: Array, number: Any) -> bool:
-    is_weak = type(number) is not np.float64 or x._spec.dtype == np.float64
-    return x._spec.dtype.char in "fd" and x._kind is not Kind.NUMBER and is_weak and abs(number) < 1e38
+    takes_dtype = (type(number) is float or dtype.char == "d") and abs(number) < 1e38
+    return _constant(dtype, number.hex()) if takes_dtype else None
 
 
 @lru_cache(maxsize=1024)
@@ -116,7 +141,7 @@ def _constant(dtype: DType, digits: str) -> Inferred:
     return Inferred(op, (Constant, op_key(op)), ())
 
 
-def _describe(trace: SingleUseTrace, items: Iterable[Any], key: list[Any], arrays: list[Array], storages: Any) -> None:
+def _describe(trace: Trace | None, items: Iterable[Any], key: list[Any], arrays: list[Array], storages: Any) -> None:
     """Add to `key` all that a function may know of `items`, and note their arrays and the storages of those."""
     for x in items:
         kind = type(x)
@@ -158,17 +183,10 @@ class _Hidden:
     __getitem__ = __getattr__
 
 
-def _rehearsed(
-    real: SingleUseTrace,
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    arrays: list[Array],
-    storages: list[Storage],
-) -> Composition | None:
+def _rehearsed(trace: Trace, call: Call) -> Composition | None:
+    function, args, kwargs, arrays, storages = call.function, call.args, call.kwargs, call.arrays, call.storages
     if not are_fixed([*[x._spec for x in arrays], *[storage.value.spec for storage in storages]]):
         return None
-    trace = real.without_data()
     with made_current(trace):
         given = [_stand_in(trace, storage.value) for storage in storages]
         memory = [Storage(value, storage.packed) for value, storage in zip(given, storages, strict=True)]
@@ -193,7 +211,7 @@ def _rehearsed(
     return None
 
 
-def _stand_in(trace: SingleUseTrace, real: Value) -> Value:
+def _stand_in(trace: Trace, real: Value) -> Value:
     value = Value(real.spec, trace, trace.recorder.value(real.spec), real.varies)
     value.has_derivative = real.has_derivative
     if real.source is not None:
@@ -209,7 +227,7 @@ def _looks(x: Array) -> _Looks:
     return x._view, x._spec, x._kind, x._writeable
 
 
-def _composition(trace: SingleUseTrace, answer: Any, operands: list[Array], memory: list[Storage]) -> Composition:
+def _composition(trace: Trace, answer: Any, operands: list[Array], memory: list[Storage]) -> Composition:
     recorder, count = trace.recorder, len(memory)
     nodes = [(inferred(node.op, [recorder.specs[x] for x in node.operands]), node.operands) for node in recorder.nodes]
     is_complete = count + sum(len(node.results) for node in recorder.nodes) == len(recorder.specs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from tensorbackend.program.sizes import Extent, Shape, product, symbols_of
 from tensorbackend.tracing.apply import apply, unshared
 from tensorbackend.tracing.array import Array, Kind, implements, result, wrap
 from tensorbackend.tracing.convert import as_array, as_element, cast, constant, size_value
+from tensorbackend.tracing.eager import eagerly
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_shapes, laid_out, reshape, trace_for
 from tensorbackend.tracing.nested import is_undecided
 from tensorbackend.tracing.numbers import look_at
@@ -47,7 +49,6 @@ class _Selection(NamedTuple):
         return tuple([gathered[axis] for axis in inverse(self.order)])
 
 
-@implements("ndarray.__getitem__")
 def get(x: Array, key: Any) -> Array:
     items = _items(x, key)
     if len(items) == 1 and _is_mask(mask := items[0]) and mask.ndim > 1 and _covers(x, mask, 0):
@@ -59,7 +60,6 @@ def get(x: Array, key: Any) -> Array:
     return result(unshared(chosen.view._value)) if chosen.is_element else chosen.view
 
 
-@implements("ndarray.__setitem__")
 def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
     """`x[key] = new`; with `combine`, what `ufunc.at` does, in the dtype of `x`."""
     if x._is_standard_scalar:
@@ -91,6 +91,10 @@ def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
     # `x[key] += y` ends by assigning the view to itself.
     elif not (new._storage is view._storage and new._view == view._view and view._writeable):
         view._write(_fitted(new, view._spec.shape, view)._value)
+
+
+implements("ndarray.__getitem__")(partial(eagerly, get))
+implements("ndarray.__setitem__")(partial(eagerly, put))
 
 
 def _fitted(new: Array, shape: Shape, target: Array) -> Array:

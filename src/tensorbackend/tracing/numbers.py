@@ -24,6 +24,7 @@ from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind, called, implements, wrap
 from tensorbackend.tracing.compositions import ARITHMETIC
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, filled
+from tensorbackend.tracing.eager import eagerly
 from tensorbackend.tracing.layout import failure, reshape, trace_for
 from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.symint import SymInt, decide, extent_of, holds, public
@@ -113,9 +114,9 @@ def _register(name: str, method: str) -> None:
     """The forms of the operator for a ufunc that `ndarray` has: `__add__`, `__radd__` and `__iadd__`."""
     for prefix, form in ("", operate), ("r", _reflected), ("i", _operate_in_place):
         if hasattr(np.ndarray, special := f"__{prefix}{method}__"):
-            function = implements(f"ndarray.{special}")(partial(form, name))
-            if name in ("add", "subtract", "multiply", "divide"):
-                ARITHMETIC.add(function)
+            function = partial(form, name)
+            registered = implements(f"ndarray.{special}")(partial(eagerly, function))
+            ARITHMETIC.update([function, registered] if name in ("add", "subtract", "multiply", "divide") else [])
 
 
 for _name, _function in _ON_INTEGERS.items():

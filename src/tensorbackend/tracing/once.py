@@ -53,11 +53,8 @@ class SingleUseTrace(Trace):
         """Those that the user's code made and that are alive."""
         return _living(self._users)
 
-    def without_data(self) -> SingleUseTrace:
-        """A trace like this one, in which nothing is run unless it is looked at."""
-        trace = _Rehearsal(self.context, outlived=False)
-        trace.array_type, trace.takes_our_arrays = self.array_type, self.takes_our_arrays
-        return trace
+    def rehearsal(self) -> Trace:
+        return Rehearsal(self.context, self.array_type, takes_our_arrays=self.takes_our_arrays)
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return composed(self, function, args, kwargs) if self.sides is None else function(*args, **kwargs)
@@ -215,10 +212,14 @@ class SingleUseTrace(Trace):
         return self._run_node(source, operands, context)
 
 
-class _Rehearsal(SingleUseTrace):
-    """See `compositions`."""
+class Rehearsal(SingleUseTrace):
+    """For finding a `Composition`. Its inputs have no data, and nothing is run unless it is looked at."""
 
     call = Trace.call
+
+    def __init__(self, context: Context, array_type: type | None, *, takes_our_arrays: bool) -> None:
+        super().__init__(context, outlived=False)
+        self.array_type, self.takes_our_arrays = array_type, takes_our_arrays
 
     def _must_run(self, source: _Source) -> None:
         pass

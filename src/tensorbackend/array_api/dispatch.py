@@ -1,4 +1,4 @@
-"""Outside a trace, the namespace's functions are the backend's own."""
+"""How a function of the namespace is run: recorded in a trace, or else by the backend's library."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from tensorbackend.array_api.devices import context_for
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.direct import call_directly
+from tensorbackend.tracing.eager import eagerly
 from tensorbackend.tracing.trace import CURRENT
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -42,6 +43,6 @@ def standard(composed: _Function) -> _Function:
                 return answer
             if isinstance(answer, tuple | list):
                 return tuple(answer) if type(answer) is list else answer
-        return composed(*args, **kwargs)
+        return eagerly(composed, *args, **kwargs)
 
     return cast(_Function, function)
