@@ -40,7 +40,7 @@ Where NumPy leaves a result open, ours may differ: `np.empty` holds zeros, `np.u
 not repeated. Where releases of NumPy or SciPy differ, [the installed one decides](numerics.md#releases).
 """
 
-# Methods have rows of their own, "size." is ours, and `row_stack` is gone from NumPy 2.5.
+# Methods have rows of their own, and `row_stack` is gone from NumPy 2.5.
 NOT_LISTED = ("ndarray.", "ufunc.", "row_stack")
 
 GROUPS = {

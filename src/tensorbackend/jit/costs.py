@@ -138,7 +138,7 @@ def _at_most(extent: Extent) -> Extent:
     return substitute(extent, {symbol: _at_most(bound) for symbol, bound in bounds.items()})
 
 
-class Patience:
+class CompilePolicy:
     """Says when a segment that is not strict is compiled for some sizes.
 
     That is when its work is large, when the same sizes come again, or when doing without has cost as much as compiling.

@@ -209,11 +209,11 @@ class Jitted(Generic[P, R]):
         flight.overhead += costs.MISS
         if miss.varying is not None:
             self._lessons.varying.add(miss.varying)
-        if miss.is_decision and (patience := segment.runs.patience) is not None:
-            if patience.has_compiled:
-                flight.overhead += costs.FAILED_RUN + patience.plain / 4
+        if miss.is_decision and (policy := segment.runs.policy) is not None:
+            if policy.has_compiled:
+                flight.overhead += costs.FAILED_RUN + policy.plain / 4
             else:
-                self._settings.budget.left -= patience.ops * costs.INTERPRETED_OP
+                self._settings.budget.left -= policy.ops * costs.INTERPRETED_OP
             if self._settings.budget.left <= 0 and not segment.runs.served and self._latest is segment:
                 self._latest = Nothing()
 

@@ -141,7 +141,7 @@ class Limits(Savepoints):
     def plain_time(self) -> float:
         """What plain code takes, at least, for all that has been traced."""
         trace, names = self.trace, self._names * costs.NAME + self._longest_taped + self._taped
-        earlier = sum(costs.OP + segment.runs.patience.plain for segment in self.flight.path if segment.runs.patience)
+        earlier = sum(costs.OP + segment.runs.policy.plain for segment in self.flight.path if segment.runs.policy)
         try:
             return names + earlier + costs.plain_time(trace.recorder.freeze([]))(trace.sizes)[0]
         except KeyError:

@@ -14,7 +14,7 @@ from tensorbackend.errors import GuardError, NativeCodeError, UnsupportedError
 from tensorbackend.frontend.leaves import Leaf
 from tensorbackend.frontend.watch import Miss
 from tensorbackend.jit import costs
-from tensorbackend.jit.costs import Patience
+from tensorbackend.jit.costs import CompilePolicy
 from tensorbackend.jit.flight import Plainly, in_own_words
 from tensorbackend.jit.inputs import on_current_device
 from tensorbackend.jit.overlap import shares_memory
@@ -93,11 +93,11 @@ class Runs:
         self._backend, self._on_build = settings.backend, settings.report.built
         self._is_kept, self._can_run_itself = is_kept, is_whole and not uses_own_functions
         self._budget = settings.budget
-        self.patience = (
-            None if settings.strict or not is_kept else Patience(program, is_traced_anyway=uses_own_functions)
+        self.policy = (
+            None if settings.strict or not is_kept else CompilePolicy(program, is_traced_anyway=uses_own_functions)
         )
         # How long a loop runs does not show beforehand, and running it as it is could take for ever.
-        self._budget.may_rest &= self.patience is None or not self.patience.has_loops
+        self._budget.may_rest &= self.policy is None or not self.policy.has_loops
         self._placements: dict[Any, _Placement | Miss] = {}
         self._constants: dict[tuple[Any, Any], list[Any]] = {}
 
@@ -133,27 +133,27 @@ class Runs:
         context, moving, constants, is_plain, device = placement
         arrays = fed()
         inputs = [*(_moved(context, arrays, moving) if moving else arrays), *constants]
-        executable, patience = self._executable, self.patience
+        executable, policy = self._executable, self.policy
         run: Any
         try:
             waits = not self._is_kept
-            if waits or patience is not None or device is not None:
+            if waits or policy is not None or device is not None:
                 sizes = executable.bind_sizes(inputs)
-            if patience is not None:
+            if policy is not None:
                 # A trace that took decisions may never hold again, and only running it can show that it does.
-                is_familiar = patience.is_familiar(key)
-                is_proved = self.served > 0 or not patience.decides
+                is_familiar = policy.is_familiar(key)
+                is_proved = self.served > 0 or not policy.decides
                 runs_itself = self._can_run_itself and is_plain and (is_proved or not is_familiar)
                 # On a device the interpreter would upload numbers, and the next call may be captured in a graph.
                 is_urgent = device is not None and not self._decides_on_arrays
-                waits = not patience.compiles(
+                waits = not policy.compiles(
                     sizes, is_repeated=is_familiar and is_proved, is_interpreted=not runs_itself, is_urgent=is_urgent
                 )
                 if waits and not (is_familiar or self._is_new):
-                    slower = 0 if runs_itself else patience.ops * costs.INTERPRETED_OP - patience.plain
+                    slower = 0 if runs_itself else policy.ops * costs.INTERPRETED_OP - policy.plain
                     self._budget.spend(costs.LOOKING + slower)
                 if waits and runs_itself:
-                    self.served += not patience.decides
+                    self.served += not policy.decides
                     return NOT_YET
             for position in self._writes:
                 if _repeats_elements(arrays[position]):
@@ -194,13 +194,13 @@ class Runs:
     @property
     def is_worth_a_turn(self) -> bool:
         """Whether a loop that Python runs gains by a jitted call. On a device, any op that fuses saves a launch."""
-        if (work := self.patience) is None:
+        if (work := self.policy) is None:
             return False
         return work.has_loops or work.plain >= costs.LEAST_TURN or (bool(self._on_device) and work.ops > 1)
 
     def take_savings(self) -> float:
         calls, self._paid = self.served - self._paid, self.served
-        return 0 if self.patience is None else calls * self.patience.saving
+        return 0 if self.policy is None else calls * self.policy.saving
 
     def _place(self, kind: Any, given: tuple[Any, ...], fed: tuple[Any, ...]) -> _Placement | Miss:
         if len(self._placements) >= _MOST_RUNS:

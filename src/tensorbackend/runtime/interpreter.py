@@ -67,11 +67,13 @@ class Interpreter:
         nodes = ancestors(program)
         memory = Lifetimes(program, nodes, [program._inputs[position] for position in owned], is_holding, aliased)
         self._steps = [
-            (node, self._evaluator(node, index, memory, check), memory.rescued[index], memory.deaths[index])
+            (node, self._evaluator(node, index, memory, check), memory.copied_first[index], memory.deaths[index])
             for index, (node, check) in enumerate(zip(nodes, late_checks(program.guards, nodes), strict=True))
         ]
         self._overwritten = {
-            id(nodes[index]): owned_by(lease) for index, (lease, _) in memory.leases.items() if memory.rescued[index]
+            id(nodes[index]): owned_by(lease)
+            for index, (lease, _) in memory.leases.items()
+            if memory.copied_first[index]
         }
         self._copied = [is_borrowed and at not in in_place for at, is_borrowed in enumerate(memory.borrowed)]
 
@@ -89,10 +91,10 @@ class Interpreter:
         progress = _Progress(Journal(xp), [] if outer is None else outer.latest)
         node = None
         try:
-            for node, evaluator, rescued, deaths in self._steps:
+            for node, evaluator, copied_first, deaths in self._steps:
                 operands = [values[value] for value in node.operands]
-                if rescued:
-                    values.update({value: copy_of(xp, values[value]) for value in rescued})
+                if copied_first:
+                    values.update({value: copy_of(xp, values[value]) for value in copied_first})
                     own = self._overwritten.get(id(node), (0,))
                     operands = [x if at in own else values[node.operands[at]] for at, x in enumerate(operands)]
                 result = evaluator(xp, sizes, progress, operands)
@@ -158,7 +160,7 @@ class Interpreter:
             return store if isinstance(op, Store) else save
         if index in memory.in_place:
             return append if isinstance(op, Concatenate) else update
-        if index in memory.lingering:
+        if index in memory.long_lived_slices:
             return part
         if node.binds or not is_builtin(op) or nested:
             return in_full

@@ -42,11 +42,11 @@ class Lifetimes:
         for value, at in self._last_uses.items():
             if at < len(nodes):
                 self.deaths[at].append(value)
-        self.rescued: list[Sequence[int]] = [()] * len(nodes)
+        self.copied_first: list[Sequence[int]] = [()] * len(nodes)
         """The values that must be copied first, because the node overwrites the array that they lie in."""
         self.in_place: set[int] = set()
         """The positions of the updates and concatenations that may use up their first operand."""
-        self.lingering: set[int] = set()
+        self.long_lived_slices: set[int] = set()
         """The positions of the slices that would keep a temporary alive for long."""
         self.leases: dict[int, tuple[Lease, bool]] = {}
         """By its position, what each loop or branch is allowed, and whether a savepoint holds some of that."""
@@ -69,7 +69,7 @@ class Lifetimes:
             if isinstance(op, Savepoint):
                 self._held = set().union(*[owners.get(value, {value}) for value in operands])
             elif isinstance(op, Store):
-                self.rescued[at] = self._needed(at, operands, 0)
+                self.copied_first[at] = self._needed(at, operands, 0)
                 lasting.update(node.results)
             elif isinstance(op, Nesting):
                 self._lend(nodes, at, op)
@@ -95,7 +95,7 @@ class Lifetimes:
         for node in reversed(nodes):
             for result, operand in node.op.aliases.items():
                 ends[node.operands[operand]] = max(ends[node.operands[operand]], ends[node.results[result]])
-        self.lingering = {at for value, at in slices.items() if ends[value] - at > _BRIEF}
+        self.long_lived_slices = {at for value, at in slices.items() if ends[value] - at > _BRIEF}
 
     def _needed(self, at: int, operands: Sequence[int], position: int) -> list[int]:
         """The values in the memory of one operand that are read later, or as other operands."""
@@ -103,7 +103,7 @@ class Lifetimes:
         return [value for value in (base, *self._views[base]) if self._last_uses[value] > at or value in others]
 
     def _take(self, nodes: Sequence[Node], at: int, position: int, is_aliased: bool = False) -> bool:
-        """Whether the node may overwrite an operand. If so, what else lies there is rescued."""
+        """Whether the node may overwrite an operand. If so, what else lies there is copied first."""
         node = nodes[at]
         needed = self._needed(at, node.operands, position)
         if not is_aliased and (base := node.operands[position]) not in self._ours:
@@ -112,7 +112,7 @@ class Lifetimes:
             return False
         if node.operands[position] in self._held and self._is_exposed(nodes, at):
             return False
-        self.rescued[at] = [*self.rescued[at], *needed]
+        self.copied_first[at] = [*self.copied_first[at], *needed]
         return True
 
     def _is_exposed(self, nodes: Sequence[Node], at: int) -> bool:

@@ -266,9 +266,9 @@ def solve_banded(band: np.ndarray, b: np.ndarray, *, above: int) -> Any:
         if above == below == 1 and len(b) > 1:
             return _result("gtsv", "singular matrix", band[2, :-1], band[1], band[0, 1:], b)
         # The swaps of rows widen the upper factor.
-        room = np.zeros((below + len(band), len(b)), band.dtype, "F")
-        room[below:] = band
-        return _result("gbsv", "singular matrix", below, above, room, b, overwrite_ab=True)
+        widened = np.zeros((below + len(band), len(b)), band.dtype, "F")
+        widened[below:] = band
+        return _result("gbsv", "singular matrix", below, above, widened, b, overwrite_ab=True)
 
     below = band.shape[-2] - 1 - above
     return for_each(one, [(b.shape[:-3:-1], b.dtype)], band, b.mT).mT

@@ -156,7 +156,7 @@ def _by_default_driver(op: EighByDriver, a: np.ndarray, *b: np.ndarray) -> Any:
     if b:
         options = {"itype": op.problem, "jobz": "V" if op.vectors else "N", "uplo": "L" if op.lower else "U"}
     else:
-        options = {"compute_v": op.vectors, "lower": op.lower, **_room_for_evr(name, a.dtype, len(a), op.lower)}
+        options = {"compute_v": op.vectors, "lower": op.lower, **_workspace_for_evr(name, a.dtype, len(a), op.lower)}
     values, v, *_, has_failed = lapack.scipys(name, a.dtype)(a, *b, **options)
     return None if has_failed else (values, v)
 
@@ -169,7 +169,7 @@ def _by_any_driver(op: EighByDriver, *matrices: np.ndarray) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _room_for_evr(name: str, dtype: np.dtype[Any], n: int, lower: bool) -> dict[str, int]:
+def _workspace_for_evr(name: str, dtype: np.dtype[Any], n: int, lower: bool) -> dict[str, int]:
     """The lengths of its work arrays. They decide the size of its blocks, and so its rounding."""
     *lengths, _ = lapack.scipys(f"{name}_lwork", dtype)(n, lower=lower)
     keys = ("lwork", "lrwork", "liwork") if dtype.kind == "c" else ("lwork", "liwork")
