@@ -43,6 +43,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks --chart docs/speed.svg
 	$(BIN)/python -m benchmarks.scipy_calls
+	$(BIN)/python -m benchmarks.eager
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.growth
 
