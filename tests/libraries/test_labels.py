@@ -19,6 +19,11 @@ LOSSES = {
     "item": (cases.grad, lambda x: (labelled(x) ** 2).sum().item()),
     "float of a ufunc": (cases.grad, lambda x: float(np.sin(labelled(x)).sel(time=0.5).std())),
     "NumPy's own functions": (cases.grad, lambda x: (labelled(x).shift(time=1, fill_value=0.0) ** 2).max().values[()]),
+    "np.mean skips NaN": (cases.grad, lambda x: np.mean(labelled(np.where(x > 0, x, np.nan)) ** 2).item()),
+    "a generator": (
+        cases.grad,
+        lambda x: xr.Variable.concat((xr.Variable("n", row**2) for row in x), "n").sum().item(),
+    ),
     "compiled": (cases.jit_of_grad, lambda x: np.sum(np.asarray(np.sin(labelled(x)).isel(time=len(x) - 1)))),
 }
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import io
 import re
 import sys
 from collections.abc import Callable, Iterator, MappingView
 from functools import lru_cache, partial
+from importlib import import_module
 from types import CellType, FrameType, FunctionType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -74,7 +76,10 @@ def outside(capture: Capture, call: Call) -> Any:
         return capture.plain.call(call.function, *call.args, **call.kwargs)
     if capture.following and _is_in_scipy() and (answer := capture.for_scipy(call)) is not MISSING:
         return answer
-    package = call.name.partition(".")[0]
+    package, _, rest = call.name.partition(".")
+    if package == "cytoolz" and is_forced(capture) and (original := getattr(import_module("toolz"), rest, None)):
+        # It is a translation of toolz, and is often given generators, which cannot go outside.
+        return capture.for_use(capture.root(original), True)(*call.args, **call.kwargs)
     call = call._replace(holds=call.holds or _only_holds(call.name))
     if package in _LOOKERS and not all(map(capture.can_call_with, given := handed(call))):
         shadows = [state for leaf in given if (state := state_of(leaf))]
@@ -326,7 +331,9 @@ def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
     if call.name.partition(".")[0] in _HOLDERS:
         return outside(capture, call)
     # An object of the library's may hold a differentiated value from an earlier call.
-    why = capture.objection(call) or (capture.is_differentiating and _hides_items(call) and no_derivative(call.name))
+    why = capture.objection(call) or (
+        capture.is_differentiating and _hides_derivative(call) and no_derivative(call.name)
+    )
     if not why and not any(map(varies, handed(call, opens=opens))):
         return outside(capture, call)
     is_for_once = capture.trace.is_single_use or capture.is_pure
@@ -368,12 +375,26 @@ def _is_aside(capture: Capture, call: Call) -> bool:
     states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.place is not None]
     is_real = any(state.kind is dict or (state.is_foreign and getattr(state, "is_instance", False)) for state in states)
     is_another = caller.f_globals["__name__"].partition(".")[0] != package
-    return (is_real or is_another) and not _hides_items(call) and capture.objection(call) is None
+    return (is_real or is_another) and not _lazy_parts(call) and capture.objection(call) is None
 
 
-def _hides_items(call: Call) -> bool:
-    """Whether the callee gets an iterator or a view that traced code made, whose items may be traced."""
-    return any(state_of(leaf) is None and issubclass(type(leaf), Iterator | MappingView) for leaf in reached(call))
+def _lazy_parts(call: Call) -> list[Any]:
+    """The iterators and views that traced code made and the callee gets, whose items may be traced."""
+    return [x for x in reached(call) if state_of(x) is None and issubclass(type(x), Iterator | MappingView)]
+
+
+def _hides_derivative(call: Call) -> bool:
+    """Whether one of its lazy parts holds a differentiated value."""
+    waiting, seen = _lazy_parts(call), dict[int, Any]()
+    while waiting:
+        # A generator refers to its variables, and also to its function, whose globals `reached` leaves alone.
+        for x in reached(Call(None, tuple(gc.get_referents(waiting.pop())), {}, "")):
+            if type(x) is Array and x._storage.value.has_derivative:
+                return True
+            if id(x) not in seen and state_of(x) is None and issubclass(type(x), Iterator | MappingView | CellType):
+                seen[id(x)] = x
+                waiting.append(x)
+    return False
 
 
 def is_forced(capture: Capture) -> bool:

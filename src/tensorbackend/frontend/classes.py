@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from types import (
     FrameType,
+    FunctionType,
 )
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -62,6 +63,9 @@ class Class(Object):
         call = calls.Call(shadow, args, kwargs, trust.full_name(self.real))
         if (is_tuple(self.real) or is_bunch(self.real)) and "__new__" not in trust.own_methods(self.real):
             return self.capture.twin(self.real)(*args, **kwargs)
+        if self._has_own_new() and self.capture.objection(call) is not None:
+            make = partial(self._construct_by_new, shadow, args, kwargs)
+            return calls.follow(self.capture, call, make) if self.is_foreign else make()
         if not self._is_simply_made() or trust.is_standard(self.real.__module__):
             return calls.outside(self.capture, call)
         if not self.is_foreign or (trust.scipy_name(lookup(self.real.__mro__, "__init__")[1]) or "") in FUNCTIONS:
@@ -78,6 +82,19 @@ class Class(Object):
         real = self.real
         is_bare = real.__new__ is object.__new__ and type(real).__call__ is type.__call__
         return is_bare and is_record(real) and not hasattr(real, "__del__") and not inspect.isabstract(real)
+
+    def _has_own_new(self) -> bool:
+        real = self.real
+        is_python_code = type(real.__new__) is FunctionType and not trust.is_standard(trust.home_of(real.__new__))
+        return is_python_code and type(real).__call__ is type.__call__ and is_record(real)
+
+    def _construct_by_new(self, shadow: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        made = self.attribute(shadow, "__new__")(shadow, *args, **kwargs)
+        if (state := state_of(made)) is not None and issubclass(state.kind, self.real):
+            member, owner = state.member("__init__")
+            if owner is not object:
+                bound(self.capture, state.kind, "__init__", member, made)(*args, **kwargs)
+        return made
 
     def _construct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         shadow = new_shadow(state := Object(self.capture, self.real, None))
@@ -135,6 +152,8 @@ class Super:
         member, owner = capture.watch.ask(lambda: member_of(bases, name))
         if member is Member.ABSENT:
             raise AttributeError(f"'super' object has no attribute {name!r}")
+        if owner is object and name == "__new__":
+            return bare_instance
         if owner is object and name in ("__setattr__", "__delattr__") and type(state) is Object:
             return partial(state.set_past_hooks, instance)
         if (owner is object and not isinstance(state, Class)) or (state is None and not is_python(owner)):

@@ -19,7 +19,7 @@ from tensorbackend.errors import UnsupportedError
 from tensorbackend.frontend import calls, devices, python_builtins, scipy_code, trust
 from tensorbackend.frontend.bytecode import UFUNC_METHODS
 from tensorbackend.frontend.control.growing import Growing
-from tensorbackend.frontend.objects import Member, Object
+from tensorbackend.frontend.overrides import overridden
 from tensorbackend.frontend.text import forced
 from tensorbackend.interop import WITH_TRACED_SIZES
 from tensorbackend.program.dtypes import DTYPES, FLOAT64
@@ -153,7 +153,7 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         is_opaque &= not (name == "numpy.einsum" and any(map(is_structured, given)))
         if is_opaque and capture.objection(call) is None:
             return calls.outside(capture, call)
-        if is_opaque and (answer := _overridden(capture, call)) is not NotImplemented:
+        if is_opaque and (answer := overridden(capture, call, is_ours=ours is not None)) is not NotImplemented:
             return answer
         args, kwargs = mapped(lambda leaf: read_back(forced(leaf)), (args, kwargs))
         given = leaves((args, kwargs))
@@ -189,21 +189,6 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
             raise refuse(why) from None
     withdraw(refusal)
     return calls.outside(capture, call)
-
-
-def _overridden(capture: Capture, call: calls.Call) -> Any:
-    """What an argument's `__array_ufunc__` makes of a ufunc, followed. NotImplemented if none takes it."""
-    function, method = call.function, "__call__"
-    if isinstance(getattr(function, "__self__", None), np.ufunc):
-        function, method = function.__self__, function.__name__
-    if isinstance(function, np.ufunc):
-        for x in filter(_is_opaque, call.args):
-            if isinstance(state := state_of(x), Object) and state.member("__array_ufunc__")[0] is Member.FUNCTION:
-                override = state.attribute(x, "__array_ufunc__")
-                answer = override(capture.for_use(function, True), method, *call.args, **call.kwargs)
-                if answer is not NotImplemented:
-                    return answer
-    return NotImplemented
 
 
 def _real_module(capture: Capture, leaf: Any) -> Any:

@@ -26,7 +26,7 @@ import numpy as np
 
 from tensorbackend.frontend import calls, trust
 from tensorbackend.frontend.bytecode import is_loading
-from tensorbackend.frontend.shadows import OPERATORS, State, assigned_to
+from tensorbackend.frontend.shadows import OPERATORS, State, assigned_to, new_shadow
 from tensorbackend.frontend.trust import is_python
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.program.instances import attribute_names, is_cached
@@ -176,8 +176,8 @@ class Object(State):
         """As `object.__setattr__` or `object.__delattr__` does."""
         capture, (member, _) = self.capture, self.member(name)
         if name == "__class__":
-            raise refuse(f"cannot follow {self.label} when its class is changed")
-        if member is Member.PROPERTY and value is not MISSING:
+            self._change_class(shadow, value)
+        elif member is Member.PROPERTY and value is not MISSING:
             if (function := of_class(capture, self.kind, name, ".fset")) is None:
                 raise AttributeError(f"property {name!r} of {self.kind.__name__!r} object has no setter")
             function(shadow, value)
@@ -283,6 +283,16 @@ class Object(State):
         if member is Member.ABSENT and is_python(self.kind) and not holds and not hasattr(type(self.kind), name):
             watch.demand(watch.fixed(self.kind, self.kind.__name__), f"not hasattr({{0}}, {watch.constant(name)})")
         return holds
+
+    def _change_class(self, shadow: Any, new: Any) -> None:
+        """Only for a derivative, which cannot leave that to plain Python."""
+        capture, kind = self.capture, getattr(state_of(new), "real", None)
+        if not capture.is_differentiating or capture.flow.bodies or not (kind and is_record(kind)):
+            raise refuse(f"cannot follow {self.label} when its class is changed")
+        if self.place is not None:
+            self._outside(_store_attribute, shadow, "__class__", new, holds=True)
+        self.kind = kind
+        object.__setattr__(shadow, "__class__", type(new_shadow(self)))
 
     def _delete(self, shadow: Any, name: str) -> None:
         if self.place is not None:

@@ -31,6 +31,8 @@ from tensorbackend.tracing.trace import CURRENT, Trace, Value, check_alive, made
 
 
 class Immediate(Capture):
+    _is_calling = False
+
     def input(self, array: Any) -> Value:
         raise NotImplementedError
 
@@ -49,6 +51,11 @@ class Immediate(Capture):
     def size_of(self, symbol: Symbol) -> str | None:
         return f"{self.trace.guards._hint(symbol.size):d}"
 
+    def outside(self, call: calls.Call) -> Any:
+        if self._is_calling:
+            self.pull_mirrors()  # What the outer callee has changed so far.
+        return super().outside(call)
+
     def cut(self, results: Results, call: calls.Call, arguments: str) -> Place | None:
         handed = [x._storage.external for x in calls.handed(call) if type(x) is Array and not call.holds]
         lines = results.lines()
@@ -56,12 +63,15 @@ class Immediate(Capture):
         self.leaves = self.prune(self.leaves + results.leaves)
         self.watch.next_segment()
         place = Place(self.watch.variable(), f"the result of {call.name}", is_result=True)
-        kept = {name: values[name] for name in self.variables(self.leaves)}
+        # The callee may run a generator of the function's, as joblib does, and that may make outside calls of its own.
+        self.begin_segment({name: values[name] for name in self.variables(self.leaves)})
+        was_calling, self._is_calling = self._is_calling, True
         try:
             with made_current(None):
-                kept[place.name] = call.via(*values["call"])  # type: ignore[misc]
+                answer = call.via(*values["call"])  # type: ignore[misc]
+            self.watch.values[place.name] = answer
         finally:
-            self.begin_segment(kept)
+            self._is_calling = was_calling
             for leaf in self.leaves:
                 self._read_again(leaf)
             self.pull_mirrors()

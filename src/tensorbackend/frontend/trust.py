@@ -59,7 +59,7 @@ _IMPURE = (
     *(f"numpy.fft.{name}" for name in ("config", "_config", "_cache", "_callback")),  # CuPy has those.
     *(f"tensorbackend.{name}" for name in ("save", "load", "interpret", "available_backends")),
 )
-_FOR_ANY_ARRAY = ("autoray", "cotengra", "quimb")
+_FOR_ANY_ARRAY = ("autoray", "cotengra", "quimb", "pandas")
 _NEVER_THE_USERS = frozenset(
     {"tensorbackend", "numpy", "scipy", "cupy", "cupyx", "array_api_compat", "array_api_extra", "opt_einsum", "einops"}
 )
@@ -105,7 +105,7 @@ def is_transparent(name: str) -> bool:
 
 
 def takes_any_array(name: str) -> bool:
-    """Whether the library asks each array for its own functions, and so never converts one of ours."""
+    """Whether the library can hold an array of ours as it is, without converting it."""
     return _is_under(name, _FOR_ANY_ARRAY)
 
 

@@ -1,0 +1,67 @@
+"""What a derivative meets in libraries' Python."""
+
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+from libraries import cases
+from libraries.cases import real
+
+UNITS = """
+import numpy as np
+
+
+class Length:
+    def __new__(cls, value, scale):
+        made = super().__new__(cls)
+        made.value, made.scale = np.asarray(value), scale
+        return made
+
+    def __array__(self, dtype=None, copy=None):
+        return self.value
+
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        return Length(getattr(ufunc, method)(self.value), self.scale**2)
+
+    def __array_function__(self, function, types, args, kwargs):
+        return Length(function(self.value), self.scale)
+
+    def frozen(self):
+        self.__class__ = Metres
+        return self
+
+
+class Metres(Length):
+    def __float__(self):
+        return float(self.value * self.scale)
+"""
+
+
+@pytest.fixture
+def units(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "their_units.py").write_text(UNITS)
+    monkeypatch.syspath_prepend(folder)
+    yield __import__("their_units")
+    del sys.modules["their_units"]
+
+
+@pytest.mark.parametrize("check", [cases.grad, cases.jit_of_grad])
+def test_a_class_that_overrides_numpys_functions(units, check):
+    check(lambda x: float(np.sum(np.square(units.Length(x, 0.3))).frozen()), real(4))
+
+
+@pytest.mark.parametrize("check", [cases.jit, cases.grad, cases.jit_of_grad])
+def test_an_arrays_namespace_is_all_of_numpy(check):
+    check(lambda x: np.sum(x.__array_namespace__().pad(x, 1, mode="edge") ** 2), real(4))
+
+
+def test_an_outside_call_that_runs_the_functions_generator():
+    cases.grad(lambda x: np.sum(x * x) * sum(joblib.Parallel()(joblib.delayed(abs)(k) for k in (1, -2))), real(4))
+
+
+def test_pandas_holds_a_differentiated_array():
+    cases.grad(lambda x: pd.Series(x * x).sum(), real(4))
