@@ -1,13 +1,12 @@
-"""Calls of code that is not the user's: followed into, put off until the kernels have run, or made outside."""
+"""Calls of code that is not the user's, and is not followed: put off until the kernels have run, or made outside."""
 
 from __future__ import annotations
 
 import builtins
-import gc
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from importlib import import_module
 from types import CellType, FrameType, FunctionType, MethodType, SimpleNamespace
@@ -17,13 +16,11 @@ from tensorbackend.frontend import trust
 from tensorbackend.frontend.bytecode import is_block, is_guarded
 from tensorbackend.frontend.undoing import at_most_once
 from tensorbackend.frontend.watch import MISSING
-from tensorbackend.program.dtypes import UnsupportedDTypeError
-from tensorbackend.program.sites import user_site
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.nested import is_undecided, leaves, mapped, state_of
 from tensorbackend.tracing.numbers import note_text
 from tensorbackend.tracing.symint import SymInt
-from tensorbackend.tracing.trace import refuse, withdraw
+from tensorbackend.tracing.trace import refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -40,7 +37,7 @@ _WRITERS = re.compile(
 """Beside printing and logging, the calls that keep nothing that they are given, and change nothing that is traced."""
 _LOOKERS = ("heapq", "bisect", "inspect")
 """Their functions do nothing but compare, arrange and look at what they are given, which may as well be traced."""
-_HOLDERS = (
+HOLDERS = (
     *("builtins", "collections", "_collections", "queue", "_queue", "weakref", "warnings", "_warnings", "logging"),
     *("tqdm", *_LOOKERS),
 )
@@ -112,7 +109,7 @@ def outside(capture: Capture, call: Call) -> Any:
 
 
 def _is_in_scipy() -> bool:
-    frame = next(_followed_frames(), None)
+    frame = next(followed_frames(), None)
     return frame is not None and frame.f_globals["__name__"].startswith("scipy.")
 
 
@@ -120,7 +117,7 @@ def _only_holds(name: str) -> bool:
     package, _, rest = name.partition(".")
     # A compiled class that names no module, as that of f2py's functions does, seems to be one of Python's.
     is_unknown = package == "builtins" and "." not in rest and not hasattr(builtins, rest)
-    return package in _HOLDERS and not is_unknown and not _SUMS.match(name)
+    return package in HOLDERS and not is_unknown and not _SUMS.match(name)
 
 
 def is_writer(call: Call) -> bool:
@@ -223,7 +220,7 @@ def is_repeatable(call: Call) -> bool:
 
 def is_in_handler() -> bool:
     """Whether the code that is being followed is inside a `try` or a `with`."""
-    return any(map(is_guarded, _followed_frames()))
+    return any(map(is_guarded, followed_frames()))
 
 
 def is_asked_by_followed_code() -> bool:
@@ -241,13 +238,13 @@ def called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 def _user_frames() -> Iterator[FrameType]:
     """One for each call that plain Python would be in. A function's innermost block has its name and current line."""
     is_covered = False
-    for frame in _followed_frames():
+    for frame in followed_frames():
         if not is_covered:
             yield frame
         is_covered = is_block(frame.f_code)
 
 
-def _followed_frames() -> Iterator[FrameType]:
+def followed_frames() -> Iterator[FrameType]:
     """Those of the code that is being followed, from the innermost."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -308,130 +305,9 @@ def varies(leaf: Any) -> bool:
     return type(leaf) is Array and leaf._storage.value.varies and leaf._storage.value.trace is not None
 
 
-def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
-    """A call of a library's Python, which may be as good as the user's own at handling traced arrays.
-
-    `run` follows it. If that fails, tracing begins again and the call is made outside.
-    """
-
-    def followed() -> Any:
-        capture.following += 1
-        capture.followed_calls += 1
-        try:
-            return run()
-        finally:
-            capture.following -= 1
-
-    if trust.reads_patterns(call.name):
-        return outside(capture, call)
-    if capture.following:
-        return outside(capture, call) if _is_aside(capture, call) else followed()
-    states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.kind in (list, dict)]
-    opens = bool(states) and all(state.place.is_argument and not state.is_foreign for state in states)
-    if call.name.partition(".")[0] in _HOLDERS:
-        return outside(capture, call)
-    # An object of the library's may hold a differentiated value from an earlier call.
-    why = capture.objection(call) or (
-        capture.is_differentiating and _hides_derivative(call) and no_derivative(call.name)
-    )
-    if not why and not any(map(varies, handed(call, opens=opens))):
-        return outside(capture, call)
-    is_for_once = capture.trace.is_single_use or capture.is_pure
-    if is_for_once and trust.takes_any_array(call.name):
-        return _as_it_is(capture, call)
-    key = call.name, user_site()
-    if why := why or (is_for_once and no_derivative(call.name)):
-        return _or_refuse(capture, call, followed, why)
-    if capture.is_left_outside(key):
-        return outside(capture, call)
-    cuts, capture.on_trial = capture.cuts, key
-    try:
-        return followed()
-    except Exception:
-        if capture.cuts == cuts:
-            capture.leave_outside(key)
-        elif capture.trace.refusal is not None:
-            capture.leave_outside_next_time(key)
-        raise
-    finally:
-        capture.on_trial = None
-
-
-def _as_it_is(capture: Capture, call: Call) -> Any:
-    """Where no later call is to read anything again, it may have its real objects, which is many times faster."""
-    function, args, kwargs = mapped(capture.unshadowed, (call.function, call.args, call.kwargs))
-    why = capture.objection(call) or no_derivative(call.name)
-    return _or_refuse(capture, call, lambda: without_hashed_sizes(capture, function, args, kwargs), why)
-
-
-def _is_aside(capture: Capture, call: Call) -> bool:
-    """Whether a library that has to be followed turns to what need not be: another library, or its real objects.
-
-    xarray's work on its indexes is an example. It would end in many outside calls, where this makes one.
-    """
-    package, caller = call.name.partition(".")[0], next(_followed_frames(), None)
-    if package == "scipy" or caller is None or not is_forced(capture) or call.name.endswith(("__hash__", "__eq__")):
-        return False
-    states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.place is not None]
-    is_real = any(state.kind is dict or (state.is_foreign and getattr(state, "is_instance", False)) for state in states)
-    is_another = caller.f_globals["__name__"].partition(".")[0] != package
-    return (is_real or is_another) and not _lazy_parts(call) and capture.objection(call) is None
-
-
-def _lazy_parts(call: Call) -> list[Any]:
-    """The iterators and views that traced code made and the callee gets, whose items may be traced."""
-    return [x for x in reached(call) if state_of(x) is None and issubclass(type(x), Iterator | MappingView)]
-
-
-def _hides_derivative(call: Call) -> bool:
-    """Whether one of its lazy parts holds a differentiated value."""
-    waiting, seen = _lazy_parts(call), dict[int, Any]()
-    while waiting:
-        # A generator refers to its variables, and also to its function, whose globals `reached` leaves alone.
-        for x in reached(Call(None, tuple(gc.get_referents(waiting.pop())), {}, "")):
-            if type(x) is Array and x._storage.value.has_derivative:
-                return True
-            if id(x) not in seen and state_of(x) is None and issubclass(type(x), Iterator | MappingView | CellType):
-                seen[id(x)] = x
-                waiting.append(x)
-    return False
-
-
 def is_forced(capture: Capture) -> bool:
     """Whether we are in a library's call that cannot be made outside, though some of those that it makes can."""
     return capture.following > 0 and capture.on_trial is None and capture.sees_each_call
-
-
-def without_hashed_sizes(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A library may keep what it has worked out for a shape, which must then hold no traced size."""
-    trace = capture.trace
-    before, trace.hashing = trace.hashing, "refused"
-    try:
-        try:
-            return function(*args, **kwargs)
-        except TypeError:
-            if trace.hashing != "tried":
-                raise
-        trace.hashing = "fixed"
-        args, kwargs = mapped(lambda leaf: int(leaf) if type(leaf) is SymInt else leaf, (args, kwargs))
-        return function(*args, **kwargs)
-    finally:
-        trace.hashing = before
-
-
-def _or_refuse(capture: Capture, call: Call, run: Callable[[], Any], why: str) -> Any:
-    """What `run` gives. If something inside it cannot be traced, the error names the call that the user wrote."""
-    trace = capture.trace
-    before, trace.callee = trace.callee, trace.callee or call.name
-    try:
-        return run()
-    except Exception as error:
-        if capture.is_abandoned or (trace.refusal is None and not isinstance(error, UnsupportedDTypeError)):
-            raise
-        withdraw(None)
-        raise refuse(why) from error
-    finally:
-        trace.callee = before
 
 
 def no_derivative(name: str) -> str:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import builtins
 import dataclasses
-import itertools
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from types import (
     BuiltinFunctionType,
-    CellType,
     FrameType,
     FunctionType,
     MethodDescriptorType,
@@ -28,32 +26,29 @@ from tensorbackend.frontend import calls, choice, devices, errors, rewriter, sci
 from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_new, is_raising, is_statement
 from tensorbackend.frontend.classes import bare_instance, twin_of
 from tensorbackend.frontend.containers import Stores
-from tensorbackend.frontend.control.bodies import Body
 from tensorbackend.frontend.control.callbacks import call_back
 from tensorbackend.frontend.control.flow import Flow
-from tensorbackend.frontend.functions import builtins_of, rebuild, settings_of
-from tensorbackend.frontend.leaves import Form, Leaf
+from tensorbackend.frontend.functions import builtins_of, rebuild
+from tensorbackend.frontend.leaves import Leaf
 from tensorbackend.frontend.libraries import StandIn
-from tensorbackend.frontend.mirrors import Mirror, contents
 from tensorbackend.frontend.modules import Function
 from tensorbackend.frontend.objects import Object
-from tensorbackend.frontend.origins import Origin, in_use
+from tensorbackend.frontend.origins import Origins
+from tensorbackend.frontend.policy import Policy
 from tensorbackend.frontend.reach import reaches_derivative
 from tensorbackend.frontend.results import Results
 from tensorbackend.frontend.shadows import new_shadow
 from tensorbackend.frontend.watch import Place, Watch
 from tensorbackend.program.op import Op, name_of
-from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.source import as_tuple
 from tensorbackend.runtime.context import Context, choose_context, to_host
 from tensorbackend.tracing import nested
-from tensorbackend.tracing.array import Array, Kind
+from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import DICTS, is_undecided, state_of
 from tensorbackend.tracing.numbers import read_back
 from tensorbackend.tracing.sides import Sides, side_of
-from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt
-from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current, refuse
+from tensorbackend.tracing.trace import CURRENT, Trace, made_current, refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.plain import Plain
@@ -61,22 +56,12 @@ if TYPE_CHECKING:
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
 
 
-class Capture:
-    """The shadows of one trace. A subclass says what becomes of arrays and numbers, and how a segment is run.
+class Capture(Policy, Origins):
+    """The shadows of one trace. A subclass fills in the `Policy`: what becomes of arrays, and how a segment is run.
 
     A segment is all that the function does between two outside calls.
     """
 
-    serves_copies = False
-    """The watch is to pass for another unpickled copy of the function, whose code, globals and wrappers are its own."""
-    repeats = False
-    """Later calls will do again what this one does."""
-    is_pure = False
-    """The trace is to be a program, whose inputs have no values to show or to store."""
-    defers_text = is_strict = False
-    has_views = True
-    keeps_sides = False
-    """Arrays are where plain code would have them, on the host or on a device. Otherwise all are on one backend."""
     cost = 0.0
     """The time that tracing is thought to have taken."""
     is_abandoned = False
@@ -84,9 +69,7 @@ class Capture:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.watch = Watch(is_kept=self.repeats)
-        self.origins: dict[int, Origin] = {}
-        """By the id of the shadow."""
+        Origins.__init__(self, Watch(is_kept=self.repeats))
         self.leaves: list[Leaf] = []
         self.deferred: list[calls.Call] = []
         self.texts: list[Any] = []
@@ -112,130 +95,9 @@ class Capture:
         self.error_modes: dict[str, Any] = {}
         """What `np.errstate` has set inside the function."""
         self.outer_exception = sys.exception()
-        self.by_place: dict[str, Origin] = {}
-        self._places: dict[int, str] = {}
-        """By the id of the real object."""
-        self._serials = itertools.count()
         self.trusted: dict[int, StandIn | None] = {}
         """By its id, each trusted function or class that was met, and its stand-in if it needs one."""
         self._own_packages: set[str] = set()
-
-    # What a subclass decides.
-
-    def number(self, place: Place, kind: type) -> Any:
-        return self.watch.look(place)
-
-    def text(self, place: Place) -> Any:
-        value = self.watch.same_value(place, self.watch.look(place), varying=place.is_result)
-        if not place.is_result:
-            self.trace.other_texts[id(value)] = value
-        return value
-
-    def array(self, given: Place, place: Place, form: Form) -> Array:
-        """`given` holds the array at `place`, or else one of our eager arrays around it."""
-        raise NotImplementedError
-
-    def cut(self, results: Results, call: calls.Call, arguments: str) -> Place | None:
-        """Run the segment, make `call` with those arguments, and say where its result is."""
-        raise NotImplementedError
-
-    def as_given(self, expression: str, kind: Kind) -> str:
-        """A backend's array as the caller has them."""
-        return expression
-
-    def at_home(self, expression: str) -> str:
-        """An output of the program where plain code would have it."""
-        return expression
-
-    @property
-    def is_away(self) -> bool:
-        """Whether the program runs on another backend than plain code would."""
-        return False
-
-    def size_of(self, symbol: Symbol) -> str | None:
-        """An expression for a size, unless it comes from the program."""
-        return None
-
-    def has_data(self, value: Value) -> bool:
-        """Whether there is one real value for it in each call."""
-        return value.trace is None or value.trace is self.trace
-
-    def is_varying(self, label: str) -> bool:
-        return False
-
-    def is_left_outside(self, key: Hashable) -> bool:
-        return False
-
-    def leave_outside(self, key: Hashable) -> None:
-        """Trace again, and do not follow that call."""
-
-    def leave_outside_next_time(self, key: Hashable) -> None:
-        """As `leave_outside`, for a call that began in a segment that has run."""
-
-    def where_it_belongs(self, expression: str, x: Array) -> str:
-        """The data of `x` in a running program, where plain code would have it."""
-        if self.trace.sides is None or side_of(x) == "device":
-            return expression
-        return f"{self.watch.constant(to_host)}({expression})"
-
-    def meet_device(self, device: Context) -> None:
-        """All arrays so far are the host's."""
-        self.trace.sides = Sides(choose_context([np.empty(0)]), device)
-        for leaf in self.leaves:
-            if leaf.storage is not None and leaf.committed is not None:
-                leaf.storage.value.side = leaf.committed.side = "host"
-
-    def keeps_to_current_device(self) -> bool:
-        """Whether all arrays on devices are on the current one."""
-        return self.trace.sides.contexts["device"]._device == self.trace.sides.contexts["device"]._backend.device(None)
-
-    def note_transfer(self) -> None:
-        """An array is about to be copied between the host and a device."""
-
-    def can_resume(self, frame: FrameType) -> bool:
-        """Whether the function could go on as plain Python from `frame`."""
-        return False
-
-    def savepoint(self, point: int, bodies: Sequence[Body]) -> None:
-        raise NotImplementedError
-
-    def has_pending(self) -> bool:
-        """Whether anything that has been put off could be seen from outside."""
-        return bool(self.deferred) or any(x.storage and x.storage.value is not x.committed for x in self.leaves)
-
-    def hosting(self) -> AbstractContextManager[None]:
-        """While a loop or a branch is traced under a derivative, should it be run at once."""
-        return nullcontext()
-
-    def end_loop(self) -> None:
-        """What has been traced so far is never to run twice in a call."""
-
-    def make_real(self, shadow: Any) -> bool:
-        """Have an object that traced code made be one from outside from now on. Gives whether it can be."""
-        return False
-
-    def note_loop(self, text: str) -> None:
-        """Of the loop that the user's code is at."""
-
-    def note_repeat(self, what: str, count: int = 1) -> None:
-        """Something is traced that would better be traced once for all. `what` is a key of `costs.REPEATED`."""
-
-    def note_unrolled(self, key: Hashable) -> None:
-        """That loop could be stepped instead."""
-
-    def may_step(self, key: Hashable) -> bool:
-        return False
-
-    def steps(self, key: Hashable) -> bool:
-        """Whether Python is to run that loop."""
-        return False
-
-    def cannot_step(self, key: Hashable) -> None:
-        """Trace again, and unroll it after all."""
-
-    def stepper(self, key: Hashable) -> Callable[..., Any]:
-        """Takes the loop as a function of its items, and the items."""
-        raise NotImplementedError
 
     # Shadows.
 
@@ -270,10 +132,6 @@ class Capture:
             return self.plain.wrapped(self.watch.value(place))
         return choice.shadow_of(self, place, route)
 
-    def may_differ(self, origin: Origin) -> bool:
-        """Whether an array that is met again gets an input of its own, so that a later call may pass two."""
-        return False
-
     def twin(self, kind: type) -> type:
         """What traced code gets for a class of named tuples."""
         is_library_result = nested.is_bunch(kind) and not self.is_pure
@@ -292,45 +150,6 @@ class Capture:
     def rebuilt(self, place: Place) -> Any:
         """A library's function, to be followed."""
         return rebuild(self, place)
-
-    def arrays_over(self, storage: Storage) -> list[Any]:
-        """The shadows of the outside arrays that show it."""
-        if storage.external is None or storage.external.is_own:
-            return []
-        return [
-            storage,
-            *[o.shadow for o in self.origins.values() if type(o.shadow) is Array and o.shadow._storage is storage],
-        ]
-
-    def place_of(self, real: Any) -> str | None:
-        """The variable that holds an object, if it has a shadow."""
-        return self._places.get(id(real))
-
-    def cell(self, place: Place) -> tuple[CellType, Mirror | None]:
-        """Ours for the closure cell at `place`, and if it is new, its mirror, which has yet to read it."""
-        if (known := self.watch.look(place, self.place_of)) is not None:
-            self.watch.demand(place, f"{{0}} is {known}")
-            return self.by_place[known].shadow, None
-        return (ours := CellType()), self.mirror(ours, place)
-
-    def mirror(self, ours: Any, place: Place) -> Mirror:
-        self.remember(ours, place, mirror := Mirror(ours, place))
-        return mirror
-
-    def remember(self, shadow: Any, place: Place, mirror: Mirror | None = None) -> Any:
-        settings = settings_of(shadow) if type(shadow) is FunctionType else None
-        self.origins[id(shadow)] = origin = Origin(shadow, place, next(self._serials), mirror, settings)
-        self._note_place(origin)
-        return shadow
-
-    def _note_place(self, origin: Origin) -> None:
-        place, watch = origin.place, self.watch
-        self.by_place.setdefault(place.name, origin)
-        is_known = watch.replayed is None and (place.is_fixed or place.name in watch.values)
-        # Equal numbers may be one object by chance.
-        is_number = type(origin.shadow) is Array and origin.shadow._kind is not Kind.ARRAY
-        if is_known and (not is_number or origin.shadow._storage.value.has_derivative):
-            self._places.setdefault(id(watch.value(place)), place.name)
 
     def for_use(self, value: Any, is_called: bool = False) -> Any:
         """A library's class or ufunc has a stand-in only where it is called, so that `is` and `dtype=` see it."""
@@ -404,7 +223,30 @@ class Capture:
             return obj
         return obj if (state := state_of(obj)) and state.pending(obj) else self.watch.value(origin.place)
 
+    # Devices.
+
+    def where_it_belongs(self, expression: str, x: Array) -> str:
+        """The data of `x` in a running program, where plain code would have it."""
+        if self.trace.sides is None or side_of(x) == "device":
+            return expression
+        return f"{self.watch.constant(to_host)}({expression})"
+
+    def meet_device(self, device: Context) -> None:
+        """All arrays so far are the host's."""
+        self.trace.sides = Sides(choose_context([np.empty(0)]), device)
+        for leaf in self.leaves:
+            if leaf.storage is not None and leaf.committed is not None:
+                leaf.storage.value.side = leaf.committed.side = "host"
+
+    def keeps_to_current_device(self) -> bool:
+        """Whether all arrays on devices are on the current one."""
+        return self.trace.sides.contexts["device"]._device == self.trace.sides.contexts["device"]._backend.device(None)
+
     # Outside calls.
+
+    def has_pending(self) -> bool:
+        """Whether anything that has been put off could be seen from outside."""
+        return bool(self.deferred) or any(x.storage and x.storage.value is not x.committed for x in self.leaves)
 
     @property
     def is_differentiating(self) -> bool:
@@ -490,53 +332,25 @@ class Capture:
         """What traced code gets from `call`, whose result is at `place`."""
         return None if place is None else self.for_use(self.shadow(place))
 
-    def prepare_mirrors(self) -> list[str]:
-        """Lines that note what each real container holds before the call."""
-        lines = []
-        for origin in self.origins.values():
-            if origin.mirror is not None:
-                origin.mirror.real_contents = name = self.watch.variable()
-                lines.append(f"{name} = {self.watch.constant(contents)}({origin.place.name})")
-        return lines
-
     def begin_segment(self, values: dict[str, Any]) -> None:
         """After an outside call, when the variables hold `values`."""
         self.cuts, self.hosted = self.cuts + 1, []
         self.flow.next_segment()
-        self.watch.values = values
-        self._places.clear()
-        self.by_place.clear()
-        for origin in self.origins.values():
-            self._note_place(origin)
+        self.find_again(values)
 
     def pull_mirrors(self) -> None:
         for origin in list(self.origins.values()):
             if origin.mirror is not None:
                 origin.mirror.pull(self)
 
-    def prune(self, leaves: list[Leaf]) -> list[Leaf]:
-        """Forget the shadows that traced code has let go of, so that their objects go when plain code's would.
-
-        Gives those of `leaves` whose memory is still in use.
-        """
-        self.by_place.clear()
-        serials, positions = self.watch.ask(lambda: in_use(self.origins, leaves, self.is_differentiating))
-        self.origins = {key: origin for key, origin in self.origins.items() if origin.serial in serials}
-        return [leaves[position] for position in positions]
-
-    def variables(self, leaves: list[Leaf]) -> list[str]:
-        """Those that later segments may need."""
-        places = [origin.place for origin in self.origins.values()] + [leaf.place for leaf in leaves]
-        snapshots = [origin.mirror.real_contents for origin in self.origins.values() if origin.mirror is not None]
-        return list(dict.fromkeys([*(place.name for place in places if not place.is_fixed), *filter(None, snapshots)]))
-
     def release(self) -> None:
         """After the trace: shadows are full of cycles, and the caller's arrays must not wait for their collection."""
         for leaf in self.leaves:
             leaf.storage = leaf.committed = None
-        self.watch.values = {}
+        self.origins.clear()
+        self.find_again({})
         self.trace.frontend = self.outer_exception = None
-        for held in (self.origins, self.by_place, self._places, self.members, self.deferred, self.texts, self.scopes):
+        for held in (self.members, self.deferred, self.texts, self.scopes):
             held.clear()
 
     # What the tracer asks.

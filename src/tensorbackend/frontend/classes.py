@@ -11,7 +11,7 @@ from types import (
 )
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tensorbackend.frontend import calls, trust
+from tensorbackend.frontend import calls, following, trust
 from tensorbackend.frontend.objects import DESCRIPTIVE, Member, Object, bound, is_record, lookup, member_of
 from tensorbackend.frontend.shadows import new_shadow
 from tensorbackend.frontend.trust import is_python
@@ -65,12 +65,12 @@ class Class(Object):
             return self.capture.twin(self.real)(*args, **kwargs)
         if self._has_own_new() and self.capture.objection(call) is not None:
             make = partial(self._construct_by_new, shadow, args, kwargs)
-            return calls.follow(self.capture, call, make) if self.is_foreign else make()
+            return following.follow(self.capture, call, make) if self.is_foreign else make()
         if not self._is_simply_made() or trust.is_standard(self.real.__module__):
             return calls.outside(self.capture, call)
         if not self.is_foreign or (trust.scipy_name(lookup(self.real.__mro__, "__init__")[1]) or "") in FUNCTIONS:
             return self._construct(args, kwargs)
-        return calls.follow(self.capture, call, lambda: self._construct(args, kwargs))
+        return following.follow(self.capture, call, lambda: self._construct(args, kwargs))
 
     def as_base(self) -> type:
         if self.capture.watch.is_kept:

@@ -16,7 +16,7 @@ from array_api_compat import is_writeable_array
 from tensorbackend import array_api
 from tensorbackend.einsum.structured import is_structured
 from tensorbackend.errors import UnsupportedError
-from tensorbackend.frontend import calls, devices, python_builtins, scipy_code, trust
+from tensorbackend.frontend import calls, devices, following, python_builtins, scipy_code, trust
 from tensorbackend.frontend.bytecode import UFUNC_METHODS
 from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.overrides import overridden
@@ -227,7 +227,7 @@ def _as_it_is(capture: Capture, call: calls.Call) -> Any:
     if package in ("math", "cmath", "copy", "optree"):
         return function(*args, **kwargs)
     function = WITH_TRACED_SIZES.get(name, function)
-    run = lambda *args, **kwargs: as_traced(calls.without_hashed_sizes(capture, function, args, kwargs))  # noqa: E731
+    run = lambda *args, **kwargs: as_traced(following.without_hashed_sizes(capture, function, args, kwargs))  # noqa: E731
     return devices.library_call(capture, call, run, *args, **kwargs)
 
 

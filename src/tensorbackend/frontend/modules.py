@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import calls, scipy_code, trust
+from tensorbackend.frontend import calls, following, scipy_code, trust
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.tracing.nested import state_of
@@ -113,10 +113,10 @@ class Function(Object):
         if self._wraps_users and any(map(calls.varies, calls.handed(call, opens=True))):
             return self._followed(*args, **kwargs)
         if self._wrapped is not None and not self._wraps_users and capture.objection(call):
-            return calls.follow(capture, call, lambda: self._followed(*args, **kwargs))
+            return following.follow(capture, call, lambda: self._followed(*args, **kwargs))
         if not self.is_python or trust.is_standard(self.home):
             return calls.outside(capture, call)
-        return calls.follow(capture, call, lambda: self._followed(*args, **kwargs))
+        return following.follow(capture, call, lambda: self._followed(*args, **kwargs))
 
     @cached_property
     def _followed(self) -> Any:

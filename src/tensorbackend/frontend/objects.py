@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import calls, trust
+from tensorbackend.frontend import calls, following, trust
 from tensorbackend.frontend.bytecode import is_loading
 from tensorbackend.frontend.shadows import OPERATORS, State, assigned_to, new_shadow
 from tensorbackend.frontend.trust import is_python
@@ -217,7 +217,7 @@ class Object(State):
                 return method(*args, **kwargs)
             answer = state.call(method.__func__, (shadow, *args), kwargs, otherwise=call)
         elif name == "__call__" and _is_numbas(self.kind) and capture.objection(call) is not None:
-            answer = calls.follow(capture, call, lambda: self.attribute(shadow, "py_func")(*args, **kwargs))
+            answer = following.follow(capture, call, lambda: self.attribute(shadow, "py_func")(*args, **kwargs))
         else:
             answer = calls.outside(capture, call)
         if answer is MISSING:

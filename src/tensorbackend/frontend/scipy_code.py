@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorbackend.frontend import calls, trust
+from tensorbackend.frontend import calls, following, trust
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.shadows import assigned_to, new_shadow
 from tensorbackend.frontend.watch import MISSING
@@ -53,7 +53,7 @@ def version_of(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | No
         if type(answer) is not Follow:
             return answer
         run = lambda: capture.root(answer.function)(*answer.args)  # noqa: E731
-        return calls.follow(capture, calls.Call(obj, args, kwargs, name), run)
+        return following.follow(capture, calls.Call(obj, args, kwargs, name), run)
 
     return ours and call
 
@@ -88,7 +88,7 @@ def follow(capture: Capture, call: calls.Call) -> Any:
             return promoted
         alike = iter(FUNCTIONS["broadcast_arrays"](*[x for x in promoted if x is not None]))
         return tuple([None if x is None else next(alike) for x in promoted])
-    return calls.follow(capture, call, run)
+    return following.follow(capture, call, run)
 
 
 def twin_of(name: str) -> Any:
