@@ -72,6 +72,11 @@ def test_another_name_for_an_argument_is_a_constant():
     xr.testing.assert_allclose(tb.grad(lambda v, w: np.sum(v.data * w.data))(u, u), u)
 
 
+def test_stop_gradient_goes_through_labels():
+    u = labelled(real(4, 3))
+    xr.testing.assert_allclose(tb.grad(lambda u: np.sum(u.data * tb.stop_gradient(u).data))(u), u)
+
+
 def test_tangents_go_by_their_dimensions_and_jacobians_are_bare():
     u, v = labelled(real(3, 3)), labelled(real(3, 3, seed=1))
     xr.testing.assert_allclose(tb.jvp(lambda u: u**2, (u,), (v.T,))[1], 2 * u * v)

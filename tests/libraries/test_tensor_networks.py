@@ -57,6 +57,12 @@ def test_methods_that_work_in_place():
     cases.assert_is_gradient(tb.jit(tb.grad(overlap))(real(4, 6)), overlap, real(4, 6))
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, tb.jit], ids=["plain", "jit"])
+def test_stop_gradient_refuses_an_object_that_it_cannot_open(wrap):
+    with pytest.raises(TypeError, match="cannot look inside a Tensor"):
+        wrap(tb.grad(lambda x: tb.stop_gradient(qtn.Tensor(x, inds="a")).norm()))(real(3))
+
+
 @numba.njit
 def energy(x):
     total = 0.0

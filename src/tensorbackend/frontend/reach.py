@@ -15,6 +15,7 @@ from tensorbackend.frontend.bytecode import with_nested
 from tensorbackend.frontend.functions import builtins_of
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.symint import SymInt
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -30,6 +31,20 @@ def reaches_derivative(capture: Capture, call: calls.Call) -> bool:
             search.waiting.append(watch.value(state.place))
         elif (found := builtins_of(leaf)) is not None and found.capture is capture:
             search.add_globals(watch.value(found.real), leaf.__code__)
+    return search.finds_mark()
+
+
+def holds_derivative(capture: Capture, obj: Any) -> bool:
+    """Whether an object that is no array or container has a differentiated value among its attributes."""
+    if not capture.is_differentiating or callable(obj) or type(obj) is SymInt or trust.is_value(obj):
+        return False
+    if state_of(obj) is not None:
+        call = calls.Call(None, (obj,), {}, "")
+        is_instance = getattr(state_of(obj), "is_instance", False)
+        return is_instance and (_holds_derivative(obj) or capture.watch.ask(lambda: reaches_derivative(capture, call)))
+    # One that a library has made by itself holds our arrays as they are.
+    search = _Search(capture, set())
+    search.waiting.append(obj)
     return search.finds_mark()
 
 
@@ -78,7 +93,7 @@ class _Search:
         while self.waiting and not self._is_found:
             if id(obj := self.waiting.pop()) not in seen and not _is_scope(obj):
                 seen[id(obj)] = obj
-                self._is_found = id(_owner(obj)) in self._marks
+                self._is_found = id(_owner(obj)) in self._marks or (type(obj) is Array and _holds_derivative(obj))
                 self._add_parts(obj)
         return self._is_found
 

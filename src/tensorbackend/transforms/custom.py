@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, Self
 import optree
 
 from tensorbackend.errors import DTypeError, UnsupportedError
-from tensorbackend.frontend import followed
+from tensorbackend.frontend import followed, labelled, reach
 from tensorbackend.frontend.wrappers import P, R, Wrapper, require_callable
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.sizes import Size
@@ -37,6 +37,12 @@ def stop_gradient(x: R) -> R:
     """The values of `x`, which may be nested, as constants to every derivative. Treat them as read-only."""
 
     def stopped(leaf: Any) -> Any:
+        if type(leaf) is not Array and (current := CURRENT.get()) is not None and current.root.frontend is not None:
+            if labelled.is_labelled(leaf):
+                arrays, labels = labelled.Labels.of(leaf)
+                return labels.around(list(map(stopped, arrays)))
+            if reach.holds_derivative(current.root.frontend, leaf):
+                raise DTypeError(f"stop_gradient cannot look inside a {leaf.__class__.__name__}. Pass it the arrays")
         trace = (CURRENT.get() or trace_in(leaf)) if type(leaf) is Array else None
         if trace is None or leaf.dtype.kind not in "fc":
             return leaf
