@@ -20,12 +20,11 @@ from tensorbackend.ops.linalg.pivoting import FullPivotLu
 from tensorbackend.ops.linalg.svd import BroadenedSvd
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.scipy_api.linalg import decompositions, solving
-from tensorbackend.tracing.array import Array, Kind
-from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.convert import as_array, cast, like_given
 from tensorbackend.tracing.indexing import nonzero
 from tensorbackend.tracing.layout import failure
 from tensorbackend.tracing.symint import extent_of, holds, trace_in
-from tensorbackend.tracing.trace import CURRENT
 from tensorbackend.transforms.custom import stop_gradient
 
 __all__ = ["expm", "full_pivot_lu", "lu", "solve_triangular", "truncated_svd"]
@@ -71,7 +70,7 @@ def truncated_svd(
     rank = nonzero(above(s[:max_rank], cutoff))[0].shape[0]
     discarded = xp.sum(xp.where(xp.arange(s.shape[0]) < rank, 0, s * s))
     u, vh = _in_gauge(u[:, :rank], vh[:rank]) if fix_gauge else (u[:, :rank], vh[:rank])
-    return _like_given((u, s[:rank], vh, discarded), a, max_rank, cutoff, broadening)
+    return like_given((u, s[:rank], vh, discarded), a, max_rank, cutoff, broadening)
 
 
 def _in_gauge(u: Array, vh: Array) -> tuple[Array, Array]:
@@ -98,12 +97,12 @@ def full_pivot_lu(a: Any) -> tuple[Any, Any, Any, Any]:
     require(xp.isfinite(x), "array must not contain infs or NaNs")
     rows, lower, upper, columns = FullPivotLu()(x)
     p, q = (cast(order[..., None] == xp.arange(order.shape[-1]), real_of(x.dtype)) for order in (rows, columns))
-    return _like_given((p, lower, upper, q), a)
+    return like_given((p, lower, upper, q), a)
 
 
 def expm(A: Any) -> Any:
     """The exponential of each square matrix, as `scipy.linalg.expm`."""
-    return _like_given(decompositions.expm(A), A)
+    return like_given(decompositions.expm(A), A)
 
 
 def lu(
@@ -113,7 +112,7 @@ def lu(
 
     With `permute_l`, just `p @ l` and `u`. With `p_indices`, `p` holds indices such that `a == l[p] @ u`.
     """
-    return _like_given(decompositions.lu(a, permute_l, overwrite_a, check_finite, p_indices), a)
+    return like_given(decompositions.lu(a, permute_l, overwrite_a, check_finite, p_indices), a)
 
 
 def solve_triangular(
@@ -130,14 +129,4 @@ def solve_triangular(
     `trans` 1 or "T" solves with the transpose, and 2 or "C" with the adjoint. `b` is never overwritten. Raises
     `LinAlgError` for a zero on the diagonal.
     """
-    return _like_given(solving.solve_triangular(a, b, trans, lower, unit_diagonal, overwrite_b, check_finite), a, b)
-
-
-def _like_given(results: Any, *given: Any) -> Any:
-    """The library's own arrays, unless the caller is being traced or uses ours."""
-    if CURRENT.get() is not None or any(type(x) is Array for x in given):
-        return results
-    if isinstance(results, tuple):
-        return tuple([_like_given(x) for x in results])
-    data = results._concrete()
-    return data[()] if results._kind is Kind.SCALAR and isinstance(data, np.ndarray) else data
+    return like_given(solving.solve_triangular(a, b, trans, lower, unit_diagonal, overwrite_b, check_finite), a, b)

@@ -17,7 +17,6 @@ from tensorbackend.array_api.matrices import (
     matrices,
     pseudo_inverse,
     rank_from,
-    scalar_if_0d,
     shared_factors,
     solved,
     squares_of,
@@ -28,7 +27,16 @@ from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.linalg import Cholesky, Det, Eig, Eigh, Inverse, Qr, SlogDet, Svd
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_array, cast
-from tensorbackend.tracing.layout import arranged, broadcast_to, copy, failure, normal_axes, normal_axis, trace_for
+from tensorbackend.tracing.layout import (
+    arranged,
+    broadcast_to,
+    copy,
+    failure,
+    normal_axes,
+    normal_axis,
+    scalar_if_0d,
+    trace_for,
+)
 from tensorbackend.tracing.symint import holds
 
 __all__ = [

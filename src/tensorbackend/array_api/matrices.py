@@ -12,7 +12,7 @@ from tensorbackend.ops.reductions import Sum
 from tensorbackend.program.dtypes import FLOAT64, INT64, DType
 from tensorbackend.program.sizes import Extent
 from tensorbackend.tracing.apply import guards_of
-from tensorbackend.tracing.array import Array, Kind, result
+from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import as_array, cast, size_value
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_shapes, trace_for
 from tensorbackend.tracing.symint import holds, larger
@@ -48,10 +48,6 @@ def matrices(obj: Any, name: str, *, square: bool = False) -> Array:
     """`obj` as the primitives take it."""
     x = squares_of(obj, name) if square else stack_of(obj, name)
     return cast(x, inexact_dtype(name, x))
-
-
-def scalar_if_0d(x: Array) -> Array:
-    return x if x.ndim or x._kind is not Kind.ARRAY else result(x._value)
 
 
 def longer_side(x: Array) -> Array:

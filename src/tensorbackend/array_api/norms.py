@@ -13,7 +13,7 @@ from tensorbackend.ops.reductions import Max, Min, Sum
 from tensorbackend.program.dtypes import FLOAT64, real_of
 from tensorbackend.tracing.array import Array, result
 from tensorbackend.tracing.convert import as_array, cast, filled
-from tensorbackend.tracing.layout import arranged, trace_for
+from tensorbackend.tracing.layout import arranged, trace_for, with_kept_axes
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.ufuncs import elementwise, reduced, ufunc
 
@@ -23,9 +23,8 @@ def norm(obj: Any, order: Any, axes: tuple[int, ...], *, of_matrices: bool, keep
     x = as_array(obj)
     x = x if x.dtype.kind in "fc" else cast(x, FLOAT64)
     total = _of_matrices(x, order, *axes) if of_matrices else _of_vectors(x, order, axes)
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
     if keepdims and x.ndim:
-        return arranged(total, [None if axis in axes else kept.index(axis) for axis in range(x.ndim)])
+        return with_kept_axes(total, axes, x.ndim)
     return total if total.ndim else result(total._value)
 
 

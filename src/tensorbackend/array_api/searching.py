@@ -21,7 +21,7 @@ from tensorbackend.tracing import indexing
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, result, wrap
 from tensorbackend.tracing.convert import as_array, cast, iota, operand_of, size_value
-from tensorbackend.tracing.layout import arranged, copy, failure, trace_for
+from tensorbackend.tracing.layout import copy, failure, trace_for, with_kept_axes
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.ufuncs import common_dtype, select, ufunc
 from tensorbackend.tracing.views import reshaped
@@ -95,8 +95,7 @@ def _first_extreme(extreme: Callable[..., Array], x: Array, axis: int | None, ke
         first = copy(first, tuple(range(first.ndim)))
     if not (keepdims and x.ndim):
         return first
-    kept = iter(range(first.ndim))
-    return arranged(first, [None if axis is None or each == along_axis else next(kept) for each in range(x.ndim)])
+    return with_kept_axes(first, range(x.ndim) if axis is None else [along_axis], x.ndim)
 
 
 def _in_two_passes(extreme: Callable[..., Array], x: Array, axis: int) -> Array:

@@ -68,16 +68,14 @@ class LabelSizes:
                 self.sizes[label], self._origins[label] = joined[0], position
 
     def _mismatch(self, label: Label, extents: Sequence[Extent], positions: Sequence[int]) -> ShapeError:
-        def shown(extent: Extent) -> Extent:
-            return extent if (hint := self._guards._hint(extent)) is None else hint
 
-        text, got = str(self._equation), " and ".join(str(shown(extent)) for extent in extents)
+        text, got = str(self._equation), " and ".join(str(self._guards._shown(extent)) for extent in extents)
         is_short = len(text) <= _LONGEST_EQUATION_SHOWN
         name = f'einsum "{text}"' if is_short else "einsum"
         lines = [f"{name} needs one size for {spelled([label])}, but got {got}."]
         for position in positions:
             term, shape = self._equation.terms[position], self._shapes[position]
-            spec = f"{self._dtypes[position]}{list(map(shown, shape))}"
+            spec = f"{self._dtypes[position]}{list(map(self._guards._shown, shape))}"
             lines.append(f"  operand {position}: {spec}" + ("" if is_short else f", labelled {spelled(term)}"))
         return ShapeError("\n".join([*lines, *([f"  at {site}"] if (site := user_site()) else [])]))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -19,11 +19,12 @@ from tensorbackend.jit.function import jit
 from tensorbackend.numpy_api.arguments import (
     unboxed,
 )
-from tensorbackend.numpy_api.einsum import common_dtype, contracted, parsed_call
+from tensorbackend.numpy_api.einsum import contracted, parsed_call
 from tensorbackend.program.dtypes import as_dtype
 from tensorbackend.tracing.array import Array
-from tensorbackend.tracing.convert import as_array, is_numeric
+from tensorbackend.tracing.convert import as_array, is_numeric, like_given
 from tensorbackend.tracing.trace import CURRENT
+from tensorbackend.tracing.ufuncs import common_dtype
 
 
 def einsum(
@@ -47,8 +48,8 @@ def einsum(
         strategy = capture.payload(strategy)
     if memory_limit is not None or executor is not None:
         parsed, arrays = parsed_call(terms, output, given)
-        answer = unboxed(contract_in_slices(parsed, arrays, common_dtype(arrays), strategy, memory_limit, executor))
-        return _like_operands(answer, given)
+        answer = unboxed(contract_in_slices(parsed, arrays, common_dtype(*arrays), strategy, memory_limit, executor))
+        return like_given(answer, *given)
     if trace is not None:
         return contracted(terms, output, given, strategy)
     compiled = _compiled if isinstance(strategy, Hashable) else _compiled.__wrapped__
@@ -58,14 +59,10 @@ def einsum(
 @lru_cache(maxsize=256)
 def _compiled(terms: tuple[Term, ...], output: Term | None, strategy: Any) -> Callable[..., Any]:
     def einsum(*operands: Any) -> Any:
-        return _like_operands(contracted(terms, output, operands, strategy), operands)
+        # `jit` may run this as it is, on plain arrays.
+        return like_given(contracted(terms, output, operands, strategy), *operands)
 
     return jit(einsum)
-
-
-def _like_operands(answer: Array, given: Sequence[Any]) -> Any:
-    """Plain arrays give a plain array, also where `jit` runs the function as it is."""
-    return answer if CURRENT.get() is not None or Array in map(type, given) else answer._concrete()[()]
 
 
 def _as_operand(x: Any) -> Any:

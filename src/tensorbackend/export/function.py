@@ -14,7 +14,7 @@ from tensorbackend.export.padded import Padded
 from tensorbackend.export.spans import Span
 from tensorbackend.export.turns import analyse_loop
 from tensorbackend.export.writer import Writer, refusal
-from tensorbackend.ops.checks import Require
+from tensorbackend.ops.checks import is_decision
 from tensorbackend.program.program import Program, ancestors
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import concrete_shape
@@ -92,10 +92,6 @@ def _marked(module: Module, x: Tensor, is_valid: Tensor | None) -> Tensor:
 
 def _checks_of_examples(program: Program) -> Program:
     """What is left of `program` to check its sizes, and the decisions that tracing took by looking at data."""
-    others = {
-        position
-        for position, node in enumerate(program.nodes)
-        if node.operands and not (isinstance(node.op, Require) and node.op.error == "guard")
-    }
+    others = {position for position, node in enumerate(program.nodes) if node.operands and not is_decision(node.op)}
     bare = replace(program, _outputs=(), _nesting=None)
     return replace(bare, nodes=tuple(ancestors(bare, others)))

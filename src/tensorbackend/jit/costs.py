@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from tensorbackend.ops.checks import Require
+from tensorbackend.ops.checks import is_decision
 from tensorbackend.ops.control import If, Loop
 from tensorbackend.ops.elementwise.base import Elementwise
 from tensorbackend.ops.indexing import Gather, Scatter
@@ -19,9 +19,10 @@ from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.sparse import SparseProduct
 from tensorbackend.ops.views import Concatenate, Copy, Update
 from tensorbackend.program.program import Node, Program, bodies_of
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import Nesting, has_loop
 from tensorbackend.program.sizes import Extent, Shape, Symbol, evaluate, substitute, symbols_of
 from tensorbackend.program.source import Source
+from tensorbackend.runtime.caches import keep
 
 # Plain code, for each op of a program, each addition in a pass over an array, and each name that is looked up.
 OP, ELEMENT, NAME = 0.5e-6, 1e-9, 30e-9
@@ -96,13 +97,6 @@ def _time_with_loops(program: Program, sizes: Mapping[str, int]) -> float:
     return total
 
 
-def _has_loop(node: Node) -> bool:
-    op = node.op
-    return isinstance(op, Nesting) and (
-        op._repeats or bool(op.effects) or any(_has_loop(n) for b in op.bodies for n in b.nodes)
-    )
-
-
 def _pass_of(program: Program, node: Node) -> tuple[int, Shape] | None:
     """What an element costs, counted in additions, and the shape that is passed over."""
     op, specs = node.op, program._specs
@@ -151,12 +145,12 @@ class CompilePolicy:
         self._tracing = self.ops * TRACED_OP * is_traced_anyway
         self.plain = 0.0
         """What the last call with new sizes would have taken as plain code."""
-        self.decides = any(isinstance(node.op, Require) and node.op.error == "guard" for node in program.nodes)
+        self.decides = any(is_decision(node.op) for node in program.nodes)
         # A loop's sizes do not show its work.
-        self.has_loops = any(map(_has_loop, program.nodes))
+        self.has_loops = any(has_loop(x.op) or (isinstance(x.op, Nesting) and x.op.effects) for x in program.nodes)
         self._checks = sum(node.op._checks for node in program.nodes)
         self._owed = _FIRST_KERNEL + _PLANNED_OP * self.ops
-        self._seen: set[Hashable] = set()
+        self._seen: dict[Hashable, None] = {}
 
     @property
     def has_compiled(self) -> bool:
@@ -170,9 +164,7 @@ class CompilePolicy:
     def is_familiar(self, key: Hashable) -> bool:
         if key in self._seen:
             return True
-        if len(self._seen) >= _MOST_SEEN:
-            self._seen.clear()
-        self._seen.add(key)
+        keep(self._seen, key, None, _MOST_SEEN)
         return False
 
     def compiles(self, sizes: Sizes, *, is_repeated: bool, is_interpreted: bool, is_urgent: bool) -> bool:
@@ -230,8 +222,8 @@ class Budget:
             self._collect()
         return self.left > 0
 
-    def ran_plainly(self, calls: int = 1) -> None:
-        self.left += _SHARE * self._plain * calls
+    def ran_plainly(self) -> None:
+        self.left += _SHARE * self._plain
 
     def spend(self, overhead: float) -> None:
         """A call has taken so much longer than its kernels, or than plain Python."""

@@ -27,7 +27,7 @@ from tensorbackend.jit.report import Report, Stats
 from tensorbackend.jit.resting import FIRST, Nothing, Resting
 from tensorbackend.jit.runs import NOT_YET
 from tensorbackend.jit.segment import Branch, Settings
-from tensorbackend.jit.tracer import go_on_plainly, trace_on
+from tensorbackend.jit.tracer import FAILS_AT_ONCE, go_on_plainly, trace_on
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context
 from tensorbackend.tracing.trace import CURRENT
@@ -188,9 +188,7 @@ class Jitted(Generic[P, R]):
         key, flight.unfollowed = flight.unfollowed, None
         if key is None or self._settings.strict or not flight.path or key in self._lessons.left_outside:
             return False
-        self._lessons.left_outside.add(key)
-        self._settings.first.drop(flight.path[0])
-        self._wake()
+        self._drop_traces(flight, [key])
         return True
 
     def _unrolls(self, flight: Flight, failure: BaseException) -> bool:
@@ -200,10 +198,14 @@ class Jitted(Generic[P, R]):
             return False
         if not self._settings.strict and any(segment.is_long for segment in flight.path):
             return False
-        self._lessons.left_outside.update(sites)
+        self._drop_traces(flight, sites)
+        return True
+
+    def _drop_traces(self, flight: Flight, left_outside: Iterable[Hashable]) -> None:
+        """Those that the call has gone through. Their successors will not compile these calls or loops."""
+        self._lessons.left_outside.update(left_outside)
         self._settings.first.drop(flight.path[0])
         self._wake()
-        return True
 
     def _learn(self, flight: Flight, miss: Miss, segment: Any) -> None:
         flight.overhead += costs.MISS
@@ -255,8 +257,7 @@ class Jitted(Generic[P, R]):
             new.runs.settle_in()
         if type(answer) is not Miss:
             return answer
-        # Rounding can tip a decision, and another thread may have changed what was read.
-        return Plainly(UnsupportedError(f"its new trace does not hold for the call that it was made from: {answer}"))
+        return Plainly(UnsupportedError(f"{FAILS_AT_ONCE}: {answer}"))
 
     def _use(self, flight: Flight, segment: Any) -> None:
         segment.branch.use(segment)

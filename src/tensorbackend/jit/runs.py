@@ -18,12 +18,13 @@ from tensorbackend.jit.costs import CompilePolicy
 from tensorbackend.jit.flight import Plainly, in_own_words
 from tensorbackend.jit.inputs import on_current_device
 from tensorbackend.jit.overlap import shares_memory
-from tensorbackend.ops.checks import Require
+from tensorbackend.ops.checks import is_decision
 from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.backend import Backend
+from tensorbackend.runtime.caches import keep
 from tensorbackend.runtime.context import Context, choose_context
 from tensorbackend.runtime.executable import Executable
 from tensorbackend.runtime.fallback import warn_of
@@ -105,7 +106,7 @@ class Runs:
     def _decides_on_arrays(self) -> bool:
         """A decision that goes by numbers alone, such as that a divisor is not 0, is likely to hold again."""
         numbers = host_values(self.program, self._executable.by_value)
-        decisions = [node for node in self.program.nodes if isinstance(node.op, Require) and node.op.error == "guard"]
+        decisions = [node for node in self.program.nodes if is_decision(node.op)]
         return not all(numbers.issuperset(node.operands) for node in decisions)
 
     def _plan_sides(self, placing: Placing, examples: list[Any]) -> None:
@@ -172,9 +173,7 @@ class Runs:
                 return run
         except GuardError as error:
             run = Miss(in_own_words(str(error), self._names))
-        if len(self.prepared) >= _MOST_RUNS:
-            self.prepared.clear()
-        self.prepared[key] = run
+        keep(self.prepared, key, run, _MOST_RUNS)
         return run
 
     def _interpret(self, context: Context, sizes: dict[Symbol, int], *inputs: Any) -> tuple[Any, ...]:

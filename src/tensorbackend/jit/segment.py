@@ -19,7 +19,7 @@ from tensorbackend.jit.inputs import Inputs
 from tensorbackend.jit.overlap import find_overlap, shares_memory
 from tensorbackend.jit.report import Report
 from tensorbackend.jit.runs import Placing, Runs
-from tensorbackend.ops.checks import Require
+from tensorbackend.ops.checks import is_decision
 from tensorbackend.ops.control import HOST
 from tensorbackend.ops.transfer import Side
 from tensorbackend.program.guards import Guard
@@ -309,9 +309,8 @@ def _check_effects(program: Program) -> None:
     """A run that is abandoned midway, for another trace's, must have done nothing."""
     done = None
     for node in program.nodes:
-        is_decision = isinstance(node.op, Require) and node.op.error == "guard"
         is_guarded = any(symbol in guard.symbols for symbol, _, _ in node.binds for guard in program.guards)
-        if done is not None and (is_decision or is_guarded):
+        if done is not None and (is_decision(node.op) or is_guarded):
             raise refuse(f"it takes a decision on data after {name_of(done)}, which has effects")
         done = node.op if node.op.effects else done
 

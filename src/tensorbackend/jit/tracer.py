@@ -28,6 +28,9 @@ from tensorbackend.tracing.trace import CURRENT, made_current, refuse
 
 _ARGUMENTS, _KEYWORDS = Place("args", "the number of arguments"), Place("kwargs", "the set of keywords")
 _FUNCTION = Place("function", "the function")
+_DIVERGED = "the function took another way when it was run again on the same values"
+FAILS_AT_ONCE = "its new trace does not hold for the call that it was made from"
+"""Rounding can tip a decision, and another thread may have changed what was read."""
 
 
 class Traced(NamedTuple):
@@ -192,8 +195,7 @@ class Tracer(Limits):
         if type(answer) is Plainly and answer.failure is not None:
             raise answer.failure
         if type(answer) in (Miss, Plainly):
-            # Rounding can tip a decision, and another thread may have changed what was read.
-            raise refuse(f"its new trace does not hold for the call that it was made from: {answer}")
+            raise refuse(f"{FAILS_AT_ONCE}: {answer}")
         return answer
 
     # Segments.
@@ -213,7 +215,7 @@ class Tracer(Limits):
     def _last_segment(self, returned: Any) -> Segment:
         self._require_sound()
         if self.trace.replayed is not None:
-            raise refuse("the function took another way when it was run again on the same values")
+            raise refuse(_DIVERGED)
         results = Results(self, is_last=True)
         results.commit()
         answer = results.build(returned)
@@ -305,7 +307,7 @@ class Tracer(Limits):
         ending = ending._replace(aliases=aliases)
         if trace.replayed is not None:
             if trace.replayed.values != len(trace.recorder.specs) or watch.is_live:
-                raise refuse("the function took another way when it was run again on the same values")
+                raise refuse(_DIVERGED)
         else:
             examples = {number: np.array(data) for number, data in trace.examples.items()}
             record = Record(watch.answers, examples, dict(trace.sizes), len(trace.recorder.specs))

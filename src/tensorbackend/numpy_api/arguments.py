@@ -10,7 +10,7 @@ import numpy as np
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.checks import Require
 from tensorbackend.ops.reductions import Min
-from tensorbackend.program.dtypes import BOOL, DTYPES, DType, as_dtype
+from tensorbackend.program.dtypes import BOOL, DTYPES, INT64, DType, as_dtype
 from tensorbackend.program.sizes import Shape
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind
@@ -43,6 +43,11 @@ def array_of(obj: Any, dtype: Any = None) -> Array:
     """As `as_array`, but never a scalar: what NumPy's functions do to their operands first."""
     x = as_array(obj, None if dtype is None else dtype_of(dtype))
     return x if x._kind is Kind.ARRAY else arranged(x, ())
+
+
+def indices_of(obj: Any) -> Array:
+    """As `as_array`, but an empty list holds integers rather than floats."""
+    return as_array(obj, INT64 if isinstance(obj, list | tuple) and not obj else None)
 
 
 def unboxed(x: Array) -> Array:

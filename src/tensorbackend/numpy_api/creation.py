@@ -19,11 +19,12 @@ from tensorbackend.numpy_api.arguments import (
     axes_in_order,
     copy_in_order,
     dtype_of,
+    indices_of,
     order_letter,
     require,
 )
 from tensorbackend.numpy_api.shapes import broadcast_arrays
-from tensorbackend.program.dtypes import BOOL, FLOAT64, INT64
+from tensorbackend.program.dtypes import BOOL, FLOAT64
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast, iota
@@ -186,7 +187,7 @@ def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
 def ix_(*args: Any) -> tuple[Array, ...]:
     lines = []
     for axis, given in enumerate(args):
-        line = array_of(given, INT64 if isinstance(given, list | tuple) and not given else None)
+        line = indices_of(given)
         if line.ndim != 1:
             raise failure(ShapeError("cross index must be 1 dimensional"), "ix_", line)
         lines.append(along(nonzero(line)[0] if line.dtype == BOOL else line, axis, len(args)))

@@ -29,11 +29,11 @@ from tensorbackend.numpy_api.arguments import (
 )
 from tensorbackend.ops import installed
 from tensorbackend.ops.views import inverse
-from tensorbackend.program.dtypes import DTYPES, DType, as_dtype
+from tensorbackend.program.dtypes import DTYPES, DType
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.layout import arranged, copy, failure, memory_order
-from tensorbackend.tracing.ufuncs import store
+from tensorbackend.tracing.ufuncs import common_dtype, store
 
 _MOST_OPERANDS_SHOWN = 8
 
@@ -43,7 +43,7 @@ def contracted(terms: Sequence[Term], output: Term | None, given: Sequence[Any],
     equation, operands = parsed_call(terms, output, given)
     if _is_view(equation):
         return _view(equation, operands)
-    return unboxed(_computed(equation, operands, common_dtype(operands), strategy))
+    return unboxed(_computed(equation, operands, common_dtype(*operands), strategy))
 
 
 @implements("einsum")
@@ -61,7 +61,7 @@ def _numpy_einsum(
     if out is None and _is_view(equation) and not is_cast:
         return _view(equation, operands)
     targets = [] if out is None else [target_of(out, "einsum")]
-    common = common_dtype(operands + targets) if dtype is None else dtype_of(dtype)
+    common = common_dtype(*operands, *targets) if dtype is None else dtype_of(dtype)
     for x in operands + targets:
         check_cast(x.dtype, common, casting)
     axes = _result_order(equation, operands, letter)
@@ -87,10 +87,6 @@ def parsed_call(terms: Sequence[Term], output: Term | None, given: Sequence[Any]
         return equation_for(terms, output, [x.ndim for x in operands]), operands
     except ShapeError as error:
         raise failure(error, "einsum", *operands[:_MOST_OPERANDS_SHOWN]) from None
-
-
-def common_dtype(operands: Sequence[Array]) -> DType:
-    return as_dtype(np.result_type(*{x.dtype for x in operands}))
 
 
 def _is_view(equation: Equation) -> bool:

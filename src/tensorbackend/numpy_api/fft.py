@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorbackend.array_api import fft
-from tensorbackend.array_api.devices import placed
 from tensorbackend.numpy_api.arguments import array_of, deliver
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.trace import refuse
@@ -39,14 +38,12 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
 
 @implements("fft.fftfreq")
 def fftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Array:
-    with placed(device):
-        return fft.fftfreq(n, d=d)
+    return fft.fftfreq(n, d=d, device=device)
 
 
 @implements("fft.rfftfreq")
 def rfftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Array:
-    with placed(device):
-        return fft.rfftfreq(n, d=d)
+    return fft.rfftfreq(n, d=d, device=device)
 
 
 @implements("fft.fftshift")

@@ -9,7 +9,7 @@ from tensorbackend import array_api as xp
 from tensorbackend.array_api.indexing import taken
 from tensorbackend.array_api.manipulation import along, flattened
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
-from tensorbackend.numpy_api.arguments import array_of, check_cast, is_sequence, require, same_shape
+from tensorbackend.numpy_api.arguments import array_of, check_cast, indices_of, is_sequence, require, same_shape
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.creation import linspace
 from tensorbackend.ops.indexing import Scatter
@@ -37,7 +37,7 @@ def _weights_like(weights: Any, x: Array, name: str) -> Array | None:
 
 @implements("bincount")
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
-    x = array_of(x, INT64 if isinstance(x, list | tuple) and not x else None)
+    x = indices_of(x)
     check_cast(x.dtype, INT64, "same_kind")
     x, weights = cast(x, INT64), _weights_like(weights, x, "bincount")
     if x.ndim != 1 or minlength < 0:

@@ -19,6 +19,7 @@ from tensorbackend.numpy_api.arguments import (
     copy_in_order,
     deliver,
     dtype_of,
+    indices_of,
     is_sequence,
     on_axis,
     same_shape,
@@ -133,7 +134,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> Array:
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     x, axis = one_axis(array_of(arr), axis)
     length, values = x.shape[axis], array_of(values, x.dtype)
-    places = xp.arange(length)[obj] if type(obj) is slice else _positions(obj)
+    places = xp.arange(length)[obj] if type(obj) is slice else indices_of(obj)
     places = xp.nonzero(places)[0] if places.dtype == BOOL else places
     if places.ndim > 1:
         raise ArgumentError("the index to insert at must be one dimensional or scalar")
@@ -156,20 +157,16 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
 @implements("delete")
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     x, axis = one_axis(array_of(arr), axis)
-    if not is_sequence(obj) and type(obj) is not slice and _positions(obj).dtype.kind in "iu":
+    if not is_sequence(obj) and type(obj) is not slice and indices_of(obj).dtype.kind in "iu":
         place = _place(obj, x, axis, may_be_end=False)
         kept = concatenate([x[on_axis(axis, slice(place))], x[on_axis(axis, slice(place + 1, None))]], axis)
         return _in_fortran_order_like(kept, x)
     keep = xp.ones(x.shape[axis], dtype=BOOL)
-    places = obj if type(obj) is slice else _positions(obj)
+    places = obj if type(obj) is slice else indices_of(obj)
     if type(places) is Array and places.dtype == BOOL and not same_shape(places, keep._spec.shape):
         raise failure(ShapeError("a boolean index must be one dimensional and match the axis"), "delete", x, places)
     keep[places] = False
     return _in_fortran_order_like(x[on_axis(axis, keep)], x) if type(obj) is slice else x[on_axis(axis, keep)]
-
-
-def _positions(obj: Any) -> Array:
-    return as_array(obj, INT64 if isinstance(obj, list | tuple) and not obj else None)
 
 
 def _place(index: Any, x: Array, axis: int, may_be_end: bool) -> Any:

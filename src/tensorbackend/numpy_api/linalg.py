@@ -20,7 +20,6 @@ from tensorbackend.array_api.matrices import (
     matrices,
     pseudo_inverse,
     rank_from,
-    scalar_if_0d,
     stack_of,
 )
 from tensorbackend.errors import ArgumentError, DTypeError, LinAlgError, ShapeError
@@ -36,7 +35,7 @@ from tensorbackend.tracing.apply import guards_of
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.indexing import nonzero
-from tensorbackend.tracing.layout import arranged, failure, normal_axes, reshape, trace_for
+from tensorbackend.tracing.layout import arranged, failure, normal_axes, reshape, scalar_if_0d, trace_for
 from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.trace import refuse

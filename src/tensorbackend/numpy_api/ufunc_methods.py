@@ -37,7 +37,7 @@ from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, as_element, cast, filled, iota
 from tensorbackend.tracing.indexing import put
-from tensorbackend.tracing.layout import arranged, broadcast_to, failure, normal_axes, trace_for
+from tensorbackend.tracing.layout import arranged, broadcast_to, failure, normal_axes, trace_for, with_kept_axes
 from tensorbackend.tracing.symint import can_assume, holds, public
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import reduced, select, store, ufunc, weak_type
@@ -157,8 +157,7 @@ def reduce(
 
     total = _total(function, x, axes, start)
     if keepdims and axes:
-        kept = iter(range(total.ndim))
-        total = arranged(total, [None if a in axes else next(kept) for a in range(x.ndim)])
+        total = with_kept_axes(total, axes, x.ndim)
     return array_of(total) if out is ... else deliver(total, out, name)
 
 

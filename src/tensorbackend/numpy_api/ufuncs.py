@@ -32,7 +32,7 @@ from tensorbackend.program.sizes import product
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast, size_value
-from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, trace_for
+from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, scalar_if_0d, trace_for
 from tensorbackend.tracing.numbers import expect
 from tensorbackend.tracing.symint import SymInt, holds
 from tensorbackend.tracing.trace import Value
@@ -57,7 +57,7 @@ def _changing_only(name: str, kinds: str) -> None:
     @composed(name)
     def function(x: Any) -> Array:
         (x,) = promoted(getattr(np, name), x)
-        return primitive_ufunc(name, x) if x.dtype.kind in kinds else _as_result(copy(x))
+        return primitive_ufunc(name, x) if x.dtype.kind in kinds else scalar_if_0d(copy(x))
 
 
 _changing_only("positive", "")
@@ -131,7 +131,7 @@ def power_operator(base: Any, exponent: Any) -> Array:
     # At those two places, `power` has given sqrt's answer where pow's is wanted, or for float16 the other way round.
     x = as_array(base, result.dtype)
     root = ufunc("sqrt", x if is_array else select(x == -np.inf, np.inf, x + 0))
-    return _as_result(select(ufunc("equal", exponent, 0.5) & ((x == 0) | (x == -np.inf)), root, result))
+    return scalar_if_0d(select(ufunc("equal", exponent, 0.5) & ((x == 0) | (x == -np.inf)), root, result))
 
 
 def _narrowed(result: Array, dtype: DType, exponent: Any) -> Array:
@@ -164,7 +164,7 @@ def modf(x: Any) -> tuple[Array, Array]:
     whole = ufunc("trunc", x)
     # The fraction has the sign of x even when it is zero, and only zero has a derivative there.
     fraction = select(x == 0, x, ufunc("copysign", select(ufunc("isinf", x), 0, x - whole), x))
-    return _as_result(fraction), whole
+    return scalar_if_0d(fraction), whole
 
 
 @composed("frexp")
@@ -177,7 +177,7 @@ def frexp(x: Any) -> tuple[Array, Array]:
 @composed("heaviside")
 def heaviside(x: Any, at_zero: Any) -> Array:
     x, at_zero = promoted(np.heaviside, x, at_zero)
-    return _as_result(select(x == 0, at_zero, select(x < 0, 0, ufunc("sign", x))))
+    return scalar_if_0d(select(x == 0, at_zero, select(x < 0, 0, ufunc("sign", x))))
 
 
 @composed("deg2rad", "radians")
@@ -196,7 +196,7 @@ def clip(x: Any, low: Any, high: Any) -> Array:
     x, low, high = promoted(np._core.umath.clip, x, low, high)  # type: ignore[attr-defined]
     if x.dtype.kind == "c":
         raised = select(ufunc("isnan", x) | _precedes(low, x), x, low)
-        return _as_result(select(ufunc("isnan", raised) | _precedes(raised, high), raised, high))
+        return scalar_if_0d(select(ufunc("isnan", raised) | _precedes(raised, high), raised, high))
     if low.ndim or high.ndim or x.dtype.name not in ("float32", "float64"):
         return ufunc("minimum", ufunc("maximum", x, low), high)
     # Between plain numbers NumPy keeps an x that ties with one, which shows in the sign of a zero.
@@ -276,8 +276,3 @@ def _times_ratio(x: Array, *, numerator: float, denominator: float) -> Array:
     # NumPy works out the ratio, and the product, in float32 for float16 too.
     wide = np.promote_types(x.dtype, DTYPES["float32"])
     return cast(cast(x, wide) * (wide.type(numerator) / wide.type(denominator)), x.dtype)
-
-
-def _as_result(x: Array) -> Array:
-    """A new array as a ufunc gives it: a scalar if it is 0-d."""
-    return x if x.ndim else Array(x._storage, kind=Kind.SCALAR)

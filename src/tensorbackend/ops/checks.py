@@ -59,6 +59,11 @@ class Require(Check):
         return self(xp.all(condition))
 
 
+def is_decision(op: Op) -> bool:
+    """Whether `op` checks a decision that tracing took by looking at data."""
+    return isinstance(op, Require) and op.error == "guard"
+
+
 @dataclass(frozen=True)
 class CheckIndex(Check):
     """Takes the least and the greatest of some indices, and raises unless they fit an axis, from either end."""

@@ -166,10 +166,14 @@ class Guards:
             values[symbol] = value
         return evaluate(extent, values)
 
+    def _shown(self, extent: Extent) -> Extent:
+        """For a message: its value for the example sizes, or else itself."""
+        return extent if (hint := self._hint(extent)) is None else hint
+
     def _show(self, relation: Relation | bool) -> str:
         if not isinstance(relation, Relation):
             return ""
-        return repr(relation.map(lambda side: side if (hint := self._hint(side)) is None else hint))
+        return repr(relation.map(self._shown))
 
     def _assume(self, guard: Guard) -> None:
         self._guards.append(guard)

@@ -164,7 +164,7 @@ def explained(error: TensorBackendError, name: str, specs: Sequence[Spec], guard
 
     def shown(extent: Extent) -> Extent:
         known = isinstance(extent, Size) and not any(symbol.from_data for symbol in extent.symbols)
-        return extent if not known or (hint := guards._hint(extent)) is None else hint
+        return guards._shown(extent) if known else extent
 
     lines = [f"{name}: {error}"]
     lines += [f"  operand {i}: {Spec(spec.dtype, map(shown, spec.shape))}" for i, spec in enumerate(specs)]

@@ -42,6 +42,11 @@ class Nesting(Op):
         raise NotImplementedError
 
 
+def has_loop(op: Op) -> bool:
+    """Whether `op` is a loop, or holds one."""
+    return isinstance(op, Nesting) and (op._repeats or any(has_loop(x.op) for body in op.bodies for x in body.nodes))
+
+
 class Interrupted(TensorBackendError):
     """A run has failed after a `Savepoint`. Its `__cause__` says why. What it did before that point stays done."""
 

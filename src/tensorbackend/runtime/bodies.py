@@ -20,6 +20,7 @@ from tensorbackend.program.regions import Nesting
 from tensorbackend.program.respelling import age_of
 from tensorbackend.program.sizes import Symbol, symbols_of
 from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.caches import keep
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.leases import owned_inside
 from tensorbackend.runtime.numbers import Evaluator, evaluator
@@ -209,9 +210,7 @@ class Calls:
         inputs = *arrays, *map(np.asarray, fed), *fixed, *varying
         key = path, *fixed, *[x.flags.c_contiguous or (x.shape, x.strides) for x in arrays]
         if (call := self._prepared.get(key)) is None:
-            if len(self._prepared) >= _CALLS_KEPT:
-                self._prepared.clear()
-            call = self._prepared[key] = path.executable.prepare(self.context, inputs, self.on_build)
+            call = keep(self._prepared, key, path.executable.prepare(self.context, inputs, self.on_build), _CALLS_KEPT)
         outputs = call(*inputs)
         for slot, x in zip(path.writes, outputs, strict=False):
             values[slot] = x

@@ -20,6 +20,7 @@ from tensorbackend.compiler.routines.versions import Fixed, Versions, detached
 from tensorbackend.program.program import Node, Program
 from tensorbackend.program.sizes import Shape, Symbol
 from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.caches import keep
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.driven import Driven
 from tensorbackend.runtime.engine import QueueingEngine
@@ -75,9 +76,7 @@ class DeviceLoop:
             survey, grid = surveyed(program), None
             if survey.is_parallel and not survey.calls_python:
                 grid = Grid(program, self._lease, len(self._node.results), self._has_savepoints)
-            if len(self._known) >= _MOST_VERSIONS:
-                self._known.clear()
-            version = self._known[fixed] = _Version(program, survey, grid)
+            version = keep(self._known, fixed, _Version(program, survey, grid), _MOST_VERSIONS)
         return version
 
     def usual_way(self) -> RoutinePlan | Driven:
@@ -98,9 +97,7 @@ class DeviceLoop:
         def call(operands: Sequence[Any], sizes: dict[Symbol, int]) -> Sequence[Any]:
             key = *[sizes[symbol] for symbol in symbols], *[x.strides or is_number(x) for x in operands]
             if (choice := choices.get(key)) is None:
-                if len(choices) >= _MOST_CALLS:
-                    choices.clear()
-                choice = choices[key] = choose(operands, sizes)
+                choice = keep(choices, key, choose(operands, sizes), _MOST_CALLS)
             # Nothing can be waited for while the caller captures a graph.
             attempt, waits = _Choice() if choice.waits and engine.is_capturing() else choice
             if attempt and (results := attempt(operands)) is not None:

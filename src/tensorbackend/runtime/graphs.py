@@ -13,6 +13,7 @@ from tensorbackend.kernels.launch import Launch, Product
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.runtime.bodies import Calls, Path, Turn
+from tensorbackend.runtime.caches import keep
 from tensorbackend.runtime.engine import Graph, QueueingEngine
 from tensorbackend.runtime.launches import Allocation
 from tensorbackend.runtime.runner import Runner
@@ -83,9 +84,7 @@ class Graphs:
         """Whether those turns will come often enough, going by how soon they have come again."""
         is_steady = key[: TURNS // 2] == key[TURNS // 2 :] and self._length < math.inf
         period = TURNS if is_steady else done - self._seen.get(key, done)
-        if len(self._seen) == _MOST_SEEN:
-            self._seen.clear()
-        self._seen[key] = done
+        keep(self._seen, key, done, _MOST_SEEN)
         return 0 < _LEAST_LAUNCHES * period <= self._length - done and len(self._graphs) < _MOST_GRAPHS
 
     def _move_in(self, replay: _Replay, values: list[Any]) -> None:

@@ -22,6 +22,7 @@ from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import Node
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.caches import keep
 from tensorbackend.runtime.calls import layouts_of
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.leases import Nested, settled
@@ -71,9 +72,7 @@ class Routines:
                 if (layouts := layouts_of(operands, strides)) is None:
                     packed = [x if layouts_of([x], {}) else copy_of(context._xp, x) for x in operands]
                     return settled(context._xp, self.lease, operands, call(packed, sizes))
-                if len(calls) >= _MOST_CALLS:
-                    calls.clear()
-                ready = calls[key] = self._ready(context, on_build, layouts, sizes, strides)
+                ready = keep(calls, key, self._ready(context, on_build, layouts, sizes, strides), _MOST_CALLS)
             return ready[0].run(context, self, operands, ready[1])
 
         return call

@@ -12,6 +12,7 @@ from tensorbackend.program.op import Op
 from tensorbackend.program.payload import op_key
 from tensorbackend.program.recorder import Recorder
 from tensorbackend.program.spec import Spec
+from tensorbackend.runtime.caches import keep
 from tensorbackend.runtime.context import Context, current_context
 from tensorbackend.runtime.interpreter import run_node
 from tensorbackend.tracing.trace import CURRENT, Trace, Value
@@ -70,9 +71,7 @@ def _executable(op: Op, operands: Sequence[Value], recorder: Recorder) -> Any:
 
     key = (type(op), op_key(op), *(value.spec for value in operands))
     if (executable := _compiled.get(key)) is None:
-        if len(_compiled) >= _MOST_COMPILED:
-            _compiled.clear()
-        executable = _compiled[key] = Executable(recorder.freeze(recorder.nodes[0].results))
+        executable = keep(_compiled, key, Executable(recorder.freeze(recorder.nodes[0].results)), _MOST_COMPILED)
     return executable
 
 

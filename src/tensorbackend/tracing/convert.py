@@ -264,3 +264,13 @@ def _stacked(items: list[Any] | tuple[Any, ...], dtype: DType | None) -> Array:
             ShapeError("setting an array element with a sequence: the shape is inhomogeneous"), "array", *rows
         )
     return wrap(apply(Concatenate(0), *(reshaped(cast(row, dtype)._value, (1, *row._spec.shape)) for row in rows)))
+
+
+def like_given(results: Any, *given: Any) -> Any:
+    """The library's own arrays, unless the caller is being traced or uses ours."""
+    if CURRENT.get() is not None or any(type(x) is Array for x in given):
+        return results
+    if isinstance(results, tuple):
+        return tuple([like_given(x) for x in results])
+    data = results._concrete()
+    return data[()] if results._kind is Kind.SCALAR and isinstance(data, np.ndarray) else data

@@ -115,9 +115,7 @@ def _items(x: Array, key: Any) -> list[Any]:
         elif type(item) is not Array and isinstance(item, np.integer | int) and not isinstance(item, bool):
             items.append(int(item))
         else:
-            is_empty_list = (
-                isinstance(item, list | tuple | range) and np.size(item) == 0 if not _nested(item) else False
-            )
+            is_empty_list = isinstance(item, list | tuple | range) and not _holds_traced(item) and np.size(item) == 0
             index = (
                 None if isinstance(item, str | float | complex) else as_array(item, INT64 if is_empty_list else None)
             )
@@ -128,8 +126,8 @@ def _items(x: Array, key: Any) -> list[Any]:
     return items
 
 
-def _nested(item: Any) -> bool:
-    return isinstance(item, list | tuple) and any(type(part) in (Array, SymInt) or _nested(part) for part in item)
+def _holds_traced(item: Any) -> bool:
+    return isinstance(item, list | tuple) and any(type(part) in (Array, SymInt) or _holds_traced(part) for part in item)
 
 
 def _is_mask(item: Any) -> bool:

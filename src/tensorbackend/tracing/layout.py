@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from tensorbackend.errors import AxisError, DTypeError, ShapeError
@@ -62,6 +62,12 @@ def arranged(x: Array, axes: Sequence[int | None]) -> Array:
     return x._viewed(window, Spec(x.dtype, window.shape))
 
 
+def with_kept_axes(total: Array, axes: Container[int], rank: int) -> Array:
+    """What `keepdims` makes of a reduction along `axes`: a view with `rank` axes, in which those have length 1."""
+    others = iter(range(total.ndim))
+    return arranged(total, [None if axis in axes else next(others) for axis in range(rank)])
+
+
 def broadcast_shape(arrays: Sequence[Array], name: str) -> Shape:
     """The shape that `arrays` broadcast to. Two symbolic lengths are taken to be equal, unless an example is 1."""
     shapes = [x._spec.shape for x in arrays if x._spec.shape]
@@ -111,7 +117,7 @@ def broadcast_to(x: Array, shape: Shape, name: str = "broadcast_to", trace: Trac
         holds(wanted >= 0 if stretches else extent == wanted, trace, name)
         for extent, wanted, stretches in zip(padded, shape, repeated, strict=True)
     ):
-        hints = [extent if trace is None or (hint := trace.guards._hint(extent)) is None else hint for extent in shape]
+        hints = shape if trace is None else map(trace.guards._shown, shape)
         raise failure(ShapeError(f"could not broadcast the operand to shape {tuple(hints)}"), name, x)
     if len(shape) != x.ndim:
         x = arranged(x, [None] * (len(shape) - x.ndim) + list(range(x.ndim)))
@@ -150,7 +156,7 @@ def _complete(x: Array, shape: Shape, trace: Trace | None) -> Shape:
             missing = divide_exactly(count, rest)
             shape = (*shape[: unknown[0]], count // rest if missing is None else missing, *shape[unknown[0] + 1 :])
     if not (fits and holds(count == product(shape), trace, "reshape")):
-        total, *lengths = (extent if (hint := guards._hint(extent)) is None else hint for extent in (count, *shape))
+        total, *lengths = map(guards._shown, (count, *shape))
         raise failure(ShapeError(f"cannot reshape array of size {total} into shape {tuple(lengths)}"), "reshape", x)
     return shape
 
@@ -254,3 +260,8 @@ def is_contiguous(x: Array) -> bool:
             return bool(guards._decide(product(x._spec.shape) == 0))
         span = span * extent
     return True
+
+
+def scalar_if_0d(x: Array) -> Array:
+    """For a new array, as a ufunc or a reduction gives it."""
+    return x if x.ndim or x._kind is not Kind.ARRAY else result(x._value)

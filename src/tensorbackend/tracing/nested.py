@@ -239,6 +239,11 @@ class Template(NamedTuple):
         template = cls(nesting, {place: leaf for place, (leaf, is_inside) in pairs if is_inside and not is_hole(leaf)})
         return template._holes(found), template
 
+    @property
+    def places(self) -> list[int]:
+        """The positions of the holes among all the leaves."""
+        return self._holes(list(range(self.nesting.num_leaves)))
+
     def filled(self, values: Iterable[Any]) -> Any:
         given = iter(values)
         places = range(self.nesting.num_leaves)

@@ -34,8 +34,10 @@ from tensorbackend.tracing.ufuncs import reduced, store, ufunc, weak_type
 _DIVISIONS = ("divide", "floor_divide", "remainder", "divmod")
 _OWN_OPERATORS = {"power": "operator.power"}
 """Operators that are not quite their ufunc."""
+_EXACT = ("divide", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+"""Python does these on ints without first rounding them to floats."""
 _LOGICAL = ("bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal")
-_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+_OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -119,7 +121,7 @@ def _register(name: str, method: str) -> None:
             ARITHMETIC.update([function, registered] if name in ("add", "subtract", "multiply", "divide") else [])
 
 
-for _name, _function in _ON_INTEGERS.items():
+for _name, _function in _OPERATORS.items():
     _register(_name, _function.__name__.rstrip("_"))
 
 
@@ -143,7 +145,7 @@ def _between_numbers(name: str, *operands: Any) -> Any:
     if name in _LOGICAL and all(map(is_bool, operands)):
         return as_number(ufunc(name, *operands))
     if not {float, complex} & set(map(weak_type, operands)) and any(type(x) is Array for x in operands):
-        return _ON_INTEGERS[name](*[as_integer(x) if type(x) is Array else x for x in operands])
+        return _OPERATORS[name](*[as_integer(x) if type(x) is Array else x for x in operands])
     if name in _DIVISIONS and not _nonzero(operands[1]):
         raise ZeroDivisionError("division by zero")
     dtype = DTYPES["complex128"] if complex in map(weak_type, operands) else FLOAT64
@@ -151,7 +153,7 @@ def _between_numbers(name: str, *operands: Any) -> Any:
         return NotImplemented
     arrays = [x if type(x) in PYTHON_NUMBERS else as_array(x, dtype) for x in operands]
     if name in _EXACT and dtype == FLOAT64 and not _round_alike(name, operands, arrays):
-        return _EXACT[name](
+        return _OPERATORS[name](
             *[look_at(x).item() if type(x) is Array else int(x) if type(x) is SymInt else x for x in operands]
         )
     answer = ufunc(_OWN_OPERATORS.get(name, name), *arrays)
@@ -163,17 +165,6 @@ def _between_numbers(name: str, *operands: Any) -> Any:
     trace = trace_for(answer)
     is_in_scan = trace is not None and trace.parent is not None and not trace.is_rolled
     return answer if answer.dtype == BOOL and is_in_scan else as_number(answer)
-
-
-_EXACT = {
-    "divide": operator.truediv,
-    "equal": operator.eq,
-    "not_equal": operator.ne,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
-}
 
 
 def _round_alike(name: str, operands: tuple[Any, ...], floats: list[Any]) -> bool:

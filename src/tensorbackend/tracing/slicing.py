@@ -58,10 +58,8 @@ def _window(x: Array, key: Sequence[Any], trace: Trace | None) -> Window:
 
 def require_in_bounds(index: Extent, axis: int, extent: Extent, trace: Trace | None) -> None:
     if not (holds(index < extent, trace, AN_INDEX) and holds(index >= -extent, trace, AN_INDEX)):
-        shown = [e if trace is None or (hint := trace.guards._hint(e)) is None else hint for e in (index, extent)]
-        raise IndexingError(
-            f"index {shown[0]} is out of bounds for axis {axis} with size {shown[1]}\n  at {user_site()}"
-        )
+        index, extent = (index, extent) if trace is None else map(trace.guards._shown, (index, extent))
+        raise IndexingError(f"index {index} is out of bounds for axis {axis} with size {extent}\n  at {user_site()}")
 
 
 def _varies_by_turn(trace: Trace | None, *extents: Extent) -> bool:

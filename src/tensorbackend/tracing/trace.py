@@ -24,9 +24,9 @@ from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, name_of
 from tensorbackend.program.payload import symbols_in, with_sizes
-from tensorbackend.program.program import Node, bodies_of, frozen
+from tensorbackend.program.program import Node, frozen
 from tensorbackend.program.recorder import Recorder
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import has_loop
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import Relation, Symbol
 from tensorbackend.program.spec import Spec
@@ -210,10 +210,10 @@ class Trace:
         number = self.recorder.input(spec)
         return Value(self.recorder.specs[number], self, number, True, example)
 
-    def example_input(self, example: Any, *, symbolic: bool = True) -> Value:
-        """An input like one of the context's arrays, with a new symbol for each axis if `symbolic`."""
+    def example_input(self, example: Any) -> Value:
+        """An input like one of the context's arrays, with a new symbol for each axis."""
         assert self.context is not None
-        shape = [self.new_symbol(length).size if symbolic else length for length in example.shape]
+        shape = [self.new_symbol(length).size for length in example.shape]
         return self.input(Spec(self.context._xp.dtype_of(example), shape), example)
 
     def size_input(self, example: int) -> Symbol:
@@ -419,7 +419,7 @@ class Trace:
     def _run_node(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         node, op = source.node, source.node.op
         run = partial(run_node, node, source.specs, context._xp, operands, self.sizes)
-        if self.compiles_loops and isinstance(op, Nesting) and _has_loop(op) and context._engine is not None:
+        if self.compiles_loops and has_loop(op) and context._engine is not None:
             loop = nested(context, lambda: None, node, source.specs, Lease())
             try:
                 return run(lambda *given: tuple(loop(given, self.sizes)))
@@ -456,10 +456,6 @@ def _sides_for(sources: list[_Source]) -> dict[_Source, Side | None]:
         side = sides[source] = source.side or sides.get(source) or "host"
         sides.update({x.source: x.side or side for x in source.operands if x.source and x.source not in sides})
     return {source: sides[source] for source in sources}
-
-
-def _has_loop(op: Op) -> bool:
-    return getattr(op, "_repeats", False) or any(_has_loop(node.op) for body in bodies_of(op) for node in body.nodes)
 
 
 def _no_data() -> UnsupportedError:

@@ -18,7 +18,6 @@ from tensorbackend.tracing.apply import apply, unshared
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import PYTHON_NUMBERS, as_array, cast
 from tensorbackend.tracing.layout import (
-    arranged,
     broadcast_shape,
     broadcast_to,
     failure,
@@ -26,6 +25,7 @@ from tensorbackend.tracing.layout import (
     laid_out,
     memory_order,
     trace_for,
+    with_kept_axes,
 )
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Trace, Value, refuse
@@ -147,9 +147,7 @@ def reduced(kind: type[Reduce], x: Array, axes: Sequence[int], *, keepdims: bool
     value = in_order(x, order)
     value = apply(kind(tuple(i for i, axis in enumerate(order) if axis in axes)), value) if axes else unshared(value)
     new = laid_out(value, tuple(kept.index(axis) for axis in order if axis in kept))
-    if keepdims and axes:
-        return arranged(new, [None if axis in axes else kept.index(axis) for axis in range(x.ndim)])
-    return new
+    return with_kept_axes(new, axes, x.ndim) if keepdims and axes else new
 
 
 def store(target: Array, new: Array, name: str, *, casting: Any = "same_kind") -> None:

@@ -21,6 +21,7 @@ from tensorbackend.program.sizes import Atom, Size, Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.calls import check_well_formed
 from tensorbackend.runtime.context import owner_of_array, to_host
+from tensorbackend.tracing.array import Array
 from tensorbackend.transfer.logical import LogicalTensor
 
 MOST_DEPTH = 64
@@ -129,6 +130,6 @@ class Encoder:
 
 
 def _is_plain_array(obj: Any) -> bool:
-    if isinstance(obj, np.ndarray):
-        return type(obj) in (np.ndarray, np.memmap) or hasattr(type(obj), "_concrete")
-    return hasattr(type(obj), "_concrete") or owner_of_array(obj) is not None
+    if type(obj) is Array:
+        return True
+    return type(obj) in (np.ndarray, np.memmap) if isinstance(obj, np.ndarray) else owner_of_array(obj) is not None

@@ -282,6 +282,6 @@ def slots(positions: Iterable[int], numbers: Sequence[int], masks: Callable[[int
     return [(p, channel) for p in positions for channel in (Channel.DERIVATIVE, *masks(numbers[p]))]
 
 
-def positions_in(numbers: Sequence[int], chosen: Collection[int], start: int = 0, stop: int | None = None) -> list[int]:
-    """Where the `chosen` are among `numbers`, within a range of positions."""
-    return [position for position in range(len(numbers))[start:stop] if numbers[position] in chosen]
+def positions_in(numbers: Sequence[int], chosen: Collection[int], start: int = 0) -> list[int]:
+    """Where the `chosen` are among `numbers`, from the position `start` on."""
+    return [position for position in range(start, len(numbers)) if numbers[position] in chosen]

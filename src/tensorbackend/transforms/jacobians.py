@@ -14,8 +14,8 @@ from tensorbackend.errors import DTypeError, UnsupportedError
 from tensorbackend.frontend import followed
 from tensorbackend.frontend.wrappers import P
 from tensorbackend.ops.elementwise import UFUNCS, Cast, MakeComplex
-from tensorbackend.ops.views import Broadcast, Reshape, Slice, inverse
-from tensorbackend.program.sizes import Extent, Shape, product
+from tensorbackend.ops.views import Broadcast, Reshape, Slice
+from tensorbackend.program.sizes import Extent, product
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind, result, wrap
 from tensorbackend.tracing.convert import as_array, cast, iota, size_value
@@ -131,7 +131,7 @@ class _Basis:
     def _vectors(self, place: int) -> Value:
         """What each unit vector has in one array."""
         port, start = self.ports[place], self._starts[place]
-        dtype, shape = port.spec.dtype, _shape_of(port)
+        dtype, shape = port.spec.dtype, port.shape
         if self.size == 1 and self._units[place] == (1,) and product(shape) == 1:
             return Reshape((1, *shape))(xp.ones((), dtype=dtype))._value
         count, total = product(shape), wrap(zeros(Spec(dtype, (self.size, *shape))))
@@ -143,7 +143,7 @@ class _Basis:
         return total._value
 
     def _cut(self, place: int, stack: Array) -> list[Array]:
-        shape, rest = _shape_of(self.ports[place]), stack._spec.shape[1:]
+        shape, rest = self.ports[place].shape, stack._spec.shape[1:]
         count, parts = product(shape), []
         for index in range(len(self._units[place])):
             window = Slice((self._starts[place] + index * count, *[0] * len(rest)), (1,) * stack.ndim, (count, *rest))
@@ -185,7 +185,7 @@ def _by_rows(trace: Trace, taped: Linearized, basis: _Basis) -> _Blocks:
 
     def block(y: Port, x: Port, parts: list[Array]) -> Array:
         if not parts:
-            return wrap(zeros(Spec(x.spec.dtype, _shape_of(y) + _shape_of(x))))
+            return wrap(zeros(Spec(x.spec.dtype, y.shape + x.shape)))
         # The gradient of a holomorphic function's real part is the conjugate of its derivative.
         return xp.conj(parts[0]) if y.spec.dtype.kind == x.spec.dtype.kind == "c" else _joined(parts, x)
 
@@ -217,7 +217,3 @@ def _is_no_more(trace: Trace, size: Extent, other: Extent) -> bool:
 
 def _has_complex(ports: Sequence[Port]) -> bool:
     return any(port.spec.dtype.kind == "c" for port in ports)
-
-
-def _shape_of(port: Port) -> Shape:
-    return tuple([port.spec.shape[axis] for axis in inverse(port.order)])

@@ -20,6 +20,7 @@ from tensorbackend.ops.checks import Require
 from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import inverse
+from tensorbackend.program.sizes import Shape
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
@@ -57,6 +58,11 @@ class Port:
         # Until the function meets a device, all is the host's.
         return cls(value.spec, x._kind, order, "host" if trace.root.sides is None else side_of(x)), value
 
+    @property
+    def shape(self) -> Shape:
+        """That of the array, as opposed to the value."""
+        return tuple([self.spec.shape[axis] for axis in inverse(self.order)])
+
     def array(self, value: Value) -> Array:
         """An array like this one, from a value like this one's."""
         x = laid_out(on_side(value, self.side), self.order)
@@ -65,8 +71,7 @@ class Port:
 
     def value(self, array: Any, what: str) -> Value:
         """The reverse, for a tangent or a cotangent from the user."""
-        spec = Spec(self.spec.dtype, [self.spec.shape[axis] for axis in inverse(self.order)])
-        return transposed(fitted(array, spec, what), self.order)
+        return transposed(fitted(array, Spec(self.spec.dtype, self.shape), what), self.order)
 
 
 @dataclass(frozen=True)

@@ -107,4 +107,4 @@ def shown_shape(spec: Spec) -> Shape:
     """The shape at the example sizes, where there are any."""
     trace = CURRENT.get()
     assert trace is not None
-    return tuple([extent if (hint := trace.guards._hint(extent)) is None else hint for extent in spec.shape])
+    return tuple(map(trace.guards._shown, spec.shape))

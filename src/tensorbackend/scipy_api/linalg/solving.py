@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.array_api import linalg
-from tensorbackend.array_api.matrices import default_rtol, scalar_if_0d, solved, squares_of, stack_of, system
+from tensorbackend.array_api.matrices import default_rtol, solved, squares_of, stack_of, system
 from tensorbackend.numpy_api.arguments import array_of, copy_in_order, one_of, require
 from tensorbackend.numpy_api.empties import is_empty
 from tensorbackend.ops.checks import Require
@@ -24,6 +24,7 @@ from tensorbackend.scipy_api.linalg.decompositions import singular_values
 from tensorbackend.scipy_api.releases import as_scipys, like
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
+from tensorbackend.tracing.layout import scalar_if_0d
 from tensorbackend.tracing.trace import refuse
 
 _TRIANGLES = {"lower triangular": True, "upper triangular": False}

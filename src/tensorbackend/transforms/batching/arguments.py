@@ -56,7 +56,7 @@ class Arguments(NamedTuple):
             leaves, template = Template.of(example, _has_axes) if is_mapped else ([], None)
             parts.append(_Part(template, given))
             root = accessor[2:].codify(f"argument {accessor[1].entry}")
-            for x, name, place in zip(leaves, template.names(root), _holes(template), strict=True) if template else ():
+            for x, name, place in zip(leaves, template.names(root), template.places, strict=True) if template else ():
                 arrays.append(x)
                 found.append(_mapped_axis(x, inner.get(place, axis), name))
                 names.append(name)
@@ -107,17 +107,13 @@ class Results(NamedTuple):
         parts = nested.leaves_like(prefix, returned, "result, to match out_axes,")
         spread = [axis for axis, part in zip(chosen, parts, strict=True) for _ in nested.flatten(part)[0]]
         batch, inner = stacked(returned, spread)
-        axes = [inner.get(place, spread[place]) for place in _holes(template)]
+        axes = [inner.get(place, spread[place]) for place in template.places]
         for place, (x, axis) in enumerate(zip(leaves, axes, strict=True)):
             if axis is not None and not -_rank(x) - 1 <= axis <= _rank(x):
                 name = template.names("the result")[place]
                 raise AxisError(f"out_axes is {axis} for {name}, which has {_rank(x) + 1} axes with that of the batch")
             axes[place] = axis and axis % (_rank(x) + 1)
         return leaves, cls(template, tuple(axes), Template.of(batch, is_numeric)[1] if inner else template)
-
-
-def _holes(template: Template) -> list[int]:
-    return [place for place in range(template.nesting.num_leaves) if place not in template.fixed]
 
 
 def _rank(x: Any) -> int:
