@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cpu.sketch import Sketch
+from sketch import Sketch
 from tensorbackend.errors import ArgumentError
 from tensorbackend_numpy import NumpyBackend
 from tensorbackend_numpy.cores import cgroup_quotas, default_threads

@@ -9,8 +9,8 @@ import pytest
 from llvmlite import binding
 
 import tensorbackend as tb
-from cpu.sketch import Sketch
 from cpu.symbols import undefined_symbols
+from sketch import Sketch
 from tensorbackend.kernels.form import ARITHMETIC, FLOATS, FUNCTIONS, INTEGERS, SCALAR_TYPES
 from tensorbackend_numpy.codegen.emit import kernel_module
 from tensorbackend_numpy.kernels import KernelCache, general_variant

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cpu.arrays import fenced, random
-from cpu.sketch import Sketch
+from sketch import Sketch
 from tensorbackend.kernels.form import FLOATS, SCALAR_TYPES
 from tensorbackend_numpy.engine import NumpyEngine
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cpu.arrays import DTYPES, fenced, random
-from cpu.sketch import Sketch
+from sketch import Sketch
 from tensorbackend.kernels.form import Let, walk
 from tensorbackend_numpy.codegen.stash import stash
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cpu.arrays import fenced
-from cpu.sketch import Sketch
+from sketch import Sketch
 from tensorbackend.ops.elementwise import ChainMultiply
 from tensorbackend_numpy.kernels import general_source
 from tensorbackend_numpy.native.machine import host

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cpu.arrays import fenced
-from cpu.sketch import Sketch
+from sketch import Sketch
 from tensorbackend.kernels.form import ARITHMETIC, FLOATS, INTEGERS, SCALAR_TYPES
 
 

@@ -5,8 +5,8 @@ from math import fsum, prod
 import numpy as np
 import pytest
 
-from cupy_stand_in.hand_built import Draft
 from cupy_stand_in.mirror import wrap
+from sketch import Sketch
 from tensorbackend.kernels.launch import Product, Window
 from tensorbackend_cupy.kernels import sizes, strategy_for
 
@@ -39,20 +39,20 @@ def test_a_copy_is_exact_at_every_length_and_alignment(engine, backend, bits, dt
         for source_shift, target_shift in [(0, 0), (1, 0), (0, 1), (3, 3)]:
             x = shifted(sample((3, length), dtype), source_shift)
             out = shifted(np.zeros_like(x), target_shift)
-            draft = Draft(x.shape, "01")
-            draft.store(wrap(out), "01", draft.load(wrap(x), "01"))
-            draft.run(engine)
+            sketch = Sketch.on_device(x.shape, "01")
+            sketch.store(wrap(out), "01", sketch.load(wrap(x), "01"))
+            sketch.run(engine)
             assert out.tobytes() == x.tobytes()
     assert set(backend.gpu.launches) == {f"flat{bits}"}
 
 
 def test_broadcasts_reversals_indices_parameters_and_host_numbers(engine, bits):
     x, row, out = sample((5, 14))[::-1, ::-2], sample(7), np.zeros((5, 7))
-    draft = Draft(x.shape, "01")
-    real, imag = draft.load(np.array(2 - 3j), "")
-    position = (draft.index(0) * draft.param(-(2**40)) + draft.index(1)).cast("float64")
-    draft.store(wrap(out), "01", draft.load(wrap(x), "01") * real + draft.load(wrap(row), "1") * imag + position)
-    draft.run(engine)
+    sketch = Sketch.on_device(x.shape, "01")
+    real, imag = sketch.load(np.array(2 - 3j), "")
+    position = (sketch.index(0) * sketch.param(-(2**40)) + sketch.index(1)).cast("float64")
+    sketch.store(wrap(out), "01", sketch.load(wrap(x), "01") * real + sketch.load(wrap(row), "1") * imag + position)
+    sketch.run(engine)
     np.testing.assert_array_equal(out, x * 2 + row * -3 + (np.arange(5)[:, None] * -(2**40) + np.arange(7)))
 
 
@@ -60,9 +60,9 @@ def test_elements_far_apart_get_wide_indices(engine, backend):
     step = 2**29 + 64
     x, out = np.zeros(4 * step + 1, np.uint8)[::step], np.zeros(5, np.uint8)
     x[:] = [1, 2, 3, 4, 5]
-    draft = Draft((5,), "0")
-    draft.store(wrap(out), "0", draft.load(wrap(x), "0") * 2)
-    draft.run(engine)
+    sketch = Sketch.on_device((5,), "0")
+    sketch.store(wrap(out), "0", sketch.load(wrap(x), "0") * 2)
+    sketch.run(engine)
     assert (out.tolist(), list(backend.gpu.launches)) == ([2, 4, 6, 8, 10], ["flat64"])
 
 
@@ -78,10 +78,10 @@ def test_division_by_multiplication_is_exact(wide):
 
 def test_a_masked_gather_touches_nothing_outside(engine):
     table, index, out = sample(9, "complex64"), np.array([0, 8, 9, -1, 2**62, -(2**63), 4]), np.ones(7, "complex64")
-    draft = Draft((7,), "0")
-    at = draft.load(wrap(index), "0")
-    draft.store(wrap(out), "0", draft.load(wrap(table), "", offset=at, mask=(at >= 0) & (at < 9)))
-    draft.run(engine)
+    sketch = Sketch.on_device((7,), "0")
+    at = sketch.load(wrap(index), "0")
+    sketch.store(wrap(out), "0", sketch.load(wrap(table), "", offset=at, mask=(at >= 0) & (at < 9)))
+    sketch.run(engine)
     np.testing.assert_array_equal(out, [table[0], table[8], 0, 0, 0, 0, table[4]])
 
 
@@ -98,19 +98,19 @@ REDUCTIONS = {
 
 
 def row_reduction(x, out, combine):
-    draft = Draft(x.shape, "0")
-    draft.store(wrap(out), "0", draft.loop("1", lambda: draft.load(wrap(x), "01"), combine))
-    return draft
+    sketch = Sketch.on_device(x.shape, "0")
+    sketch.store(wrap(out), "0", sketch.over("1", lambda: sketch.load(wrap(x), "01"), combine))
+    return sketch
 
 
 @pytest.mark.parametrize("case", REDUCTIONS)
 def test_rows_get_the_team_that_suits_them(engine, order, bits, case):
     rows, length, members, is_split = REDUCTIONS[case]
     x, out = sample((rows, length + 1), "int64")[:, 1:], np.ones(rows, np.int64)
-    draft = row_reduction(x, out, "sum")
-    draft.run(engine)
+    sketch = row_reduction(x, out, "sum")
+    sketch.run(engine)
     np.testing.assert_array_equal(out, x.sum(axis=1))
-    call = strategy_for(draft.launch.kernel).schedule(draft.launch).calls[0]
+    call = strategy_for(sketch.launch().kernel).schedule(sketch.launch()).calls[0]
     assert (call.structures[0].view(np.int64)[-6], call.grid[1] > 1) == (members, is_split)
 
 
@@ -142,16 +142,18 @@ def test_every_combination_wraps_and_spreads_nan_as_numpy_does(engine, dtype, co
 @pytest.mark.parametrize("nested", [False, True])
 def test_long_sums_do_not_drift(engine, dtype, nested):
     x, out = np.full((1, 60_000), 0.3, dtype), np.zeros((), dtype)
-    draft = Draft(x.shape, "")
+    sketch = Sketch.on_device(x.shape, "")
 
     def element():
-        return draft.load(wrap(x), "01")
+        return sketch.load(wrap(x), "01")
 
     total = (
-        draft.loop("0", lambda: draft.loop("1", element, "sum"), "sum") if nested else draft.loop("01", element, "sum")
+        sketch.over("0", lambda: sketch.over("1", element, "sum"), "sum")
+        if nested
+        else sketch.over("01", element, "sum")
     )
-    draft.store(wrap(out), "", total)
-    draft.run(engine)
+    sketch.store(wrap(out), "", total)
+    sketch.run(engine)
     assert abs(float(out) - fsum(x[0].tolist())) <= 2 * np.spacing(out)
 
 
@@ -184,16 +186,16 @@ def test_softmax_in_place_is_one_launch_unless_rows_are_few_and_long(engine, bac
         monkeypatch.setattr("tensorbackend_cupy.kernels.teams._BLOCKS_WANTED", 0)
     x, largest = sample(shape, "float32"), np.zeros(shape[0], np.float32)
     powers, expected_largest = np.exp(x - x.max(axis=1, keepdims=True)), x.max(axis=1)
-    draft, there = Draft(shape, "0"), wrap(x)
+    sketch, there = Sketch.on_device(shape, "0"), wrap(x)
 
     def element():
-        return draft.load(there, "01")
+        return sketch.load(there, "01")
 
-    top = draft.loop("1", element, "max")
-    draft.store(wrap(largest), "0", top)
-    total = draft.loop("1", lambda: (element() - top).call("exp"), "sum")
-    draft.loop("1", lambda: draft.store(wrap(x), "01", (element() - top).call("exp") / total))
-    draft.run(engine)
+    top = sketch.over("1", element, "max")
+    sketch.store(wrap(largest), "0", top)
+    total = sketch.over("1", lambda: (element() - top).call("exp"), "sum")
+    sketch.over("1", lambda: sketch.store(wrap(x), "01", (element() - top).call("exp") / total))
+    sketch.run(engine)
     np.testing.assert_allclose(x, powers / powers.sum(axis=1, keepdims=True), rtol=2e-6)
     np.testing.assert_array_equal(largest, expected_largest)
     assert backend.gpu.launches == SOFTMAXES[shape]
@@ -203,30 +205,30 @@ def test_softmax_in_place_is_one_launch_unless_rows_are_few_and_long(engine, bac
 def test_short_rows_pass_through_shared_memory_if_they_lie_end_to_end(engine, backend, order, dtype, padding):
     x, gain = shifted(sample((259, 7 + padding), dtype), 1)[:, :7], sample(7, "int64")
     out, totals = shifted(np.zeros(x.shape, dtype), 3), np.zeros(259, np.int64)
-    draft, there = Draft(x.shape, "0"), wrap(x)
-    total = draft.loop("1", lambda: draft.load(wrap(gain), "1") + draft.index(0), "sum")
-    draft.store(wrap(totals), "0", total)
-    draft.loop("1", lambda: draft.store(wrap(out), "01", draft.load(there, "01")))
-    draft.run(engine)
+    sketch, there = Sketch.on_device(x.shape, "0"), wrap(x)
+    total = sketch.over("1", lambda: sketch.load(wrap(gain), "1") + sketch.index(0), "sum")
+    sketch.store(wrap(totals), "0", total)
+    sketch.over("1", lambda: sketch.store(wrap(out), "01", sketch.load(there, "01")))
+    sketch.run(engine)
     assert (out.tolist(), totals.tolist()) == (x.tolist(), (gain.sum() + 7 * np.arange(259)).tolist())
     assert list(backend.gpu.launches) == ["teams32" if padding else "short_rows"]
 
 
 def test_a_graph_launches_a_large_block_whole(engine, backend):
     x = sample((1, 8193), "int32")
-    draft, there, expected = Draft(x.shape, "0"), wrap(x), x - x.max()
-    top = draft.loop("1", lambda: draft.load(there, "01"), "max")
-    draft.loop("1", lambda: draft.store(there, "01", draft.load(there, "01") - top))
-    engine.graph([([draft.launch], draft.buffers)], lambda: None).launch()
+    sketch, there, expected = Sketch.on_device(x.shape, "0"), wrap(x), x - x.max()
+    top = sketch.over("1", lambda: sketch.load(there, "01"), "max")
+    sketch.over("1", lambda: sketch.store(there, "01", sketch.load(there, "01") - top))
+    engine.graph([([sketch.launch()], sketch.arrays)], lambda: None).launch()
     assert (x.tolist(), backend.gpu.launches) == (expected.tolist(), {"held_by_block": 1})
 
 
 def test_a_row_may_replace_what_it_loaded(engine, order):
     x, out = sample((3, 500), "int64"), np.arange(3)
-    draft = Draft(x.shape, "0")
-    total = draft.loop("1", lambda: draft.load(wrap(x), "01"), "sum")
-    draft.store(wrap(out), "0", total + draft.load(wrap(out), "0"))
-    draft.run(engine)
+    sketch = Sketch.on_device(x.shape, "0")
+    total = sketch.over("1", lambda: sketch.load(wrap(x), "01"), "sum")
+    sketch.store(wrap(out), "0", total + sketch.load(wrap(out), "0"))
+    sketch.run(engine)
     np.testing.assert_array_equal(out, x.sum(axis=1) + np.arange(3))
 
 
@@ -245,9 +247,9 @@ PERMUTATIONS = {
 
 
 def permuted_copy(x, out):
-    draft = Draft(x.shape, axes_of(x))
-    draft.store(wrap(out), axes_of(x), draft.load(wrap(x), axes_of(x)))
-    return draft
+    sketch = Sketch.on_device(x.shape, axes_of(x))
+    sketch.store(wrap(out), axes_of(x), sketch.load(wrap(x), axes_of(x)))
+    return sketch
 
 
 @pytest.mark.parametrize("case", PERMUTATIONS)
@@ -275,10 +277,10 @@ def test_random_permutations_when_blocks_visit_many_tiles(engine, monkeypatch):
 def test_arithmetic_in_place_and_indices_fuse_with_a_transpose(engine, backend, order):
     x, y, out = sample((50, 37)).T, sample((50, 37), "int8").T, sample((37, 50), seed=1)
     expected = np.where(np.arange(37)[:, None] < np.arange(50), out + x * y, out)
-    draft = Draft(out.shape, "01")
-    value = draft.load(wrap(out), "01") + draft.load(wrap(x), "01") * draft.load(wrap(y), "01").cast("float64")
-    draft.store(wrap(out), "01", value, mask=draft.index(0) < draft.index(1))
-    draft.run(engine)
+    sketch = Sketch.on_device(out.shape, "01")
+    value = sketch.load(wrap(out), "01") + sketch.load(wrap(x), "01") * sketch.load(wrap(y), "01").cast("float64")
+    sketch.store(wrap(out), "01", value, mask=sketch.index(0) < sketch.index(1))
+    sketch.run(engine)
     np.testing.assert_array_equal(out, expected)
     assert list(backend.gpu.launches) == ["tiles32"]
 
@@ -301,11 +303,11 @@ def test_a_scatter_is_as_if_in_order(engine, order, monkeypatch, dtype, combine)
             UFUNCS[combine].at(expected, index[inside], values[inside])
     else:
         expected[index[inside]] = values[inside]
-    draft = Draft(values.shape, "01")
-    at = draft.load(wrap(index), "0")
-    value = draft.load(wrap(values), "01")
-    draft.store(wrap(out.T), "1", value, offset=at * 2, mask=(at >= 0) & (at < 20), combine=combine)
-    draft.run(engine)
+    sketch = Sketch.on_device(values.shape, "01")
+    at = sketch.load(wrap(index), "0")
+    value = sketch.load(wrap(values), "01")
+    sketch.store(wrap(out), "1", value, offset=at * 2, mask=(at >= 0) & (at < 20), combine=combine)
+    sketch.run(engine)
     # NumPy's complex product may or may not use fused multiply-add.
     np.testing.assert_allclose(out, expected, rtol=1e-13 if (dtype, combine) == ("complex128", "prod") else 0)
 
@@ -336,15 +338,15 @@ def test_products_reach_cublas_without_copies(engine, case, dtype):
 def test_a_new_size_builds_nothing(engine):
     builds = []
     for length in (5, 300, 9001):
-        draft = row_reduction(sample((3, length)), np.zeros(3), "sum")
-        engine.prepare([draft.launch], lambda: builds.append(None))
+        sketch = row_reduction(sample((3, length)), np.zeros(3), "sum")
+        engine.prepare([sketch.launch()], lambda: builds.append(None))
     assert (len(builds), engine.stats()["compiles"], engine.stats()["kernels"]) == (1, 1, 1)
 
 
 def test_a_prepared_run_outlives_clear(engine):
     x, out = sample((3, 5), "int64"), np.zeros(3, np.int64)
-    draft = row_reduction(x, out, "sum")
-    run = engine.prepare([draft.launch], lambda: None)
+    sketch = row_reduction(x, out, "sum")
+    run = engine.prepare([sketch.launch()], lambda: None)
     engine.clear()
-    run(*draft.buffers)
+    run(*sketch.arrays)
     assert (out.tolist(), engine.stats()["kernels"]) == (x.sum(axis=1).tolist(), 0)

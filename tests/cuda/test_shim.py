@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 
-from cupy_stand_in.hand_built import Draft
 from cupy_stand_in.mirror import wrap
 from cupy_stand_in.shim import Fault
+from sketch import Sketch
 from tensorbackend_cupy import modules
 from tensorbackend_cupy.kernels import source
 
 
 def copy(x):
-    draft = Draft(x.shape, range(x.ndim))
-    draft.store(wrap(np.zeros(x.shape, x.dtype)), range(x.ndim), draft.load(wrap(x), range(x.ndim)))
-    return draft
+    sketch = Sketch.on_device(x.shape, range(x.ndim))
+    sketch.store(wrap(np.zeros(x.shape, x.dtype)), range(x.ndim), sketch.load(wrap(x), range(x.ndim)))
+    return sketch
 
 
 def vector():
@@ -25,15 +25,15 @@ def transpose():
 
 
 def sums():
-    x, draft = np.ones((3, 1200), np.int32), Draft((3, 1200), "0")
-    draft.store(wrap(np.zeros(3, np.int32)), "0", draft.loop("1", lambda: draft.load(wrap(x), "01"), "sum"))
-    return draft
+    x, sketch = np.ones((3, 1200), np.int32), Sketch.on_device((3, 1200), "0")
+    sketch.store(wrap(np.zeros(3, np.int32)), "0", sketch.over("1", lambda: sketch.load(wrap(x), "01"), "sum"))
+    return sketch
 
 
 def overflowing():
-    x, draft = np.full(1, 2**31 - 1, np.int32), Draft((1,), "0")
-    draft.store(wrap(x), "0", draft.load(wrap(x), "0") + 1)
-    return draft
+    x, sketch = np.full(1, 2**31 - 1, np.int32), Sketch.on_device((1,), "0")
+    sketch.store(wrap(x), "0", sketch.load(wrap(x), "0") + 1)
+    return sketch
 
 
 FAULTS = {
@@ -69,10 +69,10 @@ def test_a_fault_is_caught(backend, order, monkeypatch, case):
 
 
 def test_a_host_array_is_no_pointer(engine):
-    draft = vector()
-    draft.buffers[0] = np.zeros(11)
+    sketch = vector()
+    sketch.arrays[0] = np.zeros(11)
     with pytest.raises(Fault, match=r"takes a char\*"):
-        draft.run(engine)
+        sketch.run(engine)
 
 
 MISUSES = {

@@ -1,6 +1,8 @@
-"""Build a launch by hand, from NumPy arrays and a letter for each axis."""
+"""Launches written by hand, so that tests choose loop nests and strides that a planner seldom would."""
 
 from contextlib import contextmanager
+
+import numpy as np
 
 from tensorbackend.kernels.form import Access, Kernel, Let, Load, Loop, Reduction, Store
 from tensorbackend.kernels.launch import Launch, Window
@@ -8,6 +10,8 @@ from tensorbackend.kernels.scalars import Complex, Scalar, constant, storage
 
 
 class Sketch:
+    """Each axis has a letter: `Sketch("i", i=3, j=5).load(x, "ji")`."""
+
     def __init__(self, rows, **extents):
         self.axes = {letter: axis for axis, letter in enumerate(extents)}
         self.extents = tuple(extents.values())
@@ -15,9 +19,17 @@ class Sketch:
         self.arrays, self.accesses, self.windows, self.params = [], [], [], []
         self.bodies, self.reductions = [[]], []
         self.known, self.count = {}, 0
+        self.is_on_device = False
+
+    @classmethod
+    def on_device(cls, extents, rows):
+        """Its axes go by their numbers, as in "10" or `range(2)`. A NumPy array is passed by value."""
+        sketch = cls(rows, **{str(axis): extent for axis, extent in enumerate(extents)})
+        sketch.is_on_device = True
+        return sketch
 
     def _axes(self, letters):
-        return tuple(self.axes[letter] for letter in letters)
+        return tuple(self.axes[str(letter)] for letter in letters)
 
     def _new(self, dtype):
         self.count += 1
@@ -32,7 +44,7 @@ class Sketch:
         return constant(self, value, dtype)
 
     def index(self, letter):
-        return Scalar(self, self.let("int64", "index", (), self.axes[letter]), "int64")
+        return Scalar(self, self.let("int64", "index", (), *self._axes([letter])), "int64")
 
     def param(self, value):
         self.params.append(value)
@@ -45,7 +57,8 @@ class Sketch:
         self.known[id(array), letters] = len(self.accesses)
         axes, strides = self._axes(letters), array.strides[array.ndim - len(letters) :]
         unit = [axis for axis, stride in zip(axes, strides, strict=True) if stride == array.itemsize]
-        self.accesses.append(Access(*storage(array.dtype), axes, unit[-1] if unit else None))
+        by_value = self.is_on_device and isinstance(array, np.ndarray)
+        self.accesses.append(Access(*storage(array.dtype), axes, unit[-1] if unit else None, by_value))
         self.windows.append(Window(len(self.arrays), 0, strides))
         self.arrays.append(array)
         return len(self.accesses) - 1
@@ -73,6 +86,12 @@ class Sketch:
         result = self._new(value.dtype)
         self.reductions[-1].append(Reduction(result.number, value.dtype, combine, value.number))
         return result
+
+    def over(self, letters, body, combine=None):
+        """A loop that calls `body` for its statements. With `combine`, gives the reduction of what that returns."""
+        with self.loop(letters):
+            value = body()
+            return self.reduce(combine, value) if combine else None
 
     def launch(self):
         kernel = Kernel(len(self.extents), self.rows, tuple(self.accesses), len(self.params), tuple(self.bodies[0]))
