@@ -28,7 +28,7 @@ def anchors(page):
 
 def steady(output):
     """Without what depends on the script's name and layout, or on the kernel cache."""
-    return re.sub(r"\S+\.py:\d+|\d+ kernels built", "", output)
+    return re.sub(r"\S+\.py:\d+|\d+ kernels? built", "", output)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)

@@ -238,7 +238,7 @@ class Jitted(Generic[P, R]):
         )
 
     def _described(self, miss: Miss) -> str:
-        return "no earlier trace got so far" if miss is FIRST and self.stats().traces else str(miss)
+        return "this part of the function has no trace yet" if miss is FIRST and self.stats().traces else str(miss)
 
     def _savings(self) -> float:
         return sum(segment.runs.take_savings() for segment in self._settings.first.all_segments())

@@ -66,5 +66,10 @@ class Report:
         return Stats(self.traces, self._compiles, self._fallbacks)
 
     def explain(self) -> str:
-        counts = f"{self.name}: {self.traces} traces, {self._compiles} kernels built, {self._fallbacks} fallbacks"
+        traces, kernels, fallbacks = map(_counted, self.stats().values(), ("trace", "kernel", "fallback"))
+        counts = f"{self.name}: {traces}, {kernels} built, {fallbacks}"
         return "\n".join([counts, *self._events, *self._notes])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -391,7 +391,7 @@ def fix(extent: Extent, trace: Trace | None) -> int:
             f"Python needs the value of the size {extent}, and there is none. "
             f"Declare that axis as an int, or trace with example arrays.\n  at {user_site()}"
         )
-    trace.guards.require(extent == value, "Python's use of a size")
+    trace.guards.require(extent == value, "the trace used an int's value, so it")
     return value
 
 
