@@ -8,33 +8,24 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
-from operator import attrgetter
 from typing import Any, Literal, Protocol
 from weakref import ref
 
 import numpy as np
 
-from tensorbackend.compiler.ownership import Lease
-from tensorbackend.errors import NativeCodeError, TensorBackendError, UnsupportedError
+from tensorbackend.errors import TensorBackendError, UnsupportedError
 from tensorbackend.ops.creation import Constant
-from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.transfer import Side, Transfer
-from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, name_of
-from tensorbackend.program.payload import symbols_in, with_sizes
+from tensorbackend.program.payload import symbols_in
 from tensorbackend.program.program import Node, frozen
 from tensorbackend.program.recorder import Recorder
-from tensorbackend.program.regions import has_loop
 from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import Relation, Symbol
 from tensorbackend.program.spec import Spec
-from tensorbackend.runtime.context import Context, current_context, to_host
-from tensorbackend.runtime.executable import nested
-from tensorbackend.runtime.fallback import warn_of
-from tensorbackend.runtime.interpreter import run_node
-from tensorbackend.tracing.examples import Backlog, _Source, is_sole_holder
+from tensorbackend.runtime.context import Context, to_host
+from tensorbackend.tracing.examples import Evaluator, _Source
 
 CURRENT: ContextVar[Trace | None] = ContextVar("tensorbackend.trace", default=None)
 
@@ -98,17 +89,13 @@ class Prunable(enum.IntEnum):
     ALL = 2
 
 
-class Trace:
+class Trace(Evaluator):
     """Records ops. Where the inputs have examples, it can also say what any value is for those."""
 
     array_type: type | None = None
     """What its arrays tell `isinstance` they are, when they stand in for a library's."""
     takes_our_arrays = False
     """On the root: an argument was one of our own eager arrays, so the results are too."""
-    is_single_use = False
-    """Its examples are the only data that it will ever run on."""
-    compiles_loops = False
-    """Its examples are worth it."""
     can_retrace = False
     """A guard that fails leads to another trace, and not to an error."""
     is_rolled = False
@@ -123,10 +110,9 @@ class Trace:
     """On the root, once it has met a device that it keeps apart from the host: its `Sides`."""
 
     def __init__(self, context: Context | None = None, parent: Trace | None = None) -> None:
-        self.context = context
-        """Where the examples are."""
+        super().__init__(context, parent.sizes if parent else {})
         self.parent = parent
-        self.root: Trace = parent.root if parent else self
+        self.root = parent.root if parent else self
         if parent:
             self.array_type = parent.array_type
         self.frontend: Any = None
@@ -137,8 +123,6 @@ class Trace:
         """On the root: what becomes of a size that is hashed, and so could end up in a library's cache."""
         self.names: set[str] = parent.names if parent else set()
         self._counter: Iterator[int] = parent._counter if parent else itertools.count()
-        self.sizes: dict[Symbol, int] = parent.sizes if parent else {}
-        """Example values of symbols."""
         self.homes: dict[str, Trace] = parent.homes if parent else {}
         """By its name, the body in which each size that is its own can be used."""
         self.guards: Guards = Guards(self._example_size)
@@ -164,9 +148,6 @@ class Trace:
         self.other_texts: dict[int, str] = {}
         """By their ids, strings that are known to come from elsewhere, whatever digits they have."""
         self._snapshots: dict[int, tuple[np.ndarray, Value]] = {}
-        self._size_sources: dict[Symbol, _Source] = {}
-        self._unrun_checks: list[_Source] = []
-        self._backlog = Backlog()
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
@@ -325,18 +306,6 @@ class Trace:
     def _source(self, position: int, operands: Sequence[Value]) -> _Source:
         return _Source(self.recorder.nodes[position], self.recorder.specs, operands)
 
-    def _must_run(self, source: _Source) -> None:
-        if source.node.op._checks and not source.node.op.effects:
-            self._unrun_checks.append(source)
-
-    def example(self, value: Value) -> Any:
-        """What `value` is for the example inputs, computed by the interpreter. Nothing is guarded."""
-        if value.varies and self.context is not None:
-            self.root.run_checks()  # Past a failed check, the data mean nothing.
-        if value.source is not None:
-            self._run([value.source])
-        return self._known(value)
-
     def note(self, traced: Any) -> None:
         """Told of each array and size that is made, and of each value of a body that shares an example."""
 
@@ -346,16 +315,6 @@ class Trace:
     def catch_up(self, values: Iterable[Value]) -> None:
         """A hint, between the parts of a long computation, that `values` are all that the next part needs."""
 
-    def run_checks(self) -> None:
-        """Raise whatever the checks so far raise for the example inputs."""
-        is_behind = self._backlog.is_large()
-        checks, self._unrun_checks = self._unrun_checks[::-1], []
-        while checks:
-            self._run([checks.pop()])
-        if is_behind:
-            self._run(self._backlog.holders(self.sizes))
-            self._backlog.settle()
-
     def guard_view_guesses(self) -> None:
         """Guard a choice between a view and a copy only where a write, or the caller, could tell the two apart."""
         for relations, storages, site in self.view_guesses:
@@ -364,107 +323,23 @@ class Trace:
                     self.guards._decide(relation, f"whether the reshape at {site} is a view")
         self.view_guesses.clear()
 
-    def _run(self, goals: Iterable[_Source]) -> None:
-        """Compute `goals` and all that they need, in the order of recording, keeping nothing that is done with."""
-        waiting = self._unrun_ancestors(goals)
-        sides = {} if self.root.sides is None else _sides_for(waiting)
-        with np.errstate(all="ignore"):
-            while waiting:
-                context = self.context_of(side := sides.get(waiting[-1]))
-                with context._backend.on_device(context._device):
-                    while waiting and (not sides or sides.get(waiting[-1]) == side):
-                        sides.pop(source := waiting.pop(), None)
-                        if source.inferred is None and not symbols_in(source.node.op) <= self.sizes.keys():
-                            raise _no_data()
-                        self._run_one(source, context)
-                        if not self.is_single_use:
-                            self._backlog.note_run(source)
-
-    def _run_one(self, source: _Source, context: Context) -> None:
-        operands, op = [self._known(x, context) for x in source.operands], source.node.op
-        if isinstance(op, Update | Scatter):
-            source.operands = ()
-        if isinstance(op, Update | Scatter) and is_sole_holder(operands):
-            source.results = [with_sizes(op, self.sizes).evaluate_in_place(context._xp, *operands)]  # type: ignore[attr-defined]
-        else:
-            source.results = self.root._compute(source, operands, context)
-        source.operands = ()
-
-    def context_of(self, side: Side | None) -> Context:
-        """Where the examples of that side are."""
-        if (sides := self.root.sides) is None:
-            return self.context or current_context()
-        return sides.contexts[side or "device"]
-
-    def _unrun_ancestors(self, goals: Iterable[_Source]) -> list[_Source]:
-        """The latest first."""
-        found: set[_Source] = set()
-        stack = list(goals)
-        while stack:
-            source = stack.pop()
-            if source.results is None and source not in found:
-                found.add(source)
-                for value in source.operands:
-                    if value.source is not None:
-                        stack.append(value.source)
-                if sized := self.root._size_sources:
-                    stack += [sized[symbol] for symbol in symbols_in(source.node.op) if symbol in sized]
-        return sorted(found, key=attrgetter("turn"), reverse=True)
-
     def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
         if source.node.op.effects:
             raise refuse(f"Python looks at data that needs {name_of(source.node.op)}, which has effects")
         return self._run_node(source, operands, context)
 
-    def _run_node(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
-        node, op = source.node, source.node.op
-        run = partial(run_node, node, source.specs, context._xp, operands, self.sizes)
-        if self.compiles_loops and has_loop(op) and context._engine is not None:
-            loop = nested(context, lambda: None, node, source.specs, Lease())
-            try:
-                return run(lambda *given: tuple(loop(given, self.sizes)))
-            except NativeCodeError as error:
-                warn_of(error)
-        return run()
-
-    def _known(self, value: Value, context: Context | None = None) -> Any:
-        """Its example. With sides, that is on `context`, or else wherever it was computed."""
-        is_computed = value.source is not None and value.source.results is not None
-        data = value.source.results[value.position] if is_computed else value.data  # type: ignore[union-attr, index]
-        if data is None:
-            raise _no_data()
-        if self.root.sides is None:
-            return data if is_computed else self.context_of(None).asarray(data)
-        return data if context is None else context.asarray(data)
-
-    def _example_size(self, symbol: Symbol) -> int | None:
-        if symbol not in self.sizes and symbol in self._size_sources and self.context is not None:
-            self.run_checks()
-            self._run([self._size_sources[symbol]])
-        return self.sizes.get(symbol)
+    def _no_data(self) -> UnsupportedError:
+        if (trace := CURRENT.get()) is not None and trace.is_rolled:
+            return refuse("Python needs the value of something that depends on data, in a loop or a branch")
+        return refuse(
+            "Python needs the value of a traced array, and there is none here: a spec has no data, and the body of a "
+            "loop runs many times. Use where, or trace with example arrays"
+        )
 
 
 def _side_of(operands: Sequence[Value]) -> Side | None:
     sides = {value.side for value in operands}
     return "device" if "device" in sides else "host" if "host" in sides else None
-
-
-def _sides_for(sources: list[_Source]) -> dict[_Source, Side | None]:
-    """What has no side is computed on that of its last user. `sources` has the latest first."""
-    sides: dict[_Source, Side | None] = {}
-    for source in sources:
-        side = sides[source] = source.side or sides.get(source) or "host"
-        sides.update({x.source: x.side or side for x in source.operands if x.source and x.source not in sides})
-    return {source: sides[source] for source in sources}
-
-
-def _no_data() -> UnsupportedError:
-    if (trace := CURRENT.get()) is not None and trace.is_rolled:
-        return refuse("Python needs the value of something that depends on data, in a loop or a branch")
-    return refuse(
-        "Python needs the value of a traced array, and there is none here: a spec has no data, and the body of a loop "
-        "runs many times. Use where, or trace with example arrays"
-    )
 
 
 class made_current:
