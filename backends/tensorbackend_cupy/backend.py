@@ -18,7 +18,7 @@ from tensorbackend.runtime.engine import Engine
 from tensorbackend_cupy.library import Library
 
 if TYPE_CHECKING:
-    from tensorbackend_cupy.routines import Routines
+    from tensorbackend_cupy.device_functions import DeviceFunctions
 
 
 class CupyBackend(Backend):
@@ -32,14 +32,14 @@ class CupyBackend(Backend):
 
     @property
     def namespace(self) -> Any:
-        return self._routines.namespace
+        return self._functions.namespace
 
     @cached_property
-    def _routines(self) -> Routines:
-        from tensorbackend_cupy.routines import Routines
+    def _functions(self) -> DeviceFunctions:
+        from tensorbackend_cupy.device_functions import DeviceFunctions
 
         self.check()
-        return Routines(self._library)
+        return DeviceFunctions(self._library)
 
     def owns(self, array: object) -> bool:
         # No CuPy array exists before its class does; another thread may be halfway through the import.
@@ -76,8 +76,8 @@ class CupyBackend(Backend):
         return self._library.cupy.cuda.Device(device)
 
     def call(self, function: Callable[..., Any], device: Any, *arrays: Any, **options: Any) -> Any:
-        routine = self._routines.by_function.get(function) if isinstance(function, Hashable) else None
-        result = NotImplemented if routine is None else routine(*arrays, **options)
+        on_device = self._functions.by_function.get(function) if isinstance(function, Hashable) else None
+        result = NotImplemented if on_device is None else on_device(*arrays, **options)
         return super().call(function, device, *arrays, **options) if result is NotImplemented else result
 
     @property

@@ -26,7 +26,7 @@ _COLUMNS_FOR_A_CALL = 4
 
 
 class Linalg:
-    """Public methods are routines, as `Routines` describes them."""
+    """Its public methods are among the `DeviceFunctions`."""
 
     def __init__(self, library: Library) -> None:
         self._library, self._cupy = library, library.cupy

@@ -36,7 +36,7 @@ _FAR, _TERMS = 700, 7
 
 
 class SpecialFunctions:
-    """Public methods are routines, as `Routines` describes them."""
+    """Its public methods are among the `DeviceFunctions`."""
 
     def __init__(self, library: Library, single_ops: SingleOps, ufuncs: Ufuncs) -> None:
         self._library, self._single_ops = library, single_ops

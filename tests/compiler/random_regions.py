@@ -23,7 +23,7 @@ from tensorbackend.program.dtypes import NAMES
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.payload import with_sizes
 from tensorbackend.program.recorder import Recorder
-from tensorbackend.program.regions import Interrupted, Nesting
+from tensorbackend.program.regions import ControlFlow, Interrupted
 from tensorbackend.program.sizes import Symbol, maximum, minimum, substitute, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.calls import bind_sizes
@@ -375,7 +375,7 @@ def meaning(program, xp, inputs):
         try:
             if isinstance(op, Savepoint):
                 holding = op.point, operands, op.sizes
-            if isinstance(op, Nesting):
+            if isinstance(op, ControlFlow):
                 results = op.run(xp, [lambda *given, b=b: meaning(b, xp, given) for b in op.bodies], operands)
             else:
                 results = op.evaluate(xp, *operands)

@@ -154,11 +154,11 @@ def agree_on(kind, draw, **options):
 @pytest.fixture(autouse=True)
 def takeovers(monkeypatch):
     """Python going on from a savepoint would hide any fault. A test that expects it empties this list."""
-    from tensorbackend.jit.flight import Left
+    from tensorbackend.jit.flight import Bailout
 
-    seen, init = [], Left.__init__
+    seen, init = [], Bailout.__init__
     monkeypatch.setattr(
-        Left, "__init__", lambda self, segment, error: (seen.append(repr(error)), init(self, segment, error))[1]
+        Bailout, "__init__", lambda self, segment, error: (seen.append(repr(error)), init(self, segment, error))[1]
     )
     yield seen
     assert not seen

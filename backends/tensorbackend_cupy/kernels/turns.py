@@ -33,7 +33,7 @@ from tensorbackend_cupy.kernels.writer import Writer
 _ALIGNMENT = 16
 # Threads that make arrays run in batches, which take turns at so much memory.
 _SCRATCH_BYTES = 1 << 28
-_TURNS_BETWEEN_LOOKS = 1024
+_TURNS_BETWEEN_POLLS = 1024
 # Of statements that are written more than once.
 _MOST_REPEATED, _MOST_PEELED = 256, 600
 _MOST_SPECULATED = 64
@@ -221,7 +221,7 @@ class _TurnWriter(Writer):
         with self.block(heading):
             if self.kernel.can_fail and (loop.length is None or loop.going is not None):
                 # Python would never have begun a turn after one that fails, so this one need not end by itself.
-                is_due = f"(v{loop.counter} & {_TURNS_BETWEEN_LOOKS - 1}) == {_TURNS_BETWEEN_LOOKS - 1}"
+                is_due = f"(v{loop.counter} & {_TURNS_BETWEEN_POLLS - 1}) == {_TURNS_BETWEEN_POLLS - 1}"
                 self.line(f"if ({is_due} && *(volatile int*)status) return;")
             if loop.going is None:
                 self._statements(loop.body)

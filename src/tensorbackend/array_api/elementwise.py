@@ -14,7 +14,7 @@ from tensorbackend.tracing.convert import as_array, cast, constant, filled
 from tensorbackend.tracing.layout import arranged, copy, is_contiguous, memory_order, trace_for
 from tensorbackend.tracing.symint import extent_of, holds, trace_in
 from tensorbackend.tracing.ufuncs import ufunc, weak_type
-from tensorbackend.tracing.views import Part
+from tensorbackend.tracing.views import ComplexPart
 
 __all__ = [
     "abs",
@@ -516,5 +516,5 @@ def trunc(x: Array, /) -> Array:
 
 
 def _part(z: Array, *, imaginary: bool) -> Array:
-    view = z._viewed(Part(imaginary), Spec(real_of(z.dtype), z._spec.shape))
+    view = z._viewed(ComplexPart(imaginary), Spec(real_of(z.dtype), z._spec.shape))
     return view if z._kind is Kind.ARRAY else wrap(view._value, z._kind)

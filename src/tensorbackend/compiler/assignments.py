@@ -1,7 +1,7 @@
 """Finds the assignments that lead from an input to its final contents, and makes each a `Store`.
 
 A program is functional. `x[1:][mask] = 0` is a slice of `x`, a `Where` that keeps the rest of that slice, and an
-`Update` that puts all of it back. One forward sweep finds the values that are a view of the input after some stores.
+`Update` that puts all of it back. One forward pass finds the values that are a view of the input after some stores.
 """
 
 from __future__ import annotations
@@ -36,14 +36,14 @@ def with_stores(
     if not writes:
         return program, frozenset()
     program = without_dead_nodes(program)
-    sweep, inputs = _Sweep(program, known), program._inputs + program._constants
+    finder, inputs = _Finder(program, known), program._inputs + program._constants
     for position in writes:
-        sweep.views[inputs[position]] = {_View(position): _State()}
+        finder.views[inputs[position]] = {_View(position): _State()}
     for node in program.nodes:
-        sweep.visit(node)
-    finals = {position: sweep.of(program._outputs[output]).get(_View(position)) for position, output in writes.items()}
+        finder.visit(node)
+    finals = {position: finder.of(program._outputs[output]).get(_View(position)) for position, output in writes.items()}
     histories = {position: state.history() for position, state in finals.items() if state is not None}
-    return _Rewriter(program, sweep, histories, places).rewritten(writes), frozenset(histories)
+    return _Rewriter(program, finder, histories, places).rewritten(writes), frozenset(histories)
 
 
 class _Hop(NamedTuple):
@@ -136,7 +136,7 @@ class _State:
 _Views = dict[_View, _State]
 
 
-class _Sweep:
+class _Finder:
     def __init__(self, program: Program, known: Guards) -> None:
         self.specs, self.known = program._specs, known
         self.views: dict[int, _Views] = {}
@@ -275,10 +275,10 @@ class _Rewriter(Editor):
     """Puts each store where the program first has the whole input with it."""
 
     def __init__(
-        self, program: Program, sweep: _Sweep, histories: dict[int, list[_State]], places: Sequence[Place] | None
+        self, program: Program, finder: _Finder, histories: dict[int, list[_State]], places: Sequence[Place] | None
     ) -> None:
         super().__init__(program)
-        self.sweep, self.histories, self.places = sweep, histories, places
+        self.finder, self.histories, self.places = finder, histories, places
         self.renamed: dict[int, int] = {}
         inputs = program._inputs + program._constants
         self.values = {position: {0: inputs[position]} for position in histories}
@@ -291,7 +291,7 @@ class _Rewriter(Editor):
         for at, node in enumerate(nodes):
             self.nodes.append(node.renamed(self.renamed))
             for value in node.results if type(node.op) is not Barrier else ():
-                for view, state in self.sweep.of(value).items():
+                for view, state in self.finder.of(value).items():
                     if not view.steps and self._is_due(view.position, state, at < last_failure):
                         self.renamed[value] = self._shaped(self._after(view.position, state.count), self.specs[value])
         outputs = list(self._now(self.program._outputs))
@@ -321,7 +321,7 @@ class _Rewriter(Editor):
             while _masks_all(state) and state.count < count and _masks_all(history[state.count]):
                 state = history[state.count]
                 operands = self._joined(operands, self._now(state.operands))
-            path = state.view.path(self.sweep.shape(values[0]), state.shape)
+            path = state.view.path(self.finder.shape(values[0]), state.shape)
             is_addressable = self.places is not None and place_at(self.places[position], path) is not None
             store = replace(state.store, path=path, fits_kernel=is_addressable and state.store.picks != "changes")
             values[state.count] = self.add(store, (array, *operands), self.specs[array])

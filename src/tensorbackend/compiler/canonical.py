@@ -22,7 +22,7 @@ from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import Op
 from tensorbackend.program.payload import map_sizes
 from tensorbackend.program.program import Node, Program, symbols_read, with_size_inputs
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.respelling import age_of
 from tensorbackend.program.sizes import Extent, Symbol, substitute, symbols_of
 from tensorbackend.program.spec import Spec
@@ -31,7 +31,7 @@ from tensorbackend.program.spec import Spec
 def given_symbols(node: Node, specs: Sequence[Spec]) -> list[Symbol]:
     """Those that must be known before `node` runs."""
     op = node.op
-    assert isinstance(op, Nesting)
+    assert isinstance(op, ControlFlow)
     shapes = [extent for value in node.operands + node.results for extent in specs[value].shape]
     found = symbols_of([*op.sizes, getattr(op, "length", None) or 0, *shapes])
     return sorted(found.difference(node.new_symbols), key=age_of)
@@ -132,7 +132,7 @@ class _Opener:
                 binds.append((new, result, axis))
             define(node.results)
             op = map_sizes(node.op, extent)
-            if isinstance(op, Nesting):
+            if isinstance(op, ControlFlow):
                 self._growing.update([symbol for symbol, _, _ in binds])
                 op = _Open(op, [self._body(op, body) for body in op.bodies])
             block.nodes += self._appended(block, node._replace(op=op, binds=tuple(binds)))
@@ -140,7 +140,7 @@ class _Opener:
         block.outputs = list(program._outputs)
         return block
 
-    def _body(self, op: Nesting, body: Program) -> _Block:
+    def _body(self, op: ControlFlow, body: Program) -> _Block:
         sizes, counter = list(op.sizes), None
         if isinstance(op, Loop):
             counter = self.fresh(False, True, None if op.length is None else op.length - 1)

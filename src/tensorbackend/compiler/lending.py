@@ -9,7 +9,7 @@ from tensorbackend.compiler.ownership import Lease, edits, wanted
 from tensorbackend.compiler.places import Buffer, Place, fresh
 from tensorbackend.ops.control import Loop
 from tensorbackend.program.program import Node
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 
 if TYPE_CHECKING:
     from tensorbackend.compiler.placement import Placer
@@ -24,7 +24,7 @@ def donatable(placer: Placer, value: int) -> Place:
 def lend(placer: Placer, node: Node, arrays: Mapping[int, int]) -> tuple[dict[int, Place], tuple[Buffer, ...], Lease]:
     """The places of the operands in `arrays`, which has their values by position; a buffer for each result; a lease."""
     op, specs = node.op, placer.facts.specs
-    assert isinstance(op, Nesting)
+    assert isinstance(op, ControlFlow)
     is_loop = isinstance(op, Loop)
     edited = {operand: result for result, operand in edits(op).items() if operand in arrays}
     owned = {at: placer.locate(arrays[at]) for at, result in edited.items() if node.results[result] in placer.aliased}

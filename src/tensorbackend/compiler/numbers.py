@@ -16,7 +16,7 @@ from tensorbackend.ops.elementwise import Elementwise
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program, without_dead_nodes
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.spec import Spec
 
 _SCALAR_OPS = (Constant, SizeValue, Holds, Position, AsSize, Check, CheckSizes, Elementwise, Copy)
@@ -40,7 +40,7 @@ def host_values(program: Program, given: Collection[int]) -> set[int]:
     return found
 
 
-def host_positions(op: Nesting, operands: Collection[int]) -> tuple[frozenset[int], frozenset[int]]:
+def host_positions(op: ControlFlow, operands: Collection[int]) -> tuple[frozenset[int], frozenset[int]]:
     """The inputs and outputs of its bodies that the host has, if it has those operands. It drives them, so it knows
     which arm runs, and how many turns."""
 
@@ -70,7 +70,7 @@ def with_host_ops(program: Program, given: Collection[int], outputs: Collection[
         can_move = is_scalar(node, specs) and available.issuperset(node.operands)
         if can_move and (_is_call(node, specs) or not needed.isdisjoint(node.results)):
             moved.add(at)
-        if at in moved or isinstance(node.op, Nesting | Savepoint):
+        if at in moved or isinstance(node.op, ControlFlow | Savepoint):
             needed.update(available.intersection(node.operands))
 
     nodes: list[Node] = []
@@ -80,7 +80,7 @@ def with_host_ops(program: Program, given: Collection[int], outputs: Collection[
     for at, node in enumerate(program.nodes):
         op, taking = node.op, node.renamed(twins)
         if at not in moved or not node.results:
-            nodes.append(taking if at in moved or isinstance(op, Nesting | Savepoint) else node)
+            nodes.append(taking if at in moved or isinstance(op, ControlFlow | Savepoint) else node)
         elif op._checks or node.binds:
             nodes.append(taking._replace(op=HostOp.of(op)))
         else:
@@ -90,10 +90,10 @@ def with_host_ops(program: Program, given: Collection[int], outputs: Collection[
                 specs.append(specs[node.results[0]])
             nodes.insert(earliest, taking._replace(op=HostOp.of(op)))
             earliest += 1
-        if op._checks or node.binds or isinstance(op, Nesting):
+        if op._checks or node.binds or isinstance(op, ControlFlow):
             earliest = len(nodes)
     given_out = [twins.get(value, value) if at in outputs else value for at, value in enumerate(program._outputs)]
-    results = [value for node in nodes if isinstance(node.op, HostOp | Nesting) for value in node.results]
+    results = [value for node in nodes if isinstance(node.op, HostOp | ControlFlow) for value in node.results]
     on_host = {*twins.values(), *available.intersection(results)}
     program = replace(program, nodes=tuple(nodes), _specs=tuple(specs), _outputs=tuple(given_out))
     return without_dead_nodes(program), on_host

@@ -13,7 +13,7 @@ from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Concatenate, Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Extent, symbols_of
 
 
@@ -49,7 +49,7 @@ class Extend(Op):
 
 
 @dataclass(frozen=True)
-class Once(Nesting):
+class Once(ControlFlow):
     """Runs its one body as a routine, and so on the host."""
 
     family = "tensorbackend.once.v1"
@@ -74,7 +74,7 @@ def origins(body: Program) -> Mapping[int, int]:
 
 
 def _sources(op: Op) -> Mapping[int, int]:
-    if isinstance(op, Nesting):
+    if isinstance(op, ControlFlow):
         return edits(op)
     drops = isinstance(op, Slice) and _is_front(op)
     return (
@@ -92,7 +92,7 @@ def _is_front(op: Slice) -> bool:
     return is_whole and any(symbol.from_data for symbol in symbols_of(op.shape[:1]))
 
 
-def edits(op: Nesting) -> dict[int, int]:
+def edits(op: ControlFlow) -> dict[int, int]:
     """The results that are best made in the memory of an operand, each with another operand."""
     found: dict[int, int] = {}
     for body in op.bodies:
@@ -105,7 +105,7 @@ def edits(op: Nesting) -> dict[int, int]:
     return found
 
 
-def wanted(op: Nesting) -> list[int]:
+def wanted(op: ControlFlow) -> list[int]:
     """The operands that it must copy, at least on some path, unless they are its own."""
     if isinstance(op, Loop):
         return list(range(op.carries))
@@ -116,7 +116,7 @@ def consumed(node: Node) -> list[int]:
     """The values that a library call would like to use up."""
     if isinstance(node.op, Inline):
         return list(node.op.overwrites)
-    if isinstance(node.op, Nesting):
+    if isinstance(node.op, ControlFlow):
         return [node.operands[position] for position in wanted(node.op)]
     return [node.operands[0]] if isinstance(node.op, Extend) else []
 
@@ -126,7 +126,9 @@ def aliased_results(program: Program, writes: Mapping[int, int]) -> frozenset[in
 
     That takes savepoints: without them, a run that fails must have written nothing.
     """
-    if not writes or not any(isinstance(node.op, Nesting) and "savepoint" in node.op.effects for node in program.nodes):
+    if not writes or not any(
+        isinstance(node.op, ControlFlow) and "savepoint" in node.op.effects for node in program.nodes
+    ):
         return frozenset()
     producers = {value: node for node in program.nodes for value in node.results}
     found = set()
@@ -134,7 +136,7 @@ def aliased_results(program: Program, writes: Mapping[int, int]) -> frozenset[in
         given, value = (program._inputs + program._constants)[position], program._outputs[output]
         while (node := producers.get(value)) and isinstance(node.op, Update | Scatter):
             value = node.operands[0]
-        if node and isinstance(node.op, Nesting) and "savepoint" in node.op.effects:
+        if node and isinstance(node.op, ControlFlow) and "savepoint" in node.op.effects:
             operand = edits(node.op).get(node.results.index(value))
             is_alike = program._specs[value] == program._specs[given] and program._specs[given].ndim
             if operand is not None and node.operands[operand] == given and is_alike:

@@ -24,7 +24,7 @@ from tensorbackend.ops.views import Broadcast, Reshape, Slice, Update
 from tensorbackend.program.dtypes import BOOL, INT64
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program, ancestors, symbols_read, with_size_inputs
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Symbol, symbols_of
 from tensorbackend.program.spec import Spec
 
@@ -140,7 +140,7 @@ def taking(program: Program, values: Sequence[int], symbols: Sequence[Symbol]) -
 def is_pure(nodes: Sequence[Node]) -> bool:
     """Whether they may be run on the nonsense that follows a failed check, and then run again."""
     return not any(
-        (op.effects and not isinstance(op, Savepoint)) or binds or isinstance(op, Nesting) or not is_builtin(op)
+        (op.effects and not isinstance(op, Savepoint)) or binds or isinstance(op, ControlFlow) or not is_builtin(op)
         for op, _, _, _, binds in nodes
     )
 

@@ -24,7 +24,7 @@ from tensorbackend.ops.views import Barrier, Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Shape, product, symbols_of
 
 
@@ -267,7 +267,7 @@ class Placer:
         self.steps.append(ProductStep((*batch, m, n, k), operands, copy_step(None, whole)))
 
     def call(self, node: Node) -> None:
-        if isinstance(node.op, Nesting):
+        if isinstance(node.op, ControlFlow):
             arrays = {at: value for at, value in enumerate(node.operands) if self.facts.specs[value].ndim}
             places, buffers, lease = lend(self, node, arrays)
             given = [places.get(at) or self.locate(value) for at, value in enumerate(node.operands)]

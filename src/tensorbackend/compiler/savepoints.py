@@ -14,7 +14,7 @@ from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Update
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node, Program, without_dead_nodes
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.spec import Spec
 
 
@@ -45,7 +45,7 @@ class LookForSignals(Op):
 def fails(node: Node, specs: Sequence[Spec]) -> bool:
     """Whether it can raise an error that no savepoint of its own takes."""
     op = node.op
-    if isinstance(op, Nesting):
+    if isinstance(op, ControlFlow):
         ends = isinstance(op, Loop)
         return any(
             not all(guard.is_given for guard in body.guards)

@@ -18,7 +18,7 @@ from tensorbackend.ops.transfer import Side, Transfer
 from tensorbackend.ops.views import Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node, Program, bodies_of, symbols_read
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.respelling import age_of, free_symbols, respelled
 from tensorbackend.program.sizes import Extent, Symbol
 
@@ -32,7 +32,7 @@ _DEEPEST = 32
 """Each stage that uses a value made from numbers makes it again, so a long chain of them is left to the host."""
 
 
-class Stage(NamedTuple):
+class SplitStage(NamedTuple):
     """Values have their numbers in the whole program."""
 
     side: Side
@@ -48,7 +48,7 @@ class Stage(NamedTuple):
 
 
 class Split(NamedTuple):
-    stages: list[Stage]
+    stages: list[SplitStage]
     sides: dict[int, Side]
     """Where each array among the inputs is, and each output of a stage. Numbers are on the host."""
     outputs: tuple[int, ...]
@@ -137,7 +137,7 @@ class _Splitter:
 
     def split(self, wanted: Sequence[Side], writes: Mapping[int, int]) -> Split:
         outputs, made = self._outputs(wanted, set(writes.values()))
-        stages: list[Stage] = []
+        stages: list[SplitStage] = []
         needed: set[int | Symbol] = set()
         late, may_fail = dict(writes), False
         for index in sorted(set(self.stages.values()), reverse=True):
@@ -188,14 +188,16 @@ class _Splitter:
         """Whether that stage is the last to read an input, and can tell which of its elements were assigned to."""
         while value in self.makers:
             node = self.nodes[maker := self.makers[value]]
-            if self.stages.get(maker, index) != index and isinstance(node.op, Update | Scatter | Where | Nesting):
+            if self.stages.get(maker, index) != index and isinstance(node.op, Update | Scatter | Where | ControlFlow):
                 return False
             if not isinstance(node.op, (Update, Scatter, Copy, *_VIEWS)):
                 break
             value = node.operands[0]
         return self.program._inputs[position] not in needed
 
-    def _stage(self, index: int, given: list[int], needed: set[int | Symbol], writes: dict[int, int]) -> Stage | None:
+    def _stage(
+        self, index: int, given: list[int], needed: set[int | Symbol], writes: dict[int, int]
+    ) -> SplitStage | None:
         program, side = self.program, _SIDES[index % 2]
         own = [position for position, stage in self.stages.items() if stage == index]
         binds = [(s, self.nodes[at].results[i], axis) for at in own for s, i, axis in self.nodes[at].binds]
@@ -219,7 +221,7 @@ class _Splitter:
         constants = tuple([value for value in program._constants if value in read])
         part = Program(nodes, (), program._specs, tuple(inputs), tuple(outputs), constants, (), program._bindings)
         part, symbols = self._taking_sizes(part, index, {symbol for symbol, _, _ in binds})
-        return Stage(
+        return SplitStage(
             side,
             part,
             tuple(inputs),

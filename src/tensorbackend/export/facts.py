@@ -20,7 +20,7 @@ from tensorbackend.ops.elementwise import Cast, Elementwise, Where
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Atom, Extent, Nonpolynomial, Relation, Size, Symbol, inner_first
 from tensorbackend.runtime.context import Context
 
@@ -119,7 +119,7 @@ class Facts:
         return compared(self.span(relation.slack), relation.operator.replace("<", ">"), ZERO)
 
     def body(
-        self, op: Nesting, index: int, inputs: Sequence[Known], *counter: Span, assumed: Outcomes | None = None
+        self, op: ControlFlow, index: int, inputs: Sequence[Known], *counter: Span, assumed: Outcomes | None = None
     ) -> Facts:
         """Those of one of the bodies of `op`."""
         body, sizes = op.bodies[index], [*map(self.span, op.sizes), *counter]

@@ -19,7 +19,7 @@ from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.sparse import SparseProduct
 from tensorbackend.ops.views import Concatenate, Copy, Update
 from tensorbackend.program.program import Node, Program, bodies_of
-from tensorbackend.program.regions import Nesting, has_loop
+from tensorbackend.program.regions import ControlFlow, has_loop
 from tensorbackend.program.sizes import Extent, Shape, Symbol, evaluate, substitute, symbols_of
 from tensorbackend.program.source import Source
 from tensorbackend.runtime.caches import keep
@@ -86,7 +86,7 @@ def _time_with_loops(program: Program, sizes: Mapping[str, int]) -> float:
 
     total = 0.0
     for node in program.nodes:
-        if isinstance(op := node.op, Nesting):
+        if isinstance(op := node.op, ControlFlow):
             turns = max(value(op.length, math.inf), 0) if isinstance(op, Loop) else 1
             for body in op.bodies if turns else ():
                 pairs = zip(body._size_inputs, op.sizes, strict=False)
@@ -147,7 +147,7 @@ class CompilePolicy:
         """What the last call with new sizes would have taken as plain code."""
         self.decides = any(is_decision(node.op) for node in program.nodes)
         # A loop's sizes do not show its work.
-        self.has_loops = any(has_loop(x.op) or (isinstance(x.op, Nesting) and x.op.effects) for x in program.nodes)
+        self.has_loops = any(has_loop(x.op) or (isinstance(x.op, ControlFlow) and x.op.effects) for x in program.nodes)
         self._checks = sum(node.op._checks for node in program.nodes)
         self._owed = _FIRST_KERNEL + _PLANNED_OP * self.ops
         self._seen: dict[Hashable, None] = {}

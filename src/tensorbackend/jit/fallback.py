@@ -19,7 +19,7 @@ from tensorbackend.errors import (
 from tensorbackend.frontend import undoing
 from tensorbackend.frontend.wrappers import INNER_JIT
 from tensorbackend.jit import costs
-from tensorbackend.jit.flight import Flight, Left
+from tensorbackend.jit.flight import Bailout, Flight
 from tensorbackend.jit.inputs import Lessons
 from tensorbackend.jit.segment import Segment, Settings
 from tensorbackend.jit.tracer import go_on_plainly
@@ -43,11 +43,11 @@ class Fallback:
         """Run the rest as plain Python. That also shows whether `failure` was the function's own or our inability."""
         if not is_fallback or (isinstance(failure, TensorBackendError) and not flight.path and _has_traced(flight)):
             return flight.function(*flight.args, **flight.kwargs)  # The second is for the values of a `ProgramBuilder`.
-        if segment is not None and segment.is_shunned:
+        if segment is not None and segment.prefers_python:
             self._settings.report.fell_back()
             return flight.function(*flight.args, **flight.kwargs)
         flight.overhead += costs.CUT
-        if type(failure) is Left:
+        if type(failure) is Bailout:
             return self._take_over(flight, failure)
         strict, is_ours = self._settings.strict, isinstance(failure, UnsupportedError) and flight.error is None
         try:
@@ -83,35 +83,35 @@ class Fallback:
         if not (flight.can_start_again or self._settings.strict) and flight.path[-1].ends_in_derivative:
             first = flight.path[0]
             first.replays += 1
-            first.is_shunned = 2 * first.replays > first.runs.served
+            first.prefers_python = 2 * first.replays > first.runs.served
 
-    def _take_over(self, flight: Flight, left: Left) -> Any:
+    def _take_over(self, flight: Flight, bailout: Bailout) -> Any:
         """Mostly the function then raises. If not, the loop has done what it was not compiled for."""
-        segment, reason, is_saved = left.segment, left.reason, left.interrupted is not None
+        segment, reason, is_saved = bailout.segment, bailout.reason, bailout.interrupted is not None
         try:
             goes_on = is_saved or _has_looped_long(flight)
-            with undoing.counting(left.ledger):
-                result = self._run_plainly(flight, goes_on=goes_on, left=left if is_saved else None)
+            with undoing.counting(bailout.ledger):
+                result = self._run_plainly(flight, goes_on=goes_on, bailout=bailout if is_saved else None)
         finally:
-            left.interrupted = left.__traceback__ = None
+            bailout.interrupted = bailout.__traceback__ = None
         if segment.exits:
             self._announce(flight, UnsupportedError(segment.exits[0]), None, None)
         else:
             self._settings.report.fell_back(f"Python went on from inside a loop: {reason}")
-        segment.departures += 1
-        if segment.departures > segment.runs.served + 1 and not self._settings.strict:
+        segment.bailouts += 1
+        if segment.bailouts > segment.runs.served + 1 and not self._settings.strict:
             self._lessons.left_outside.update(segment.sites)
-            segment.branch.drop(segment)
+            segment.candidates.drop(segment)
             self._on_drop()
         return result
 
-    def _run_plainly(self, flight: Flight, *, goes_on: bool, left: Left | None = None) -> Any:
+    def _run_plainly(self, flight: Flight, *, goes_on: bool, bailout: Bailout | None = None) -> Any:
         """`goes_on` says not to start again even if that would do no harm."""
-        flight.is_left = True
+        flight.is_plain_python = True
         token = INNER_JIT.set(self._inside)
         try:
             if goes_on or not flight.can_start_again:
-                return go_on_plainly(flight, self._settings, self._lessons, left=left)
+                return go_on_plainly(flight, self._settings, self._lessons, bailout=bailout)
             return flight.function(*flight.args, **flight.kwargs)
         finally:
             INNER_JIT.reset(token)
@@ -138,7 +138,7 @@ class Fallback:
 
     def _keep(self, falling_back: Segment) -> None:
         if not self._settings.strict:
-            falling_back.branch.use(falling_back)
+            falling_back.candidates.use(falling_back)
 
 
 def _has_looped_long(flight: Flight) -> bool:

@@ -45,7 +45,7 @@ class Plainly(NamedTuple):
     """For `explain`, if nothing failed."""
 
 
-class Left(Exception):
+class Bailout(Exception):
     """A compiled loop or branch could not go on. Python is to, from a savepoint or else from the segment's start."""
 
     def __init__(self, segment: Segment, error: TensorBackendError) -> None:
@@ -69,7 +69,7 @@ def failed(error: TensorBackendError, segment: Segment) -> Miss | Plainly:
     """The answer of a run that raised `error`. Unless it was left from a savepoint, it has written nothing."""
     is_decision = isinstance(error, GuardError) and not isinstance(error, BodyError)
     if segment.sites and not is_decision and not isinstance(error, NativeCodeError | BackendUnavailableError):
-        return Plainly(Left(segment, error))
+        return Plainly(Bailout(segment, error))
     if is_decision:
         return Miss(in_own_words(str(error), segment.names), is_decision=True)
     is_known = isinstance(
@@ -94,7 +94,7 @@ class Flight:
         "args",
         "error",
         "function",
-        "is_left",
+        "is_plain_python",
         "kwargs",
         "overhead",
         "path",
@@ -112,7 +112,7 @@ class Flight:
         """What the last outside call raised."""
         self.overhead = 0.0
         """The time that it is thought to have lost, apart from tracing."""
-        self.is_left = False
+        self.is_plain_python = False
         """The function itself has taken over."""
         self.unfollowed: Hashable | None = None
         """The call of a library's that could not be followed to its end."""

@@ -26,7 +26,7 @@ from tensorbackend.jit.inputs import Lessons
 from tensorbackend.jit.report import Report, Stats
 from tensorbackend.jit.resting import FIRST, Nothing, Resting
 from tensorbackend.jit.runs import NOT_YET
-from tensorbackend.jit.segment import Branch, Settings
+from tensorbackend.jit.segment import Candidates, Settings
 from tensorbackend.jit.tracer import FAILS_AT_ONCE, go_on_plainly, trace_on
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.context import Context
@@ -46,7 +46,7 @@ class Jitted(Generic[P, R]):
         function: Callable[P, R],
         backend: str | Backend | Context | None,
         strict: bool,
-        shared: Branch | None = None,
+        shared: Candidates | None = None,
         report: Report | None = None,
     ) -> None:
         """If it was unpickled, it has the traces in `shared` in common with other copies."""
@@ -56,8 +56,8 @@ class Jitted(Generic[P, R]):
         self._function: Callable[..., Any] = function
         report = report or Report(getattr(function, "__qualname__", None) or repr(function))
         budget = Budget(self._savings, self._rest)
-        stepper = functools.cache(lambda key: _Turns(backend, report).run)
-        self._settings = Settings(backend, strict, shared is not None, shared or Branch(), budget, report, stepper)
+        stepper = functools.cache(lambda key: _Stepper(backend, report).run)
+        self._settings = Settings(backend, strict, shared is not None, shared or Candidates(), budget, report, stepper)
         self._lessons = Lessons()
         self._latest: Any = Nothing()
         self._fallback = Fallback(
@@ -133,7 +133,7 @@ class Jitted(Generic[P, R]):
                     answers.append(self._search(flight, tried, answers.pop()))
             return answers[0]
         except BaseException as error:
-            if not flight.path or flight.is_left:
+            if not flight.path or flight.is_plain_python:
                 raise
             answers.append(error)
         finally:
@@ -141,17 +141,17 @@ class Jitted(Generic[P, R]):
             if not settings.strict and (settings.report.traces == traces or settings.budget.has_given_up):
                 settings.budget.spend(flight.overhead)
         # Ctrl-C, say. The function may be inside a `with`, which must be left.
-        flight.is_left = True
+        flight.is_plain_python = True
         return go_on_plainly(flight, self._settings, self._lessons, answers.pop())
 
     def _search(self, flight: Flight, tried: Any, miss: Miss) -> Any:
         """The answer of another segment, or of a new one."""
         settings, seen = self._settings, [tried]
-        branch = flight.path[-1].next if flight.path else settings.first
+        candidates = flight.path[-1].next if flight.path else settings.first
         self._learn(flight, miss, tried)
-        flight.overhead += costs.OP * len(branch.segments)
+        flight.overhead += costs.OP * len(candidates.segments)
         while True:
-            for segment in branch.segments:
+            for segment in candidates.segments:
                 # Trying a trace costs time too, so once that is short, only those are tried that have been of use.
                 if segment not in seen and (settings.strict or settings.budget.left > 0 or segment.runs.served):
                     seen.append(segment)
@@ -164,7 +164,7 @@ class Jitted(Generic[P, R]):
                 return answer
             with self._tracing as release:
                 # Another thread may have traced this very call while we waited.
-                if all(segment in seen for segment in branch.segments):
+                if all(segment in seen for segment in candidates.segments):
                     settings.report.traced(self._described(miss))
                     new, failure = trace_on(flight, settings, self._lessons, release)
                     if failure is None:
@@ -174,8 +174,8 @@ class Jitted(Generic[P, R]):
                             reason, failure = str(failure), None
                             return Plainly(reason=reason)  # Only this call, so there is nothing to warn of.
                         flight.start_again()
-                        branch = settings.first
-                        seen += branch.segments
+                        candidates = settings.first
+                        seen += candidates.segments
                         continue
                     break
         try:
@@ -260,7 +260,7 @@ class Jitted(Generic[P, R]):
         return Plainly(UnsupportedError(f"{FAILS_AT_ONCE}: {answer}"))
 
     def _use(self, flight: Flight, segment: Any) -> None:
-        segment.branch.use(segment)
+        segment.candidates.use(segment)
         if type(self._latest) is not Resting:
             self._latest = flight.path[0] if flight.path else segment
 
@@ -276,11 +276,11 @@ class Jitted(Generic[P, R]):
             INNER_JIT.reset(token)
 
 
-class _Turns(Jitted):
+class _Stepper(Jitted):
     """Runs a loop in Python with each turn as a jitted call, unless they are too small for that to pay."""
 
     def __init__(self, backend: str | Backend | Context | None, report: Report) -> None:
-        super().__init__(self.run, backend, False, Branch(), report)
+        super().__init__(self.run, backend, False, Candidates(), report)
         self._lessons.is_turn = True
         self._is_futile = False
         """Its turns keep needing new traces."""
@@ -364,8 +364,8 @@ def _unpickled(
 
 
 @functools.lru_cache(maxsize=_COPIED_FUNCTIONS)
-def _shared(code: Hashable, backend: Hashable, strict: bool) -> Branch:
-    return Branch(_COPIED_TRACES)
+def _shared(code: Hashable, backend: Hashable, strict: bool) -> Candidates:
+    return Candidates(_COPIED_TRACES)
 
 
 class _Decorator(Protocol):

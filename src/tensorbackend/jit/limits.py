@@ -24,7 +24,7 @@ from tensorbackend.tracing.trace import Trace, Value, refuse
 _MOST_NODES, _MOST_SCALAR_NODES, _MOST_CHECKS = 150_000, 15_000, 2_000
 
 
-class Again(Exception):
+class Retrace(Exception):
     """The segment is to be traced anew, with what has been learned."""
 
 
@@ -40,16 +40,16 @@ class Limits(Savepoints):
         self._names = self._nodes = self._scalar_nodes = self._checks = 0
         self._lesson: Callable[[], None] | None = None
 
-    def _again(self, lesson: Callable[[], None]) -> Again:
+    def _retrace(self, lesson: Callable[[], None]) -> Retrace:
         self._lesson, self.is_abandoned = lesson, True
-        return Again()
+        return Retrace()
 
     def is_left_outside(self, key: Hashable) -> bool:
         return self.watch.ask(lambda: key in self.lessons.left_outside or self.is_finishing)
 
     def leave_outside(self, key: Hashable) -> None:
         if self.flight.error is None:
-            self._again(lambda: self.lessons.left_outside.add(key))
+            self._retrace(lambda: self.lessons.left_outside.add(key))
 
     def leave_outside_next_time(self, key: Hashable) -> None:
         if self.flight.error is None and self._lesson is None:
@@ -82,7 +82,7 @@ class Limits(Savepoints):
     def _prefer_stepping(self, *, is_too_long: bool, has_looped: bool = False) -> None:
         if (found := self.flow.to_step(is_too_long=is_too_long, has_looped=has_looped)) is not None:
             key = found.loop.key
-            raise self._again(lambda: self.lessons.stepped.update({key: True}))
+            raise self._retrace(lambda: self.lessons.stepped.update({key: True}))
 
     def note_repeat(self, what: str, count: int = 1) -> None:
         self._spend(costs.REPEATED[what] * count)
@@ -112,7 +112,7 @@ class Limits(Savepoints):
 
     def cannot_step(self, key: Hashable) -> None:
         if not self.is_abandoned and self.trace.replayed is None:
-            self._again(lambda: self.lessons.stepped.update({key: False}))
+            self._retrace(lambda: self.lessons.stepped.update({key: False}))
 
     def stepper(self, key: Hashable) -> Callable[..., Any]:
         run = self.settings.stepper(key)

@@ -15,7 +15,7 @@ from tensorbackend.errors import TensorBackendError
 from tensorbackend.frontend.control.bodies import Body
 from tensorbackend.frontend.leaves import lying
 from tensorbackend.frontend.results import symbols_of_view
-from tensorbackend.jit.flight import Flight, Left
+from tensorbackend.jit.flight import Bailout, Flight
 from tensorbackend.jit.handover import Handover
 from tensorbackend.ops.control import Savepoint
 from tensorbackend.program.respelling import age_of
@@ -26,7 +26,7 @@ from tensorbackend.tracing.trace import Trace
 
 class Savepoints(Handover):
     flight: Flight
-    left: Left | None = None
+    bailout: Bailout | None = None
     """The failure that this call is to be resumed from."""
 
     def can_resume(self, frame: FrameType) -> bool:
@@ -35,10 +35,10 @@ class Savepoints(Handover):
     def savepoint(self, point: int, bodies: Sequence[Body]) -> None:
         region = bodies[-1].region
         storages, symbols = self._live(region, {key for body in bodies for key in body.replaced})
-        if self.left is None or not self.watch.is_live or self.left.interrupted.point != point:
+        if self.bailout is None or not self.watch.is_live or self.bailout.interrupted.point != point:
             region.record(Savepoint(point, tuple([symbol.size for symbol in symbols])), [x.value for x in storages])
             return
-        interrupted, self.left = self.left.interrupted, None
+        interrupted, self.bailout = self.bailout.interrupted, None
         self._take_sizes(dict(zip(symbols, interrupted.sizes, strict=True)))
         memories = self._memories(dict(zip(storages, interrupted.values, strict=True)))
         cause, interrupted.values = interrupted.__cause__, ()

@@ -25,7 +25,7 @@ from tensorbackend.ops.transfer import Side
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.program import Program, bodies_of, pruned
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.respelling import age_of, free_symbols, respelled
 from tensorbackend.program.sizes import Extent, Symbol, substitute, symbols_of
 from tensorbackend.program.source import Source, as_tuple
@@ -40,7 +40,7 @@ _OVERLAP = Miss("the arrays overlap in another way")
 _ALIASED = Miss("an object that it changes or compares is passed twice")
 
 
-class Branch:
+class Candidates:
     """The segments that can come next, the most recently used first."""
 
     def __init__(self, most: int = 64) -> None:
@@ -70,7 +70,7 @@ class Settings(NamedTuple):
     strict: bool
     is_copy: bool
     """The function was unpickled. Its segments take it as `function`, so that they can serve other copies."""
-    first: Branch
+    first: Candidates
     budget: Budget
     report: Report
     stepper: Callable[[Hashable], Callable[..., Any]]
@@ -99,20 +99,22 @@ class Segment:
     """Neither it nor that call changes anything that outlives the function's call."""
     replays = 0
     """If it is a call's first: how many of its calls fell back from inside a derivative, and so ended op by op."""
-    is_shunned = False
+    prefers_python = False
     """Most did, so the calls that it holds for now run as plain Python from the start."""
 
-    def __init__(self, inputs: Inputs, leaves: list[Leaf], ending: Ending, settings: Settings, branch: Branch) -> None:
-        self.branch, self.next, self.names = branch, Branch(), inputs.names
+    def __init__(
+        self, inputs: Inputs, leaves: list[Leaf], ending: Ending, settings: Settings, candidates: Candidates
+    ) -> None:
+        self.candidates, self.next, self.names = candidates, Candidates(), inputs.names
         self.sites, self.exits = tuple(inputs.flow.sites), tuple(inputs.flow.exits)
         """Of the user's loops and branches that it holds; and why some of their arms could not be traced."""
         self.is_long, self.ends_in_derivative = inputs.flow.is_long, inputs.is_differentiating
-        self.departures = 0
+        self.bailouts = 0
         """The calls on which Python had to go on from inside them, and raised nothing."""
         ending = _with_wait(inputs, ending)
         program, self.leaves, int_guards = _program(inputs, leaves, ending)
         _check_effects(program)
-        self.can_run_again = not any(isinstance(node.op, Nesting) and _acts(node.op) for node in program.nodes)
+        self.can_run_again = not any(isinstance(node.op, ControlFlow) and _acts(node.op) for node in program.nodes)
         """Not if it may fail in a loop that has had effects."""
         self.written = {leaf.place.label for leaf in self.leaves if leaf.kind == "array" and leaf.number < 0}
         """The labels of the arrays that may be written."""
@@ -141,7 +143,7 @@ class Segment:
             distinct = f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}"
             lines.append(f"if not {distinct}: return {watch.constant(_ALIASED)}")
         if ending.via is not None and not inputs.cuts:
-            lines.append(f"if {watch.constant(self)}.is_shunned: return {watch.constant(Plainly(segment=self))}")
+            lines.append(f"if {watch.constant(self)}.prefers_python: return {watch.constant(Plainly(segment=self))}")
         # The run also checks the dtype and rank of each new array, which Python may have used.
         has_new = any(leaf.kind == "array" and not leaf.is_carried for leaf in self.leaves)
         if has_new or program.nodes or program.guards or program._outputs:

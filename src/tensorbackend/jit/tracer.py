@@ -16,12 +16,12 @@ from tensorbackend.frontend.leaves import Leaf, lying
 from tensorbackend.frontend.results import Results
 from tensorbackend.frontend.watch import Miss, Place
 from tensorbackend.jit import costs
-from tensorbackend.jit.flight import Flight, Left, Plainly
+from tensorbackend.jit.flight import Bailout, Flight, Plainly
 from tensorbackend.jit.handover import LOOP
 from tensorbackend.jit.inputs import Lessons
-from tensorbackend.jit.limits import Again, Limits
+from tensorbackend.jit.limits import Limits, Retrace
 from tensorbackend.jit.overlap import Overlap, find_overlap
-from tensorbackend.jit.segment import Branch, Ending, Segment, Settings
+from tensorbackend.jit.segment import Candidates, Ending, Segment, Settings
 from tensorbackend.jit.trace import Record
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.trace import CURRENT, made_current, refuse
@@ -60,20 +60,24 @@ def trace_on(flight: Flight, settings: Settings, lessons: Lessons, on_cut: Calla
 
 
 def go_on_plainly(
-    flight: Flight, settings: Settings, lessons: Lessons, error: BaseException | None = None, left: Left | None = None
+    flight: Flight,
+    settings: Settings,
+    lessons: Lessons,
+    error: BaseException | None = None,
+    bailout: Bailout | None = None,
 ) -> Any:
     """Finish a call without compiling the rest. `error` is raised from within it, as soon as it does anything more.
 
-    `left` has the savepoint to go on from, if the call has come further than its last outside call.
+    `bailout` has the savepoint to go on from, if the call has come further than its last outside call.
     """
     tracer = Tracer(flight, settings, lessons, None, lambda: None)
-    tracer.is_finishing, tracer.late_error, tracer.left = True, error, left
+    tracer.is_finishing, tracer.late_error, tracer.bailout = True, error, bailout
     try:
         return tracer.finish()
     finally:
         flight.overhead += tracer.cost
         tracer.release()
-        del tracer, error, left  # As in `failed`.
+        del tracer, error, bailout  # As in `failed`.
 
 
 class Tracer(Limits):
@@ -115,9 +119,9 @@ class Tracer(Limits):
         """Replay the segment that begins here if the call has run it already."""
         path, trace, watch = self.flight.path, self.trace, self.watch
         trace.replayed = record = path[self.cuts].record if self.cuts < len(path) else None
-        watch.is_live = self.left is not None and record is None
-        if self.left is not None and watch.is_live:
-            trace.replayed = record = self.left.segment.record
+        watch.is_live = self.bailout is not None and record is None
+        if self.bailout is not None and watch.is_live:
+            trace.replayed = record = self.bailout.segment.record
         trace.may_roll = record is not None or not self.is_finishing
         watch.replayed = None if record is None else iter(record.answers)
         if record is not None:
@@ -203,14 +207,14 @@ class Tracer(Limits):
     def _require_sound(self) -> None:
         trace = self.trace
         if self.is_abandoned:
-            raise self._cut_failure or trace.refusal or Again()
+            raise self._cut_failure or trace.refusal or Retrace()
         if trace.refusal is not None:
             raise trace.refusal
         if trace.failure is not None:
             raise refuse(f"it catches an error that depends on data: {trace.failure}")
         is_first = self.repeats and trace.replayed is None and not self.cuts
         if is_first and self.compares_identity and not self.by_identity and self.has_twins():
-            raise self._again(lambda: setattr(self.lessons, "by_identity", True))
+            raise self._retrace(lambda: setattr(self.lessons, "by_identity", True))
 
     def _last_segment(self, returned: Any) -> Segment:
         self._require_sound()
@@ -226,7 +230,7 @@ class Tracer(Limits):
 
     def _segment(self, ending: Ending, leaves: list[Leaf]) -> Segment:
         self.cost += costs.SEGMENT
-        segment = Segment(self, leaves, ending, self.settings, self._branch())
+        segment = Segment(self, leaves, ending, self.settings, self._candidates())
         # Only now do we know which arrays are written, and so whether their overlap matters.
         arrays = {leaf.place.label: self.watch.value(leaf.place) for leaf in segment.leaves if leaf.kind == "array"}
         found, overlap = find_overlap(arrays, segment.written), self.overlap
@@ -235,9 +239,9 @@ class Tracer(Limits):
         if overlap is not None or self.cuts or not self.repeats:
             assert found or overlap
             raise refuse(f"{' and '.join((found or overlap).windows)} overlap in a way that cannot be followed")  # type: ignore[union-attr]
-        raise self._again(lambda: setattr(self, "overlap", found))
+        raise self._retrace(lambda: setattr(self, "overlap", found))
 
-    def _branch(self) -> Branch:
+    def _candidates(self) -> Candidates:
         return self.flight.path[-1].next if self.flight.path else self.settings.first
 
     def _falling_back(self, failure: BaseException) -> Segment | None:
@@ -250,7 +254,7 @@ class Tracer(Limits):
         self.trace.view_guesses.clear()
         ending = Ending([], {}, [f"return {self.watch.constant(Plainly())}"], falls_back=True)
         with suppress(TensorBackendError, KeyError):
-            return Segment(self, self.leaves, ending, self.settings, self._branch())
+            return Segment(self, self.leaves, ending, self.settings, self._candidates())
         return None
 
     def end_loop(self) -> None:
@@ -315,11 +319,11 @@ class Tracer(Limits):
             segment.record, segment.is_repeatable = record, is_repeatable
             try:
                 cut = self._now(segment)
-            except Left:
-                segment.branch.use(segment)
+            except Bailout:
+                segment.candidates.use(segment)
                 raise
             if self.repeats:
-                segment.branch.use(segment)
+                segment.candidates.use(segment)
                 if call.name != LOOP:
                     self.settings.report.calls_outside(call.name)
             self._on_cut()
@@ -379,7 +383,7 @@ class Tracer(Limits):
     def release(self) -> None:
         super().release()
         self.trace.release()
-        self.overlap = self.late_error = self.left = self._lesson = self._cut_failure = None
+        self.overlap = self.late_error = self.bailout = self._lesson = self._cut_failure = None
         self.spans, self._carried, self.leaves = {}, {}, []
         self.flight, self.is_abandoned, self.repeats = None, True, True  # type: ignore[assignment]
 

@@ -15,7 +15,7 @@ from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Program
-from tensorbackend.program.regions import Nesting, Run
+from tensorbackend.program.regions import ControlFlow, Run
 from tensorbackend.program.sizes import Extent, Shape, Size, Symbol, substitute, symbols_of
 from tensorbackend.program.spec import Spec
 
@@ -24,7 +24,7 @@ HOST: ContextVar[Sequence[Any]] = ContextVar("tensorbackend.host", default=())
 
 
 @dataclass(frozen=True)
-class Loop(Nesting):
+class Loop(ControlFlow):
     """Runs its body `length` times, or with None for ever. With `stops`, it ends once the first carry is false.
 
     The operands are the `carries`, then `sliced` stacks of which each turn gets a row, then the rest. After its sizes
@@ -96,7 +96,7 @@ class Loop(Nesting):
 
 
 @dataclass(frozen=True)
-class If(Nesting):
+class If(ControlFlow):
     """Runs the first body if its first operand is true, and else the second.
 
     Where they give different lengths, or one that comes from their data, the result's is known only afterwards.
@@ -177,7 +177,7 @@ class Callback(Op):
 
 
 def _given_sizes(
-    guards: Guards, op: Nesting, body: Program, operands: int, *, has_counter: bool
+    guards: Guards, op: ControlFlow, body: Program, operands: int, *, has_counter: bool
 ) -> dict[Symbol, Extent]:
     sizes = len(op.sizes) + has_counter
     if len(body._size_inputs) != sizes or len(body._inputs) != operands + sizes:

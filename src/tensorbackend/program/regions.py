@@ -17,8 +17,8 @@ Run = Callable[..., Sequence[Any]]
 
 
 @dataclass(frozen=True)
-class Nesting(Op):
-    """A body is a program that takes a value for each of the operands, and then an int for each of `sizes`."""
+class ControlFlow(Op):
+    """A loop or a branch. Each body takes a value for each of the operands, and then an int for each of `sizes`."""
 
     _repeats: ClassVar[bool] = False
     """A body may run many times, so compiling it pays even for a single call."""
@@ -44,7 +44,9 @@ class Nesting(Op):
 
 def has_loop(op: Op) -> bool:
     """Whether `op` is a loop, or holds one."""
-    return isinstance(op, Nesting) and (op._repeats or any(has_loop(x.op) for body in op.bodies for x in body.nodes))
+    return isinstance(op, ControlFlow) and (
+        op._repeats or any(has_loop(x.op) for body in op.bodies for x in body.nodes)
+    )
 
 
 class Interrupted(TensorBackendError):

@@ -16,7 +16,7 @@ from tensorbackend.errors import TensorBackendError
 from tensorbackend.ops.control import Loop, Savepoint
 from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.program import Node, Program, pruned, symbols_read
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.respelling import age_of
 from tensorbackend.program.sizes import Symbol, symbols_of
 from tensorbackend.program.spec import Spec
@@ -46,7 +46,7 @@ class Body:
 
     def __init__(
         self,
-        op: Nesting,
+        op: ControlFlow,
         program: Program,
         owned: Collection[int],
         on_host: tuple[frozenset[int], frozenset[int]],

@@ -22,7 +22,7 @@ from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.views import in_c_order
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.backend import Backend
@@ -83,7 +83,7 @@ class Executable:
         """That plan, and then those of the loops and branches that it runs on `backend`."""
         plans: list[Plan | RoutinePlan] = [plan := self.plan(backend._has_routines)]
         for step in plan.stages:
-            if isinstance(step, LibraryStep) and isinstance(step.node.op, Nesting):
+            if isinstance(step, LibraryStep) and isinstance(step.node.op, ControlFlow):
                 plans += plans_of(planned(step.node, plan.specs, step.lease, backend, Executable), backend)
         return plans
 

@@ -19,7 +19,7 @@ from tensorbackend.program.guards import Guard, SizeCheck, checker
 from tensorbackend.program.op import Op, is_builtin, name_of
 from tensorbackend.program.payload import size_resolver, symbols_in, with_sizes
 from tensorbackend.program.program import Node, Program, ancestors
-from tensorbackend.program.regions import Interrupted, Nesting
+from tensorbackend.program.regions import ControlFlow, Interrupted
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.program.spec import Spec, concrete_shape
 from tensorbackend.runtime.backend import Backend
@@ -155,7 +155,7 @@ class Interpreter:
                 check(sizes)
             return tuple(results)
 
-        nested = self._nested(node, *memory.leases[index]) if isinstance(op, Nesting) else None
+        nested = self._nested(node, *memory.leases[index]) if isinstance(op, ControlFlow) else None
         if isinstance(op, Store | Savepoint):
             return store if isinstance(op, Store) else save
         if index in memory.in_place:
@@ -170,7 +170,7 @@ class Interpreter:
 
     def _nested(self, node: Node, lease: Lease, is_held: bool) -> Callable[..., Any]:
         op, specs, faster, nester = node.op, self.program._specs, self._faster, self._nester
-        assert isinstance(op, Nesting)
+        assert isinstance(op, ControlFlow)
         if nester is None or not op._repeats:
             inside = partial(Interpreter, faster=faster, nester=nester, is_holding=is_held and not op._repeats)
             return _interpreted(op, lease, inside)
@@ -196,7 +196,7 @@ class _Progress:
     """The last of this body's own."""
 
 
-def _interpreted(op: Nesting, lease: Lease, interpreter: Callable[..., Interpreter]) -> Callable[..., Any]:
+def _interpreted(op: ControlFlow, lease: Lease, interpreter: Callable[..., Interpreter]) -> Callable[..., Any]:
     """A function from the namespace, the sizes, the progress outside and the operands of `op` to its results."""
     owned, resolve = owned_by(lease), size_resolver(op)
 
@@ -218,7 +218,7 @@ def _interpreted(op: Nesting, lease: Lease, interpreter: Callable[..., Interpret
 
 def meaning(op: Op, xp: Namespace) -> Callable[..., Any]:
     """A function from the operands of `op`, whose sizes are ints, to its results."""
-    if isinstance(op, Nesting):
+    if isinstance(op, ControlFlow):
         return partial(_interpreted(op, Lease(), Interpreter), xp, {}, None)
     return partial(op.evaluate, xp)
 

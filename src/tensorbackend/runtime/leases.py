@@ -9,7 +9,7 @@ from tensorbackend.compiler.ownership import Lease
 from tensorbackend.ops.control import Loop
 from tensorbackend.ops.views import copy_of
 from tensorbackend.program.program import Node
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec
 
@@ -22,14 +22,14 @@ def owned_by(lease: Lease) -> frozenset[int]:
     return lease.donated.union([operand for _, operand in lease.kept])
 
 
-def owned_inside(op: Nesting, owned: Collection[int]) -> list[int]:
+def owned_inside(op: ControlFlow, owned: Collection[int]) -> list[int]:
     """The positions of the inputs that its bodies may overwrite, if it may those operands."""
     body = op.bodies[0]
     positions = range(op.carries) if isinstance(op, Loop) else sorted(owned)
     return [position for position in positions if body._specs[body._inputs[position]].ndim]
 
 
-def with_own_carries(xp: Any, op: Nesting, owned: Collection[int], operands: Sequence[Any]) -> list[Any]:
+def with_own_carries(xp: Any, op: ControlFlow, owned: Collection[int], operands: Sequence[Any]) -> list[Any]:
     carries = op.carries if isinstance(op, Loop) else 0
     return [copy_of(xp, x) if at < carries and at not in owned else x for at, x in enumerate(operands)]
 

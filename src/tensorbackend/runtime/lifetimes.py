@@ -14,7 +14,7 @@ from tensorbackend.ops.random import Draw
 from tensorbackend.ops.views import Reshape, Slice, Update
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 
 _BRIEF = 8
 """In nodes."""
@@ -71,7 +71,7 @@ class Lifetimes:
             elif isinstance(op, Store):
                 self.copied_first[at] = self._needed(at, operands, 0)
                 lasting.update(node.results)
-            elif isinstance(op, Nesting):
+            elif isinstance(op, ControlFlow):
                 self._lend(nodes, at, op)
             elif isinstance(op, Update | Scatter) or (appends(op) and operands[0] in self._carried):
                 if self._take(nodes, at, 0):
@@ -80,7 +80,7 @@ class Lifetimes:
                 self._carried.update(node.results if operands[0] in self._carried else ())
             elif isinstance(op, Slice) and not owners.get(operands[0], {operands[0]}) <= lasting:
                 slices[node.results[0]] = at
-            if not is_builtin(op) or (op.effects and not isinstance(op, Savepoint | Callback | Draw | Nesting)):
+            if not is_builtin(op) or (op.effects and not isinstance(op, Savepoint | Callback | Draw | ControlFlow)):
                 self._shown.update(node.results, *[owners.get(value, {value}) for value in operands])
                 self._ours -= self._shown
             for position, value in enumerate(node.results):
@@ -124,7 +124,7 @@ class Lifetimes:
                 return True
         return False
 
-    def _lend(self, nodes: Sequence[Node], at: int, op: Nesting) -> None:
+    def _lend(self, nodes: Sequence[Node], at: int, op: ControlFlow) -> None:
         node = nodes[at]
         aliases = [(result, operand) for result, operand in edits(op).items() if node.results[result] in self._aliased]
         kept = {result: operand for result, operand in aliases if self._take(nodes, at, operand, is_aliased=True)}

@@ -11,7 +11,7 @@ from tensorbackend.compiler.plan import Plan
 from tensorbackend.compiler.routines.plan import RoutinePlan
 from tensorbackend.ops.control import Loop
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.backend import Backend
 from tensorbackend.runtime.device_loops import DeviceLoop
@@ -29,7 +29,7 @@ _KNOWN: WeakKeyDictionary[Program, dict[Hashable, Region]] = WeakKeyDictionary()
 def planned(node: Node, specs: Sequence[Spec], lease: Lease, backend: Backend, executable: type[Executable]) -> Region:
     """What is kept of a loop or a branch, for as long as its first body lives."""
     op = node.op
-    assert isinstance(op, Nesting)
+    assert isinstance(op, ControlFlow)
     # A program without jit, and each layout of one with it, meets the same op again.
     known = _KNOWN.setdefault(op.bodies[0], {})
     fields = [value for name, value in vars(op).items() if name in op.__dataclass_fields__ and name != "bodies"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorbackend.compiler.splitting import Stage, split
+from tensorbackend.compiler.splitting import SplitStage, split
 from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import NativeCodeError
 from tensorbackend.ops.transfer import Side
@@ -58,13 +58,13 @@ class SplitExecutable:
         transfers = partial(_moved, device), partial(_moved, host), partial(_copied, device), partial(_copied, host)
         return self._make(sizes, *transfers, partial(_store, device), partial(_store, host), *stages)
 
-    def _by_value(self, stage: Stage) -> list[int]:
+    def _by_value(self, stage: SplitStage) -> list[int]:
         """The host's numbers reach a kernel as its arguments."""
         specs, sides = stage.program._specs, self._split.sides
         numbers = [at for at, value in enumerate(stage.program._inputs[: len(stage.inputs)]) if not specs[value].ndim]
         return [at for at in numbers if sides.get(stage.inputs[at]) not in ("device", stage.side)]
 
-    def _for_host(self, stage: Stage) -> list[int]:
+    def _for_host(self, stage: SplitStage) -> list[int]:
         """The outputs that the device has no use for. A number that a loop has kept on the host can stay there."""
         needed = self.used_on_device.union([self._split.outputs[at] for at in self._split.late_writes.values()])
         return [at for at, value in enumerate(stage.outputs) if value not in needed]

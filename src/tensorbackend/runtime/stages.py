@@ -17,7 +17,7 @@ from tensorbackend.ops.control import Savepoint
 from tensorbackend.program.dtypes import DType
 from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.program.payload import size_resolver, symbols_in
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Symbol, evaluate
 from tensorbackend.runtime.context import Context
 from tensorbackend.runtime.engine import QueueingEngine
@@ -67,7 +67,7 @@ class Binder:
                 return self._savepoint_action(stage)
             if isinstance(stage.node.op, HostOp):
                 return self._host_action(stage)
-            return self._nested_action(stage) if isinstance(stage.node.op, Nesting) else self._library_action(stage)
+            return self._nested_action(stage) if isinstance(stage.node.op, ControlFlow) else self._library_action(stage)
         return self._run_action(stage, self.ready_run(stage))
 
     def sliding_action(self, run: Sliding) -> Action:

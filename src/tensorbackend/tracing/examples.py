@@ -20,7 +20,7 @@ from tensorbackend.ops.transfer import Side
 from tensorbackend.ops.views import Update
 from tensorbackend.program.payload import symbols_in, with_sizes
 from tensorbackend.program.program import Node, symbols_read
-from tensorbackend.program.regions import Nesting, has_loop
+from tensorbackend.program.regions import ControlFlow, has_loop
 from tensorbackend.program.sizes import Symbol
 from tensorbackend.program.spec import Spec, concrete_shape
 from tensorbackend.runtime.context import Context, current_context
@@ -81,7 +81,7 @@ class Backlog:
         for source in filter(None, [link() for link in self.unrun]):
             node, earlier = source.node, [x.source for x in source.operands if x.source is not None]
             specs = [source.specs[value] for value in node.results]
-            may_run = not (node.op.effects or isinstance(node.op, Nesting)) and barred.isdisjoint(earlier)
+            may_run = not (node.op.effects or isinstance(node.op, ControlFlow)) and barred.isdisjoint(earlier)
             if may_run and symbols_read(node, source.specs) <= sizes.keys():
                 size = sum(prod(concrete_shape(spec, sizes)) * spec.dtype.itemsize for spec in specs)
                 may_run = bool(node.op.aliases) or size <= most

@@ -11,7 +11,7 @@ from tensorbackend.program.guards import Guards
 from tensorbackend.program.op import Op, is_builtin
 from tensorbackend.program.payload import op_key, symbols_in
 from tensorbackend.program.recorder import infer
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.namespace import Namespace
 
@@ -46,7 +46,7 @@ class Inferred:
 
 def inferred(op: Op, operands: Sequence[Spec]) -> Inferred | None:
     """None for users' ops, those with bodies or effects, and those in or after which a size is not an int."""
-    if not is_builtin(op) or op.effects or op._gives_size or isinstance(op, Nesting):
+    if not is_builtin(op) or op.effects or op._gives_size or isinstance(op, ControlFlow):
         return None
     identity: Any = type(op), op_key(op)
     key = identity, *[(spec.dtype, spec.shape) for spec in operands]

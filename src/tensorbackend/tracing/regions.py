@@ -193,7 +193,7 @@ def record_if(trace: Trace, condition: Value, arms: Sequence[tuple[Region, Seque
     """The results of a branch. Arms that only work out a few numbers are both run, which is quicker than choosing."""
     programs = [body_of(*arm) for arm in arms]
     if not all(map(_is_cheap, programs)):
-        return record_nest(trace, If, [condition], arms)
+        return record_control_flow(trace, If, [condition], arms)
     answers = []
     for (region, _), program, is_true in zip(arms, programs, (True, False), strict=True):
         values = {inner.number: outer for outer, inner in region.closure.values()}
@@ -267,7 +267,7 @@ class Closed(NamedTuple):
     bodies: list[Traced]
 
 
-def record_nest(
+def record_control_flow(
     trace: Trace,
     make: Callable[[tuple[Program, ...], Shape], Op],
     operands: Sequence[Value],
@@ -277,7 +277,9 @@ def record_nest(
     closed = close(bodies)
     op, operands = make(closed.programs, closed.sizes), [*map(trace.adopt, operands), *closed.closure]
     tape = trace.tape
-    results = list(trace.record(op, operands) if tape is None else tape.record_nest(trace, op, operands, closed.bodies))
+    results = list(
+        trace.record(op, operands) if tape is None else tape.record_control_flow(trace, op, operands, closed.bodies)
+    )
     for result, *given in zip(results, *[outputs for _, outputs in bodies], strict=True):
         result.side = next((value.side for value in given if value.side), result.side)
     return results

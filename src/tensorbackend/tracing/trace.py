@@ -77,7 +77,9 @@ class Watcher(Protocol):
     def for_body(self) -> Watcher:
         """A new one, for the body of a loop or a branch."""
 
-    def record_nest(self, trace: Trace, op: Op, operands: Sequence[Value], bodies: Sequence[Any]) -> Sequence[Value]:
+    def record_control_flow(
+        self, trace: Trace, op: Op, operands: Sequence[Value], bodies: Sequence[Any]
+    ) -> Sequence[Value]:
         """Record a loop or a branch, whose `bodies` are each a `regions.Traced`. Gives its results."""
 
 

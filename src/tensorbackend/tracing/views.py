@@ -153,7 +153,7 @@ class Overlapping(Stretched):
 
 
 @dataclass(frozen=True)
-class Part(ViewStep):
+class ComplexPart(ViewStep):
     """The real or the imaginary parts of complex elements."""
 
     imaginary: bool
@@ -162,7 +162,7 @@ class Part(ViewStep):
         return apply(Imag() if self.imaginary else Real(), base)
 
     def write(self, base: Value, new: Value) -> Value:
-        other = Part(not self.imaginary).read(base)
+        other = ComplexPart(not self.imaginary).read(base)
         return apply(MakeComplex(), *((other, new) if self.imaginary else (new, other)))
 
     def strides_from(self, strides: Shape) -> Shape:
@@ -175,7 +175,7 @@ class Part(ViewStep):
 def extended(view: tuple[ViewStep, ...], step: ViewStep) -> tuple[ViewStep, ...]:
     """`view` and then `step`, in as few steps as can say it."""
     last = view[-1] if view else None
-    if isinstance(step, Window) and isinstance(last, Part):
+    if isinstance(step, Window) and isinstance(last, ComplexPart):
         return *extended(view[:-1], step), last  # A write then costs the window, not the whole array.
     if isinstance(step, Window) and isinstance(last, Window) and (joined := last.then(step)):
         view, step = view[:-1], joined

@@ -14,7 +14,7 @@ from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.guards import Guard
 from tensorbackend.program.payload import map_sizes
 from tensorbackend.program.program import Program, with_size_inputs
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Extent, Shape, Symbol, substitute
 from tensorbackend.program.spec import Spec
 from tensorbackend.transfer.rebuilding import Rebuilder
@@ -22,7 +22,7 @@ from tensorbackend.transfer.rebuilding import Rebuilder
 _COUNTER = Symbol("t#")
 
 
-class Retired(Nesting):
+class Retired(ControlFlow):
     """It is never a node, so nothing saves it."""
 
     _can_be_saved = False

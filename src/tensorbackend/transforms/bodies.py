@@ -79,12 +79,16 @@ def record_loop(
     read = [(stack, row) for stack, row in zip(stacks, inputs[count:], strict=True) if row in used]
     inputs[count:] = [row for _, row in read]
     make = partial(Loop, carries=count, length=length, stops=stops or length is None, sliced=len(read), reverse=reverse)
-    results = regions.record_nest(trace, make, [*carries, *[stack for stack, _ in read]], [(body.trace, body.outputs)])
+    results = regions.record_control_flow(
+        trace, make, [*carries, *[stack for stack, _ in read]], [(body.trace, body.outputs)]
+    )
     return results[:count], results[count:]
 
 
 def record_if(trace: Trace, choice: Value, if_true: Body, if_false: Body) -> list[Value]:
-    return regions.record_nest(trace, If, [choice], [(body.trace, body.outputs) for body in (if_true, if_false)])
+    return regions.record_control_flow(
+        trace, If, [choice], [(body.trace, body.outputs) for body in (if_true, if_false)]
+    )
 
 
 def trace_arms(trace: Trace, arm: Callable[[int, Region], Sequence[Value]]) -> list[Body]:

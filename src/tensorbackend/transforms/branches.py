@@ -69,4 +69,4 @@ class _IfEntry(Compound):
         self.push_through(sweep, If, operands[:1], trace_arms(trace, arm), wanted)
 
 
-Tape.nests[If] = partial(draws.record, _IfEntry)
+Tape.recorders[If] = partial(draws.record, _IfEntry)

@@ -81,17 +81,17 @@ class CustomVjp(Wrapper, Generic[P, R]):
         tape = None if trace is None else tape_of(trace)
         if trace is None or tape is None or not (orders := _ORDERS_LEFT.get().get(self, tape.depth)):
             return followed(self._f)(*args, **kwargs)
-        arguments, operands = _Nest.of(trace, self._by_position(args, kwargs))
+        arguments, operands = _Tree.of(trace, self._by_position(args, kwargs))
         # The forward rule runs between two stops, where it may hand its data to any code.
         output, residuals = self._forward(arguments.read_only([detach(trace, x) for x in operands]), 0)
         if orders > 1:
             # The backward rule will be differentiated too, so the residuals need their own derivatives.
             residuals = self._forward(arguments.read_only(operands), orders - 1)[1]
-        outputs, computed = _Nest.of(trace, nested.rebuilt(as_kept, output))
+        outputs, computed = _Tree.of(trace, nested.rebuilt(as_kept, output))
         results = [detach(trace, value) for value in computed]
         for value in results:
             value.varies = value.has_derivative = True
-        kept, saved = _Nest.of(trace, residuals)
+        kept, saved = _Tree.of(trace, residuals)
         saved = [trace.record(Copy(), [value], merge=False) for value in saved]
         call = _Signature(self._name, self._backward, self._fixed, arguments, outputs, kept)
         Custom.append(tape, call, operands, computed, saved, results)
@@ -120,7 +120,7 @@ class CustomVjp(Wrapper, Generic[P, R]):
         return answer[0], answer[1]
 
 
-class _Nest(NamedTuple):
+class _Tree(NamedTuple):
     """A nested value without its traced arrays, so that it can be made again in another trace."""
 
     nesting: optree.PyTreeSpec
@@ -128,7 +128,7 @@ class _Nest(NamedTuple):
     """With a port for each traced array, and an extent for each traced size."""
 
     @classmethod
-    def of(cls, trace: Trace, tree: Any) -> tuple[_Nest, list[Value]]:
+    def of(cls, trace: Trace, tree: Any) -> tuple[_Tree, list[Value]]:
         leaves, nesting = nested.flatten(tree)
         values = []
         for position, leaf in enumerate(leaves):
@@ -159,9 +159,9 @@ class _Signature(NamedTuple):
     name: str
     backward: Callable[..., Any] | None
     fixed: tuple[int, ...]
-    arguments: _Nest
-    outputs: _Nest
-    residuals: _Nest
+    arguments: _Tree
+    outputs: _Tree
+    residuals: _Tree
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,7 +86,7 @@ class Linearized:
     input_nesting: Template
     outputs: list[tuple[Port, int]]
     output_nesting: Template
-    doubted: Sequence[Value] = ()
+    rolled_outputs: Sequence[Value] = ()
     """As its tape had them."""
 
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
@@ -135,13 +135,13 @@ class Linearized:
 
     def _unroll_if_nan(self, trace: Trace, survey: Survey, derivatives: list[Value]) -> None:
         """A root is not followed from one turn to the next. Should that cost a result, the call leaves to Python."""
-        doubted = list(self.doubted)
-        if not doubted and any(x.is_suspect for link in survey.links for x in link.results):
-            doubted = [self.values[n] for _, n in self.outputs] * any(entry.is_rolled for entry in self.entries)
+        rolled_outputs = list(self.rolled_outputs)
+        if not rolled_outputs and any(x.is_suspect for link in survey.links for x in link.results):
+            rolled_outputs = [self.values[n] for _, n in self.outputs] * any(entry.is_rolled for entry in self.entries)
         if (outer := tape_of(trace)) is not None:
-            outer.doubted += doubted
-        elif doubted and trace.root.can_retrace:
-            is_finite = reduce(xp.logical_and, [xp.all(xp.isfinite(wrap(x))) for x in doubted])
+            outer.rolled_outputs += rolled_outputs
+        elif rolled_outputs and trace.root.can_retrace:
+            is_finite = reduce(xp.logical_and, [xp.all(xp.isfinite(wrap(x))) for x in rolled_outputs])
             has_nan = reduce(xp.logical_or, [xp.any(xp.isnan(wrap(x))) for x in derivatives])
             Require("body", "a derivative is NaN at a root, and may not be once unrolled")(~(is_finite & has_nan))
 
@@ -237,7 +237,7 @@ def linearize(
     return (
         output,
         aux,
-        Linearized(tape.entries, values, active, ins, marked.nesting, outs, output_nesting, tape.doubted),
+        Linearized(tape.entries, values, active, ins, marked.nesting, outs, output_nesting, tape.rolled_outputs),
     )
 
 

@@ -99,7 +99,7 @@ def draws_in(entry: Entry) -> bool:
 
 def with_draws_logged(entry: Compound, outer: Recipe, *, is_played: bool) -> tuple[Compound, list[Log]]:
     """`entry` for its first run, with all its checks and effects; or else for later ones. It is part of `outer`."""
-    return _Rewriter(_Reader(), _Mode.PLAY if is_played else _Mode.FIRST, logs_draws=True).nest(entry, outer, set())
+    return _Rewriter(_Reader(), _Mode.PLAY if is_played else _Mode.FIRST, logs_draws=True).compound(entry, outer, set())
 
 
 # Which arrays to omit.
@@ -192,7 +192,7 @@ class _Rewriter:
         axes = {position: recipe.changing_axes(position) for position in kept}
         return self._threaded(recipe, entries, logs, carries, carries, axes), logs
 
-    def nest(self, entry: Compound, outer: Recipe, omitted: set[int]) -> tuple[Compound, list[Log]]:
+    def compound(self, entry: Compound, outer: Recipe, omitted: set[int]) -> tuple[Compound, list[Log]]:
         """Its results that are omitted are added to `omitted`."""
         positions = [position for position, number in enumerate(entry.operands) if number in omitted]
         if isinstance(entry.node.op, Loop):
@@ -227,7 +227,7 @@ class _Rewriter:
             is_touched = not omitted.isdisjoint(entry.reads)
             draws = self._logs_draws and draws_in(entry)
             if isinstance(entry, Compound) and (is_touched or draws):
-                entry, inside = self.nest(entry, recipe, omitted)
+                entry, inside = self.compound(entry, recipe, omitted)
                 entries.append(entry)
                 logs += inside
                 continue

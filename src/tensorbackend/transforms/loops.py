@@ -134,4 +134,4 @@ def _with_row(trace: Trace, stack: Value, index: Extent, row: Value) -> Value:
     return unchecked(trace, update, [stack, refitted(trace, row, (1, *stack.spec.shape[1:]))], stack.spec)
 
 
-Tape.nests[Loop] = partial(draws.record, _LoopEntry)
+Tape.recorders[Loop] = partial(draws.record, _LoopEntry)

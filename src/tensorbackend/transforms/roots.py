@@ -20,7 +20,7 @@ from tensorbackend.ops.elementwise.powers import Hypot, Sqrt
 from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.views import Concatenate, Copy, Slice, Update
 from tensorbackend.program.op import Op, is_builtin
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.trace import Prunable, Value
 from tensorbackend.transforms import masks
@@ -246,4 +246,4 @@ def _is_lone_root(fact: Fact) -> bool:
 
 
 def _is_simple(entry: Entry) -> bool:
-    return entry.is_node and all(is_builtin(op) and not isinstance(op, Nesting) for op in entry.ops())
+    return entry.is_node and all(is_builtin(op) and not isinstance(op, ControlFlow) for op in entry.ops())

@@ -36,7 +36,7 @@ from tensorbackend.transforms.sweeps import Entry, Forward, Inert, Reverse, Valu
 
 
 class Tape:
-    nests: ClassVar[dict[type[Op], Callable[..., Sequence[Value]]]] = {}
+    recorders: ClassVar[dict[type[Op], Callable[..., Sequence[Value]]]] = {}
     """For loops and for branches, what records one together with its rules. Those rules use tapes themselves."""
 
     def __init__(self, depth: int, *, is_body: bool = False) -> None:
@@ -46,7 +46,7 @@ class Tape:
         """How many derivatives are being taken, one of another."""
         self.entries: list[Entry] = []
         self.values: Values = {}
-        self.doubted: list[Value] = []
+        self.rolled_outputs: list[Value] = []
         """The outputs of functions whose derivatives it holds, and in which a rolled loop may hide a root's limit."""
 
     def note(self, node: Node, specs: Sequence[Spec], operands: Sequence[Value], results: Sequence[Value]) -> None:
@@ -63,8 +63,10 @@ class Tape:
         return Tape(self.depth, is_body=True)
 
     @inside()
-    def record_nest(self, trace: Trace, op: Op, operands: Sequence[Value], bodies: Sequence[Traced]) -> Sequence[Value]:
-        return self.nests[type(op)](trace, op, operands, bodies)
+    def record_control_flow(
+        self, trace: Trace, op: Op, operands: Sequence[Value], bodies: Sequence[Traced]
+    ) -> Sequence[Value]:
+        return self.recorders[type(op)](trace, op, operands, bodies)
 
     def append(self, entry: Entry, values: Sequence[Value]) -> None:
         self.entries.append(entry)
@@ -89,7 +91,7 @@ def taping(trace: Trace) -> Iterator[Tape]:
         if outer is not None:
             outer.entries += tape.entries
             outer.values.update(tape.values)
-            outer.doubted += tape.doubted
+            outer.rolled_outputs += tape.rolled_outputs
 
 
 def mark(trace: Trace, value: Value) -> Value:

@@ -35,7 +35,7 @@ from tensorbackend.ops.sparse import SparseProduct
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Size, Symbol
 from tensorbackend.program.spec import Spec
 
@@ -103,8 +103,8 @@ def _aim(storage: Storage, value: int, home: Lent, inputs: Sequence[object]) -> 
 
 def _write_step(storage: Storage, step: LibraryStep) -> None:
     op = step.node.op
-    if isinstance(op, Nesting):
-        _write_nest(storage, step, op)
+    if isinstance(op, ControlFlow):
+        _write_control_flow(storage, step, op)
     elif isinstance(op, ON_SIZES):
         scalars.on_sizes(storage, step.node)
     elif isinstance(op, Savepoint):
@@ -125,7 +125,7 @@ def _write_step(storage: Storage, step: LibraryStep) -> None:
         exchange.call_python(storage, step)
 
 
-def _write_nest(storage: Storage, step: LibraryStep, op: Nesting) -> None:
+def _write_control_flow(storage: Storage, step: LibraryStep, op: ControlFlow) -> None:
     writer, node, registers = storage.writer, step.node, storage.placer.registers
     places = dict(
         zip([at for at, value in enumerate(node.operands) if value not in registers], step.operands, strict=True)
@@ -192,7 +192,7 @@ def _new_home(storage: Storage, buffer: Buffer, is_filled: bool) -> Lent:
     return whole(storage.memories[buffer], buffer.shape)
 
 
-def _write_if(storage: Storage, op: Nesting, given: list[Given], targets: list[Target]) -> None:
+def _write_if(storage: Storage, op: ControlFlow, given: list[Given], targets: list[Target]) -> None:
     writer, sizes = storage.writer, storage.sizes
     arms: list[Body] = []
     assert not isinstance(given[0], Lent)

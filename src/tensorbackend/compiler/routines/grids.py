@@ -20,7 +20,7 @@ from tensorbackend.kernels.routine import Body, Leave, LoopKernel, Repeat, Routi
 from tensorbackend.kernels.scalars import Scalar, storage
 from tensorbackend.ops.control import Loop, Savepoint
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Extent, Symbol, evaluate, symbols_of
 
 _STATUS = Access("int32", 1, ())
@@ -60,7 +60,7 @@ class GridPlan(RoutinePlan):
 
 def without_savepoints(node: Node) -> Node:
     """A kernel's turns are in no order, so Python cannot take over among them."""
-    if not isinstance(op := node.op, Nesting):
+    if not isinstance(op := node.op, ControlFlow):
         return node
     bodies = [
         replace(body, nodes=tuple([without_savepoints(n) for n in body.nodes if not isinstance(n.op, Savepoint)]))

@@ -13,7 +13,7 @@ from tensorbackend.ops.checks import Position
 from tensorbackend.ops.control import Loop, Savepoint
 from tensorbackend.ops.views import Reshape, Slice, Update
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Extent, Shape, Symbol, never_negative, substitute, symbols_of
 from tensorbackend.program.spec import Spec
 
@@ -69,18 +69,20 @@ def turns_are_independent(node: Node, specs: Sequence[Spec], overwritten: Collec
     results = [value for at, value in enumerate(node.results) if at not in overwritten]
     if op.length is None or op.stops or node.binds or any(is_tiny(specs[value].shape) for value in results):
         return False
-    (body,), sweep = op.bodies, _Sweep(op.carries)
+    (body,), footprints = op.bodies, _Footprints(op.carries)
     carries = {at: at for at in range(op.carries) if at not in overwritten}
     try:
-        if sweep.follow(body, carries) != carries:
+        if footprints.follow(body, carries) != carries:
             return False
     except _EntangledError:
         return False
     *outside, counter = [symbol for _, symbol in body._size_inputs]
-    return all(_keep_apart(list(dict.fromkeys(windows)), counter, set(outside)) for windows in sweep.windows if windows)
+    return all(
+        _keep_apart(list(dict.fromkeys(windows)), counter, set(outside)) for windows in footprints.windows if windows
+    )
 
 
-class _Sweep:
+class _Footprints:
     def __init__(self, carries: int) -> None:
         self.windows: list[list[_Window]] = [[] for _ in range(carries)]
         """All that is read or written of each carry."""
@@ -104,13 +106,13 @@ class _Sweep:
                 carries.update({node.results[0]: used[0]} if isinstance(op, Update) else {})
             elif isinstance(op, Reshape) and op.shape == body._specs[node.operands[0]].shape:
                 carries[node.results[0]] = used[0]
-            elif isinstance(op, Nesting):
+            elif isinstance(op, ControlFlow):
                 carries.update({node.results[at]: carry for at, carry in self._through(op, used).items()})
             else:
                 raise _EntangledError
         return {at: carries[value] for at, value in enumerate(body._outputs) if value in carries}
 
-    def _through(self, op: Nesting, used: Mapping[int, int]) -> dict[int, int]:
+    def _through(self, op: ControlFlow, used: Mapping[int, int]) -> dict[int, int]:
         first, *others = [self.follow(body, used) for body in op.bodies]
         if isinstance(op, Loop):
             others = [{at: carry for at, carry in used.items() if at < op.carries + op.sliced}]

@@ -17,7 +17,7 @@ from tensorbackend.ops.indexing import Scatter
 from tensorbackend.ops.views import Update
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.spec import Spec
 
 
@@ -60,7 +60,7 @@ class BodyPlacer(Placer):
     def call(self, node: Node) -> None:
         assert isinstance(node.op, Inline)
         inner, specs, lease = node.op.node, self.facts.specs, Lease()
-        if isinstance(inner.op, Nesting):
+        if isinstance(inner.op, ControlFlow):
             arrays = {at: value for at, value in enumerate(inner.operands) if value not in self.registers}
             places, results, lease = lend(self, inner, arrays)
             operands = [places[at] for at in arrays]

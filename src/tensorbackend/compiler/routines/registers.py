@@ -24,7 +24,7 @@ from tensorbackend.ops.sparse import SparseProduct
 from tensorbackend.ops.views import Barrier, Copy, Slice, Update
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Node, Program
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Shape, symbols_of
 from tensorbackend.program.spec import Spec
 
@@ -57,7 +57,7 @@ def indexed_inputs(body: Program) -> frozenset[int]:
     if body not in _indexed:
         values = [node.operands[0] for node in body.nodes if picks_by_data(node.op)]
         for node in body.nodes:
-            if isinstance(node.op, Nesting):
+            if isinstance(node.op, ControlFlow):
                 values += [node.operands[position] for inner in node.op.bodies for position in indexed_inputs(inner)]
         _indexed[body] = frozenset([origins(body)[value] for value in values if value in origins(body)])
     return _indexed[body]
@@ -71,15 +71,15 @@ def inlined(
     The inputs in `registers` arrive there, and those in `lent` are to be edited in memory. An output with a shape in
     `wanted_shapes` must end up in registers.
     """
-    sweep = _Sweep(program, registers, lent)
+    marker = _Marker(program, registers, lent)
     for node in program.nodes:
-        sweep.visit(node)
+        marker.visit(node)
     pairs = zip(program._outputs, wanted_shapes, strict=True)
-    outputs = [sweep.stored(value) if shape is None else sweep.loaded(value, shape) for value, shape in pairs]
-    return sweep.finished([value for value in outputs if value not in sweep.registers]), sweep.registers, outputs
+    outputs = [marker.stored(value) if shape is None else marker.loaded(value, shape) for value, shape in pairs]
+    return marker.finished([value for value in outputs if value not in marker.registers]), marker.registers, outputs
 
 
-class _Sweep(Editor):
+class _Marker(Editor):
     def __init__(self, program: Program, registers: Collection[int], lent: Collection[int]) -> None:
         super().__init__(program)
         self.registers, self.lent = set(registers), set(lent)
@@ -89,8 +89,8 @@ class _Sweep(Editor):
         op, kind = node.op, kind_of(node, self.specs)
         small_operands = [is_tiny(self.specs[value].shape) for value in node.operands]
         is_small = all(is_tiny(self.specs[value].shape) for value in node.results)
-        if isinstance(op, Nesting):
-            self._nest(node, op)
+        if isinstance(op, ControlFlow):
+            self._control_flow(node, op)
         elif isinstance(op, ON_SIZES):
             self._compute(node)
         elif isinstance(op, Barrier):
@@ -142,7 +142,7 @@ class _Sweep(Editor):
             operands = self.stored(base), *map(self.loaded, others)
             self._inline(node._replace(operands=operands), operands[:1])
 
-    def _nest(self, node: Node, op: Nesting) -> None:
+    def _control_flow(self, node: Node, op: ControlFlow) -> None:
         edited: Mapping[int, int] = edits(op)
         carries, stacks = (op.carries, op.sliced) if isinstance(op, Loop) else (0, 0)
         operands = []

@@ -13,7 +13,7 @@ from tensorbackend.ops.checks import CheckSizes
 from tensorbackend.ops.control import Loop
 from tensorbackend.program.guards import Guards
 from tensorbackend.program.program import Node, Program, bodies_of
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Extent, Symbol, symbols_of
 from tensorbackend.program.spec import Spec
 
@@ -23,7 +23,7 @@ Fixed = frozenset[tuple[Symbol, int]]
 
 def detached(node: Node) -> Node:
     """An equal loop or branch, for what is kept as long as the bodies of `node` live, and so must not hold them."""
-    assert isinstance(node.op, Nesting)
+    assert isinstance(node.op, ControlFlow)
     return node._replace(op=replace(node.op, bodies=tuple(map(replace, node.op.bodies))))
 
 

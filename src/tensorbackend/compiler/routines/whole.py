@@ -10,7 +10,7 @@ from tensorbackend.compiler.ownership import Once, aliased_results
 from tensorbackend.compiler.routines.registers import ON_SIZES, is_tiny
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.program import Node, Program, ancestors, with_size_inputs
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.respelling import age_of
 from tensorbackend.program.sizes import symbols_of
 from tensorbackend.program.spec import Spec
@@ -20,7 +20,7 @@ _MOST_NODES = 300
 
 def as_one_routine(program: Program, writes: Mapping[int, int]) -> Program:
     """`program` with a `Once` for its only node, or itself if a plan does better with some of its work."""
-    if len(program.nodes) > _MOST_NODES or not any(isinstance(node.op, Nesting) for node in program.nodes):
+    if len(program.nodes) > _MOST_NODES or not any(isinstance(node.op, ControlFlow) for node in program.nodes):
         return program
     specs, size_inputs = program._specs, dict(program._size_inputs)
     operands = tuple([value for value in program._inputs + program._constants if value not in size_inputs])
@@ -48,7 +48,7 @@ def as_one_routine(program: Program, writes: Mapping[int, int]) -> Program:
 def _is_slight(node: Node, specs: tuple[Spec, ...]) -> bool:
     kind = kind_of(node, specs)
     if kind is Kind.LIBRARY:
-        return isinstance(node.op, (Nesting, Copy, *ON_SIZES))
+        return isinstance(node.op, (ControlFlow, Copy, *ON_SIZES))
     if kind in (Kind.UPDATE, Kind.SCATTER, Kind.GATHER):
         return is_tiny(specs[node.operands[1]].shape)
     return kind in (Kind.VIEW, Kind.SOURCE) or all(is_tiny(specs[value].shape) for value in node.operands)

@@ -21,7 +21,7 @@ from tensorbackend.frontend.control.sources import Source
 from tensorbackend.frontend.control.stepping import Unrolling
 from tensorbackend.frontend.mirrors import contents
 from tensorbackend.frontend.rewriter import BREAK, DONE, Jump
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.respelling import free_symbols
 from tensorbackend.program.sizes import Extent, Size
 from tensorbackend.tracing.array import Array
@@ -151,7 +151,7 @@ class Looping(Rolling):
             nodes = body.region.recorder.nodes
             if _draws(body) and not self.bodies:
                 return False  # Each would be an outside call.
-            is_straight = not is_undecided(body.answer) and not any(isinstance(node.op, Nesting) for node in nodes)
+            is_straight = not is_undecided(body.answer) and not any(isinstance(node.op, ControlFlow) for node in nodes)
             return isinstance(length, int) and is_straight and length * max(len(nodes), 1) <= limit
 
         def rest() -> Any:

@@ -22,7 +22,7 @@ from tensorbackend.program.dtypes import BOOL
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind
-from tensorbackend.tracing.regions import record_nest, refitted
+from tensorbackend.tracing.regions import record_control_flow, refitted
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import public
 from tensorbackend.tracing.trace import Value, refuse
@@ -214,7 +214,7 @@ def _record(body: Body, turns: Turns, carries: _Carries, head: Merge, merge: Mer
         [conditions.value_of(True)] * stops + [storage.value for storage in storages] + whole.flatten(carries.first)
     )
     make = partial(Loop, carries=len(outputs), length=turns.length, stops=stops)
-    results = record_nest(trace, make, firsts, [(region, outputs)])
+    results = record_control_flow(trace, make, firsts, [(region, outputs)])
     if (trace.parent is not None or trace.tape is not None) and turns.length is not None and not stops:
         results = [
             _with_known_length(body.scope, turns.length, *each)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tensorbackend.ops.control import Loop
 from tensorbackend.program.program import Node, Program, symbols_read
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Extent, Relation, Size, Symbol, symbols_of
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.regions import Region, body_of
@@ -67,7 +67,7 @@ def of_region(region: Region, outputs: Sequence[Value]) -> Block:
 def bodies_of(entry: OpEntry) -> list[Block]:
     """Of a loop or a branch. Each has an input for each operand."""
     op = entry.node.op
-    assert isinstance(op, Nesting)
+    assert isinstance(op, ControlFlow)
     if is_plain(entry):
         return [_of_program(op, body, len(entry.operands)) for body in op.bodies]
     assert isinstance(entry, Compound) and not entry.is_rewritten
@@ -84,7 +84,7 @@ def is_plain(entry: Entry) -> bool:
     return type(entry) is OpEntry
 
 
-def _of_program(op: Nesting, body: Program, operands: int) -> Block:
+def _of_program(op: ControlFlow, body: Program, operands: int) -> Block:
     symbols = [symbol for _, symbol in body._size_inputs]
     return Block(
         list(_steps([OpEntry(node, body._specs) for node in body.nodes], body._specs)),

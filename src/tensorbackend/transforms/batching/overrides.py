@@ -77,9 +77,9 @@ def resized(entry: Custom, change: Callable[[Extent], Extent]) -> Custom:
             return replace(x, spec=Spec(x.spec.dtype, map(change, x.spec.shape)))
         return change(x) if type(x) is Size else x
 
-    nests = {name: getattr(entry.call, name) for name in ("arguments", "outputs", "residuals")}
+    trees = {name: getattr(entry.call, name) for name in ("arguments", "outputs", "residuals")}
     call = entry.call._replace(
-        **{name: nest._replace(leaves=list(map(leaf, nest.leaves))) for name, nest in nests.items()}
+        **{name: tree._replace(leaves=list(map(leaf, tree.leaves))) for name, tree in trees.items()}
     )
     if isinstance(entry, BatchedCustom):
         return replace(entry, call=call, example=resized(entry.example, change), size=change(entry.size))

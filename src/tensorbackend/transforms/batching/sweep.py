@@ -22,7 +22,7 @@ from tensorbackend.tracing.array import Array, wrap
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.trace import Trace, Value, refuse
-from tensorbackend.transforms.batching import nests
+from tensorbackend.transforms.batching import control_flow
 from tensorbackend.transforms.batching.blocks import Block, Step, of_region
 from tensorbackend.transforms.batching.overrides import BatchedCustom, resized
 from tensorbackend.transforms.batching.positions import Positions
@@ -38,7 +38,7 @@ from tensorbackend.transforms.tape import Look, OpEntry, Stop, change_last, deta
 
 def over_batch(trace: Trace, function: Function, stacks: Sequence[Value], size: Extent) -> list[Value]:
     """The stacked outputs of `function`, which is traced once for a row of each of `stacks`."""
-    body = Body(trace, [nests.row_of(x.spec) for x in stacks], function)
+    body = Body(trace, [control_flow.row_spec(x.spec) for x in stacks], function)
     variation = variation_of(body.trace, body.outputs)
     return list(map(batched(body.trace, variation, stacks, size).stacked, variation.block.outputs))
 
@@ -114,9 +114,14 @@ class Sweep:
             self._positions.arrays.update({symbol: result for symbol, _, _ in node.binds})
             self.values[node.results[0]] = result._value
         elif isinstance(op, Loop):
-            self._give(node, nests.loop(self, op, node, *self.variation.bodies[entry]))
+            self._give(node, control_flow.loop(self, op, node, *self.variation.bodies[entry]))
         elif isinstance(op, If):
-            self._give(node, (nests.both_arms if mapped[0] else nests.branch)(self, node, self.variation.bodies[entry]))
+            self._give(
+                node,
+                (control_flow.both_arms if mapped[0] else control_flow.branch)(
+                    self, node, self.variation.bodies[entry]
+                ),
+            )
         elif isinstance(op, Copy | Barrier):
             self._pass_on(entry, operands)
         elif isinstance(op, Require) and self.taken is not None:
@@ -124,7 +129,7 @@ class Sweep:
         elif isinstance(op, Update) and self.taken is not None and mapped[0]:
             base, new = wrap(operands[0]), wrap(self.stacked(node.operands[1]))
             old = Slice(op.starts, op.steps, new._spec.shape[1:]).batch(xp, (True,), base)
-            self._give(node, [op.batch(xp, (True, True), base, nests.chosen(self.taken, new, old))._value])
+            self._give(node, [op.batch(xp, (True, True), base, control_flow.chosen(self.taken, new, old))._value])
         elif isinstance(op, CheckSizes) and self.trace.parent is None:
             self.trace.guards.require(op.relation, op.reason)
         elif (results := self._by_rule(op, node, mapped, operands)) is not None:
@@ -214,9 +219,9 @@ class Sweep:
             return [sweep.values[number] for number in outputs]
 
         operands = [self.values[number] for number in stacks]
-        body = Body(self.trace, [nests.row_of(x.spec) for x in operands], turn, (self.size,))
+        body = Body(self.trace, [control_flow.row_spec(x.spec) for x in operands], turn, (self.size,))
         loop = Loop((), (), 0, self.size, sliced=len(stacks))
-        self.values.update(zip(outputs, nests.record_like(self.trace, loop, operands, body), strict=True))
+        self.values.update(zip(outputs, control_flow.record_like(self.trace, loop, operands, body), strict=True))
 
     def _custom(self, entry: Custom) -> None:
         for number in entry.results:

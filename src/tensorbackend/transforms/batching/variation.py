@@ -14,7 +14,7 @@ from tensorbackend.ops.products import MatMul
 from tensorbackend.ops.reductions import Reduce
 from tensorbackend.ops.views import Barrier, Broadcast, Concatenate, Copy, Reshape, Slice, Transpose, Update
 from tensorbackend.program.op import Op
-from tensorbackend.program.regions import Nesting
+from tensorbackend.program.regions import ControlFlow
 from tensorbackend.program.sizes import Symbol, symbols_of
 from tensorbackend.transforms.batching.blocks import Block, Step, bodies_of, is_plain
 from tensorbackend.transforms.batching.positions import is_positional
@@ -99,7 +99,7 @@ class Variation:
         flags = [number in self.mapped for number in entry.operands]
         is_ragged = not self.ragged.isdisjoint(step.symbols)
         self.bodies.pop(entry, None)
-        if isinstance(op, Nesting) and not is_ragged and (found := _through_bodies(entry, flags)) is not None:
+        if isinstance(op, ControlFlow) and not is_ragged and (found := _through_bodies(entry, flags)) is not None:
             self.bodies[entry], flags = found
             self.mapped.update([number for number, flag in zip(results, flags, strict=True) if flag])
         elif isinstance(op, Barrier) and not is_ragged:
@@ -121,13 +121,13 @@ class Variation:
             part, start = steps[start : end + 1], end + 1
             ragged = [step for step in part if not self.ragged.isdisjoint(step.symbols)]
             if all(step.node and is_positional(step.node, self.block.specs, self.ragged) for step in ragged):
-                found += [Stretch([step], self._is_own_nest(step)) for step in part]
+                found += [Stretch([step], self._diverges_at(step)) for step in part]
             else:
                 found.append(Stretch(part, True))
         return found
 
-    def _is_own_nest(self, step: Step) -> bool:
-        return step.node is not None and isinstance(step.node.op, Nesting) and step.entry not in self.bodies
+    def _diverges_at(self, step: Step) -> bool:
+        return step.node is not None and isinstance(step.node.op, ControlFlow) and step.entry not in self.bodies
 
 
 def common_origins(arms: Sequence[Variation]) -> dict[int, int]:
@@ -137,7 +137,7 @@ def common_origins(arms: Sequence[Variation]) -> dict[int, int]:
 
 
 def _edits(op: Op) -> bool:
-    if isinstance(op, Nesting):
+    if isinstance(op, ControlFlow):
         return any(_edits(node.op) for body in op.bodies for node in body.nodes)
     return isinstance(op, Update | Scatter)
 
@@ -173,7 +173,7 @@ def _is_harmless(arm: Block) -> bool:
         entry = step.entry
         assert isinstance(entry, OpEntry)
         op = entry.node.op
-        if isinstance(op, Nesting):
+        if isinstance(op, ControlFlow):
             if op._repeats or entry.node.binds or not all(map(_is_harmless, bodies_of(entry))):
                 return False
         elif not isinstance(op, Require) and (op._checks or not isinstance(op, _HARMLESS)):

@@ -34,8 +34,8 @@ from tensorbackend_cupy.special import SpecialFunctions
 from tensorbackend_cupy.ufuncs import Ufuncs
 
 
-class Routines:
-    """A routine does on CuPy's arrays what an op's function does on NumPy's. It returns `NotImplemented` for operands
+class DeviceFunctions:
+    """Each does on CuPy's arrays what an op's function does on NumPy's. It returns `NotImplemented` for operands
     that it leaves to the host."""
 
     def __init__(self, library: Library) -> None:

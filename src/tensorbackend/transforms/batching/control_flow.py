@@ -13,7 +13,7 @@ from tensorbackend.ops.views import Broadcast, Reshape, is_list, moved
 from tensorbackend.program.program import Node
 from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, wrap
-from tensorbackend.tracing.regions import Region, record_nest
+from tensorbackend.tracing.regions import Region, record_control_flow
 from tensorbackend.tracing.trace import Trace, Value
 from tensorbackend.transforms.batching.trust import trusted
 from tensorbackend.transforms.batching.variation import Variation, common_origins
@@ -35,7 +35,7 @@ def loop(sweep: Sweep, op: Loop, node: Node, variation: Variation) -> list[Value
     axes += [*map(int, flags[op.carries : end]), *_batch_axes(sweep, node.operands[end:])]
     operands = _to(operands, axes)
     own = operands[:end]
-    specs = [row_of(x.spec) for x in own]
+    specs = [row_spec(x.spec) for x in own]
     for place, shape in enumerate(shapes):
         changes = list(map(block.changes, shape))
         changes[axes[place] : axes[place]] = [False] * flags[place]
@@ -95,12 +95,12 @@ def chosen(choice: Array, x: Array, y: Array) -> Array:
 def record_like(trace: Trace, op: Loop, operands: Sequence[Value], body: Body) -> list[Value]:
     """The results of a loop like `op`, with that body."""
     with trusted(trace):
-        return record_nest(
+        return record_control_flow(
             trace, lambda bodies, sizes: replace(op, bodies=bodies, sizes=sizes), operands, [(body.trace, body.outputs)]
         )
 
 
-def row_of(spec: Spec) -> Spec:
+def row_spec(spec: Spec) -> Spec:
     return Spec(spec.dtype, spec.shape[1:])
 
 
