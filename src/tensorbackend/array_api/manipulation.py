@@ -218,7 +218,7 @@ def flattened(x: Array) -> Array:
 
 
 def joined_to(x: Array, trace: Trace | None) -> Array:
-    """`x`, fit to be given sizes from `trace`. Only a builder's needs this, since it is never the current one."""
+    """`x` as an array of `trace`. Only a `ProgramBuilder`'s trace needs this, since it is never the current one."""
     return x if trace is None or trace_for(x) is not None else wrap(trace.adopt(x._value))
 
 

@@ -158,7 +158,7 @@ class CompilePolicy:
 
     @property
     def saving(self) -> float:
-        """Of a compiled call. It may be negative, since each check takes a return to Python."""
+        """The time that a compiled call saves. It may be negative, since each check takes a return to Python."""
         return self.plain / 2 - self._checks * _CHECK if self.has_compiled else 0
 
     def is_familiar(self, key: Hashable) -> bool:
@@ -168,7 +168,7 @@ class CompilePolicy:
         return False
 
     def compiles(self, sizes: Sizes, *, is_repeated: bool, is_interpreted: bool, is_urgent: bool) -> bool:
-        """`is_interpreted` says what happens if not. Otherwise the function itself runs."""
+        """Whether to compile now. If not, the interpreter runs if `is_interpreted`, and otherwise the function."""
         library, largest = self._plain_time(sizes)
         self.plain = library + self._tracing
         waiting = library + self.ops * INTERPRETED_OP * is_interpreted
@@ -182,7 +182,7 @@ class CompilePolicy:
 
 
 class Budget:
-    """A function's two accounts with its user.
+    """How much time a function may still lose to tracing, and to the overhead of its calls.
 
     Traces that serve no call are paid for from `left`. What recurs on every call is set against what kernels save, and
     when that shows a loss the function rests: it runs as it is until the loss is a small share of its time.
@@ -195,7 +195,7 @@ class Budget:
         """What one trace may take. An attempt that is given up doubles it, once the calls since have paid for it."""
         self.has_given_up = False
         self.may_rest = True
-        """Not if it runs on another backend than plain Python would, or one for which our figures do not hold."""
+        """False if plain Python would run on another backend, or if our estimates do not hold for this one."""
         self._savings, self._rest = savings, rest
         self._plain = self._margin = 0.0
         self._is_first = True

@@ -34,15 +34,16 @@ class Fallback:
     def __init__(
         self, settings: Settings, lessons: Lessons, inside: Callable[..., Any] | None, on_drop: Callable[[], None]
     ) -> None:
-        """`inside` calls the gradients that the function takes meanwhile. `on_drop` is told when a segment is."""
+        """`inside` compiles the gradients that plain Python takes. `on_drop` is called when a segment is dropped."""
         self._on_drop = on_drop
         self._settings, self._lessons, self._inside = settings, lessons, inside
         self.has_warned = False
 
     def finish(self, flight: Flight, failure: Any, is_fallback: bool, segment: Any, reason: str | None) -> Any:
-        """Run the rest as plain Python. That also shows whether `failure` was the function's own or our inability."""
+        """Run the rest as plain Python. That also shows whether `failure` is the function's error or our limit."""
+        # Traced arguments are a `ProgramBuilder`'s, and the function is then part of that program.
         if not is_fallback or (isinstance(failure, TensorBackendError) and not flight.path and _has_traced(flight)):
-            return flight.function(*flight.args, **flight.kwargs)  # The second is for the values of a `ProgramBuilder`.
+            return flight.function(*flight.args, **flight.kwargs)
         if segment is not None and segment.prefers_python:
             self._settings.report.fell_back()
             return flight.function(*flight.args, **flight.kwargs)
@@ -64,7 +65,7 @@ class Fallback:
                 has_looped = not is_ours and _has_looped_long(flight)
                 result = self._run_plainly(flight, goes_on=has_looped or (strict and failure is not None))
             except Exception as own:
-                # Ours says more, and is good wherever the function's own would be caught.
+                # Our error says more. It replaces the function's own if the same `except` would catch it.
                 is_telling = not (is_ours or type(failure) is BodyError)
                 if isinstance(failure, TensorBackendError) and is_telling and isinstance(failure, _catchable(own)):
                     raise failure from None
@@ -79,14 +80,14 @@ class Fallback:
             del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
 
     def _note_replay(self, flight: Flight) -> None:
-        """Python cannot take over inside a derivative. All is traced anew, which is far slower than the function."""
+        """Count a call that fell back inside a derivative. It ends op by op, far slower than plain Python."""
         if not (flight.can_start_again or self._settings.strict) and flight.path[-1].ends_in_derivative:
             first = flight.path[0]
             first.replays += 1
             first.prefers_python = 2 * first.replays > first.runs.served
 
     def _take_over(self, flight: Flight, bailout: Bailout) -> Any:
-        """Mostly the function then raises. If not, the loop has done what it was not compiled for."""
+        """Go on in Python from inside a loop. That mostly raises; a loop that keeps bailing out is left to Python."""
         segment, reason, is_saved = bailout.segment, bailout.reason, bailout.interrupted is not None
         try:
             goes_on = is_saved or _has_looped_long(flight)
@@ -106,7 +107,7 @@ class Fallback:
         return result
 
     def _run_plainly(self, flight: Flight, *, goes_on: bool, bailout: Bailout | None = None) -> Any:
-        """`goes_on` says not to start again even if that would do no harm."""
+        """Call the function from its start if that is harmless and `goes_on` is false; otherwise resume the call."""
         flight.is_plain_python = True
         token = INNER_JIT.set(self._inside)
         try:

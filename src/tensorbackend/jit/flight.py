@@ -38,15 +38,15 @@ class Plainly(NamedTuple):
 
     failure: BaseException | None = None
     is_fallback: bool = True
-    """Otherwise kernels would not pay yet."""
+    """False if nothing failed, and the work is just too small to compile yet."""
     segment: Segment | None = None
-    """One that gives this answer for calls like this, should they turn out not to raise."""
+    """One that sends later calls like this straight to Python."""
     reason: str | None = None
     """For `explain`, if nothing failed."""
 
 
 class Bailout(Exception):
-    """A compiled loop or branch could not go on. Python is to, from a savepoint or else from the segment's start."""
+    """A compiled loop or branch has failed. Python takes over, from a savepoint or else from the segment's start."""
 
     def __init__(self, segment: Segment, error: TensorBackendError) -> None:
         self.segment = segment

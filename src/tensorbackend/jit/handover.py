@@ -32,18 +32,18 @@ from tensorbackend.tracing.trace import CURRENT
 
 LOOP = "a loop"
 """The name of the pause that follows a compiled loop, in which nothing is called."""
-_PASSING = ("tensorbackend.frontend", "tensorbackend.jit", "tensorbackend.transforms.mapping")
-"""Their code works as well on real arrays as on traced ones."""
-_AT_WORK = frozenset(
+_TRANSPARENT = ("tensorbackend.frontend", "tensorbackend.jit", "tensorbackend.transforms.mapping")
+"""Modules whose code works on real arrays as on traced ones, so Python may take over beneath their frames."""
+_NEED_TRACED = frozenset(
     ["_as_it_is", "as_array", "joined", "narrowed", "_append", "_store", "item_at", "_from_table"]
     + [f"tensorbackend.frontend.control.{name}" for name in ("cases", "listing", "merging", "patterns", "stacks")]
 )
-"""The functions and modules of the front end that go on working with what they are given."""
+"""The exceptions: functions and modules of the front end that need their operands to stay traced."""
 
 
 class Handover(Inputs):
     _start: CodeType
-    """Of the frame that calls the function."""
+    """The code of the frame that calls the user's function."""
 
     def __init__(self, trace: JitTrace, backend: Any, lessons: Lessons, overlap: Overlap | None) -> None:
         super().__init__(trace, backend, lessons, overlap)
@@ -208,8 +208,8 @@ class Handover(Inputs):
         while frame.f_code is not self._start:
             module = frame.f_globals.get("__name__", "")
             is_ours = module.startswith("tensorbackend.") and not hasattr(frame.f_globals, "is_users")
-            is_passing = module.startswith(_PASSING)
-            if is_ours and (not is_passing or not _AT_WORK.isdisjoint((module, frame.f_code.co_name))):
+            is_transparent = module.startswith(_TRANSPARENT)
+            if is_ours and (not is_transparent or not _NEED_TRACED.isdisjoint((module, frame.f_code.co_name))):
                 return False
             frame = frame.f_back
         return not self.is_differentiating

@@ -40,12 +40,12 @@ class Lessons:
     unrolled: set[Hashable] = field(default_factory=set)
     """The loops that Python could run instead, should they keep needing new traces."""
     stepped: dict[Hashable, bool] = field(default_factory=dict)
-    """The loops that Python is to run, and with False those whose variables cannot be handed to it."""
+    """True for each loop that Python is to run. False for one where that failed, for the sake of its variables."""
     defers_text: bool = True
     is_turn: bool = False
-    """It is the turn of a loop, whose variables are as good as arguments."""
+    """The function is one iteration of a loop that Python runs, so that loop's variables count as arguments."""
     by_identity: bool = False
-    """Its code asks whether two arrays are one."""
+    """The function compares arrays with `is`, so a trace must check which of them are the same object."""
 
 
 class Inputs(Capture):

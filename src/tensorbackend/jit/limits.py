@@ -107,7 +107,7 @@ class Limits(Savepoints):
             raise refuse("an array is copied between the host and a device")
 
     def _can_hand_over(self) -> bool:
-        """On a later call, no exception of the function's would be being handled."""
+        """Whether Python may run a loop here. Not in an `except`: a later call would have no exception there."""
         return not (self.following or self.is_differentiating) and sys.exception() is self.outer_exception
 
     def cannot_step(self, key: Hashable) -> None:

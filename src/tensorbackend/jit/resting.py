@@ -1,4 +1,4 @@
-"""What a jitted function tries first on a call when that is no segment."""
+"""What a jitted function calls in place of its latest segment, when it has none or runs as plain Python."""
 
 from __future__ import annotations
 

@@ -125,7 +125,7 @@ class Runs:
         ]
 
     def prepare(self, key: tuple[Any, ...], kinds: int, given: tuple[Any, ...], fed: Callable[[], Any]) -> Any:
-        """A function of what is fed, or an answer for the segment. `key[:kinds]` is the same for all sizes."""
+        """The run for `key`, or else a `Miss` or `NOT_YET` for the segment. `key[:kinds]` is the same for all sizes."""
         kind = key[:kinds], *[(given[position].ndim, layout_of(given[position])) for position in self._types]
         placement = self._placements.get(kind) or self._place(kind, given, fed())
         if type(placement) is Miss:
@@ -186,7 +186,7 @@ class Runs:
         return self._executable.interpreted(context, sizes, None)(*inputs)
 
     def settle_in(self) -> None:
-        """The call that it was traced from shows nothing about its use."""
+        """Start counting calls. The one that it was traced from says nothing about how often it will match."""
         if self._is_new:
             self.served, self._is_new = 0, False
 

@@ -94,20 +94,20 @@ class Segment:
     """`call` takes the arguments, or after an outside call the variables and its result. It may give a `Miss`."""
 
     record: Record
-    """If an outside call follows."""
+    """For replaying it. Set only if an outside call follows."""
     is_repeatable = False
     """Neither it nor that call changes anything that outlives the function's call."""
     replays = 0
     """If it is a call's first: how many of its calls fell back from inside a derivative, and so ended op by op."""
     prefers_python = False
-    """Most did, so the calls that it holds for now run as plain Python from the start."""
+    """Most of its calls were such `replays`, so those that match it now run as plain Python from the start."""
 
     def __init__(
         self, inputs: Inputs, leaves: list[Leaf], ending: Ending, settings: Settings, candidates: Candidates
     ) -> None:
         self.candidates, self.next, self.names = candidates, Candidates(), inputs.names
         self.sites, self.exits = tuple(inputs.flow.sites), tuple(inputs.flow.exits)
-        """Of the user's loops and branches that it holds; and why some of their arms could not be traced."""
+        """The sites of the user's loops and branches in it; and why some of their arms could not be traced."""
         self.is_long, self.ends_in_derivative = inputs.flow.is_long, inputs.is_differentiating
         self.bailouts = 0
         """The calls on which Python had to go on from inside them, and raised nothing."""
@@ -115,7 +115,7 @@ class Segment:
         program, self.leaves, int_guards = _program(inputs, leaves, ending)
         _check_effects(program)
         self.can_run_again = not any(isinstance(node.op, ControlFlow) and _acts(node.op) for node in program.nodes)
-        """Not if it may fail in a loop that has had effects."""
+        """False if a loop in it has effects, which a failure could leave half done."""
         self.written = {leaf.place.label for leaf in self.leaves if leaf.kind == "array" and leaf.number < 0}
         """The labels of the arrays that may be written."""
         self.written |= {leaf.place.label for leaf in ending.writes if leaf.kind == "array"}

@@ -47,7 +47,7 @@ class JitTrace(Trace):
         """The sizes of earlier segments, as simply as they could be spelled when this one began."""
         self.first_guard = 0
         self.held: list[Any] = []
-        """While replaying, what the first run may have held for longer."""
+        """While replaying, every traced object, so that none dies sooner than it did on the first run."""
         self._notes: dict[type, list[ref[Any]]] = {Array: [], Value: [], SymInt: []}
         self._on_node = on_node
 

@@ -156,7 +156,7 @@ class Region(Trace):
         return super().adopt(value)
 
     def example(self, value: Value) -> Any:
-        """A replay has no data, and must see what the first run saw."""
+        """The answer is recorded, since a replay has no data and must see what the first run saw."""
         if not self.root.can_retrace:
             return super().example(value)
 

@@ -91,7 +91,7 @@ def inside() -> Iterator[None]:
 
 @contextmanager
 def making_on(side: Side) -> Iterator[None]:
-    """What has no side is taken to be on the device, so only the host needs a word."""
+    """New arrays are made on `side`. Only the host is noted, since an array with no side counts as the device's."""
     sides = sides_of(CURRENT.get())
     assert sides is not None
     before, sides.making = sides.making, "host" if side == "host" else None

@@ -342,7 +342,7 @@ def decide(relation: Relation | bool, trace: Trace | None) -> bool:
 
 
 def _as_usual(relation: Relation, trace: Trace) -> bool:
-    """In a loop, a length is taken to be neither tiny nor another by chance. That is checked."""
+    """Guess a comparison that varies in a loop, and check it at run time: sizes differ, and exceed any constant."""
     slack, is_equality = relation.slack, relation.operator in ("==", "!=")
     assert isinstance(slack, Size)
     lengths = not any(symbol.signed for symbol in slack.symbols)

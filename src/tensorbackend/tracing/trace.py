@@ -103,11 +103,11 @@ class Trace(Evaluator):
     is_rolled = False
     """It is the body of one of Python's own loops or branches, which may write to what is outside it."""
     is_dirty = False
-    """It has written to memory since Python could last have taken over."""
+    """It has written to memory since its last savepoint."""
     may_roll = False
     """On the root: Python's loops and branches on data are to become regions."""
     has_looped = False
-    """On the root: one of those loops has."""
+    """On the root: one of Python's loops has become a region."""
     sides: Any = None
     """On the root, once it has met a device that it keeps apart from the host: its `Sides`."""
 
@@ -144,7 +144,7 @@ class Trace(Evaluator):
         self.tape: Watcher | None = None
         self.prunable: Prunable = parent.prunable if parent else Prunable.NONE
         self.memo: dict[Any, Any] = {}
-        """What is worked out again and again for the same numbers and shapes."""
+        """The windows of slices, and broadcast numbers, which an unrolled loop asks for on every turn."""
         self.texts: dict[str, Value] = {}
         """The digits of each float with a derivative that has been spelled in full."""
         self.other_texts: dict[int, str] = {}

@@ -52,7 +52,7 @@ class Compound(OpEntry):
     def flag(self, trace: Trace, operands: Sequence[Value], results: Sequence[Value]) -> None:
         """Say which results have a derivative. A clock that is carried beside them may still go to any library."""
         active = {x.number for x in operands if x.has_derivative}
-        if self.may_object:
+        if self.may_raise:
             active.update([x.number for x in results if x.spec.dtype.kind in "fc"] if active else ())
         else:
             self.activate(active)
@@ -67,8 +67,8 @@ class Compound(OpEntry):
         return self.recipes[0].is_rolled or any(entry.is_rolled for entry in entries)
 
     @property
-    def may_object(self) -> bool:  # type: ignore[override]
-        return any(entry.may_object for recipe in self.recipes for entry in recipe.opened(wholly=True).entries)
+    def may_raise(self) -> bool:  # type: ignore[override]
+        return any(entry.may_raise for recipe in self.recipes for entry in recipe.opened(wholly=True).entries)
 
     @property
     def carries(self) -> int:

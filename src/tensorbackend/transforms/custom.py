@@ -174,7 +174,7 @@ class Custom(Transposed):
     """What the forward rule gave, before the second stop."""
     saved: tuple[int, ...]
     results: tuple[int, ...]
-    may_object = True
+    may_raise = True
 
     @classmethod
     def append(cls, tape: Tape, call: _Signature, *groups: Sequence[Value]) -> None:

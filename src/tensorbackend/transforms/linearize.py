@@ -87,7 +87,7 @@ class Linearized:
     outputs: list[tuple[Port, int]]
     output_nesting: Template
     rolled_outputs: Sequence[Value] = ()
-    """As its tape had them."""
+    """See `Tape.rolled_outputs`."""
 
     def pull(self, trace: Trace, cotangents: Any) -> tuple[Any, ...]:
         with inside():
@@ -130,11 +130,11 @@ class Linearized:
         sweep = Forward(trace, dict(self.values), given, needed, self._survey(trace, is_forward=True))
         sweep.run(self.entries)
         self._warn_as_in_reverse(trace)
-        self._unroll_if_nan(trace, sweep.survey, totals := [self._vouched(sweep, n) for _, n in self.outputs])
+        self._unroll_if_nan(trace, sweep.survey, totals := [self._checked_tangent(sweep, n) for _, n in self.outputs])
         return self.output_nesting.filled([port.array(x) for (port, _), x in zip(self.outputs, totals, strict=True)])
 
     def _unroll_if_nan(self, trace: Trace, survey: Survey, derivatives: list[Value]) -> None:
-        """A root is not followed from one turn to the next. Should that cost a result, the call leaves to Python."""
+        """Limits at roots are not found across a loop's turns. If that gives a NaN, Python takes over the call."""
         rolled_outputs = list(self.rolled_outputs)
         if not rolled_outputs and any(x.is_suspect for link in survey.links for x in link.results):
             rolled_outputs = [self.values[n] for _, n in self.outputs] * any(entry.is_rolled for entry in self.entries)
@@ -167,7 +167,7 @@ class Linearized:
             survey.finish([number for _, number in self.outputs])
         return survey
 
-    def _vouched(self, sweep: Forward, number: int) -> Value:
+    def _checked_tangent(self, sweep: Forward, number: int) -> Value:
         """The tangent of an output, with NaN for what a singularity may have hidden."""
         tangent = wrap(sweep.total(number))
         if (lost := sweep.mask(number, Channel.LOST)) is not None:

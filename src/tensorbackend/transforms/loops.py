@@ -68,7 +68,9 @@ class _LoopEntry(Compound):
         ]
         has_zeros = sweep.take(self.results)[1] | self.leaves_zeros
 
-        def retreat(inner: Region, played: Recipe, values: Values, turn: Extent, sums: list[Value]) -> list[Value]:
+        def backward_turn(
+            inner: Region, played: Recipe, values: Values, turn: Extent, sums: list[Value]
+        ) -> list[Value]:
             back = Reverse(inner, values, moving, survey)
             for (p, channel), term in zip(carried, sums, strict=True):
                 if p not in self.sliced:
@@ -87,7 +89,7 @@ class _LoopEntry(Compound):
             # The curvature at a root is found from the ops that follow it, so those have to be there.
             made = [x.results for x in recipe.opened().entries if type(x) is OpEntry and not x.node.binds]
             reusable = {x[0] for x in made if len(x) == 1 and not (trace.tape and survey[x[0]].after & FINITE)}
-            sums = Reversal(op, recipe, operands, retreat, specs, reusable).run(trace, sums)
+            sums = Reversal(op, recipe, operands, backward_turn, specs, reusable).run(trace, sums)
         for (position, channel), term in zip(carried, sums, strict=True):
             term = refitted(trace, term, operands[position].spec.shape)
             sweep.give(self.operands[position], channel, term, has_zeros=has_zeros)

@@ -29,7 +29,7 @@ from tensorbackend.transforms.cotangents import zeros
 from tensorbackend.transforms.recipes import Recipe, appended, give, named, number_of, size_from
 from tensorbackend.transforms.sweeps import Values
 
-Retreat = Callable[[Region, Recipe, Values, Extent, list[Value]], list[Value]]
+BackwardTurn = Callable[[Region, Recipe, Values, Extent, list[Value]], list[Value]]
 """Takes a turn's trace, recipe, values and number, and the sums after it. Gives the sums before it."""
 
 LEAST_LIMIT = 1 << 22
@@ -54,12 +54,12 @@ class Reversal:
         op: Loop,
         recipe: Recipe,
         operands: Sequence[Value],
-        retreat: Retreat,
+        backward_turn: BackwardTurn,
         sum_specs: list[Spec],
         reusable: Collection[int],
     ) -> None:
         """The outputs that are `reusable` may be read from the next turn's inputs."""
-        self._op, self._retreat, self._sum_specs, self._reusable = op, retreat, sum_specs, reusable
+        self._op, self._backward_turn, self._sum_specs, self._reusable = op, backward_turn, sum_specs, reusable
         self._writing, self._playing, self._logs = logs.split(recipe, op)
         self._carries, self._stacks, self._rest = map(list, op.split(operands))
         self._firsts = self._writing.packed(self._carries)
@@ -70,7 +70,7 @@ class Reversal:
         """The sums before the first turn, from those after the last."""
         if isinstance(trace, Region):
             return self._all(trace, sums)
-        # In a loop of one turn, the compiler sees which logs are used, and their lengths are nobody else's concern.
+        # In a loop of one turn, the compiler sees which logs are used, and their lengths stay inside it.
         body = trace_turn(trace, lambda inner, sums, _: (self._all(inner, sums), []), self._sum_specs, [], 1)
         return record_loop(trace, body, sums, [], 1)[0]
 
@@ -81,7 +81,7 @@ class Reversal:
         is_short = isinstance(length, int) and isinstance(row, int) and not self._logs and length * row <= LEAST_LIMIT
         if is_short or (is_light and is_inner):
             count = None if length is None else trace.guards._extreme("max", length, 0)
-            return self._back(trace, self._forth(trace, self._firsts, 0, count, None), sums)
+            return self._back(trace, self._forward(trace, self._firsts, 0, count, None), sums)
         return self._in_chunks(trace, sums)
 
     def _in_chunks(self, trace: Trace, sums: list[Value]) -> list[Value]:
@@ -96,7 +96,7 @@ class Reversal:
             most = named(inner, maximum((end if op.length is None else minimum(end, op.length)) - first, 0))
             limit = maximum(checkpoints.bytes([start, *carries]), LEAST_LIMIT)
             limit = named(inner, size_from(inner, number_of(limit), Budget))
-            chunk = self._forth(inner, carries, first, most, limit)
+            chunk = self._forward(inner, carries, first, most, limit)
             is_short = _holds(inner, chunk.turns != most)
             # With no limit a chunk is never cut short. Saying so lets an export see that there is only one.
             for also in [_holds(inner, limit < LONGEST), *chunk.carries[: op.stops]]:
@@ -116,7 +116,7 @@ class Reversal:
         body = trace_turn(trace, turn, [Spec(BOOL), Spec(INT64), *stacks, *self._sum_specs], [], None)
         return record_loop(trace, body, state + sums, [], None)[0][len(state) :]
 
-    def _forth(
+    def _forward(
         self, trace: Trace, carries: list[Value], start: Extent, most: Extent | None, limit: Extent | None
     ) -> _Chunk:
         """Run at `most` so many turns from `start` on, and fewer if they keep more bytes than the `limit`."""
@@ -189,7 +189,7 @@ class Reversal:
                 if number in self._reusable and position not in recipe.omitted:
                     place = len(recipe.carry_specs(position))
                     values[number] = refitted(inner, after[place], recipe.specs[number].shape)
-            return self._retreat(inner, recipe, recipe.replayed_on(inner, values), recipe.counter.size, sums), []
+            return self._backward_turn(inner, recipe, recipe.replayed_on(inner, values), recipe.counter.size, sums), []
 
         body = trace_turn(trace, turn, self._sum_specs, [], chunk.turns)
         return record_loop(trace, body, sums, [], chunk.turns, reverse=True)[0]

@@ -1,4 +1,4 @@
-"""Calls an op's `vjp`, and holds it to its word."""
+"""Calls an op's `vjp`, and checks the number, dtypes and shapes of what it gives."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ class Entry(ABC):
     results: tuple[int, ...]
     is_node = False
     """It is one node, whose values the tape keeps."""
-    may_object = False
+    may_raise = False
     """`activate` raises if a derivative reaches it in a way that it cannot follow."""
 
     @abstractmethod
@@ -132,7 +132,7 @@ def demanded(entries: Sequence[Entry], active: set[int], outputs: Iterable[int])
 
 
 def replay(trace: Trace, entries: Sequence[Entry], values: Values) -> None:
-    """Record `entries` again. What they check or do has been seen to, so what goes unused is dropped."""
+    """Record `entries` again. Their checks and effects have happened once, so what goes unused is dropped."""
     with trace.pruning(Prunable.ALL):
         for entry in entries:
             entry.again(trace, values)

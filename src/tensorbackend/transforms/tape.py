@@ -325,7 +325,7 @@ class Stop(OpEntry):
 class Look(Inert):
     """A float that Python took as a plain number."""
 
-    may_object = True
+    may_raise = True
 
     def __init__(self, number: int, site: Site | None, callee: str | None) -> None:
         self.number, self.site, self.callee = number, site, callee
