@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import tensorbackend as tb
 from libraries import cases
 from libraries.cases import real
 
@@ -59,8 +60,19 @@ def test_an_arrays_namespace_is_all_of_numpy(check):
     check(lambda x: np.sum(x.__array_namespace__().pad(x, 1, mode="edge") ** 2), real(4))
 
 
-def test_an_outside_call_that_runs_the_functions_generator():
-    cases.grad(lambda x: np.sum(x * x) * sum(joblib.Parallel()(joblib.delayed(abs)(k) for k in (1, -2))), real(4))
+@pytest.mark.parametrize("wrap", [tb.grad, lambda f: tb.jit(tb.grad(f))])
+@pytest.mark.filterwarnings("ignore::tensorbackend.FallbackWarning")
+def test_an_outside_call_that_runs_the_functions_generator(wrap):
+    def loss(x):
+        squares = x * x
+        parts = joblib.Parallel()(joblib.delayed(np.multiply)(scale, k, out=scale) for k in (2, -3))
+        return np.sum(squares * scale) * len(parts)
+
+    scale, x = np.ones(4), real(4)
+    gradient = wrap(loss)
+    for factor in -6, 36:
+        np.testing.assert_allclose(gradient(x), 4 * factor * x)
+        assert scale.tolist() == [factor] * 4
 
 
 def test_pandas_holds_a_differentiated_array():

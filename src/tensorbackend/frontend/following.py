@@ -97,17 +97,17 @@ def _is_aside(capture: Capture, call: Call) -> bool:
     states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.place is not None]
     is_real = any(state.kind is dict or (state.is_foreign and getattr(state, "is_instance", False)) for state in states)
     is_another = caller.f_globals["__name__"].partition(".")[0] != package
-    return (is_real or is_another) and not _lazy_parts(call) and capture.objection(call) is None
+    return (is_real or is_another) and not lazy_parts(call) and capture.objection(call) is None
 
 
-def _lazy_parts(call: Call) -> list[Any]:
+def lazy_parts(call: Call) -> list[Any]:
     """The iterators and views that traced code made and the callee gets, whose items may be traced."""
     return [x for x in reached(call) if state_of(x) is None and issubclass(type(x), Iterator | MappingView)]
 
 
 def _hides_derivative(call: Call) -> bool:
     """Whether one of its lazy parts holds a differentiated value."""
-    waiting, seen = _lazy_parts(call), dict[int, Any]()
+    waiting, seen = lazy_parts(call), dict[int, Any]()
     while waiting:
         # A generator refers to its variables, and also to its function, whose globals `reached` leaves alone.
         for x in reached(Call(None, tuple(gc.get_referents(waiting.pop())), {}, "")):

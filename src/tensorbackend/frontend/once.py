@@ -65,6 +65,9 @@ class Immediate(Capture):
         place = Place(self.watch.variable(), f"the result of {call.name}", is_result=True)
         # The callee may run a generator of the function's, as joblib does, and that may make outside calls of its own.
         self.begin_segment({name: values[name] for name in self.variables(self.leaves)})
+        for leaf in self.leaves:
+            if leaf.storage is not None and self.has_data(leaf.storage.value):
+                leaf.committed = leaf.storage.value
         was_calling, self._is_calling = self._is_calling, True
         try:
             with made_current(None):
@@ -80,9 +83,9 @@ class Immediate(Capture):
     def _read_again(self, leaf: Leaf) -> None:
         storage = leaf.storage
         assert storage is not None
-        if storage.value.has_derivative and self.is_differentiating:
-            leaf.committed = storage.value
-        elif self.has_data(storage.value):
+        # A generator may have given the callee the traced array, and a write to that has yet to be made for real.
+        is_as_before = storage.value is leaf.committed and self.has_data(storage.value)
+        if is_as_before and not (storage.value.has_derivative and self.is_differentiating):
             side = storage.value.side
             storage.value = leaf.committed = self.input(self._memory(leaf))
             storage.value.side = side

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorbackend.errors import TensorBackendError, UnsupportedError
 from tensorbackend.frontend import calls, trust
+from tensorbackend.frontend.following import lazy_parts
 from tensorbackend.frontend.leaves import Leaf, lying
 from tensorbackend.frontend.results import Results
 from tensorbackend.frontend.watch import Miss, Place
@@ -292,6 +293,25 @@ class Tracer(Limits):
         self._prefer_stepping(is_too_long=False, has_looped=call.name == LOOP)
         if self.on_trial is not None and call.name != LOOP:
             raise refuse(f"{call.name} cannot be traced")
+        if not self.repeats and lazy_parts(call) and self.objection(call) is None:
+            return self._between_segments(call)
+        return self._outside(call)
+
+    def _between_segments(self, call: calls.Call) -> Any:
+        """The callee may run a generator of the function's, as joblib does, so tracing must be able to go on in it."""
+        assert call.via is not None
+        held: list[Any] = []
+        parts = call.function, call.args, call.kwargs
+        self._outside(call._replace(function=lambda *real: held.extend(real), args=parts, kwargs={}, is_used=False))
+        try:
+            with made_current(None):
+                answer = call.via(*held)
+        except Exception:
+            self.pause(call.name)
+            raise
+        return self._outside(call._replace(function=lambda: answer, args=(), kwargs={}))
+
+    def _outside(self, call: calls.Call) -> Any:
         self._keeps_values = self.is_differentiating or CURRENT.get() is not self.trace
         try:
             return super().outside(call)

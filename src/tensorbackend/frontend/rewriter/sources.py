@@ -29,6 +29,8 @@ with suppress(OSError):
     _FIRST_FOLDER = os.getcwd()
 _registered: dict[CodeType, str] = {}
 """Texts that came from another process. The name of their file may not have come with them."""
+_texts: dict[str, tuple[list[str], str]] = {}
+"""By the name of a file, the lines that `linecache` last gave for it, and those joined."""
 _declared: dict[int, Definition] = {}
 
 
@@ -74,7 +76,10 @@ def declare(code: CodeType, definition: Definition) -> None:
 def candidates(code: CodeType) -> tuple[str, ...]:
     filename = code.co_filename
     lines = linecache.getlines(filename) or linecache.getlines(os.path.join(_FIRST_FOLDER, filename))
-    return tuple(filter(None, ["".join(lines), _registered.get(code)]))
+    # A text that is the same object as before is quick to hash and to compare.
+    if (known := _texts.get(filename)) is None or known[0] is not lines:
+        known = _texts[filename] = lines, "".join(lines)
+    return tuple(filter(None, [known[1], _registered.get(code)]))
 
 
 def definition_of(code: CodeType, texts: tuple[str, ...]) -> Definition | None:
