@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensorbackend as tb
+from array_api.conftest import ComposingBackend
 from array_api.expressions import EXPRESSIONS, function_of, operands
 from tensorbackend import array_api as xp
 from tensorbackend.tracing import apply
@@ -65,6 +66,58 @@ def test_a_result_with_no_axes_takes_writes_and_shares_nothing(wrap):
     assert x.tolist() == [1, 2] and list(map(float, numbers)) == [9, -1, 9, 3, 3, 3, 3]
 
 
+def _write_to_what_would_be_views(x):
+    total = xp.sum(x)
+    others = total.T, total.real, total.imag, total.conj(), xp.reshape(total, ()), xp.squeeze(total, axis=())
+    for other in others:
+        other.fill(7)
+    return total, *others
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: tb.jit(f, strict=True)])
+def test_a_result_with_no_axes_has_no_views(wrap):
+    assert list(map(float, wrap(_write_to_what_would_be_views)(xp.asarray([1.0, 2.0])))) == [3, *[7] * 6]
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_write_to_a_result_with_no_axes_is_never_dropped():
+    z = xp.sum(xp.asarray([1 + 2j]))
+    for write in lambda: np.put(z, 0, 7), lambda: z.put(0, 7), lambda: setattr(z, "imag", 7):
+        with pytest.raises((TypeError, AttributeError)):
+            write()
+    part = z.real
+    tb.jit(lambda x: x.fill(5), strict=True)(part)
+    assert tb.grad(lambda x: x.fill(2 * x) or x * x)(part) == 40
+    assert (complex(z), float(part)) == (1 + 2j, 10)
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_result_with_no_axes_need_not_be_copied_and_has_a_scalars_methods():
+    total = xp.sum(xp.ones(2))
+    assert total.is_integer() is True
+    assert xp.astype(total, total.dtype, copy=False) is total and np.asarray(total, copy=False) == 2
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_shape_belongs_to_one_array_and_a_flag_holds_once_it_is_set():
+    data = np.zeros((2, 3))
+    x = xp.asarray(data)
+    data.shape = np.asarray(x).shape = (6,)
+    assert x.shape == (2, 3)
+    x = x.T
+    x.flat[0] = 1
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        x[0] = 2
+    assert data.sum() == 1
+
+
+def test_numpys_like_functions_follow_the_data():
+    elsewhere = xp.asarray(np.ones(2), device=tb.Context(ComposingBackend()))
+    assert (np.ones_like(xp.asarray(np.ones(2))) + elsewhere).device == elsewhere.device
+
+
 def test_numpys_own_scalars_still_refuse_writes():
     with pytest.raises(TypeError, match="item assignment"):
         tb.jit(lambda x: x.sum().__setitem__(..., 0), strict=True)(np.ones(2))
@@ -84,6 +137,7 @@ def test_out_gives_back_what_was_passed():
     assert plain is alias and np.add(x, x, out=x) is x and x.tolist() == [2, 2]
     quotient, rest = np.divmod(x, 3, out=(None, plain))
     assert type(quotient) is xp.Array and rest is plain and plain.tolist() == [2, 2]
+    assert np.clip(x, 0, 1, plain) is x.cumsum(out=plain) is plain
 
 
 @pytest.mark.parametrize("call", ["xp.add(x, x, x)", "xp.sum(x, 0)", "xp.sin(x, out=x)", "xp.zeros(2, order='F')"])
@@ -103,12 +157,17 @@ def test_the_bounds_of_clip_are_left_alone():
     assert xp.clip(xp.asarray([5, 5], dtype=xp.int8), max=bound).tolist() == [5, 1] and bound.tolist() == [1000, 1]
 
 
-def test_a_builders_values_are_written_to_arrays_made_while_it_is_open():
-    earlier = xp.zeros(3)
+def test_a_builders_values_are_written_to_eager_arrays_and_their_views():
+    earlier, viewed = xp.reshape(xp.arange(4.0), (2, 2)), xp.zeros(3)
+    head = viewed[:2]
     builder = tb.ProgramBuilder()
     x, out = builder.input(tb.Spec("float64", (2,))), xp.zeros(3)
-    tail = out[1:]
+    tail, row = out[1:], earlier[1]
     tail += x
+    row += x
     with pytest.raises(tb.UnsupportedError, match="before the builder"):
-        earlier[1:] = x
-    assert tb.interpret(builder.finish(out), np.ones(2)).tolist() == [0, 1, 1]
+        head[:] = x
+    results = tb.interpret(builder.finish([out, earlier]), np.ones(2))
+    assert [result.tolist() for result in results] == [[0, 1, 1], [[0, 1], [3, 4]]]
+    with pytest.raises(tb.TensorBackendError, match="outlived"):
+        earlier + 1

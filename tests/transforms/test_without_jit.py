@@ -2,11 +2,13 @@
 
 import threading
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import tensorbackend as tb
+from allocations import with_peak
 from tensorbackend.tracing import compositions
 from tensorbackend.transforms import linearize
 
@@ -49,7 +51,7 @@ LOSSES = {
 def test_the_direct_pass_gives_what_the_recorded_one_does(case, dtype, monkeypatch):
     x, gradient = X.astype(dtype), tb.grad(LOSSES[case])
     with monkeypatch.context() as patch:
-        patch.setattr(linearize, "pull_directly", lambda *args: None)
+        patch.setattr(linearize, "pull_directly", lambda *args, **kwargs: None)
         patch.setattr(compositions, "_known", {})
         patch.setattr(compositions, "_rehearsed", lambda *args: None)
         wanted = gradient(x)
@@ -103,6 +105,40 @@ def test_a_rule_warns_once_though_both_passes_run():
     with warnings.catch_warnings(record=True, action="always") as caught:
         tb.grad(loss)(np.eye(2))
     assert [each.category for each in caught] == [tb.DegenerateSpectrumWarning]
+
+
+def _warnings_of(function, *args):
+    with warnings.catch_warnings(record=True, action="always") as caught, suppress(ValueError):
+        function(*args)
+    return [each.category for each in caught]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 1e300,
+        lambda x: np.where(x > 0, x, -1e300),
+        lambda x: x.copy().fill(np.complex128(1j)),
+        lambda x: np.cross(x[:, :2], x[:, 1:]),
+    ],
+)
+def test_every_call_warns_as_the_first_does(function):
+    x, gradient = X.astype(np.float32), tb.grad(lambda x: (x.sum(), function(x)), has_aux=True)
+    assert _warnings_of(gradient, x) == _warnings_of(gradient, x) == _warnings_of(function, x)
+
+
+def test_a_linear_loop_keeps_none_of_its_states():
+    def loss(u):
+        u = u.copy()
+        for _ in range(30):
+            u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2])
+        return (u * u).sum()
+
+    u, gradient = np.linspace(0, 1, 2**17), tb.value_and_grad(loss)
+    gradient(u)
+    (value, got), peak = with_peak(gradient, u)
+    assert peak < 10 * u.nbytes
+    np.testing.assert_allclose([value, got @ u / 2], loss(u))
 
 
 def test_an_error_names_the_line_of_this_call():

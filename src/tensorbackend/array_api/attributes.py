@@ -36,11 +36,17 @@ def _contains(x: Array, item: Any) -> bool:
 
 @implements("ndarray.real.set")
 def _set_real(x: Array, new: Any) -> None:
-    elementwise.real(x)[...] = new
+    elementwise.real(_with_views(x, "real"))[...] = new
 
 
 @implements("ndarray.imag.set")
 def _set_imag(x: Array, new: Any) -> None:
     if x.dtype.kind != "c":
         raise DTypeError("array does not have imaginary part to set")
-    elementwise.imag(x)[...] = new
+    elementwise.imag(_with_views(x, "imag"))[...] = new
+
+
+def _with_views(x: Array, name: str) -> Array:
+    if x._kind is not Kind.ARRAY:
+        raise AttributeError(f"attribute {name!r} of a {x._kind.value} is not writable")
+    return x

@@ -25,7 +25,7 @@ def standard(composed: _Function) -> _Function:
     # The library may take more, which would then fail under `jit`.
     most = math.inf if code.co_flags & inspect.CO_VARARGS else code.co_argcount
     keywords = frozenset(code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount])
-    reads_data = not name.endswith("_like")
+    reads_data, is_cast = not name.endswith("_like"), name == "astype"
 
     @wraps(composed)
     def function(*args: Any, **kwargs: Any) -> Any:
@@ -40,6 +40,8 @@ def standard(composed: _Function) -> _Function:
             if type(answer) is Array:
                 if not reads_data:
                     answer._varies = False
+                elif is_cast and not kwargs.get("copy", True) and type(x := args[0]) is Array:
+                    return x if x.dtype == answer.dtype else answer  # NumPy copies a scalar regardless.
                 return answer
             if isinstance(answer, tuple | list):
                 return tuple(answer) if type(answer) is list else answer

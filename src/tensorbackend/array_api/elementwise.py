@@ -9,7 +9,7 @@ import numpy as np
 from tensorbackend.array_api.dispatch import standard
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.array import Array, Kind, implements, wrap
+from tensorbackend.tracing.array import Array, Kind, implements, unchanged, wrap
 from tensorbackend.tracing.convert import as_array, cast, constant, filled
 from tensorbackend.tracing.layout import arranged, copy, is_contiguous, memory_order, trace_for
 from tensorbackend.tracing.symint import extent_of, holds, trace_in
@@ -292,7 +292,7 @@ def imag(x: Array, /) -> Array:
     backwards = tuple(range(x.ndim))[::-1]
     if x.ndim > 1 and memory_order(x) == backwards and is_contiguous(arranged(x, backwards)):
         zeros = copy(zeros, backwards)
-    zeros._kind, zeros._writeable = x._kind, False
+    zeros._kind, zeros._writeable = x._kind, x._kind is not Kind.ARRAY
     return zeros
 
 
@@ -433,7 +433,7 @@ def pow(x1: Array | complex, x2: Array | complex, /) -> Array:
 def real(x: Array, /) -> Array:
     """The real parts, as a view."""
     x = x if type(x) is Array else as_array(x)
-    return _part(x, imaginary=False) if x.dtype.kind == "c" else x
+    return _part(x, imaginary=False) if x.dtype.kind == "c" else unchanged(x)
 
 
 @standard
@@ -517,4 +517,4 @@ def trunc(x: Array, /) -> Array:
 
 def _part(z: Array, *, imaginary: bool) -> Array:
     view = z._viewed(ComplexPart(imaginary), Spec(real_of(z.dtype), z._spec.shape))
-    return view if z._kind is Kind.ARRAY else wrap(view._value, z._kind)
+    return view if z._kind is Kind.ARRAY else unchanged(wrap(view._value, z._kind))

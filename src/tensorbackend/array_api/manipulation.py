@@ -13,7 +13,7 @@ from tensorbackend.ops.views import Broadcast, Concatenate, Slice
 from tensorbackend.program.sizes import Extent, maximum, product
 from tensorbackend.tracing import layout
 from tensorbackend.tracing.apply import apply, trace_of, unshared
-from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.array import Array, Kind, unchanged, wrap
 from tensorbackend.tracing.convert import as_array, cast, operand_of
 from tensorbackend.tracing.layout import (
     arranged,
@@ -121,7 +121,7 @@ def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
     order = normal_axes(_not_none(axes), x.ndim)
     if len(order) != x.ndim:
         raise failure(ShapeError(f"axes {order} don't match array"), "permute_dims", x)
-    return arranged(x, order) if x._kind is Kind.ARRAY else x
+    return arranged(x, order) if x._kind is Kind.ARRAY else unchanged(x)
 
 
 @standard
@@ -132,7 +132,7 @@ def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) ->
     """
     x, extents = as_array(x), shape_of(shape)
     if not extents and x._kind is not Kind.ARRAY:
-        return x
+        return unchanged(x)
     return layout.reshape(joined_to(x, trace_in(shape)), extents, copy=copy)
 
 
@@ -166,7 +166,7 @@ def squeeze(x: Array, /, axis: Axes) -> Array:
     axes = reduction_axes(axis, x.ndim)
     if not all(holds(shape[each] == 1, trace, "squeeze") for each in axes):
         raise failure(ShapeError("cannot select an axis to squeeze out which has size not equal to one"), "squeeze", x)
-    return arranged(x, [each for each in range(x.ndim) if each not in axes]) if axes else x
+    return arranged(x, [each for each in range(x.ndim) if each not in axes]) if axes else unchanged(x)
 
 
 @standard

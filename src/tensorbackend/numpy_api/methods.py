@@ -13,7 +13,7 @@ from tensorbackend.numpy_api.arguments import array_of, deliver, is_fortran, kin
 from tensorbackend.numpy_api.creation import count_to
 from tensorbackend.numpy_api.picking import put, write_flat
 from tensorbackend.program.dtypes import DType
-from tensorbackend.tracing.array import Array, Kind, implements
+from tensorbackend.tracing.array import Array, Kind, implements, unchanged
 from tensorbackend.tracing.convert import as_array, as_element
 from tensorbackend.tracing.layout import copy, is_contiguous, reshape
 from tensorbackend.tracing.numbers import as_number
@@ -24,7 +24,7 @@ from tensorbackend.tracing.ufuncs import ufunc
 
 @implements("ndarray.conj", "ndarray.conjugate")
 def conjugate(x: Array, out: Any = None, /) -> Any:
-    new = ufunc("conjugate", x) if x.dtype.kind == "c" else x
+    new = ufunc("conjugate", x) if x.dtype.kind == "c" else unchanged(x)
     return as_number(new) if x._kind is Kind.NUMBER else deliver(new, out, "conjugate")
 
 
@@ -58,7 +58,8 @@ def set_shape(x: Array, shape: Any) -> None:
         raise AttributeError("incompatible shape for in-place modification. Use `.reshape()` to make a copy")
     # Whether that was a view may depend on the sizes, which is guarded for what has been written to.
     x._storage.written = True
-    x._view, x._spec, x._cache, x._data = new._view, new._spec, None, None
+    x._take_back()
+    x._view, x._spec, x._cache = new._view, new._spec, None
 
 
 @implements("ndarray.flat.set")

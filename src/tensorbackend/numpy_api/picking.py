@@ -34,6 +34,7 @@ from tensorbackend.tracing import ufuncs
 from tensorbackend.tracing.array import Array, Kind, implements
 from tensorbackend.tracing.convert import as_array, cast, operand_of
 from tensorbackend.tracing.layout import copy, failure, is_contiguous, normal_axis, reshape
+from tensorbackend.tracing.once import before_warning
 from tensorbackend.tracing.ufuncs import common_dtype, ufunc, weak_type
 
 
@@ -154,6 +155,8 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 def _copied(number: int, dtype: DType, casting: Any) -> np.ndarray:
+    if casting == "unsafe":
+        before_warning()
     np.copyto(target := np.zeros((), dtype), number, casting)
     return target
 

@@ -15,6 +15,7 @@ from tensorbackend.numpy_api.shapes import moveaxis, reshape
 from tensorbackend.numpy_api.ufunc_methods import call
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.layout import arranged, failure, is_contiguous
+from tensorbackend.tracing.once import before_warning
 from tensorbackend.tracing.ufuncs import common_dtype, composed, ufunc
 
 
@@ -95,6 +96,7 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
         raise failure(ShapeError("incompatible dimensions for cross product: they must be 2 or 3"), "cross", a, b)
     if a.shape[-1] == b.shape[-1] == 3:
         return moveaxis(copy_in_order(xp.linalg.cross(a, b)), -1, axisc)
+    before_warning()
     np.cross(np.zeros(2), np.zeros(2))  # Not every release takes vectors of two.
     u, v = ([x[..., i] for i in range(x.shape[-1])] for x in (a, b))
     third = u[0] * v[1] - u[1] * v[0]

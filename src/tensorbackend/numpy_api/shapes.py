@@ -24,6 +24,7 @@ from tensorbackend.tracing import layout
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import arranged, failure, normal_axes, normal_axis, trace_for
+from tensorbackend.tracing.once import before_warning
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public, smaller
 from tensorbackend.tracing.ufuncs import weak_type
 from tensorbackend.tracing.views import Overlapping, Stretched
@@ -49,6 +50,7 @@ def reshape(
 ) -> Array:
     # Not every release has these keywords.
     if newshape is not MISSING:
+        before_warning()
         np.reshape(0, newshape=())  # type: ignore[call-overload]
     if copy is not None:
         np.zeros(1).reshape(1, copy=copy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import gc
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -136,6 +137,8 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
 _MODELLED = frozenset(["_cache", "_spec", "_storage", "_view", "_writeable"])
 _OURS = frozenset(["base", "flat", "resize"])
 """The library's own would hand out or change its array."""
+_WRITES = frozenset(["fill", "put"])
+"""A scalar of the library's takes these, and drops the write."""
 
 
 class Array:
@@ -172,10 +175,9 @@ class Array:
         storage = Storage(eager(lying, self._context, varies=self._varies), layout and layout.packed)
         storage.is_lent = True
         self._view = () if layout is None else extended((), Window.over(lying.shape, inverse(layout.order)))
-        self._spec, self._writeable, self._cache = Spec(data.dtype, data.shape), data.flags.writeable, None
-        self._storage = storage
+        self._storage, self._spec, self._cache = storage, Spec(data.dtype, data.shape), None
         if self._kind is Kind.SCALAR:
-            self._data = None  # The storage is a copy, and the one that can be written.
+            self._data, self._writeable = None, True  # The storage is a copy, and the one that can be written.
 
     def _lent(self) -> Any:
         """The library's own array or scalar, for a call that goes straight to it. None if none can."""
@@ -189,7 +191,12 @@ class Array:
             data = data.view()
             data.flags.writeable = False
         self._data, self._storage.is_lent = data, True
+        del self._writeable
         return data
+
+    def _take_back(self) -> None:
+        """Undo `_lent`."""
+        self._writeable, self._data = self._writeable, None
 
     @property
     def _value(self) -> Value:
@@ -210,6 +217,8 @@ class Array:
             raise DTypeError(f"a {self._kind.value} does not support item assignment")
         if not self._writeable:
             raise ArgumentError("assignment destination is read-only")
+        if self._storage.is_lent and new.trace is not None and CURRENT.get() is None:
+            _hand_to_builder(self._storage)
         self._storage.write(self._view, new)
         if new.trace is not None and new.trace is self._storage.value.trace:
             self._cache = self._storage.value, new
@@ -310,6 +319,8 @@ class Array:
         if name == "_kind":
             self._kind = Kind.ARRAY if type(self._data) is np.ndarray else Kind.SCALAR
             return self._kind
+        if name == "_writeable" and type(self._data) is np.ndarray:
+            return self._data.flags.writeable  # The caller may set this at any time.
         if name in _MODELLED:
             self._model()
             return object.__getattribute__(self, name)
@@ -318,7 +329,8 @@ class Array:
             if trace and trace.root.frontend and self._kind is Kind.ARRAY and hasattr(self.__class__, name):
                 return trace.root.frontend.method_of(self, name, callable(getattr(self.__class__, name)))  # CuPy's.
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
-        found = _forward(name) if name in _OURS else _member(name)
+        is_ours = name in _OURS or not hasattr(np.ndarray, name) or (name in _WRITES and self._kind is not Kind.ARRAY)
+        found = _forward(name) if is_ours else _member(name)
         is_method = callable(getattr(np.ndarray, name, found))
         if f"ndarray.{name}" not in FUNCTIONS and name not in FUNCTIONS and trace and trace.root.frontend:
             return trace.root.frontend.method_of(self, name, is_method)
@@ -381,10 +393,10 @@ class Array:
 
     __getitem__, __setitem__ = _forward("__getitem__", operator.getitem), _forward("__setitem__", operator.setitem)
     __contains__, __bool__, __int__, __float__ = map(_member, ("__contains__", "__bool__", "__int__", "__float__"))
-    __complex__, __index__, __hash__ = _member("__complex__"), _member("__index__"), _forward("__hash__")
-    __round__, __floor__, __ceil__, __trunc__ = map(_forward, ("__round__", "__floor__", "__ceil__", "__trunc__"))
-    __repr__, __str__, __format__ = map(_forward, ("__repr__", "__str__", "__format__"))
-    __copy__, __deepcopy__, __reduce_ex__ = map(_forward, ("__copy__", "__deepcopy__", "__reduce_ex__"))
+    __complex__, __index__, __hash__ = _member("__complex__"), _member("__index__"), _forward("__hash__", hash)
+    __round__, __str__, __format__ = _forward("__round__", round), _member("__str__"), _member("__format__")
+    __floor__, __ceil__, __trunc__, __repr__ = map(_forward, ("__floor__", "__ceil__", "__trunc__", "__repr__"))
+    __copy__, __deepcopy__, __reduce_ex__ = _member("__copy__"), _forward("__deepcopy__"), _forward("__reduce_ex__")
     __array__, __array_ufunc__ = map(_forward, ("__array__", "__array_ufunc__"))
     __array_function__, __dlpack_device__ = map(_forward, ("__array_function__", "__dlpack_device__"))
     T, mT, device = property(_member("T")), property(_member("mT")), property(_forward("device"))
@@ -395,9 +407,31 @@ class Array:
 LEAVES.add(Array)
 
 
+def _hand_to_builder(storage: Storage) -> None:
+    """A builder's value is about to be written to it, which no view that the library has made would see."""
+    # Keeping track of views would cost every eager call, so they are looked for now.
+    sharers = []
+    for x in [x for x in gc.get_objects() if type(x) is Array]:
+        data = x._storage.value.data if x._data is None else x._data
+        if type(data) is np.ndarray and np.shares_memory(data, storage.value.data):
+            sharers.append(x)
+    if any(x._storage is not storage for x in sharers):
+        raise refuse(
+            "cannot write a builder's value to an array that has a view from before the builder. Copy it first"
+        )
+    for x in sharers:
+        x._take_back()
+    storage.is_lent = False
+
+
 def wrap(value: Value, kind: Kind = Kind.ARRAY) -> Array:
     """A new array in C order. If `value` is eager, nothing else may hold its memory: see `unshared`."""
     return Array(Storage(value), (), None, kind)
+
+
+def unchanged(x: Array) -> Array:
+    """What a view gives that has nothing to change. A scalar has no views, so a write to the result must miss it."""
+    return wrap(unshared(x._value), Kind.SCALAR) if x._is_standard_scalar else x
 
 
 def result(value: Value) -> Array:

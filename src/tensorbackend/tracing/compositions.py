@@ -166,7 +166,8 @@ def _describe(trace: Trace | None, items: Iterable[Any], key: list[Any], arrays:
             _describe(trace, parts, key, arrays, storages)
         elif kind is float:
             key += kind, x.hex()
-        elif kind in (bool, complex) or issubclass(kind, np.number | np.bool | np.dtype):
+        elif kind in (bool, complex) or issubclass(kind, np.integer | np.floating | np.bool | np.dtype):
+            # NumPy's complex scalars are left out: a cast of one may warn.
             key += kind, exact(x)
         elif kind is type and (x in (bool, int, float, complex) or issubclass(x, np.generic)):
             key += kind, x
@@ -187,7 +188,8 @@ def _rehearsed(trace: Trace, call: Call) -> Composition | None:
     function, args, kwargs, arrays, storages = call.function, call.args, call.kwargs, call.arrays, call.storages
     if not are_fixed([*[x._spec for x in arrays], *[storage.value.spec for storage in storages]]):
         return None
-    with made_current(trace):
+    # A number that overflows its dtype is for the real call, which warns or raises as the caller has set.
+    with made_current(trace), np.errstate(all="raise"):
         given = [_stand_in(trace, storage.value) for storage in storages]
         memory = [Storage(value, storage.packed) for value, storage in zip(given, storages, strict=True)]
         twins = {id(x): Array(memory[storages.index(x._storage)], *_looks(x)) for x in arrays}

@@ -23,7 +23,7 @@ BUILDING: set[int] = set()
 _SUPPORTED = frozenset(DTYPES.values())
 _SCALARS = frozenset(dtype.type for dtype in map(np.dtype, np.typecodes["All"]) if dtype in _SUPPORTED)
 _AS_THEY_ARE = frozenset(
-    {bool, int, float, complex, str, type, type(None), type(...), *_SCALARS, *map(type, _SUPPORTED)}
+    {bool, int, float, complex, str, range, type, type(None), type(...), *_SCALARS, *map(type, _SUPPORTED)}
 )
 _BOUNDS = frozenset({int, type(None), *_SCALARS})
 _new = object.__new__
@@ -52,7 +52,7 @@ def call_directly(
             kwargs = dict(zip(kwargs, _unwrapped(ours, kwargs.values(), operands), strict=True))
         varies = False
         for x in operands:
-            if x is None:
+            if type(x) is not ours:
                 varies = True
                 continue
             if context is None:
@@ -64,14 +64,16 @@ def call_directly(
             context = current_context()
         if not context._is_direct:
             return NotImplemented
-        call: Any = getattr(context._xp, function) if type(function) is str else function
-        return _wrapped(ours, call(*args, **kwargs) if kwargs else call(*args), operands, context, varies)
+        is_standard = type(function) is str
+        call: Any = getattr(context._xp, function) if is_standard else function  # type: ignore[arg-type]
+        answer = call(*args, **kwargs) if kwargs else call(*args)
+        return _wrapped(ours, answer, operands, context, varies, is_standard)
     except (_Declined, *_REFUSALS):
         return NotImplemented
 
 
 def _unwrapped(ours: type[Array], items: Iterable[Any], operands: list[Any]) -> list[Any]:
-    """`items` as the library takes them. Adds our arrays to `operands`, and None for each of the library's."""
+    """`items` as the library takes them. Adds the arrays to `operands`, ours and the library's."""
     plain = []
     for item in items:
         kind = type(item)
@@ -84,30 +86,36 @@ def _unwrapped(ours: type[Array], items: Iterable[Any], operands: list[Any]) -> 
             kind is slice and type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS and type(item.step) in _BOUNDS
         ):
             plain.append(item)
-        elif kind is tuple:
-            plain.append(tuple(_unwrapped(ours, item, operands)))
-        elif kind is list:
-            plain.append(_unwrapped(ours, item, operands))
+        elif kind is tuple or kind is list:
+            plain.append(item if _AS_THEY_ARE.issuperset(map(type, item)) else kind(_unwrapped(ours, item, operands)))
+        elif kind is slice:
+            plain.append(slice(*_unwrapped(ours, (item.start, item.stop, item.step), operands)))
         elif kind is np.ndarray and item.dtype in _SUPPORTED:
-            operands.append(None)
+            operands.append(item)
             plain.append(item)
         else:
             raise _Declined
     return plain
 
 
-def _wrapped(ours: type[Array], answer: Any, operands: list[Any], context: Context, varies: bool) -> Any:
+def _wrapped(
+    ours: type[Array], answer: Any, operands: list[Any], context: Context, varies: bool, is_standard: bool
+) -> Any:
     kind = type(answer)
     if kind is np.ndarray:
         for x in operands:
-            if x is not None and x._data is answer:
+            if x is answer:
+                if not is_standard:
+                    return x  # As `out` is.
+                answer = x.view()  # The caller may go on to change the shape or the flags of their own.
+            elif type(x) is ours and x._data is answer:
                 return x
         if answer.dtype not in _SUPPORTED:
             raise _Declined
     elif kind not in _SCALARS:
         if not isinstance(answer, tuple) and not (kind is list and answer and type(answer[0]) is np.ndarray):
             return answer
-        parts = [_wrapped(ours, part, operands, context, varies) for part in answer]
+        parts = [_wrapped(ours, part, operands, context, varies, is_standard) for part in answer]
         return kind(parts) if kind in (tuple, list) else kind(*parts)
     x = _new(ours)
     x._data = answer

@@ -18,7 +18,7 @@ from tensorbackend.runtime.interpreter import as_arrays
 from tensorbackend.tracing.compositions import composed
 from tensorbackend.tracing.examples import _Source
 from tensorbackend.tracing.inferred import Inferred, inferred
-from tensorbackend.tracing.trace import Trace, Value
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
 
 _T = TypeVar("_T")
 _IN_PLACE = (Update, Scatter)
@@ -226,6 +226,12 @@ class Rehearsal(SingleUseTrace):
 
     def _run_one(self, source: _Source, context: Context) -> None:
         Trace._run_one(self, source, context)  # This one says so if there are no data.
+
+
+def before_warning() -> None:
+    """For a function that is about to do what may warn. A composition would not do that again, so it gets none."""
+    if type(CURRENT.get()) is Rehearsal:
+        raise refuse("a warning cannot be rehearsed")
 
 
 def _living(links: list[ref[_T]]) -> list[_T]:

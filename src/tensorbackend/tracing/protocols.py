@@ -11,8 +11,7 @@ import numpy as np
 from tensorbackend.errors import ArgumentError
 from tensorbackend.program.dtypes import UnsupportedDTypeError, is_supported
 from tensorbackend.runtime.context import to_host
-from tensorbackend.tracing.apply import unshared
-from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, in_trace, wrap
+from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, implements, in_trace, unchanged, wrap
 from tensorbackend.tracing.convert import as_array, constant
 from tensorbackend.tracing.direct import call_directly
 from tensorbackend.tracing.foreign_ufuncs import foreign_ufunc
@@ -23,6 +22,9 @@ from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import CURRENT, check_alive, refuse
 from tensorbackend.tracing.ufuncs import COMPOSED, UFUNCS, ufunc
 
+_CONSTANTS = (np.empty_like, np.zeros_like, np.ones_like)
+"""What these give holds none of their operand's data, so it follows other data to any device."""
+
 
 def numpy_name(function: Callable[..., Any]) -> str:
     """The key in `FUNCTIONS` of one of NumPy's functions: "sum", "linalg.svd"."""
@@ -31,7 +33,10 @@ def numpy_name(function: Callable[..., Any]) -> str:
 
 @implements("ndarray.__array_function__")
 def _array_function(x: Any, function: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if (answer := _directly(function, args, kwargs)) is not NotImplemented:
+    is_direct = CURRENT.get() is None and (function is not np.put or x._kind is Kind.ARRAY)  # It would drop the write.
+    if is_direct and (answer := call_directly(Array, function, args, kwargs)) is not NotImplemented:
+        if function in _CONSTANTS:
+            answer._varies = False
         return answer
     name = numpy_name(function)
     if name in FUNCTIONS:
@@ -42,25 +47,17 @@ def _array_function(x: Any, function: Callable[..., Any], types: Any, args: Any,
 
 @implements("ndarray.__array_ufunc__")
 def _array_ufunc(x: Any, function: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    if (answer := _directly(getattr(function, method), inputs, kwargs)) is not NotImplemented:
+    call = getattr(function, method)
+    if CURRENT.get() is None and (answer := call_directly(Array, call, inputs, kwargs)) is not NotImplemented:
         return answer
     with _unless_beyond_us():
         return call_ufunc(function, method, inputs, kwargs)
-    return leave_to(getattr(function, method), f"the ufunc {function.__name__}", inputs, kwargs)
+    return leave_to(call, f"the ufunc {function.__name__}", inputs, kwargs)
 
 
 def _unless_beyond_us() -> AbstractContextManager[None]:
     """An eager call is left to NumPy if it meets objects, strings or dates, as those of a plotting library do."""
     return suppress(UnsupportedDTypeError) if CURRENT.get() is None else nullcontext()
-
-
-def _directly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    answer = call_directly(Array, function, args, kwargs) if CURRENT.get() is None else NotImplemented
-    if answer is NotImplemented or (out := kwargs.get("out")) is None:
-        return answer
-    if type(answer) is not tuple:
-        return out[0] if type(out) is tuple else out
-    return tuple([new if given is None else given for new, given in zip(answer, out, strict=True)])
 
 
 def call_ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -108,8 +105,10 @@ def as_traced(answer: Any) -> Any:
 
 @implements("ndarray.__array__")
 def _to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    if x._data is not None:
-        return np.array(x._data, dtype, copy=copy)
+    if type(x._data) is np.ndarray:
+        return np.array(x._data.view(), dtype, copy=copy)  # A view, whose shape and flags are the caller's to change.
+    if x._data is not None and copy is not False:
+        return np.array(x._data, dtype)
     if x._storage.value.trace is None:
         return np.array(to_host(x), dtype, copy=copy)
     check_alive(x._storage.value.trace)
@@ -137,9 +136,7 @@ def _lend(x: Array, name: str) -> np.ndarray:
 
 @implements("ndarray.__copy__", "ndarray.__deepcopy__")
 def _copy(x: Array, memo: Any = None) -> Array:
-    if x._is_standard_scalar:
-        return wrap(unshared(x._value), Kind.SCALAR)
-    return copy(x) if x._kind is Kind.ARRAY else x
+    return copy(x) if x._kind is Kind.ARRAY else unchanged(x)
 
 
 @implements("ndarray.__reduce_ex__")

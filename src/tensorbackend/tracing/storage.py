@@ -113,10 +113,6 @@ class Storage:
 
     def hold(self, value: Value, trace: Trace) -> None:
         """Replace all of it. The bodies that lie between `trace` and its home must be able to take that back."""
-        if self.is_lent and CURRENT.get() is None:
-            raise refuse(
-                "cannot write a builder's value to an array from before the builder. Make it, or a copy, after"
-            )
         if self.is_outside(trace):
             between = takewhile(self.is_outside, trace.around())
             if CURRENT.get() is not None and not all(region.is_rolled for region in between):

@@ -6,7 +6,8 @@ a NaN comes out wherever zero meets an infinity. Only then is the care that `Rev
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,12 @@ class _Rule(NamedTuple):
     """From a list for the checks that are put off, the cotangents and the values that it reads, to the terms."""
     reads: list[int]
     """Positions among the node's operands and then its results."""
+    gives: list[bool]
+    """For each operand, whether it gets a term."""
+
+
+_Step = tuple[OpEntry, _Rule | None, list[int]]
+"""An entry, its rule unless it takes or changes a part, and the values that are read."""
 
 
 class _Declined(Exception):
@@ -50,23 +57,33 @@ def pull_directly(
     active: set[int],
     seeds: Sequence[tuple[int, Value | None]],
     inputs: Sequence[int],
+    *,
+    is_last: bool,
 ) -> list[Value] | None:
-    """The cotangents of `inputs`, given those of some outputs, with None for 1. None if that takes a `Reverse`."""
+    """The cotangents of `inputs`, given those of some outputs, with None for 1. None if that takes a `Reverse`.
+
+    If this `is_last` of the tape's passes, `values` loses what no rule reads. `replay` can put that back.
+    """
     if type(trace) is not SingleUseTrace or trace.tape is not None or trace.sides is not None:
         return None
     if not _PLAIN.issuperset(map(type, entries)) or any(values[number].trace is not trace for number in inputs):
         return None
     context = trace.context
-    sums, xp = _Sums(context._xp, values), context._xp
+    sums, xp = _Sums(context._xp), context._xp
     try:
         with np.errstate(all="ignore"), context._backend.on_device(context._device):
+            seeded = [number for number, _ in seeds]
+            steps, read = _plan(entries, values, active, active.intersection(seeded), xp)
+            if is_last:
+                _drop(values, values.keys() - read.union(inputs, seeded), entries)
             for number, seed in seeds:
                 if number in active:
                     sums.add(
                         number, _one(xp, values[number].spec) if seed is None else trace.data_of(trace.adopt(seed))
                     )
-            checks = sums.run(trace, entries, active)
-            totals = [sums.own(number) for number in inputs]
+            data = dict(zip(read, trace.compute(list(map(values.__getitem__, read))), strict=True))
+            checks = sums.run(steps, data, active)
+            totals = [sums.own(number, values[number].spec) for number in inputs]
             if not all(xp.all(xp.isfinite(total)) for total in totals):
                 return None
             for check, operands in checks:
@@ -76,6 +93,43 @@ def pull_directly(
     return list(map(trace.given, totals))
 
 
+def _plan(
+    entries: Sequence[Any], values: Values, active: set[int], reached: set[int], xp: Namespace
+) -> tuple[list[_Step], set[int]]:
+    """The steps that take cotangents back from the `reached` values, and all that those read. Nothing is computed."""
+    steps: list[_Step] = []
+    read: set[int] = set()
+    place: Any = xp._backend, xp.device
+    for entry in reversed(entries):
+        if type(entry) is not OpEntry or reached.isdisjoint((node := entry.node).results):
+            continue
+        source = values[node.results[0]].source
+        known = (source and source.inferred) or inferred(node.op, [values[x].spec for x in node.operands])
+        if known is None:
+            raise _Declined
+        if (kind := type(node.op)) is Slice or kind is Gather or kind is Update:
+            rule, reads = None, list(node.operands[1:]) if kind is Gather else []
+            reached.update(active.intersection(node.operands))
+        else:
+            key = *place, *map(reached.__contains__, node.results), *map(active.__contains__, node.operands)
+            if (rule := known.rules.get(key)) is None:
+                rule = known.rules[key] = _rule(known, xp, key[2:])
+            reads = list(map((node.operands + node.results).__getitem__, rule.reads))
+            reached.update(compress(node.operands, rule.gives))
+        steps.append((entry, rule, reads))
+        read.update(reads)
+    return steps, read
+
+
+def _drop(values: Values, unread: set[int], entries: Sequence[Any]) -> None:
+    """A value holds its data once that is computed, so a linear loop would keep every one of its states."""
+    for entry in entries:
+        if type(entry) is OpEntry and len(results := entry.node.results) == 1 and results[0] in unread:
+            source = values[results[0]].source
+            if source is not None and source.inferred is not None and source.operands:
+                del values[results[0]]
+
+
 def _one(xp: Namespace, spec: Spec) -> Any:
     return xp.from_host(np.array(1, spec.dtype))
 
@@ -83,8 +137,8 @@ def _one(xp: Namespace, spec: Spec) -> Any:
 class _Sums:
     """What has reached each value so far."""
 
-    def __init__(self, xp: Namespace, values: Values) -> None:
-        self._xp, self._values = xp, values
+    def __init__(self, xp: Namespace) -> None:
+        self._xp = xp
         self._sums: dict[int, Any] = {}
         self._owned: set[int] = set()
         """The values whose sums are in memory of their own, so that a part can be changed at the cost of that part."""
@@ -98,9 +152,9 @@ class _Sums:
         else:
             self._sums[number] = term
 
-    def own(self, number: int) -> Any:
+    def own(self, number: int, spec: Spec) -> Any:
         if number not in self._owned:
-            xp, spec = self._xp, self._values[number].spec
+            xp = self._xp
             if number in self._sums:
                 self._sums[number] = copy_of(xp, self._sums[number])
             else:
@@ -108,44 +162,29 @@ class _Sums:
             self._owned.add(number)
         return self._sums[number]
 
-    def run(self, trace: SingleUseTrace, entries: Sequence[Any], active: set[int]) -> list[Any]:
+    def run(self, steps: Sequence[_Step], data: dict[int, Any], active: set[int]) -> list[Any]:
         """Gives the checks that the rules ask for, each with its operands."""
-        sums, values, xp, data = self._sums, self._values, self._xp, trace.data_of
-        place: Any = xp._backend, xp.device
+        sums = self._sums
         checks: list[Any] = []
-        for entry in reversed(entries):
-            if type(entry) is not OpEntry or sums.keys().isdisjoint((node := entry.node).results):
+        for entry, rule, reads in steps:
+            node, arrays = entry.node, map(data.__getitem__, reads)
+            if rule is None:
+                self._pull_part(node, entry.specs, arrays, active)
                 continue
-            source = values[node.results[0]].source
-            known = (source and source.inferred) or inferred(node.op, [values[x].spec for x in node.operands])
-            if known is None:
-                raise _Declined
-            if (kind := type(node.op)) is Slice or kind is Gather or kind is Update:
-                self._pull_part(node, active, data)
-                continue
-            arguments, key = [checks], [*place]
-            for number in node.results:
-                arguments.append(cotangent := sums.pop(number, None))
-                key.append(cotangent is not None)
-            key += map(active.__contains__, node.operands)
-            if (rule := known.rules.get(signature := tuple(key))) is None:
-                rule = known.rules[signature] = _rule(known, xp, signature[2:])
-            numbers = node.operands + node.results
-            for position in rule.reads:
-                arguments.append(data(values[numbers[position]]))
-            for number, term in zip(node.operands, rule.function(*arguments)):  # noqa: B905
+            cotangents = map(sums.pop, node.results, repeat(None))
+            for number, term in zip(node.operands, rule.function(checks, *cotangents, *arrays)):  # noqa: B905
                 if term is not None and number in sums:
                     self.add(number, term)
                 elif term is not None:
                     sums[number] = term
         return checks
 
-    def _pull_part(self, node: Node, active: set[int], data: Callable[[Any], Any]) -> None:
+    def _pull_part(self, node: Node, specs: Sequence[Spec], indices: Iterable[Any], active: set[int]) -> None:
         """Their ops' own rules would cost the whole array."""
         op: Any = node.op
         (base, *rest), (result,) = node.operands, node.results
         if type(op) is Update:
-            whole, index = self.own(result), python_slices(op.starts, op.steps, self._values[rest[0]].spec.shape)
+            whole, index = self.own(result, specs[result]), python_slices(op.starts, op.steps, specs[rest[0]].shape)
             if rest[0] in active:
                 self.add(rest[0], copy_of(self._xp, whole[index]))
             whole[index] = 0
@@ -153,11 +192,11 @@ class _Sums:
                 is_first = base not in self._sums
                 self.add(base, whole)
                 self._owned.update([base] * is_first)
-        elif base in active and type(op) is Slice:
-            self.own(base)[python_slices(op.starts, op.steps, op.shape)] += self._sums[result]
-        elif base in active:
-            indices = [data(self._values[number]) for number in rest]
-            self._sums[base] = Scatter("sum").evaluate_in_place(self._xp, self.own(base), self._sums[result], *indices)
+        elif type(op) is Slice:
+            self.own(base, specs[base])[python_slices(op.starts, op.steps, op.shape)] += self._sums[result]
+        else:
+            whole = self.own(base, specs[base])
+            self._sums[base] = Scatter("sum").evaluate_in_place(self._xp, whole, self._sums[result], *indices)
         del self._sums[result]
 
 
@@ -181,7 +220,8 @@ def _rule(known: Inferred, xp: Namespace, flags: Sequence[bool]) -> _Rule:
         *[names[x.number] for x in cotangents],
         *[names[(operands + results)[at].number] for at in reads],
     ]
-    return _Rule(source.function(parameters, as_tuple("None" if x is None else names[x] for x in numbers)), reads)
+    function = source.function(parameters, as_tuple("None" if x is None else names[x] for x in numbers))
+    return _Rule(function, reads, [x is not None for x in numbers])
 
 
 def _statements(program: Program, xp: Namespace) -> tuple[Source, dict[int, str], set[int]]:

@@ -100,17 +100,24 @@ class Linearized:
             return self._nested(self._directly(trace, seeds) or self._recorded(trace, seeds))
 
     def gradient(self, trace: Trace) -> tuple[Any, ...]:
-        """`pull` for one real output, and a cotangent of 1."""
+        """`pull` for one real output, and a cotangent of 1. No other derivative may follow it."""
         ((port, number),) = self.outputs
         with inside():
-            totals = self._directly(trace, [(number, None)])
-            return self._nested(totals or self._recorded(trace, [(number, constant(np.ones((), port.spec.dtype)))]))
+            count = len(self.values)
+            if totals := self._directly(trace, [(number, None)], is_last=True):
+                return self._nested(totals)
+            if len(self.values) < count:
+                replay(trace, self.entries, self.values)
+            return self._nested(self._recorded(trace, [(number, constant(np.ones((), port.spec.dtype)))]))
 
     def _nested(self, totals: Sequence[Value]) -> tuple[Any, ...]:
         return self.input_nesting.filled([port.array(x) for (port, _), x in zip(self.inputs, totals, strict=True)])
 
-    def _directly(self, trace: Trace, seeds: Sequence[tuple[int, Value | None]]) -> list[Value] | None:
-        return pull_directly(trace, self.entries, self.values, self.active, seeds, [n for _, n in self.inputs])
+    def _directly(
+        self, trace: Trace, seeds: Sequence[tuple[int, Value | None]], *, is_last: bool = False
+    ) -> list[Value] | None:
+        inputs = [number for _, number in self.inputs]
+        return pull_directly(trace, self.entries, self.values, self.active, seeds, inputs, is_last=is_last)
 
     def _recorded(self, trace: Trace, seeds: list[tuple[int, Value]]) -> list[Value]:
         plan_limits(survey := self._survey(trace))
@@ -304,7 +311,10 @@ class _MarkedArguments:
             sharers = sum(other._storage is x._storage for other, _ in self._originals)
             if sharers > 1 or (before.trace is self._trace and before.number in tape.values):
                 raise refuse("cannot follow a write to a differentiated argument whose memory has another name too")
-            x._write(marked._value)
+            if x._kind is Kind.SCALAR:
+                x[...] = marked
+            else:
+                x._write(marked._value)
         if not self._containers:
             return
         pairs = [*zip(self._leaves, self._marks, strict=True), *[pair[:2] for pair in self._containers]]
