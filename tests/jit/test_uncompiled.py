@@ -140,3 +140,10 @@ def test_what_is_left_of_an_earlier_install_hides_no_backend(tmp_path):
     (info / "METADATA").write_text("Name: tensorbackend\nVersion: 0.0.1\n")
     script = "import tensorbackend as tb; print('numpy' in tb.available_backends(), tb.jit(abs, strict=True)(-2.0))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path).strip() == "True 2.0"
+
+
+def test_every_call_answers_in_its_arguments_kind_though_it_reads_an_array_of_ours():
+    weights = tb.array_api.asarray([1.0, 2.0, 3.0])
+    weighted = tb.jit(lambda x: x * weights)
+    for _ in range(3):
+        assert_same(weighted(np.full(3, 2.0)), np.array([2.0, 4.0, 6.0]))

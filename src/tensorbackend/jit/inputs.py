@@ -131,6 +131,7 @@ class Inputs(Capture):
         watch, trace = self.watch, self.trace
         if given is not place:
             self.trace.takes_our_arrays |= place.is_argument
+            self.uses_own_functions |= not place.is_argument  # Plain code would answer with one of ours.
             watch.same_type(place, form.kind)
         # Arrays are told apart by label, and closures from one factory or globals of two modules may share one.
         self._labels[place.label] += 1
