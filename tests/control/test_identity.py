@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import tensorbackend as tb
 from agreement import assert_same, check, real
@@ -315,6 +316,47 @@ def moves_a_key_to_the_end(a):
     return counts
 
 
+@case(compiles=True)
+def asks_what_shares_memory_after_a_branch(a):
+    total = new = a + 1
+    for row in a:
+        if row[0] > 100:
+            total = total * 2
+    chosen = a if a.sum() < 1e6 else a + 2
+    return np.shares_memory(total, new), np.may_share_memory(chosen, a)
+
+
+@case(compiles=False)
+def sets_the_shape_of_what_may_be_its_argument(a):
+    chosen = a if a.sum() < 1e6 else a + 2
+    chosen.shape = (-1,)
+
+
+@case(compiles=False)
+def sets_a_shape_in_an_arm_that_is_not_taken(a):
+    new = a + 1
+    if a.sum() > 1e6:
+        new.shape = (-1,)
+    return new
+
+
+@case(compiles=False)
+def advances_a_flat_iterator(a):
+    elements, total = a.flat, 0.0
+    for _ in range(len(a)):
+        total += next(elements)
+    return total
+
+
+@case(compiles=True)
+def finds_a_nan_by_its_identity(a):
+    count = 0
+    for row in a:
+        number = float(row[0] * np.nan)
+        count += number in (1.0, number)
+    return count
+
+
 @pytest.mark.parametrize(("function", "compiles"), CASES)
 def test_names_and_writes(function, compiles):
     jitted = tb.jit(function)
@@ -326,6 +368,24 @@ def test_names_and_writes(function, compiles):
         assert sharing(got) == sharing(want)
     why = jitted.explain()
     assert not compiles or ("compiled loop" in why and "unrolled" not in why and "Python runs" not in why), why
+
+
+def test_a_method_of_a_list_that_has_grown_outlives_the_call():
+    def f(x):
+        doubles = [2 * each for each in x]
+        return doubles, doubles.append
+
+    doubles, append = tb.jit(f, strict=True)(real(200))
+    append(None)
+    assert len(doubles) == 201
+
+
+def test_a_list_that_has_grown_goes_to_a_library():
+    def f(x):
+        return round(number=float(scipy.stats.skew([2 * each for each in x])), ndigits=3)
+
+    with warnings.catch_warnings(action="error", category=tb.FallbackWarning):
+        assert tb.jit(f)(x := real(200)) == f(x)
 
 
 def test_arguments_that_overlap():

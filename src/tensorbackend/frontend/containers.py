@@ -6,13 +6,12 @@ import gc
 import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, ItemsView, Iterator, KeysView, MutableMapping, ValuesView
-from functools import partial
-from types import FrameType, GeneratorType, MethodType
+from types import FrameType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls, trust
 from tensorbackend.frontend.objects import Object
-from tensorbackend.frontend.shadows import OPERATORS
+from tensorbackend.frontend.shadows import OPERATORS, bound_method
 from tensorbackend.frontend.text import forced
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.tracing.array import Array
@@ -106,7 +105,7 @@ class List(Container):
     def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
         if name.startswith("__") or not hasattr(list, name):
             return super().get(shadow, name, frame)
-        return _method(shadow, name)
+        return bound_method(shadow, name)
 
     def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self._edits += name not in _READERS
@@ -250,20 +249,6 @@ def _items_of(shadow: Any) -> Iterator[Any]:
         index += 1
 
 
-def _method(shadow: Any, name: str) -> Any:
-    return MethodType(partial(_call_method, name), shadow)
-
-
-def _call_method(name: str, shadow: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return state_of(shadow).method(shadow, name, *args, **kwargs)
-
-
-def real_method(method: Any) -> str | None:
-    """The name, if this is a method of the shadow of a list or a dict."""
-    function = method.__func__
-    return function.args[0] if type(function) is partial and function.func is _call_method else None
-
-
 class Stores(dict[Any, Any]):
     """The items that were stored in a dict. Python can use it as the globals of a function that is followed."""
 
@@ -315,7 +300,7 @@ class Dict(Container):
 
     def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
         is_known = name in _MAPPING_METHODS or name in ("get", "setdefault", "pop", "copy", "clear")
-        return _method(shadow, name) if is_known else super().get(shadow, name, frame)
+        return bound_method(shadow, name) if is_known else super().get(shadow, name, frame)
 
     def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "copy":

@@ -49,7 +49,7 @@ def follow(capture: Capture, call: Call, run: Callable[[], Any]) -> Any:
     if capture.following:
         return outside(capture, call) if _is_aside(capture, call) else followed()
     states = [state for leaf in handed(call) if (state := state_of(leaf)) is not None and state.kind in (list, dict)]
-    opens = bool(states) and all(state.place.is_argument and not state.is_foreign for state in states)
+    opens = bool(states) and all(state.place and state.place.is_argument and not state.is_foreign for state in states)
     if call.name.partition(".")[0] in HOLDERS:
         return outside(capture, call)
     # An object of the library's may hold a differentiated value from an earlier call.

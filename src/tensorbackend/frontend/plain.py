@@ -31,7 +31,7 @@ import numpy as np
 
 from tensorbackend.frontend import calls, mirrors, python_builtins, trust
 from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_loading
-from tensorbackend.frontend.containers import real_method, view_of
+from tensorbackend.frontend.containers import view_of
 from tensorbackend.frontend.functions import builtins_of, members_of, real_function
 from tensorbackend.frontend.leaves import is_native_array
 from tensorbackend.frontend.libraries import StandIn
@@ -44,6 +44,7 @@ from tensorbackend.frontend.shadows import (
     assigned_to,
     forwarders,
     new_shadow,
+    real_method,
     replace_state,
     special_methods,
 )

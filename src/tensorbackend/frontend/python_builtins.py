@@ -68,8 +68,9 @@ def _consume(capture: Capture, real: Any, ours: Callable[..., Any], /, *args: An
     call = calls.Call(real, args, kwargs, real.__name__, holds=not gives_number)
     is_foreign = any((state := state_of(x)) is not None and state.is_foreign for x in args)
     # Python rounds a float in decimal, which no kernel does.
+    number: Any = args[0] if args else kwargs.get("number")
     is_rounded = (
-        real is round and gives_number and capture.repeats and calls.varies(x := args[0]) and x._kind is Kind.NUMBER
+        real is round and gives_number and capture.repeats and calls.varies(number) and number._kind is Kind.NUMBER
     )
     if (is_foreign or is_rounded) and capture.objection(call._replace(holds=False)) is None:
         return calls.outside(capture, call)

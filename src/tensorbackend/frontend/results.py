@@ -16,7 +16,7 @@ import numpy as np
 
 from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.calls import Call, Snapshot, called
-from tensorbackend.frontend.containers import List, real_method, view_of
+from tensorbackend.frontend.containers import List, view_of
 from tensorbackend.frontend.control.listing import Listing, listing_of, shared, side_for
 from tensorbackend.frontend.devices import ArrayDevice
 from tensorbackend.frontend.functions import builtins_of, members_of, push_settings, real_function
@@ -24,7 +24,7 @@ from tensorbackend.frontend.leaves import Leaf, is_native_array
 from tensorbackend.frontend.libraries import StandIn
 from tensorbackend.frontend.objects import is_record
 from tensorbackend.frontend.scipy_code import Frozen
-from tensorbackend.frontend.shadows import assigned_to, replace_state
+from tensorbackend.frontend.shadows import assigned_to, real_method, replace_state
 from tensorbackend.frontend.text import Text
 from tensorbackend.frontend.watch import MISSING, Place
 from tensorbackend.ops.transfer import Side

@@ -8,8 +8,8 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from types import FrameType
+from functools import lru_cache, partial
+from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend.trust import is_python
@@ -201,6 +201,21 @@ def replace_state(shadow: Any, state: State) -> None:
 
 def assigned_to(shadow: Any) -> dict[str, Any]:
     return {} if issubclass(type(shadow), type) else object.__getattribute__(shadow, "__dict__")
+
+
+def bound_method(shadow: Any, name: str) -> MethodType:
+    """Of the shadow of a list or a dict. It asks for the state on each call, since that may have been replaced."""
+    return MethodType(partial(_call_method, name), shadow)
+
+
+def _call_method(name: str, shadow: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return state_of(shadow).method(shadow, name, *args, **kwargs)
+
+
+def real_method(method: Any) -> str | None:
+    """The name, if `bound_method` gave it."""
+    function = method.__func__
+    return function.args[0] if type(function) is partial and function.func is _call_method else None
 
 
 def real_part(plain: Any, obj: Any) -> Any:

@@ -18,7 +18,7 @@ from tensorbackend.tracing.convert import as_array, as_element
 from tensorbackend.tracing.layout import copy, is_contiguous, reshape
 from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import public, shape_of
-from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.trace import CURRENT, refuse
 from tensorbackend.tracing.ufuncs import ufunc
 
 
@@ -53,6 +53,9 @@ def set_shape(x: Array, shape: Any) -> None:
         raise AttributeError("the shape of a scalar cannot be set")
     if x._storage.external is not None or x._storage.unwritable:
         raise refuse("cannot follow a change to the shape of an array that the traced function did not create")
+    trace = CURRENT.get()
+    if trace is not None and (x._storage.links(trace) or (trace.parent is not None and x._storage.home is not trace)):
+        raise refuse("cannot follow a change to the shape of an array that passes through a loop or a branch")
     new = reshape(x, shape_of(shape))
     if new._storage is not x._storage:
         raise AttributeError("incompatible shape for in-place modification. Use `.reshape()` to make a copy")
@@ -112,7 +115,13 @@ class Flat:
     """What `ndarray.flat` gives: the elements in C order, to read, to write and to iterate over."""
 
     def __init__(self, array: Array) -> None:
-        self.base, self.index = array, 0
+        self.base, self.index, self._home = array, 0, CURRENT.get()
+
+    def _seek(self, index: int) -> None:
+        # A body is traced once, however often it runs.
+        if index != self.index and CURRENT.get() is not self._home:
+            raise refuse("cannot follow an iterator from ndarray.flat that is moved in a loop or a branch")
+        self.index = index
 
     def __len__(self) -> int:
         return int(self.base.size)
@@ -123,16 +132,16 @@ class Flat:
     def __next__(self) -> Array:
         if self.index >= self.base.size:
             raise StopIteration
-        self.index += 1
+        self._seek(self.index + 1)
         return flattened(self.base)[self.index - 1]
 
     def __getitem__(self, key: Any) -> Array:
-        self.index = 0
+        self._seek(0)
         chosen = flattened(self.base)[key]
         return kind_kept(copy(chosen), chosen)
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        self.index = 0
+        self._seek(0)
         if as_array(values).ndim:
             put(self.base, count_to(self.base.size)[key], values)
         elif isinstance(key, int | np.integer):

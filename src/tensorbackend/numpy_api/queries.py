@@ -12,7 +12,7 @@ from tensorbackend.tracing.array import Array, Kind, implements
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import normal_axes
 from tensorbackend.tracing.symint import SymInt
-from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.trace import CURRENT, refuse
 from tensorbackend.tracing.ufuncs import weak_type
 from tensorbackend.tracing.views import Reshaped, Window
 
@@ -95,10 +95,17 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
         return False
     if x._storage is y._storage and (_shows_all(x) or _shows_all(y)):
         return x.size != 0 and y.size != 0
-    is_own = [s.value.trace is not None and s.external is None and not s.unwritable for s in (x._storage, y._storage)]
-    if x._storage is y._storage or not any(is_own):
+    if x._storage is y._storage or not (_is_unshared(x) or _is_unshared(y)):
         raise refuse("whether these two arrays overlap in memory cannot be traced")
     return False
+
+
+def _is_unshared(x: Array) -> bool:
+    """Whether the function made its memory, and no loop or branch may have left it in another array's."""
+    storage = x._storage
+    if storage.value.trace is None or storage.external is not None or storage.unwritable:
+        return False
+    return not storage.links(CURRENT.get() or storage.value.trace)
 
 
 def _shows_all(x: Array) -> bool:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from types import FrameType, MethodType
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from tensorbackend.frontend.control.listing import Listing
 from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of, common_length
 from tensorbackend.frontend.control.slots import Grows
 from tensorbackend.frontend.control.stacks import Repeated, Run, Stack, flat_stack
-from tensorbackend.frontend.shadows import OPERATORS, State, new_shadow, real_part
+from tensorbackend.frontend.shadows import OPERATORS, State, bound_method, new_shadow, real_part
 from tensorbackend.ops.views import Concatenate, inverse
 from tensorbackend.program.sizes import Extent
 from tensorbackend.program.source import as_tuple
@@ -76,7 +75,7 @@ class Growing(State):
     def get(self, shadow: Any, name: str, frame: FrameType) -> Any:
         if name == "__class__" or not hasattr(list, name):
             return list if name == "__class__" else getattr([], name)
-        return MethodType(partial(_call_method, name), shadow)
+        return bound_method(shadow, name)
 
     def method(self, shadow: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "append":
@@ -335,10 +334,6 @@ def _array_of(run: Run) -> Array:
 def _extend(shadow: Any, items: Any, /) -> None:
     for item in list(items) if items is shadow else items:
         shadow.append(item)  # Taking an item may have made it real.
-
-
-def _call_method(name: str, shadow: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return state_of(shadow).method(shadow, name, *args, **kwargs)
 
 
 def _length(run: Run) -> Extent:

@@ -88,7 +88,7 @@ def contains(flow: Flow, item: Any, container: Any) -> Any:
         container = state.opened(container)
     if type(container) not in (tuple, list, set, frozenset) or not all(map(_is_plain, container)):
         return item in container
-    return any_of([flow.truth(item == each) for each in container])
+    return any_of([item is each or flow.truth(item == each) for each in container])
 
 
 def _varies(key: Any) -> bool:
