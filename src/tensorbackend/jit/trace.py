@@ -15,7 +15,7 @@ from tensorbackend.program.sizes import Extent, Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, to_host
 from tensorbackend.tracing.array import Array
-from tensorbackend.tracing.examples import _Source
+from tensorbackend.tracing.examples import Computation
 from tensorbackend.tracing.symint import SymInt
 from tensorbackend.tracing.trace import Trace, Value
 
@@ -87,7 +87,7 @@ class JitTrace(Trace):
     def count(self, op: Op, results: list[Value], trace: Trace) -> None:
         self._on_node(op, results, trace)
 
-    def _must_run(self, source: _Source) -> None:
+    def _must_run(self, source: Computation) -> None:
         super()._must_run(source)
         if self.checks_at_once:
             try:
@@ -109,7 +109,7 @@ class JitTrace(Trace):
     def _example_size(self, symbol: Symbol) -> int | None:
         return super()._example_size(symbol) if self.replayed is None else self.sizes.get(symbol)
 
-    def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
+    def _compute(self, source: Computation, operands: list[Any], context: Context) -> list[Any]:
         try:
             return super()._compute(source, operands, context)
         except UnsupportedError:

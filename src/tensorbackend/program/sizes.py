@@ -345,14 +345,14 @@ def never_negative(extent: Extent, ranges: Ranges, depth: int = 3) -> bool:
     """Whether `extent >= 0` can be shown for all sizes within `ranges`."""
     if not isinstance(extent, Size):
         return extent >= 0
-    low, high = _interval(extent, ranges)
+    low, high = interval(extent, ranges)
     if low >= 0 or high < 0:
         return low >= 0
     # Intervals forget that min(n, 5) moves with n. Put in its place what limits it, one atom at a time.
     for monomial, coefficient in extent.terms if depth else ():
         for position, atom in enumerate(monomial):
             factor = _collect([(monomial[:position] + monomial[position + 1 :], coefficient)])
-            low, high = _interval(factor, ranges)
+            low, high = interval(factor, ranges)
             if low < 0 < high:
                 continue
             rest = extent - factor * atom.size
@@ -377,11 +377,11 @@ def _upper_limit(atom: Atom, ranges: Ranges) -> Extent | None:
     if isinstance(atom, Symbol):
         return atom.bound
     dividend, divisor = atom.arguments
-    return dividend if _interval(dividend, ranges)[0] >= 0 and _interval(divisor, ranges)[0] >= 0 else None
+    return dividend if interval(dividend, ranges)[0] >= 0 and interval(divisor, ranges)[0] >= 0 else None
 
 
-def _interval(extent: Extent, ranges: Ranges, depth: int = 2 * _SHALLOW) -> Range:
-    """Below `depth` levels of calls, it does not look into `ranges`."""
+def interval(extent: Extent, ranges: Ranges, depth: int = 2 * _SHALLOW) -> Range:
+    """The least and the most that it can be. Below `depth` levels of calls, it does not look into `ranges`."""
     if not isinstance(extent, Size):
         return extent, extent
     if depth and ranges:
@@ -415,7 +415,7 @@ def _atom_interval(atom: Atom, ranges: Ranges, depth: int) -> Range:
 
 
 def _call_interval(atom: Nonpolynomial, ranges: Ranges, depth: int) -> Range:
-    lows, highs = zip(*(_interval(argument, ranges, depth) for argument in atom.arguments), strict=True)
+    lows, highs = zip(*(interval(argument, ranges, depth) for argument in atom.arguments), strict=True)
     if atom.function != "floordiv":
         pick = ON_INTEGERS[atom.function]
         return pick(lows), pick(highs)

@@ -36,7 +36,7 @@ _ORDER = itertools.count()
 _LARGE_BYTES, _LEAST_BACKLOG_BYTES = 1 << 16, 1 << 24
 
 
-class _Source:
+class Computation:
     """How to compute a node's example results, should Python look at them.
 
     It lets go of its operands once it has run, so examples live only as long as the user's own arrays would.
@@ -57,12 +57,12 @@ class Backlog:
     """Bounds the memory of examples. A node that has not run keeps its operands', so when those pile up, it is run."""
 
     def __init__(self) -> None:
-        self.unrun: list[ref[_Source]] = []
-        self._held: WeakKeyDictionary[_Source, int] = WeakKeyDictionary()
+        self.unrun: list[ref[Computation]] = []
+        self._held: WeakKeyDictionary[Computation, int] = WeakKeyDictionary()
         """The bytes of each large example that is alive."""
         self._limit = _LEAST_BACKLOG_BYTES
 
-    def note_run(self, source: _Source) -> None:
+    def note_run(self, source: Computation) -> None:
         size = sum([getattr(x, "nbytes", 0) for x in source.results or ()])
         if size >= _LARGE_BYTES and not source.node.op.aliases:
             self._held[source] = size
@@ -74,9 +74,9 @@ class Backlog:
         """After those nodes have run: what is still held belongs to the user's own arrays, so allow for it."""
         self._limit = max(2 * sum(self._held.values()), _LEAST_BACKLOG_BYTES)
 
-    def holders(self, sizes: dict[Symbol, int]) -> Iterator[_Source]:
+    def holders(self, sizes: dict[Symbol, int]) -> Iterator[Computation]:
         """The nodes that follow from an example, but for those that must not run or would take more than they free."""
-        most, holding, barred = sum(self._held.values()), set[_Source](), set[_Source]()
+        most, holding, barred = sum(self._held.values()), set[Computation](), set[Computation]()
         self.unrun = [link for link in self.unrun if (source := link()) is not None and source.results is None]
         for source in filter(None, [link() for link in self.unrun]):
             node, earlier = source.node, [x.source for x in source.operands if x.source is not None]
@@ -108,8 +108,8 @@ class Evaluator:
         """Where the examples are."""
         self.sizes = sizes
         """Example values of symbols."""
-        self._size_sources: dict[Symbol, _Source] = {}
-        self._unrun_checks: list[_Source] = []
+        self._size_sources: dict[Symbol, Computation] = {}
+        self._unrun_checks: list[Computation] = []
         self._backlog = Backlog()
 
     def example(self, value: Value) -> Any:
@@ -136,7 +136,7 @@ class Evaluator:
             self._run(self._backlog.holders(self.sizes))
             self._backlog.settle()
 
-    def _must_run(self, source: _Source) -> None:
+    def _must_run(self, source: Computation) -> None:
         if source.node.op._checks and not source.node.op.effects:
             self._unrun_checks.append(source)
 
@@ -146,7 +146,7 @@ class Evaluator:
             self._run([self._size_sources[symbol]])
         return self.sizes.get(symbol)
 
-    def _run(self, goals: Iterable[_Source]) -> None:
+    def _run(self, goals: Iterable[Computation]) -> None:
         """Compute `goals` and all that they need, in the order of recording, keeping nothing that is done with."""
         waiting = self._unrun_ancestors(goals)
         sides = {} if self.root.sides is None else _sides_for(waiting)
@@ -162,9 +162,9 @@ class Evaluator:
                         if not self.is_single_use:
                             self._backlog.note_run(source)
 
-    def _unrun_ancestors(self, goals: Iterable[_Source]) -> list[_Source]:
+    def _unrun_ancestors(self, goals: Iterable[Computation]) -> list[Computation]:
         """The latest first."""
-        found: set[_Source] = set()
+        found: set[Computation] = set()
         stack = list(goals)
         while stack:
             source = stack.pop()
@@ -177,7 +177,7 @@ class Evaluator:
                     stack += [sized[symbol] for symbol in symbols_in(source.node.op) if symbol in sized]
         return sorted(found, key=attrgetter("serial"), reverse=True)
 
-    def _run_one(self, source: _Source, context: Context) -> None:
+    def _run_one(self, source: Computation, context: Context) -> None:
         operands, op = [self._known(x, context) for x in source.operands], source.node.op
         if isinstance(op, Update | Scatter):
             source.operands = ()
@@ -187,7 +187,7 @@ class Evaluator:
             source.results = self.root._compute(source, operands, context)
         source.operands = ()
 
-    def _run_node(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
+    def _run_node(self, source: Computation, operands: list[Any], context: Context) -> list[Any]:
         node, op = source.node, source.node.op
         run = partial(run_node, node, source.specs, context._xp, operands, self.sizes)
         if self.compiles_loops and has_loop(op) and context._engine is not None:
@@ -213,9 +213,9 @@ class Evaluator:
         raise NotImplementedError
 
 
-def _sides_for(sources: list[_Source]) -> dict[_Source, Side | None]:
+def _sides_for(sources: list[Computation]) -> dict[Computation, Side | None]:
     """What has no side is computed on that of its last user. `sources` has the latest first."""
-    sides: dict[_Source, Side | None] = {}
+    sides: dict[Computation, Side | None] = {}
     for source in sources:
         side = sides[source] = source.side or sides.get(source) or "host"
         sides.update({x.source: x.side or side for x in source.operands if x.source and x.source not in sides})

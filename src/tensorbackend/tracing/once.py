@@ -16,7 +16,7 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, choose_context
 from tensorbackend.runtime.interpreter import as_arrays
 from tensorbackend.tracing.compositions import composed
-from tensorbackend.tracing.examples import _Source
+from tensorbackend.tracing.examples import Computation
 from tensorbackend.tracing.inferred import Inferred, inferred
 from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
 
@@ -37,7 +37,7 @@ class SingleUseTrace(Trace):
     def __init__(self, context: Context, *, outlived: bool) -> None:
         super().__init__(context)
         self.outlived = outlived
-        self._sources: dict[int, ref[_Source]] = {}
+        self._sources: dict[int, ref[Computation]] = {}
         self._given: list[ref[Value]] = []
         self._users: list[ref[Value]] = []
         """The values that the user's code made, as opposed to a derivative's rules."""
@@ -83,7 +83,7 @@ class SingleUseTrace(Trace):
         position = recorder.record_fixed(op, identity, tuple(numbers), known.results, known.several, site)
         node = recorder.nodes[position]
         if position == count or (source := self._sources[position]()) is None:
-            source = _Source(node, recorder.specs, operands, known)
+            source = Computation(node, recorder.specs, operands, known)
             self._sources[position] = ref(source)
         results: list[Value] = []
         for spec, number, is_inexact in zip(known.results, node.results, known.inexact):  # noqa: B905
@@ -189,13 +189,13 @@ class SingleUseTrace(Trace):
             self._users += map(ref, results)
         return results
 
-    def _source(self, position: int, operands: Sequence[Value]) -> _Source:
+    def _source(self, position: int, operands: Sequence[Value]) -> Computation:
         source = self._sources[position]() if position in self._sources else None
         if source is None or source.node is not self.recorder.nodes[position]:
             self._sources[position] = ref(source := super()._source(position, operands))
         return source
 
-    def _run_one(self, source: _Source, context: Context) -> None:
+    def _run_one(self, source: Computation, context: Context) -> None:
         if (known := source.inferred) is None or self.sides is not None or type(known.op) in _IN_PLACE:
             return super()._run_one(source, context)
         operands = []
@@ -205,10 +205,10 @@ class SingleUseTrace(Trace):
         source.results = [result] if type(result) is np.ndarray else as_arrays(context._xp, result)
         source.operands = ()
 
-    def _must_run(self, source: _Source) -> None:
+    def _must_run(self, source: Computation) -> None:
         self._run([source])
 
-    def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
+    def _compute(self, source: Computation, operands: list[Any], context: Context) -> list[Any]:
         return self._run_node(source, operands, context)
 
 
@@ -221,10 +221,10 @@ class Rehearsal(SingleUseTrace):
         super().__init__(context, outlived=False)
         self.array_type, self.takes_our_arrays = array_type, takes_our_arrays
 
-    def _must_run(self, source: _Source) -> None:
+    def _must_run(self, source: Computation) -> None:
         pass
 
-    def _run_one(self, source: _Source, context: Context) -> None:
+    def _run_one(self, source: Computation, context: Context) -> None:
         Trace._run_one(self, source, context)  # This one says so if there are no data.
 
 

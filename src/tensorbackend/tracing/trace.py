@@ -25,7 +25,7 @@ from tensorbackend.program.sites import Site, user_site
 from tensorbackend.program.sizes import Relation, Symbol
 from tensorbackend.program.spec import Spec
 from tensorbackend.runtime.context import Context, to_host
-from tensorbackend.tracing.examples import Evaluator, _Source
+from tensorbackend.tracing.examples import Computation, Evaluator
 
 CURRENT: ContextVar[Trace | None] = ContextVar("tensorbackend.trace", default=None)
 
@@ -49,7 +49,7 @@ class Value:
         self.data = data
         """A backend's array: the eager data, or the example of an input."""
         self.context: Context | None = None
-        self.source: _Source | None = None
+        self.source: Computation | None = None
         self.position = 0
         self.side: Side | None = None
         """Where plain code would have it, once a trace has met a device. See `sides`."""
@@ -305,8 +305,8 @@ class Trace(Evaluator):
             self.root.count(op, results, self)
         return results
 
-    def _source(self, position: int, operands: Sequence[Value]) -> _Source:
-        return _Source(self.recorder.nodes[position], self.recorder.specs, operands)
+    def _source(self, position: int, operands: Sequence[Value]) -> Computation:
+        return Computation(self.recorder.nodes[position], self.recorder.specs, operands)
 
     def note(self, traced: Any) -> None:
         """Told of each array and size that is made, and of each value of a body that shares an example."""
@@ -325,7 +325,7 @@ class Trace(Evaluator):
                     self.guards._decide(relation, f"whether the reshape at {site} is a view")
         self.view_guesses.clear()
 
-    def _compute(self, source: _Source, operands: list[Any], context: Context) -> list[Any]:
+    def _compute(self, source: Computation, operands: list[Any], context: Context) -> list[Any]:
         if source.node.op.effects:
             raise refuse(f"Python looks at data that needs {name_of(source.node.op)}, which has effects")
         return self._run_node(source, operands, context)

@@ -16,7 +16,7 @@ from tensorbackend.ops.sorting import SearchSorted
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.op import is_builtin
 from tensorbackend.program.program import Node, Program, bodies_of
-from tensorbackend.program.sizes import Extent, Shape, Symbol, _interval
+from tensorbackend.program.sizes import Extent, Ranges, Shape, Symbol, interval
 
 
 @dataclass
@@ -71,13 +71,13 @@ def _worked_on(node: Node, program: Program) -> tuple[int, ...]:
 
 def at_most(extent: Extent, sizes: Mapping[Symbol, int], otherwise: int) -> int:
     """The most that it can be during a call with these sizes. If the data leave that open, `otherwise`."""
-    ranges: dict[Symbol, tuple[float, float]] = {}
+    ranges: Ranges = {}
     for symbol in _bounds_first(extent):
         if symbol in sizes:
             ranges[symbol] = sizes[symbol], sizes[symbol]
         elif symbol.bound is not None and not symbol.signed:
-            ranges[symbol] = 0, max(_interval(symbol.bound, dict(ranges))[1], 0)  # type: ignore[arg-type]
-    most = _interval(extent, dict(ranges))[1]  # type: ignore[arg-type]
+            ranges[symbol] = 0, max(interval(symbol.bound, dict(ranges))[1], 0)
+    most = interval(extent, dict(ranges))[1]
     return max(int(most), 0) if most < float("inf") else otherwise
 
 
