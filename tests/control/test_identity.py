@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -355,6 +356,55 @@ def finds_a_nan_by_its_identity(a):
         number = float(row[0] * np.nan)
         count += number in (1.0, number)
     return count
+
+
+@case(compiles=False)
+def counts_in_a_class_of_its_own(a):
+    class Tally:
+        count = 0
+
+    for _ in a:
+        Tally.count += 1
+    return Tally.count
+
+
+@case(compiles=True)
+def assigns_to_a_variable_through_a_method(a):
+    class Adder:
+        def add(self, row):
+            nonlocal total
+            total += row[0]
+
+    total, adder = 0.0, Adder()
+    for row in a:
+        adder.add(row)
+    return total
+
+
+@case(compiles=False)
+def counts_in_an_array_of_objects(a):
+    box = np.empty(1, object)
+    box[0] = 0
+    for _ in a:
+        box[0] += 1
+    return box[0]
+
+
+def changing(make, change, read):
+    def in_an_arm_that_is_not_taken(a):
+        obj = make()
+        if a.sum() > 1e6:
+            change(obj)
+        return read(obj)
+
+    case(compiles=False)(in_an_arm_that_is_not_taken)
+
+
+changing(lambda: np.array(["a"]), lambda names: names.fill("b"), lambda names: str(names[0]))
+changing(lambda: lambda n=0: n, lambda f: setattr(f, "__defaults__", (1,)), lambda f: f())
+changing(lambda: lambda *, n=0: n, lambda f: f.__kwdefaults__.update(n=1), lambda f: f())
+changing(lambda: partial(lambda n=0: n), lambda f: f.keywords.update(n=1), lambda f: f())
+changing(lambda: ValueError(0), lambda error: setattr(error, "args", (1,)), lambda error: error.args)
 
 
 @pytest.mark.parametrize(("function", "compiles"), CASES)

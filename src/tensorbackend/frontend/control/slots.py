@@ -17,7 +17,8 @@ from tensorbackend.frontend import mirrors, trust
 from tensorbackend.frontend.containers import Stores
 from tensorbackend.frontend.functions import builtins_of
 from tensorbackend.frontend.objects import is_record
-from tensorbackend.frontend.watch import MISSING
+from tensorbackend.frontend.watch import MISSING, same
+from tensorbackend.program.dtypes import is_supported
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import are_identical, state_of
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 UNBOUND: Any = object()
 """What a variable holds that has not been assigned."""
 
-_LEAVES = frozenset({Array, SymInt, np.ndarray, bool, int, float, complex, str, type(None), object, optree.PyTreeSpec})
+_LEAVES = frozenset({Array, SymInt, bool, int, float, complex, str, type(None), object, optree.PyTreeSpec})
 
 
 @dataclass(eq=False)
@@ -46,9 +47,6 @@ class Holder:
 
     def read(self) -> dict[Any, Any]:
         return _items(self.container)
-
-    def is_as_before(self, now: dict[Any, Any]) -> bool:
-        return list(now) == list(self.before) and are_identical(list(now.values()), list(self.before.values()))
 
     def restore(self) -> None:
         container = self.container
@@ -79,6 +77,43 @@ class Slot(NamedTuple):
             container[self.key] = obj
 
 
+class _Attributes:
+    """Of a class, a function or an error. No loop can carry them, so a change is only found and undone."""
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+        self.before = self._read()
+
+    def _read(self) -> dict[str, Any]:
+        if isinstance(self.obj, type):
+            return {name: member for name, member in vars(self.obj).items() if name[:2] != "__"}
+        name = "args" if isinstance(self.obj, BaseException) else "__defaults__"
+        return {name: getattr(self.obj, name)}
+
+    def has_changed(self) -> bool:
+        return not _are_alike(self._read(), self.before)
+
+    def restore(self) -> None:
+        for name in self._read().keys() - self.before.keys():
+            delattr(self.obj, name)
+        for name, value in self.before.items():
+            setattr(self.obj, name, value)
+
+
+class _Elements:
+    """As `_Attributes`, for an array of objects or strings, which traced code holds as it is."""
+
+    def __init__(self, obj: np.ndarray) -> None:
+        self.obj, self.before = obj, obj.copy()
+
+    def has_changed(self) -> bool:
+        now, before = self.obj.ravel().tolist(), self.before.ravel().tolist()
+        return not (are_identical if self.obj.dtype == object else same)(now, before)
+
+    def restore(self) -> None:
+        self.obj[...] = self.before
+
+
 class Grows(BaseException):
     """A list from outside the body has been given items that it has no place for yet."""
 
@@ -92,6 +127,7 @@ class Snapshot:
     def __init__(self, capture: Capture, roots: Iterable[Any]) -> None:
         self._capture = capture
         self.holders: dict[int, Holder] = {}
+        self._uncarried: list[_Attributes | _Elements] = []
         self._seen: dict[int, Any] = {}
         self._serials: set[int] = set()
         self._walk(list(roots))
@@ -110,10 +146,13 @@ class Snapshot:
 
     def changes(self) -> list[Slot]:
         self._walk_origins(is_new=True)
+        for each in self._uncarried:
+            if each.has_changed():
+                raise refuse(f"a loop or a branch changes a {type(each.obj).__name__} in a way that cannot be followed")
         found = []
         for holder in self.holders.values():
             now, before, kind = holder.read(), holder.before, type(holder.container)
-            if holder.is_as_before(now):
+            if _are_alike(now, before):
                 continue
             if (
                 kind is list
@@ -130,8 +169,11 @@ class Snapshot:
     def restore(self) -> None:
         self._walk_origins(is_new=True)
         for holder in self.holders.values():
-            if not holder.is_as_before(holder.read()):
+            if not _are_alike(holder.read(), holder.before):
                 holder.restore()
+        for each in self._uncarried:
+            if each.has_changed():
+                each.restore()
 
     def slots_of(self, box: list[Any]) -> list[Slot] | None:
         """All that refer to the list in `box`; None if anything else does. The snapshot is of no more use."""
@@ -204,20 +246,46 @@ class Snapshot:
         if issubclass(kind, tuple | frozenset):
             return obj
         if kind is FunctionType and builtins_of(obj) is not None:
-            return *(obj.__closure__ or ()), obj.__defaults__, *(obj.__kwdefaults__ or {}).values(), vars(obj)
+            if obj.__defaults__:
+                self._uncarried.append(_Attributes(obj))
+            return *(obj.__closure__ or ()), obj.__defaults__, obj.__kwdefaults__, vars(obj)
+        if kind is np.ndarray:
+            if obj.flags.writeable and not is_supported(obj.dtype):
+                self._uncarried.append(_Elements(obj))
+            return obj.ravel().tolist() if obj.dtype == object else ()
+        if issubclass(kind, type) and "<locals>" in obj.__qualname__ and id(obj) not in capture.trusted:
+            self._uncarried.append(_Attributes(obj))
+            return [*obj.__bases__, *_members(obj)]
         if kind in (MethodType, BuiltinMethodType):
             return () if isinstance(obj.__self__, ModuleType) else (obj.__self__, getattr(obj, "__func__", None))
         if kind is partial:
-            return obj.func, obj.args, *obj.keywords.values()
+            return obj.func, obj.args, obj.keywords
         if kind is slice or obj is MISSING or capture.is_constant(obj) or kind is type:
             return ()
         if trust.is_ours(kind):
             # What `grad`, `jit` and their like give holds functions of the user's.
             return filter(callable, vars(obj).values()) if hasattr(obj, "__wrapped__") else ()
         has_only_dict = kind.__dictoffset__ and not any(vars(base).get("__slots__") for base in kind.__mro__)
-        if isinstance(obj, BaseException) or (has_only_dict and (kind is SimpleNamespace or is_record(kind))):
-            return [vars(obj)]
+        if is_error := isinstance(obj, BaseException):
+            self._uncarried.append(_Attributes(obj))
+        if is_error or (has_only_dict and (kind is SimpleNamespace or is_record(kind))):
+            return vars(obj), kind
         raise refuse(f"a loop or a branch uses a {kind.__name__}, and what it does to that cannot be followed")
+
+
+def _members(kind: type) -> Iterable[Any]:
+    """The methods and the data of a class that traced code has defined."""
+    for name, member in vars(kind).items():
+        if type(member) is property:
+            yield from (member.fget, member.fset)
+        elif type(member) in (FunctionType, staticmethod, classmethod):
+            yield trust.function_of(member)
+        elif name[:2] != "__" and name != "_abc_impl" and not hasattr(type(member), "__get__"):
+            yield member
+
+
+def _are_alike(now: dict[Any, Any], before: dict[Any, Any]) -> bool:
+    return list(now) == list(before) and are_identical(list(now.values()), list(before.values()))
 
 
 def empty(cells: Iterable[CellType]) -> None:
