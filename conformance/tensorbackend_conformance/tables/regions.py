@@ -18,7 +18,7 @@ from tensorbackend.program.payload import with_sizes
 from tensorbackend.program.sizes import Extent, Size, Symbol
 from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.regions import Region, close
-from tensorbackend.tracing.trace import CURRENT, Trace, Value
+from tensorbackend.tracing.trace import Trace, Value, current
 from tensorbackend_conformance.rows import Row
 from tensorbackend_conformance.samples import fixed, plain
 
@@ -27,15 +27,9 @@ VECTOR = plain((_LENGTH,))
 Built = Callable[..., Sequence[Value]]
 
 
-def _current() -> Trace:
-    trace = CURRENT.get()
-    assert trace is not None
-    return trace
-
-
 def _loop(turn: Built, carries: Sequence[Value], length: Extent | None, *, ragged: bool = False, **options: Any) -> Any:
     """`turn` takes the counter and the carries. If `ragged`, those may change their lengths."""
-    with (region := Region(_current())).active():
+    with (region := Region(current())).active():
         counter = region.count_turns(length)
         specs = [tb.Spec(x.spec.dtype, [None] * x.spec.ndim) if ragged else x.spec for x in carries]
         outputs = list(map(region.adopt, turn(counter, *map(region.take, specs))))
@@ -46,7 +40,7 @@ def _loop(turn: Built, carries: Sequence[Value], length: Extent | None, *, ragge
 def _if(choice: Value, *arms: Built) -> Any:
     bodies = []
     for arm in arms:
-        with (region := Region(_current())).active():
+        with (region := Region(current())).active():
             region.take(choice.spec)
             bodies.append((region, list(map(region.adopt, arm()))))
     closed = close(bodies)

@@ -12,9 +12,9 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorbackend.array_api.dispatch import standard
+from tensorbackend.array_api.fourier import checked_norm, complex_transform, from_real, steps_of, to_real
 from tensorbackend.array_api.manipulation import roll
 from tensorbackend.array_api.ranges import arange
-from tensorbackend.array_api.transforms import checked_norm, complex_transform, from_real, steps_of, to_real
 from tensorbackend.errors import ArgumentError, AxisError
 from tensorbackend.ops.fft import OPPOSITE
 from tensorbackend.program.dtypes import as_dtype

@@ -35,11 +35,11 @@ _WRITERS = re.compile(
     r"numpy\.(save|savez|savez_compressed|savetxt)|time\.sleep|_?warnings\.warn|_?io\.\w+\.(write|writelines|flush)"
 )
 """Beside printing and logging, the calls that keep nothing that they are given, and change nothing that is traced."""
-_LOOKERS = ("heapq", "bisect", "inspect")
+_INSPECTORS = ("heapq", "bisect", "inspect")
 """Their functions do nothing but compare, arrange and look at what they are given, which may as well be traced."""
 HOLDERS = (
     *("builtins", "collections", "_collections", "queue", "_queue", "weakref", "warnings", "_warnings", "logging"),
-    *("tqdm", *_LOOKERS),
+    *("tqdm", *_INSPECTORS),
 )
 """Their calls keep or show what they are given, and give back nothing that is computed from it."""
 _SUMS = re.compile(r"collections\.Counter\.(total|update|subtract|__[ir]?(add|sub|neg)__)")
@@ -58,7 +58,7 @@ class Call(NamedTuple):
     """Makes the call from frames that look like the user's."""
 
 
-class Snapshot:
+class ShownArray:
     """An array as it is now, for a text that is made later."""
 
     __slots__ = ("array", "copy", "held")
@@ -78,7 +78,7 @@ def outside(capture: Capture, call: Call) -> Any:
         # It is a translation of toolz, and is often given generators, which cannot go outside.
         return capture.for_use(capture.root(original), True)(*call.args, **call.kwargs)
     call = call._replace(holds=call.holds or _only_holds(call.name))
-    if package in _LOOKERS and not all(map(capture.can_call_with, given := handed(call))):
+    if package in _INSPECTORS and not all(map(capture.can_call_with, given := handed(call))):
         shadows = [state for leaf in given if (state := state_of(leaf))]
         if shadows == [state_of(call.function)]:
             return capture.watch.look(shadows[0].place)(*call.args, **call.kwargs)
@@ -125,7 +125,7 @@ def is_writer(call: Call) -> bool:
 
 
 def _only_writes(capture: Capture, call: Call) -> bool:
-    """Whether no code of the user's hears of the call, and could look at the function's state. That is demanded."""
+    """Whether it runs no stream or handler of the user's, which could read the function's state. That is watched."""
     watch = capture.watch
     check: Callable[[Any], bool]
     if call.name == "builtins.print":
@@ -173,7 +173,10 @@ def by_value(call: Call) -> Call | None:
         if not _is_value(leaf):
             return None
     args, kwargs = mapped(
-        lambda leaf: Snapshot(leaf) if type(leaf) is Array else leaf, (call.args, call.kwargs), opens=False, copies=True
+        lambda leaf: ShownArray(leaf) if type(leaf) is Array else leaf,
+        (call.args, call.kwargs),
+        opens=False,
+        copies=True,
     )
     return call._replace(args=args, kwargs=kwargs)
 
@@ -233,6 +236,10 @@ def is_asked_by_followed_code() -> bool:
 
 def called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
+
+
+def call_method(name: str, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(obj, name)(*args, **kwargs)
 
 
 def _user_frames() -> Iterator[FrameType]:

@@ -107,10 +107,7 @@ class Capture(Policy, Origins):
 
     @cached_property
     def hooks(self) -> dict[str, Any]:
-        return {
-            **text.hooks(self),
-            rewriter.FLOW: self.flow,
-        }
+        return {**text.hooks(self), rewriter.FLOW: self.flow}
 
     def root(self, obj: Any, label: str | None = None) -> Any:
         """The shadow of something that we hold on to, rather than find again on each call."""
@@ -366,7 +363,7 @@ class Capture(Policy, Origins):
             return calls.outside(self, call)
 
         def outside(*args: Any, **kwargs: Any) -> Any:
-            return calls.outside(self, call._replace(function=_call_method, args=(x, name, *args), kwargs=kwargs))
+            return calls.outside(self, call._replace(function=calls.call_method, args=(name, x, *args), kwargs=kwargs))
 
         return devices.method_of(self, x, name, outside)
 
@@ -381,10 +378,6 @@ class Capture(Policy, Origins):
 
 def _has_floats(result: Any) -> bool:
     return any(isinstance(x, float | np.ndarray) for x in nested.leaves(result))
-
-
-def _call_method(obj: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(obj, name)(*args, **kwargs)
 
 
 def _has_derivative(leaf: Any, is_used: bool) -> bool:

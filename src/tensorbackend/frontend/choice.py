@@ -21,7 +21,7 @@ from tensorbackend.frontend.containers import Dict, List
 from tensorbackend.frontend.functions import builtins_of, rebuild
 from tensorbackend.frontend.leaves import Form, is_native_array
 from tensorbackend.frontend.libraries import INDEXED, StandIn, modes_of, stand_in
-from tensorbackend.frontend.modules import Function, Module, Quiet
+from tensorbackend.frontend.modules import Function, Module, WithErrstate
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.shadows import State, new_shadow
 from tensorbackend.frontend.watch import MISSING, Place
@@ -226,7 +226,7 @@ def _with_modes(capture: Capture, place: Place, kind: type, modes: dict[str, Any
     watch = capture.watch
     if not place.is_fixed:
         watch.demand(place, f"{watch.constant(modes_of)}({{0}}) == {watch.constant(modes)}")
-    return _new(capture, Quiet(capture, kind, place, modes))
+    return _new(capture, WithErrstate(capture, kind, place, modes))
 
 
 def _singular(capture: Capture, place: Place, kind: type, obj: Any) -> Any:

@@ -78,7 +78,7 @@ class Class(Object):
         return self.real
 
     def _is_simply_made(self) -> bool:
-        """Whether an instance is a bare object that `__init__` fills in, and that nothing hears the end of."""
+        """Whether an instance is a bare object that `__init__` fills in, and has no `__del__`."""
         real = self.real
         is_bare = real.__new__ is object.__new__ and type(real).__call__ is type.__call__
         return is_bare and is_record(real) and not hasattr(real, "__del__") and not inspect.isabstract(real)

@@ -9,10 +9,11 @@ import numpy as np
 
 from tensorbackend.array_api.devices import Device
 from tensorbackend.frontend import calls
+from tensorbackend.numpy_api.conversion import asarray
 from tensorbackend.ops.transfer import Side
 from tensorbackend.runtime.context import context_on
 from tensorbackend.runtime.registry import find_backend
-from tensorbackend.tracing.array import FUNCTIONS, Array, Kind
+from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.nested import leaves, state_of
 from tensorbackend.tracing.sides import CONVERSIONS, side_of, transferred
 from tensorbackend.tracing.trace import CURRENT, refuse
@@ -66,7 +67,7 @@ def asnumpy(capture: Capture, x: Any, *args: Any, **kwargs: Any) -> Any:
     if type(x) is Array and side_of(x) == "device":
         return transferred(x, "host", tuple(range(x.ndim)))
     call = calls.Call(None, (), {}, "numpy.asarray")
-    return library_call(capture, call, FUNCTIONS["asarray"], x, order="C")
+    return library_call(capture, call, asarray, x, order="C")
 
 
 def array_namespace(capture: Capture, real: Callable[..., Any], /, *arrays: Any, **options: Any) -> Any:

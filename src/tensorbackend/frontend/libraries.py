@@ -94,11 +94,11 @@ class StandIn:
 
     def __getattr__(self, name: str) -> Any:
         real = getattr(self.real, name)
-        twin = getattr(np, self.__name__, None)
-        if name not in UFUNC_METHODS or not isinstance(twin, np.ufunc):
+        numpys = getattr(np, self.__name__, None)
+        if name not in UFUNC_METHODS or not isinstance(numpys, np.ufunc):
             return real
         # NumPy's own dispatch would miss traced arrays in a list.
-        ours = lambda *args, **kwargs: call_ufunc(twin, name, args, kwargs)  # noqa: E731
+        ours = lambda *args, **kwargs: call_ufunc(numpys, name, args, kwargs)  # noqa: E731
         dotted = f"numpy.{self.__name__}.{name}"
         return StandIn(self._capture, real, dotted, partial(_call, self._capture, real, dotted, ours))
 
@@ -129,7 +129,7 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
     if name == "copy.deepcopy":
         call = call._replace(holds=not capture.is_differentiating)  # Its copies would have no derivatives.
     ours = ours and partial(devices.library_call, capture, call, ours)
-    if ours is None and scipy_code.twin_of(name):
+    if ours is None and scipy_code.host_version(name):
         return scipy_code.on_device(capture, call)
     if ours is None:
         scipy_code.stop_at_lapack(capture, call)
@@ -263,13 +263,13 @@ def _array_function(capture: Capture, obj: Any, name: str) -> Callable[..., Any]
         return partial(devices.asnumpy, capture)
     if name == "errstate":
         return partial(_ErrorState, capture)
-    twin = _member(np, name)
-    if isinstance(twin, np.ufunc):
-        return partial(_ufunc, twin)
+    numpys = _member(np, name)
+    if isinstance(numpys, np.ufunc):
+        return partial(_ufunc, numpys)
     if isinstance(obj, type):
         return _scalar_type(obj) if obj in _SCALAR_TYPES else FUNCTIONS.get(name) if name == "ndenumerate" else None
     # An alias, such as `np.concat`, is registered under its function's own name.
-    key = name if name in FUNCTIONS else f"{name.rpartition('.')[0]}.{getattr(twin, '__name__', '')}".lstrip(".")
+    key = name if name in FUNCTIONS else f"{name.rpartition('.')[0]}.{getattr(numpys, '__name__', '')}".lstrip(".")
     return partial(in_trace, FUNCTIONS[key]) if key in FUNCTIONS else None
 
 

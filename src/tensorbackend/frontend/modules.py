@@ -78,7 +78,7 @@ class Function(Object):
         self._is_foreign, self.is_python = True, kind is FunctionType
         self._wrapped = watch.look(place, trust.wrapped_package)
         self._wraps_users = self._wrapped is not None and not capture.is_library(self._wrapped)
-        # Another function may serve as well, but whether it is followed, or only keeps the books, goes by its name.
+        # Another function may serve as well, but whether it is followed, or put off like `print`, goes by its name.
         watch.same_type(place, kind)
         if not place.is_fixed:
             mark = "__code__" if self.is_python else "__name__"
@@ -106,7 +106,7 @@ class Function(Object):
                 # A library that memoises a function has said that it is pure.
                 return capture.root(capture.watch.look(self.place, lambda f: f(*args, **kwargs)), self.name)
         scipy_code.stop_at_lapack(capture, call)
-        if otherwise is None and scipy_code.twin_of(self.name):
+        if otherwise is None and scipy_code.host_version(self.name):
             return scipy_code.on_device(capture, call)
         if (product := scipy_code.sparse_product_on_device(capture, self.name, call)) is not None:
             return product
@@ -126,7 +126,7 @@ class Function(Object):
         return self.capture.watch.look(self.place) if is_trusted else self.capture.rebuilt(self.place)
 
 
-class Quiet(Object):
+class WithErrstate(Object):
     """A function that `np.errstate` has decorated."""
 
     def __init__(self, capture: Capture, kind: type, place: Place, modes: dict[str, Any]) -> None:

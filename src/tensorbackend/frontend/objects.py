@@ -135,7 +135,7 @@ class Object(State):
             return assigned[name]
         if name not in self._read:
             if self.is_foreign and member in (Member.ABSENT, Member.DATA):
-                capture.flush()  # A progress bar has yet to be told.
+                capture.flush()  # Updates of a progress bar may have been put off.
             is_own = self.place is not None and name not in assigned and self._holds(name, member, owner)
             is_own &= self._dict is None  # Otherwise it has been deleted from that.
             if is_own or (member is Member.DATA and self.place is not None and name not in assigned):

@@ -31,6 +31,8 @@ from tensorbackend.tracing.trace import CURRENT, Trace, Value, check_alive, made
 
 
 class Immediate(Capture):
+    """Runs each segment as soon as it is traced, and keeps nothing for a later call."""
+
     _is_calling = False
 
     def input(self, array: Any) -> Value:

@@ -25,15 +25,10 @@ def overridden(capture: Capture, call: calls.Call, *, is_ours: bool) -> Any:
     """
     function, args, kwargs = call[:3]
     given = leaves((args, kwargs), opens=False)
-    if isinstance(function, np.ufunc):
+    if isinstance(ufunc := getattr(function, "__self__", function), np.ufunc):
+        given_as = (capture.for_use(ufunc, True), "__call__") if ufunc is function else (ufunc, function.__name__)
         for x in _having("__array_ufunc__", given):
-            if (
-                answer := x.__array_ufunc__(capture.for_use(function, True), "__call__", *args, **kwargs)
-            ) is not NotImplemented:
-                return answer
-    elif isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
-        for x in _having("__array_ufunc__", given):
-            if (answer := x.__array_ufunc__(ufunc, function.__name__, *args, **kwargs)) is not NotImplemented:
+            if (answer := x.__array_ufunc__(*given_as, *args, **kwargs)) is not NotImplemented:
                 return answer
     elif type(function) is _DISPATCHED:
         takers = _having("__array_function__", given)

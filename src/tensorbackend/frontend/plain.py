@@ -123,11 +123,11 @@ class Plain:
         self,
         capture: Capture,
         error: BaseException | None = None,
-        melted: Iterable[tuple[Any, Any]] = (),
+        replaced: Iterable[tuple[Any, Any]] = (),
         stores: Iterable[tuple[Place, Callable[..., Any], tuple[Any, ...]]] = (),
         known: dict[Any, dict[int, Any]] | None = None,
     ) -> None:
-        """`melted` has each traced array and size with its real one. `stores` are the changes that were put off.
+        """`replaced` has each traced array and size with its real one. `stores` are the changes that were put off.
 
         `known` has the real arrays that are in growing lists, by their listings and tickets.
         """
@@ -153,7 +153,7 @@ class Plain:
                 self._reals[id(origin.shadow)] = origin.shadow, real
         self._scopes = [(scope, state_of(scope.given["__builtins__"].entries).real) for scope in capture.scopes]
         capture.plain, capture.watch.is_kept, capture.watch.replayed = self, False, None
-        for ours, real in melted:
+        for ours, real in replaced:
             self.replace(ours, real)
         for shadow in capture.flow.made():
             with suppress(NotReal):
@@ -375,10 +375,10 @@ class Plain:
         real = real_function(function.__code__, scope, closure, *map(self.real, members_of(function)))
         self._reals[id(function)] = function, real
         for cell in new:
-            twin = self._reals[id(cell)][1]
+            real_cell = self._reals[id(cell)][1]
             if held := self.real(mirrors.contents(cell)):
-                twin.cell_contents = held[0]
-            self._mirrors.append((cell, twin, [mirrors.contents(cell), held]))
+                real_cell.cell_contents = held[0]
+            self._mirrors.append((cell, real_cell, [mirrors.contents(cell), held]))
         return real
 
     def push(self) -> None:

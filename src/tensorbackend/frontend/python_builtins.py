@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from numbers import Number
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -165,7 +163,7 @@ def _type(capture: Capture, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         return type(*args, **kwargs)
     obj = args[0]
-    if errors.is_watched(capture, type(obj)) and is_before_dot(calling_frame()):
+    if errors.is_watched(capture, type(obj)) and is_before_dot(next(calls.followed_frames())):
         return errors.Attributes(capture, type(obj))
     kind = capture.twins.get(type(obj)) or getattr(state_of(obj), "kind", None)
     if kind is None and isinstance(obj, enum.Enum):
@@ -192,16 +190,8 @@ def _issubclass(kind: Any, parents: Any) -> bool:
     return issubclass(real_class(kind), parents)
 
 
-def calling_frame() -> FrameType:
-    """The innermost frame of code that is being followed."""
-    frame: Any = sys._getframe(1)
-    while not hasattr(frame.f_globals, "is_users"):
-        frame = frame.f_back
-    return frame
-
-
 def super_arguments() -> tuple[Any, Any]:
-    frame = calling_frame()
+    frame = next(calls.followed_frames())
     return frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
 
 
@@ -213,13 +203,13 @@ def _super(capture: Capture, real: Any, /, *args: Any) -> Any:
 
 
 def _globals(capture: Capture, real: Any, /) -> Any:
-    return calling_frame().f_globals["__builtins__"].entries
+    return next(calls.followed_frames()).f_globals["__builtins__"].entries
 
 
 def _evaluate(capture: Capture, real: Any, source: Any, scope: Any = None, names: Any = None, /) -> Any:
     if capture.repeats or capture.is_pure:
         raise refuse(f"cannot watch what {real.__name__} reads")
-    frame = calling_frame()
+    frame = next(calls.followed_frames())
     return real(source, frame.f_globals, frame.f_locals) if scope is None else real(source, scope, names)
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend import mirrors, trust
-from tensorbackend.frontend.calls import Call, Snapshot, called
+from tensorbackend.frontend.calls import Call, ShownArray, called
 from tensorbackend.frontend.containers import List, view_of
 from tensorbackend.frontend.control.listing import Listing, listing_of, shared, side_for
 from tensorbackend.frontend.devices import ArrayDevice
@@ -67,7 +67,7 @@ class Results:
         self._actions: list[str] = []
         self._built: dict[int, tuple[Any, str]] = {}
         self._arrays: list[tuple[int, Place, Array]] = []
-        self._doubtful: set[int] = set()
+        self._may_not_fit: set[int] = set()
         """The positions of the views that may lie outside their arrays."""
         self._originals: dict[Storage, list[str]] = defaultdict(list)
         """The caller's arrays that a storage may be, if they are not simply their memory."""
@@ -135,14 +135,14 @@ class Results:
         """Call once, when all has been built. Everything is built before anything is changed."""
         sharers = Counter(x._storage for _, _, x in self._arrays)
         for position, place, x in self._arrays:
-            is_alone = self.is_last and sharers[x._storage] == 1 and position not in self._doubtful
+            is_alone = self.is_last and sharers[x._storage] == 1 and position not in self._may_not_fit
             expression = self._array(x, is_alone=is_alone and x._storage not in self._whole)
             if originals := self._originals.get(x._storage):
                 expression = f"{self.constant(_original_of)}({expression}, {as_tuple(originals)})"
             if not x._writeable and x._kind is Kind.ARRAY:
                 expression = f"{self.constant(read_only)}({expression})"
             expression = self.capture.as_given(expression, x._kind)
-            if position in self._doubtful:
+            if position in self._may_not_fit:
                 expression = f"{self.constant(_if_it_fits)}(lambda: {expression})"
             self._builds[position] = f"{place.name} = {expression}"
         self._arrays, self._built, self._whole = [], {}, {}
@@ -226,7 +226,7 @@ class Results:
     def one_of(self, obj: Any) -> str:
         """As `build`, for what is there only if some condition holds. A view that is not may lie outside its array."""
         first, built = len(self._arrays), self.build(obj)
-        self._doubtful.update([position for position, _, x in self._arrays[first:] if x._view])
+        self._may_not_fit.update([position for position, _, x in self._arrays[first:] if x._view])
         return built
 
     def _viewed(self, memory: str, view: tuple[ViewStep, ...]) -> str:
@@ -241,7 +241,7 @@ class Results:
             return origin.place.name
         if id(obj) in self._built:
             return self._built[id(obj)][1]
-        if kind is Snapshot:
+        if kind is ShownArray:
             is_unchanged = obj.array._storage.value is obj.held and obj.array._storage.external and not self.writes
             return self.build(obj.array) if is_unchanged else self._new_array(obj.copy, is_kept=False)
         if kind is StandIn:

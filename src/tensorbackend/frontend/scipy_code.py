@@ -16,6 +16,7 @@ from tensorbackend.frontend import calls, following, trust
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.shadows import assigned_to, new_shadow
 from tensorbackend.frontend.watch import MISSING
+from tensorbackend.numpy_api.shapes import broadcast_arrays
 from tensorbackend.scipy_api.following import Follow
 from tensorbackend.scipy_api.sparse.on_device import product
 from tensorbackend.tracing.array import FUNCTIONS
@@ -86,12 +87,12 @@ def follow(capture: Capture, call: calls.Call) -> Any:
         promoted = follow(capture, call._replace(kwargs={**call.kwargs, "broadcast": False}))
         if len(call.args) == 1:
             return promoted
-        alike = iter(FUNCTIONS["broadcast_arrays"](*[x for x in promoted if x is not None]))
+        alike = iter(broadcast_arrays(*[x for x in promoted if x is not None]))
         return tuple([None if x is None else next(alike) for x in promoted])
     return following.follow(capture, call, run)
 
 
-def twin_of(name: str) -> Any:
+def host_version(name: str) -> Any:
     """SciPy's function for one of `cupyx.scipy`, or None."""
     if name.startswith("cupyx.scipy.sparse."):
         return None  # SciPy's would give its own classes.
@@ -105,9 +106,9 @@ def on_device(capture: Capture, call: calls.Call) -> Any:
     """One of `cupyx.scipy` is CuPy's own call wherever that can be made, and else SciPy's code on the device."""
     if capture.objection(call) is None:
         return calls.outside(capture, call)
-    twin = capture.for_use(capture.root(twin_of(call.name)), True)
+    scipys = capture.for_use(capture.root(host_version(call.name)), True)
     sides = capture.trace.sides
-    run = partial(twin, *call.args, **call.kwargs)
+    run = partial(scipys, *call.args, **call.kwargs)
     return run() if sides is None else sides.all_on_device(run)
 
 

@@ -58,7 +58,7 @@ class Text(Object):
     def made_real(self, plain: Any) -> Any:
         assert self.recipe is not None
         args, kwargs = mapped(
-            lambda x: real_part(plain, x.copy if type(x) is calls.Snapshot else x), self.recipe[1:3], opens=False
+            lambda x: real_part(plain, x.copy if type(x) is calls.ShownArray else x), self.recipe[1:3], opens=False
         )
         return self.recipe.function(*args, **kwargs)
 

@@ -244,8 +244,8 @@ class Handover(Inputs):
         trace.open = False
         trace.keep_arrays([])
         wraps = self.trace.takes_our_arrays
-        melted = [(x, as_array(real) if wraps and hasattr(real, "shape") else real) for x, real in reals]
-        Plain(self, error, melted, changes.stores, listed)
+        replaced = [(x, as_array(real) if wraps and hasattr(real, "shape") else real) for x, real in reals]
+        Plain(self, error, replaced, changes.stores, listed)
         self.leaves = []
 
     def _real_array(self, x: Array, memories: dict[Storage, Any]) -> Any:

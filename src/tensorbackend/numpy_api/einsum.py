@@ -65,10 +65,10 @@ def _numpy_einsum(
     for x in operands + targets:
         check_cast(x.dtype, common, casting)
     axes = _result_order(equation, operands, letter)
-    lying = equation._replace(output=tuple([equation.output[axis] for axis in axes]))
+    ordered = equation._replace(output=tuple([equation.output[axis] for axis in axes]))
     # Where NumPy optimises, the order is whatever its last product leaves.
     keeps_order = out is None and (letter != "K" or optimize is False)
-    answer = arranged(_computed(lying, operands, common, optimize, keeps_order=keeps_order), inverse(axes))
+    answer = arranged(_computed(ordered, operands, common, optimize, keeps_order=keeps_order), inverse(axes))
     if out is None:
         # Optimised, NumPy gives a 0-d array rather than a scalar if its last step is a product of matrices.
         is_optimised = optimize is not False and len(operands) > 1 and not answer.ndim

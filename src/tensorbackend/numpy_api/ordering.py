@@ -102,11 +102,9 @@ def partition(
     a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None, descending: Any = None
 ) -> Array:
     x = flattened(array_of(a)) if axis is None else array_of(a)
-    lying = memory_order(x)
-    op = Partition(
-        lying.index(normal_axis(-1 if axis is None else axis, x.ndim)), _pivots(kth, kind, order, descending)
-    )
-    return laid_out(apply(op, in_order(x, lying)), lying) if x.size else copy(x)
+    axes = memory_order(x)
+    op = Partition(axes.index(normal_axis(-1 if axis is None else axis, x.ndim)), _pivots(kth, kind, order, descending))
+    return laid_out(apply(op, in_order(x, axes)), axes) if x.size else copy(x)
 
 
 @implements("ndarray.partition")

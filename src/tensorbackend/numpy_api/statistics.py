@@ -84,16 +84,18 @@ def cov(
         return xp.zeros((0, 0))
     samples = xp.concat(rows) if len(rows) > 1 else rows[0]
     ddof = int(not bias) if ddof is None else ddof
-    counts, trust = (_weights_of_samples(weights, samples) for weights in (fweights, aweights))
+    counts, reliability = (_weights_of_samples(weights, samples) for weights in (fweights, aweights))
     if counts is not None and not expect((counts == ufunc("rint", counts)).all()):
         raise DTypeError("fweights must be integer")
-    weights = trust if counts is None else counts if trust is None else counts * trust
+    weights = reliability if counts is None else counts if reliability is None else counts * reliability
 
     deviations = cast(samples - average(samples, 1, weights)[:, None], dtype)
     if weights is None:
         freedom = as_array(samples.shape[1] - ddof)
     else:
-        freedom = weights.sum() - (ddof if trust is None else ddof * (weights * trust).sum() / weights.sum())
+        freedom = weights.sum() - (
+            ddof if reliability is None else ddof * (weights * reliability).sum() / weights.sum()
+        )
     products = deviations @ (deviations if weights is None else deviations * weights).T.conj()
     products *= 1 / ufunc("maximum", freedom, 0)
     return products.squeeze()

@@ -11,8 +11,8 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.array_api import fft as standard
+from tensorbackend.array_api.fourier import checked_norm, resized, steps_of
 from tensorbackend.array_api.indexing import taken
-from tensorbackend.array_api.transforms import checked_norm, resized, steps_of
 from tensorbackend.errors import ArgumentError
 from tensorbackend.numpy_api import fft as numpy_fft
 from tensorbackend.numpy_api.arguments import array_of, copy_in_order, is_sequence

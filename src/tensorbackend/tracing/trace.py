@@ -373,6 +373,13 @@ def check_alive(trace: Trace | None) -> None:
         )
 
 
+def current() -> Trace:
+    """For code that runs only while something is traced."""
+    trace = CURRENT.get()
+    assert trace is not None
+    return trace
+
+
 def refuse(what: str) -> UnsupportedError:
     """The error for something that cannot be traced. `jit` answers it by running the function itself."""
     site = user_site()

@@ -12,7 +12,7 @@ from tensorbackend.frontend.control.slots import Slot, Snapshot
 from tensorbackend.tracing.nested import are_identical
 from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.storage import Storage
-from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
+from tensorbackend.tracing.trace import CURRENT, Value, refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.control.rolling import Rolling
@@ -83,9 +83,3 @@ class Body:
         del self.flow.capture.texts[self._texts :]
         for held in (region.written, region.links, region.memo, region.closure, self.slots, self.storages, self.listed):
             held.clear()
-
-
-def current() -> Trace:
-    trace = CURRENT.get()
-    assert trace is not None
-    return trace

@@ -50,9 +50,8 @@ def record_branch(flow: Rolling, scope: Scope, condition: Array, arms: Arms, dea
                 empty(dead)
                 body.note_changes()
 
-        slots = list(
-            dict.fromkeys(slot for body in bodies for slot in body.slots if slot.holder.container not in _Ids(dead))
-        )
+        changed = dict.fromkeys(slot for body in bodies for slot in body.slots)
+        slots = [slot for slot in changed if not any(slot.holder.container is cell for cell in dead)]
         ends: list[dict[Any, Any]] = [
             {None: body.answer, **{slot: body.slots[slot] if slot in body.slots else slot.get() for slot in slots}}
             for body in bodies
@@ -80,13 +79,3 @@ def record_branch(flow: Rolling, scope: Scope, condition: Array, arms: Arms, dea
     for slot in slots:
         slot.set(objects[slot])
     return objects[None]
-
-
-class _Ids:
-    """Cells compare by what they hold."""
-
-    def __init__(self, cells: list[CellType]) -> None:
-        self._ids = set(map(id, cells))
-
-    def __contains__(self, cell: object) -> bool:
-        return id(cell) in self._ids

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend import calls, trust
-from tensorbackend.frontend.control.bodies import current
 from tensorbackend.frontend.control.draws import draw
 from tensorbackend.frontend.control.slots import UNBOUND
 from tensorbackend.frontend.libraries import StandIn
@@ -23,7 +22,7 @@ from tensorbackend.tracing.layout import in_order, memory_order
 from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import SymInt
-from tensorbackend.tracing.trace import Value, refuse
+from tensorbackend.tracing.trace import Value, current, refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -68,7 +67,7 @@ class _Writer:
 
     def _build(self, obj: Any) -> str:
         capture, kind, state = self._capture, type(obj), state_of(obj)
-        if kind in (Array, calls.Snapshot):
+        if kind in (Array, calls.ShownArray):
             return self._array(obj if kind is Array else obj.copy)
         if kind is SymInt:
             self.sizes.append(obj._extent)

@@ -14,7 +14,7 @@ from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import constant
 from tensorbackend.tracing.regions import constant_of, select
-from tensorbackend.tracing.trace import CURRENT, Value
+from tensorbackend.tracing.trace import Value, current
 
 Condition = bool | Array
 """An array is a Python bool that is traced."""
@@ -57,8 +57,7 @@ def any_of(conditions: Iterable[Condition]) -> Condition:
 
 def chosen(cases: list[tuple[Condition, Value]]) -> Value:
     """The first 0-d value whose condition holds, or else the last."""
-    trace, value = CURRENT.get(), cases[-1][1]
-    assert trace is not None
+    trace, value = current(), cases[-1][1]
     for condition, other in reversed(cases[:-1]):
         if condition is not False:
             value = other if condition is True else select(trace, value_of(condition), other, value)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend import calls
-from tensorbackend.frontend.control.bodies import current
 from tensorbackend.ops.indexing import Gather
 from tensorbackend.ops.random import Draw, Owner, throwaway
 from tensorbackend.program.dtypes import INT64, as_dtype
@@ -25,7 +24,7 @@ from tensorbackend.tracing.nested import is_undecided, leaves, state_of
 from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.sides import on_side
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public, shape_of
-from tensorbackend.tracing.trace import refuse
+from tensorbackend.tracing.trace import current, refuse
 from tensorbackend.tracing.views import reshaped
 
 if TYPE_CHECKING:

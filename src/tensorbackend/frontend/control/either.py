@@ -11,6 +11,7 @@ from itertools import product
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from tensorbackend.frontend.calls import call_method
 from tensorbackend.frontend.control import conditions
 from tensorbackend.frontend.control.cases import number_key
 from tensorbackend.frontend.control.conditions import Condition
@@ -22,7 +23,7 @@ from tensorbackend.tracing import nested
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.convert import as_array, as_element
 from tensorbackend.tracing.nested import Undecided, is_undecided, state_of
-from tensorbackend.tracing.trace import CURRENT
+from tensorbackend.tracing.trace import current
 from tensorbackend.tracing.ufuncs import common_dtype
 
 if TYPE_CHECKING:
@@ -58,9 +59,8 @@ def either(capture: Capture, alternatives: Alternatives) -> Any:
 def merged(capture: Capture, alternatives: Alternatives) -> Any:
     """Of numbers, each of which has been worked out whether or not it is the one."""
     flat = [(conditions.both(outer, inner), x) for outer, obj in alternatives for inner, x in alternatives_of(obj)]
-    trace, whole = CURRENT.get(), either(capture, flat)
-    assert trace is not None
-    pattern = Pattern(Scope(capture, trace, None), [whole])
+    whole = either(capture, flat)
+    pattern = Pattern(Scope(capture, current(), None), [whole])
     return pattern.build(iter(pattern.flatten(whole))) if is_undecided(whole) else whole
 
 
@@ -95,7 +95,7 @@ class Either(State):
             raise AttributeError(name)
         kinds = [getattr(state_of(obj), "kind", None) or obj.__class__ for _, obj in self.alternatives]
         if any(callable(getattr(kind, name, None)) for kind in kinds):
-            return lambda *args, **kwargs: self.split(partial(_call_method, name), (shadow, *args), kwargs)
+            return lambda *args, **kwargs: self.split(partial(call_method, name), (shadow, *args), kwargs)
         return self.split(getattr, (shadow, name), {})
 
     def set(self, shadow: Any, name: str, value: Any) -> None:
@@ -243,10 +243,6 @@ def _unlikeliness(obj: Any) -> int:
         return 4 + (obj is UNBOUND)
     key = number_key(obj)
     return 0 if key is None else 1 if key[2] is Kind.SCALAR else 2 if key[2] is Kind.NUMBER else 3
-
-
-def _call_method(name: str, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(obj, name)(*args, **kwargs)
 
 
 def _raise_unbound(*_: Any) -> None:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend.control import conditions
-from tensorbackend.frontend.control.bodies import current
 from tensorbackend.frontend.control.cases import Case, Known, Number, Record, Tensor, fitted, number_key
 from tensorbackend.frontend.control.listing import Listing
 from tensorbackend.frontend.control.patterns import Pattern, Scope, alternatives_of, common_length
@@ -28,7 +27,7 @@ from tensorbackend.tracing.layout import arranged, copy, normal_axis, reshape
 from tensorbackend.tracing.nested import parts_of, state_of
 from tensorbackend.tracing.sides import inside, on_side
 from tensorbackend.tracing.symint import extent_of, fix, public
-from tensorbackend.tracing.trace import CURRENT, Value, refuse
+from tensorbackend.tracing.trace import CURRENT, Value, current, refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture

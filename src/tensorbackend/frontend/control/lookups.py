@@ -9,7 +9,6 @@ import numpy as np
 
 from tensorbackend.frontend.calls import varies
 from tensorbackend.frontend.containers import List
-from tensorbackend.frontend.control.bodies import current
 from tensorbackend.frontend.control.cases import number_key
 from tensorbackend.frontend.control.conditions import any_of, both
 from tensorbackend.frontend.control.growing import Growing
@@ -23,7 +22,7 @@ from tensorbackend.tracing.convert import constant
 from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.regions import constant_of
 from tensorbackend.tracing.symint import SymInt, extent_of, is_from_data, public
-from tensorbackend.tracing.trace import Value
+from tensorbackend.tracing.trace import Value, current
 from tensorbackend.tracing.views import reshaped
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorbackend.frontend import calls
 from tensorbackend.frontend.control import conditions, sources, stepping
-from tensorbackend.frontend.control.bodies import Body, WentOn, current
+from tensorbackend.frontend.control.bodies import Body, WentOn
 from tensorbackend.frontend.control.constructs import Construct
 from tensorbackend.frontend.control.growing import Growing
 from tensorbackend.frontend.control.loops import BetterUnrolled, Turns, record_loop
@@ -27,7 +27,7 @@ from tensorbackend.program.sizes import Extent, Size
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.symint import SymInt, is_from_data, public
-from tensorbackend.tracing.trace import CURRENT, refuse
+from tensorbackend.tracing.trace import CURRENT, current, refuse
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture

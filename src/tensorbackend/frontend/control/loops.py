@@ -91,7 +91,7 @@ class _Carries:
     def merge(self, before: Merge | None) -> Merge:
         self.scope.note_assigned([key for key, seen in self.seen.items() if self._is_assigned(key, seen)])  # type: ignore[misc]
         patterns = {key: Pattern(self.scope, seen, varies=key in self.varying) for key, seen in self.seen.items()}
-        merge = Merge(self.scope, patterns, list(before.twins) if before else ())
+        merge = Merge(self.scope, patterns, list(before.aliases) if before else ())
         merge.note(self.first)
         return merge
 
@@ -159,7 +159,7 @@ def record_loop(flow: Rolling, scope: Scope, turns: Turns, key: Hashable) -> Any
 
 def _without_signal(merge: Merge) -> Merge:
     patterns = {key: pattern for key, pattern in merge.patterns.items() if key is not _SIGNAL}
-    return Merge(merge.scope, patterns, [each for each in merge.twins if each.path[0] is not _SIGNAL])  # type: ignore[index]
+    return Merge(merge.scope, patterns, [each for each in merge.aliases if each.path[0] is not _SIGNAL])  # type: ignore[index]
 
 
 def _trace_turn(body: Body, turns: Turns, carries: _Carries, merge: Merge) -> dict[Any, Any]:
@@ -191,22 +191,22 @@ def _record(body: Body, turns: Turns, carries: _Carries, head: Merge, merge: Mer
     trace, region, storages = body.scope.trace, body.region, carries.storages
     signal, head = ends[_SIGNAL], _without_signal(head)
     tail = Merge(
-        merge.scope, {_SIGNAL: merge.patterns[_SIGNAL]}, [each for each in merge.twins if each not in head.twins]
+        merge.scope, {_SIGNAL: merge.patterns[_SIGNAL]}, [each for each in merge.aliases if each not in head.aliases]
     )
     # The turn was traced without the inputs that only carry the signal out of the loop.
-    whole = Merge(merge.scope, {**head.patterns, **tail.patterns}, [*head.twins, *tail.twins])
+    whole = Merge(merge.scope, {**head.patterns, **tail.patterns}, [*head.aliases, *tail.aliases])
     stops = len(tail.patterns[_SIGNAL].cases) > 1
     if turns.length is None and not stops:
         body.flow.note_effect(is_needed=False)  # Only an error or Ctrl-C ends it, and it has no results to be kept for.
     shapes = [storage.value.spec.shape for storage in storages]
     with body.entered():
-        taken, count = list(region.inputs), len(region.inputs) - len(head.twins)
-        flag, own, twins = (
+        taken, count = list(region.inputs), len(region.inputs) - len(head.aliases)
+        flag, own, aliases = (
             [region.take(Spec(BOOL))] * stops,
             tail.patterns[_SIGNAL].specs(),
-            [Spec(BOOL)] * len(tail.twins),
+            [Spec(BOOL)] * len(tail.aliases),
         )
-        region.inputs = [*flag, *taken[:count], *map(region.take, own), *taken[count:], *map(region.take, twins)]
+        region.inputs = [*flag, *taken[:count], *map(region.take, own), *taken[count:], *map(region.take, aliases)]
         goes_on = falls_through(signal)
         values = [fitted(storage.value, shape) for storage, shape in zip(storages, shapes, strict=True)]
         outputs = list(map(region.adopt, [conditions.value_of(goes_on)] * stops + values + whole.flatten(ends)))

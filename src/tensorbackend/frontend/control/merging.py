@@ -13,13 +13,13 @@ from tensorbackend.program.spec import Spec
 from tensorbackend.tracing.array import Array, Kind, wrap
 from tensorbackend.tracing.layout import arranged
 from tensorbackend.tracing.storage import Link, Storage
-from tensorbackend.tracing.trace import CURRENT, Value, refuse
+from tensorbackend.tracing.trace import Value, current, refuse
 from tensorbackend.tracing.views import ViewStep
 
 Objects = Mapping[Any, Any]
 
 
-class Twins(NamedTuple):
+class Alias(NamedTuple):
     """An array in a slot, and one that it may be: another such, or a view of a storage from outside."""
 
     path: Hashable
@@ -29,34 +29,35 @@ class Twins(NamedTuple):
 
 
 class Merge:
-    def __init__(self, scope: Scope, patterns: dict[Any, Pattern], twins: Sequence[Twins] = ()) -> None:
+    def __init__(self, scope: Scope, patterns: dict[Any, Pattern], aliases: Sequence[Alias] = ()) -> None:
         self.scope, self.patterns = scope, patterns
-        self.twins = dict.fromkeys(twins)
+        self.aliases = dict.fromkeys(aliases)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Merge) and (self.patterns, self.twins.keys()) == (other.patterns, other.twins.keys())
+        return isinstance(other, Merge) and (self.patterns, self.aliases.keys()) == (
+            other.patterns,
+            other.aliases.keys(),
+        )
 
     def specs(self) -> list[Spec]:
-        return [spec for pattern in self.patterns.values() for spec in pattern.specs()] + [Spec("bool")] * len(
-            self.twins
-        )
+        flags = [Spec("bool")] * len(self.aliases)
+        return [spec for pattern in self.patterns.values() for spec in pattern.specs()] + flags
 
     def note(self, objects: Objects) -> None:
         """Learn which of the arrays in `objects` may be others."""
         require_unshared(self.scope, list(objects.values()))
-        self.twins.update(dict.fromkeys(self._twins_in(objects)))
+        self.aliases.update(dict.fromkeys(self._aliases_in(objects)))
 
     def flatten(self, objects: Objects) -> list[Value]:
-        found = self._twins_in(objects)
+        found = self._aliases_in(objects)
         values = [value for key, pattern in self.patterns.items() for value in pattern.flatten(objects[key])]
-        return values + [conditions.value_of(found.get(twins, False)) for twins in self.twins]
+        return values + [conditions.value_of(found.get(alias, False)) for alias in self.aliases]
 
     def build(self, values: Iterator[Value]) -> dict[Any, Any]:
         objects = {key: pattern.build(values) for key, pattern in self.patterns.items()}
         storages = {path: x._storage for path, _, x in self._arrays(objects)}
-        trace = CURRENT.get()
-        assert trace is not None
-        for (path, other, view), value in zip(self.twins, values, strict=False):
+        trace = current()
+        for (path, other, view), value in zip(self.aliases, values, strict=False):
             target = other if isinstance(other, Storage) else storages.get(other)
             if path in storages and target is not None and conditions.condition_of(value) is not False:
                 kept = self.scope.capture.arrays_over(target)
@@ -69,13 +70,12 @@ class Merge:
             for path, condition, x, case in pattern.arrays(objects[key]):
                 yield (key, path), condition, arranged(x, case.order)
 
-    def _twins_in(self, objects: Objects) -> dict[Twins, Condition]:
-        scope, trace = self.scope, CURRENT.get()
-        assert trace is not None
-        found: dict[Twins, Condition] = {}
+    def _aliases_in(self, objects: Objects) -> dict[Alias, Condition]:
+        scope, trace = self.scope, current()
+        found: dict[Alias, Condition] = {}
 
-        def add(twins: Twins, condition: Condition) -> None:
-            found[twins] = conditions.any_of([found.get(twins, False), condition])
+        def add(alias: Alias, condition: Condition) -> None:
+            found[alias] = conditions.any_of([found.get(alias, False), condition])
 
         earlier: list[tuple[Hashable, Condition, Array]] = []
         for path, is_there, x in self._arrays(objects):
@@ -90,13 +90,13 @@ class Merge:
                 if scope.owns(other) and not scope.is_private(other):
                     if not is_known or (way and view and scope.is_loop):
                         raise refuse("a variable is left holding part of an array, in a way that cannot be followed")
-                    add(Twins(path, other, None if way is None else way + view), conditions.both(is_there, condition))
+                    add(Alias(path, other, None if way is None else way + view), conditions.both(is_there, condition))
                 for before, was_there, y in earlier:
                     if y._storage is other and before != path:
                         is_alike = way == () and view == y._view
                         if not is_alike and not scope.owns(other):
                             raise refuse("two variables are left holding parts of one new array")
                         together = conditions.both(conditions.both(is_there, was_there), condition)
-                        add(Twins(path, before, () if is_alike else None), together)
+                        add(Alias(path, before, () if is_alike else None), together)
             earlier.append((path, is_there, x))
-        return {twins: condition for twins, condition in found.items() if condition is not False}
+        return {alias: condition for alias, condition in found.items() if condition is not False}

@@ -44,7 +44,7 @@ from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.regions import choose
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import SymInt
-from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
+from tensorbackend.tracing.trace import Trace, Value, current, refuse
 from tensorbackend.tracing.views import Window
 
 if TYPE_CHECKING:
@@ -258,8 +258,7 @@ def _flattened_one(alternatives: list[tuple[Condition, Case, Any]]) -> list[Valu
     (condition, case, obj), *others = alternatives
     if not others:
         return case.flatten(obj)
-    trace: Any = CURRENT.get()
-    return choose(trace, conditions.value_of(condition), lambda: case.flatten(obj), lambda: _flattened_one(others))
+    return choose(current(), conditions.value_of(condition), lambda: case.flatten(obj), lambda: _flattened_one(others))
 
 
 def require_unshared(scope: Scope, objects: Sequence[Any]) -> None:

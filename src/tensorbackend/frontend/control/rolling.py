@@ -12,7 +12,7 @@ from weakref import ref
 
 from tensorbackend.frontend import undoing
 from tensorbackend.frontend.control import conditions
-from tensorbackend.frontend.control.bodies import Body, WentOn, current
+from tensorbackend.frontend.control.bodies import Body, WentOn
 from tensorbackend.frontend.control.branches import ArmFails, Arms, record_branch
 from tensorbackend.frontend.control.cases import contents_of
 from tensorbackend.frontend.control.either import either
@@ -28,7 +28,7 @@ from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.nested import Undecided, state_of
 from tensorbackend.tracing.storage import Storage
-from tensorbackend.tracing.trace import CURRENT, refuse, withdraw
+from tensorbackend.tracing.trace import CURRENT, current, refuse, withdraw
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -144,7 +144,7 @@ class Rolling:
             if not self.bodies:
                 self.failed[key] = refusal or "one arm raises"
             elif refusal is not None:
-                # An arm that goes by the counter is sure to be taken. One that goes by data may be for emergencies.
+                # An arm that depends on the counter is sure to be taken. One that depends on data may never be.
                 if raising is None or not (self.is_long and self._can_resume) or _is_on_sizes(condition):
                     raise refuse(refusal)
                 self.exits.append(refusal)

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorbackend.frontend.control.growing import Growing
-from tensorbackend.program.sizes import Extent, Relation
+from tensorbackend.program.sizes import Extent, Relation, product
 from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.nested import is_undecided, state_of
 from tensorbackend.tracing.regions import Region
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, public
-from tensorbackend.tracing.trace import CURRENT
+from tensorbackend.tracing.trace import CURRENT, current
 
 
 class Recipe(NamedTuple):
@@ -114,8 +114,7 @@ def _range(*args: Any) -> _Made:
     if not 1 <= len(args) <= 3 or not all(map(_is_integer, args)):
         return None
     start, stop, step = map(extent_of, (0, *args, 1) if len(args) == 1 else (*args, 1)[:3])
-    trace = CURRENT.get()
-    assert trace is not None
+    trace = current()
     is_forward = step > 0 if isinstance(step, int) else trace.guards._decide(step > 0, "the sign of a step")
     if is_forward is None and holds(step != 0, trace, "the step of a range"):
         sign = trace.guards._extreme("max", trace.guards._extreme("min", step, 1), -1)
@@ -161,9 +160,8 @@ def _enumerate(iterable: Any, start: Any = 0) -> _Made:
 
 
 def _zip(*iterables: Any, strict: bool = False) -> _Made:
-    inner, trace = _sources(iterables), CURRENT.get()
+    inner, trace = _sources(iterables), current()
     lengths = [_counted(each.length) for each in inner if each.length is not None]
-    assert trace is not None
     if not inner or (strict and len(lengths) < len(inner)):
         return None
     length = lengths[0] if lengths else None
@@ -203,10 +201,7 @@ def _product(*iterables: Any, repeat: int = 1) -> _Made:
             found.append(each.item(place))
         return (*[each.item(turn) for each in inner[:1]], *found[::-1])
 
-    total: Extent = 1
-    for length in lengths:
-        total = total * length
-    return total, item, inner
+    return product(lengths), item, inner
 
 
 def _ndindex(*shape: Any) -> _Made:
@@ -225,9 +220,7 @@ def _ndenumerate(array: Any) -> _Made:
 
 
 def _counted(length: Extent) -> Extent:
-    trace = CURRENT.get()
-    assert trace is not None
-    return trace.guards._extreme("max", length, 0)
+    return current().guards._extreme("max", length, 0)
 
 
 _MAKERS: list[tuple[Any, Callable[..., _Made]]] = [

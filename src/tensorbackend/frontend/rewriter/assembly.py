@@ -34,16 +34,16 @@ def original(code: CodeType) -> CodeType:
 
 def bare(node: Function | ast.Lambda, code: CodeType) -> Function:
     """A copy of a definition, without what is evaluated outside the function."""
-    twin: Any = copy(node)
+    copied: Any = copy(node)
     function = define(
-        node, _NAME, [], [at(twin.body, ast.Return(twin.body))] if type(twin) is ast.Lambda else twin.body
+        node, _NAME, [], [at(copied.body, ast.Return(copied.body))] if type(copied) is ast.Lambda else copied.body
     )
     function.lineno = function.end_lineno = code.co_firstlineno
-    function.args = arguments = twin.args
+    function.args = arguments = copied.args
     arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
     for parameter in parameters(arguments):
         parameter.annotation = None
-    return ast.AsyncFunctionDef(**vars(function)) if type(twin) is ast.AsyncFunctionDef else function
+    return ast.AsyncFunctionDef(**vars(function)) if type(copied) is ast.AsyncFunctionDef else function
 
 
 def assembled(function: Function, owner: str, code: CodeType) -> CodeType | None:

@@ -55,7 +55,7 @@ _ITEM, _SIGNAL = "<item>", "<signal>"
 class _Where(NamedTuple):
     depth: int = 0
     """How many blocks are around."""
-    is_pinned: bool = False
+    keeps_jumps: bool = False
     """A signal could not be handed on from here, so whatever a jump leaves must stay native."""
     in_native_loop: bool = False
 
@@ -80,14 +80,14 @@ class Statements:
         for name in sorted(scope.locals - scope.parameters):
             declared.append(at(node, ast.AnnAssign(at(node, ast.Name(name, STORE)), constant(node, 0), None, 1)))
         # What follows a `return` in a generator may yield, and so cannot be a block.
-        return node.body[:start] + declared + self._suite(node.body[start:], _Where(is_pinned=scope.suspends))
+        return node.body[:start] + declared + self._suite(node.body[start:], _Where(keeps_jumps=scope.suspends))
 
     def _suite(self, statements: list[ast.stmt], where: _Where) -> list[ast.stmt]:
         if where.depth >= MAX_DEPTH:
-            where = where._replace(is_pinned=True)
+            where = where._replace(keeps_jumps=True)
         done: list[ast.stmt] = []
         for position, node in enumerate(statements):
-            if where.is_pinned or not self._scope.of([node]).signals:
+            if where.keeps_jumps or not self._scope.of([node]).signals:
                 done += self._statement(node, where)
                 continue
             rest = statements[position + 1 :]
@@ -125,7 +125,7 @@ class Statements:
         return [node]
 
     def _try(self, node: ast.Try | ast.TryStar, where: _Where) -> list[ast.stmt]:
-        if node.orelse and not where.is_pinned and self._scope.of(node.body).signals:
+        if node.orelse and not where.keeps_jumps and self._scope.of(node.body).signals:
             # To return the body's signal would skip the `else`, even if it fell through.
             body: list[ast.stmt] = []
             orelse: list[ast.stmt] = []
@@ -138,7 +138,7 @@ class Statements:
         for handler in node.handlers:
             handler.body = self._suite(handler.body, where)
         # To return from here, even None, would swallow the error or the jump that is under way.
-        node.finalbody = self._suite(node.finalbody, where._replace(is_pinned=True))
+        node.finalbody = self._suite(node.finalbody, where._replace(keeps_jumps=True))
         return [node]
 
     # These give an expression for a signal, and add the blocks that it needs to `blocks`.

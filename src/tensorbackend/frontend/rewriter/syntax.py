@@ -68,9 +68,9 @@ def replace_children(node: Node, change: Callable[[Any], Any]) -> Node:
 
 
 def copy(node: Node) -> Node:
-    twin = ast.AST.__new__(type(node))
-    twin.__dict__.update(node.__dict__)
-    return replace_children(twin, copy) if _FIELDS[type(node)] else twin
+    new = ast.AST.__new__(type(node))
+    new.__dict__.update(node.__dict__)
+    return replace_children(new, copy) if _FIELDS[type(node)] else new
 
 
 def suites(node: ast.stmt) -> list[list[ast.stmt]]:

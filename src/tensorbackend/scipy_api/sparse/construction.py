@@ -23,7 +23,6 @@ from tensorbackend.scipy_api.sparse.objects import (
     asked,
     built,
     covers,
-    current,
     ensure,
     fill,
     format_of,
@@ -35,6 +34,7 @@ from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import cast, iota
 from tensorbackend.tracing.nested import state_of
 from tensorbackend.tracing.symint import SymInt, decide, extent_of, larger, public, smaller
+from tensorbackend.tracing.trace import current
 
 Shape = tuple[Extent, Extent]
 Made = tuple[Matrix, Any, tuple[np.ndarray, ...]]

@@ -8,10 +8,11 @@ import numpy as np
 
 from tensorbackend.numpy_api.arguments import array_of, copy_in_order
 from tensorbackend.ops.sparse import INEXACT, SparseFactors, SparseSolve
-from tensorbackend.scipy_api.sparse.objects import COMPRESSED, covers, current, ensure, matrix_of, sum_duplicates
+from tensorbackend.scipy_api.sparse.objects import COMPRESSED, covers, ensure, matrix_of, sum_duplicates
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.symint import decide
+from tensorbackend.tracing.trace import current
 
 _ORDERINGS = None, "NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD"
 

@@ -21,7 +21,6 @@ from tensorbackend.scipy_api.sparse.objects import (
     asked,
     built,
     covers,
-    current,
     ensure,
     format_of,
     is_sparse,
@@ -36,6 +35,7 @@ from tensorbackend.tracing.convert import cast, iota
 from tensorbackend.tracing.nested import state_of
 from tensorbackend.tracing.numbers import as_number
 from tensorbackend.tracing.symint import SymInt, decide, public
+from tensorbackend.tracing.trace import current
 
 # Questions.
 

@@ -24,7 +24,7 @@ from tensorbackend.tracing.layout import copy
 from tensorbackend.tracing.nested import mapped, state_of
 from tensorbackend.tracing.numbers import expect
 from tensorbackend.tracing.symint import SymInt, extent_of, holds, is_from_data, public
-from tensorbackend.tracing.trace import CURRENT, Trace, Value, refuse
+from tensorbackend.tracing.trace import Value, current, refuse
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -65,12 +65,6 @@ def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 def method(*names: str) -> Callable[[_Function], _Function]:
     """Of all the sparse classes."""
     return covers(*[f"sparray.{name}" for name in names])
-
-
-def current() -> Trace:
-    trace = CURRENT.get()
-    assert trace is not None
-    return trace
 
 
 def ensure(condition: Any, what: str) -> None:

@@ -9,12 +9,13 @@ import numpy as np
 from tensorbackend.numpy_api.arguments import copy_in_order
 from tensorbackend.ops.sparse import INEXACT
 from tensorbackend.scipy_api.sparse.matrices import Matrix, times, transposed
-from tensorbackend.scipy_api.sparse.objects import COMPRESSED, current
+from tensorbackend.scipy_api.sparse.objects import COMPRESSED
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.nested import state_of
 from tensorbackend.tracing.sides import side_of
 from tensorbackend.tracing.symint import extent_of, holds
+from tensorbackend.tracing.trace import current
 
 
 def product(name: str, a: Any, x: Any) -> Array | None:
