@@ -351,3 +351,15 @@ def test_cupy_calls_trace_without_a_gpu():
     x = real(4)
     want = np.linalg.norm([np.sin(x[0]), *np.exp(x[2:])])
     np.testing.assert_allclose(tb.interpret(tb.trace(function, tb.Spec("float64", ("n",))), x), want)
+
+
+def test_a_write_to_the_keywords_of_a_partial_is_made_for_real():
+    shifted = functools.partial(lambda x, by: x + by, by=1)
+
+    def f(x):
+        shifted.keywords["by"] += 1
+        return shifted(x)
+
+    jitted = tb.jit(f, strict=True)
+    assert [jitted(np.zeros(1))[0] for _ in range(3)] == [2, 3, 4]
+    assert shifted.keywords == {"by": 4}

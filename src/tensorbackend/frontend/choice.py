@@ -187,9 +187,9 @@ def _bound(capture: Capture, place: Place, kind: type, _: None) -> Any:
     capture.watch.same_type(place, kind)
     if kind is MethodType:
         return MethodType(part("__func__"), part("__self__"))
-    keywords = capture.shadow(capture.watch.part(place, ".keywords"))
-    ours = partial(part("func"), *capture.shadow(capture.watch.part(place, ".args")), **nested.opened(keywords))
+    ours = partial(part("func"), *capture.shadow(capture.watch.part(place, ".args")))
     capture.remember(ours, place)
+    capture.mirror(ours.keywords, capture.watch.part(place, ".keywords")).pull(capture)
     capture.mirror(vars(ours), capture.watch.part(place, ".__dict__", place.label)).pull(capture)
     return ours
 
