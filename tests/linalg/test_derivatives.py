@@ -345,3 +345,13 @@ def test_a_right_hand_side_of_nans_that_is_dropped_adds_nothing(solve):
     a, b = normal(3, 3), normal(3, 2)
     gradient = tb.grad(lambda a, b: np.sum(solve(a, b)[:, 1] ** 2))
     assert_close(gradient(a, b * [np.nan, 1]), gradient(a, b))
+
+
+def test_a_factor_and_its_cotangent_whose_sizes_are_spelled_differently():
+    def loss(x):
+        product = la.qr(x[:2, :2].T).R @ np.ones((2, 4))
+        assert len(product) >= 2
+        return np.sum(product**2)
+
+    x, direction = normal(6, 4), normal(6, 4, seed=7)
+    assert_close(np.vdot(tb.jit(tb.grad(loss), strict=True)(x), direction), slope(loss, x, direction))

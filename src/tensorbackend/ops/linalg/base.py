@@ -123,15 +123,20 @@ def column_products(xp: Any, x: Any, y: Any) -> Any:
 
 def split(x: Any, length: Any, axis: int) -> tuple[Any, Any]:
     """The first `length` rows or columns, and the others; None for those if there are none at any size."""
-    shape, axis = x.shape, axis % x.ndim
-    if not may_exceed(shape[axis], length):
-        return x, None
+    return split_alike([x], length, axis)[0]
 
-    def part(start: Any, count: Any) -> Any:
-        starts = tuple([start if i == axis else 0 for i in range(x.ndim)])
-        return Slice(starts, (1,) * x.ndim, (*shape[:axis], count, *shape[axis + 1 :]))(x)
 
-    return part(0, length), part(length, shape[axis] - length)
+def split_alike(arrays: list[Any], length: Any, axis: int) -> list[tuple[Any, Any]]:
+    """As `split` of each, with None for all or none: of two equal sizes, more may be provable about one."""
+    if not any(may_exceed(x.shape[axis], length) for x in arrays):
+        return [(x, None) for x in arrays]
+
+    def part(x: Any, start: Any, count: Any) -> Any:
+        starts, shape = [0] * x.ndim, list(x.shape)
+        starts[axis], shape[axis] = start, count
+        return Slice(tuple(starts), (1,) * x.ndim, tuple(shape))(x)
+
+    return [(part(x, 0, length), part(x, length, x.shape[axis] - length)) for x in arrays]
 
 
 def may_exceed(length: Any, other: Any) -> bool:

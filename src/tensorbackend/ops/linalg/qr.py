@@ -20,6 +20,7 @@ from tensorbackend.ops.linalg.base import (
     require_matrices,
     rows,
     split,
+    split_alike,
 )
 from tensorbackend.ops.linalg.degeneracy import NOISE, WarnDegenerate
 from tensorbackend.ops.linalg.least_squares import pseudo_inverse
@@ -58,14 +59,14 @@ class Qr(Stackable):
             q, for_q = (split(q, k, -1)[0], None) if for_q is None else _leading(xp, q, for_q, k)
             r, for_r = split(r, k, -2)[0], None if for_r is None else split(for_r, k, -2)[0]
         k = q.shape[-1]
-        r, beside = split(r, k, -1)
+        (r, _), (_, beside), *parts = split_alike([r, a] if for_r is None else [r, a, for_r], k, -1)
         if beside is None:
             return (_through_tall(xp, q, r, for_q, for_r),)
         if for_r is None:
-            return (xp.concat([_through_tall(xp, q, r, for_q, None), xp.zeros_like(split(a, k, -1)[1])], axis=-1),)
+            return (xp.concat([_through_tall(xp, q, r, for_q, None), xp.zeros_like(beside)], axis=-1),)
         # The columns of a wide matrix beyond its leading square are merely multiplied by the adjoint of `q`.
-        for_r, for_beside = split(for_r, k, -1)
-        for_q = or_zeros(xp, for_q, q) + split(a, k, -1)[1] @ adjoint(xp, for_beside)
+        for_r, for_beside = parts[0]
+        for_q = or_zeros(xp, for_q, q) + beside @ adjoint(xp, for_beside)
         return (xp.concat([_through_tall(xp, q, r, for_q, for_r), q @ for_beside], axis=-1),)
 
 
@@ -91,7 +92,7 @@ def _through_tall(xp: Any, q: Any, r: Any, for_q: Any, for_r: Any) -> Any:
 
 def _leading(xp: Any, q: Any, for_q: Any, k: Any) -> tuple[Any, Any]:
     """The first `k` columns and their cotangent, which takes in how the others follow from them."""
-    (q, others), (for_q, for_others) = split(q, k, -1), split(for_q, k, -1)
+    (q, others), (for_q, for_others) = split_alike([q, for_q], k, -1)
     if others is None:
         return q, for_q
     # The whole is a product of `k` reflections, so less the identity it has rank `k`: its lower rows are

@@ -21,6 +21,7 @@ from tensorbackend.ops.linalg.base import (
     require_matrices,
     rows,
     split,
+    split_alike,
 )
 from tensorbackend.ops.linalg.degeneracy import UsesDegenerate, WarnDegenerate, reciprocal_unless
 from tensorbackend.ops.linalg.resolvents import SingularResolvent, in_row, with_phases
@@ -123,7 +124,7 @@ def _turning(xp: Any, u: Any, v: Any, for_u: Any, for_v: Any) -> tuple[Any, ...]
 
 def _leading(xp: Any, vectors: Any, cotangent: Any, k: Any) -> tuple[Any, Any]:
     """The first `k` vectors and their cotangent, which takes in that the others stay orthogonal to them."""
-    (vectors, others), (cotangent, for_others) = split(vectors, k, -1), split(cotangent, k, -1)
+    (vectors, others), (cotangent, for_others) = split_alike([vectors, cotangent], k, -1)
     if others is None:
         return vectors, cotangent
     # One real vector has no freedom left; any more are an arbitrary basis.

@@ -22,7 +22,7 @@ from tensorbackend.ops.linalg.base import (
     require_matrices,
     require_square,
     require_system,
-    split,
+    split_alike,
 )
 from tensorbackend.ops.linalg.degeneracy import WarnDegenerate
 from tensorbackend.ops.linalg.entries import Matrix, WrittenOut
@@ -130,9 +130,8 @@ class Lu(Stackable):
     def vjp(self, xp: Any, cotangent: Any, result: Any, a: Any) -> tuple[Any, ...]:
         places, lower, upper = result
         k = upper.shape[-2]
-        for_lower, for_below = split(or_zeros(xp, cotangent[1], lower), k, -2)
-        for_upper, for_beside = split(or_zeros(xp, cotangent[2], upper), k, -1)
-        (lower, below), (upper, beside) = split(lower, k, -2), split(upper, k, -1)
+        (lower, below), (for_lower, for_below) = split_alike([lower, or_zeros(xp, cotangent[1], lower)], k, -2)
+        (upper, beside), (for_upper, for_beside) = split_alike([upper, or_zeros(xp, cotangent[2], upper)], k, -1)
         by_lower = SolveTriangular(lower=True, unit_diagonal=True)
         # What lies below or beside the leading square is solved from that square's factors.
         if below is not None:
