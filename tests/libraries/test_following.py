@@ -1,7 +1,10 @@
 """What a derivative meets in libraries' Python."""
 
+import copy
+import functools
 import sys
 
+import array_api_compat.numpy
 import joblib
 import numpy as np
 import pandas as pd
@@ -77,3 +80,57 @@ def test_an_outside_call_that_runs_the_functions_generator(wrap):
 
 def test_pandas_holds_a_differentiated_array():
     cases.grad(lambda x: pd.Series(x * x).sum(), real(4))
+
+
+class Doubling:
+    def __setattr__(self, name, value):
+        object.__setattr__(self, name, value)
+
+    value = property(lambda self: self._value, lambda self, x: setattr(self, "_value", 2 * x))
+
+
+def through_a_property(x):
+    holder = Doubling()
+    holder.value = x
+    holder.value = holder.value * x
+    return np.sum(holder.value)
+
+
+def in_fortran_order(x):
+    made = array_api_compat.numpy.zeros((2, len(x)), order="F")
+    made[0] = x * x
+    return np.sum(made.ravel("K")[::2])
+
+
+IDIOMS = {
+    "object.__setattr__ meets a property": through_a_property,
+    "wraps of a library's function": lambda x: functools.wraps(joblib.cpu_count)(lambda: np.sum(x * x))(),
+    "a keyword that only NumPy has": in_fortran_order,
+}
+
+
+@pytest.mark.parametrize("check", [cases.jit, cases.grad])
+@pytest.mark.parametrize("case", IDIOMS)
+def test_an_idiom_of_libraries(case, check):
+    check(IDIOMS[case], real(4))
+
+
+def test_a_shallow_copy_shares_what_is_inside():
+    def loss(x):
+        copy.copy(settings)["seen"].append(1)
+        return np.sum(x) * len(settings["seen"])
+
+    settings = {"seen": []}
+    assert [wrap(loss)(1.0) for wrap in (tb.grad, lambda f: tb.jit(tb.grad(f)))] == [1, 2]
+    assert settings == {"seen": [1, 1]}
+
+
+@pytest.mark.filterwarnings("ignore::tensorbackend.FallbackWarning")
+def test_a_generator_outlives_a_call_that_takes_one_item():
+    def f(x):
+        counts = (n for n in range(5))
+        joblib.cpu_count()
+        x.view(np.int64)  # Python takes over here.
+        return next(counts), next(counts, None), list(counts)
+
+    assert tb.jit(f)(real(3)) == (0, 1, [2, 3, 4])

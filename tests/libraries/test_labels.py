@@ -67,6 +67,19 @@ def test_a_dataset_and_what_is_done_to_it():
     xr.testing.assert_equal(got, xr.Dataset({"u": 0 * plain["u"] + 2 * plain["count"], "count": plain["count"]}))
 
 
+def test_what_is_assigned_to_an_argument():
+    def loss(u):
+        u.data, u.name = u.data * 2, "v"
+        u.attrs["seen"], u.encoding["dtype"] = True, "f4"
+        return np.sum(u.data**2)
+
+    u = labelled(x := real(4, 3))
+    attrs = u.attrs
+    np.testing.assert_allclose(tb.grad(loss)(u), 8 * x)
+    assert (u.name, attrs, u.encoding) == ("v", {"units": "K", "seen": True}, {"dtype": "f4"})
+    assert np.array_equal(u.data, 2 * x) and np.array_equal(x, real(4, 3))
+
+
 def test_another_name_for_an_argument_is_a_constant():
     u = labelled(real(4, 3))
     xr.testing.assert_allclose(tb.grad(lambda v, w: np.sum(v.data * w.data))(u, u), u)

@@ -30,6 +30,11 @@ def test_autoray_converts_and_creates():
     assert type(autoray.do("random.normal", size=2, like=x)) is type(autoray.do("eye", 2, like=x)) is xp.Array
 
 
+def test_autoray_knows_its_own_classes():
+    gradient = tb.jit(tb.grad(lambda x: x * (autoray.infer_backend(autoray.lazy.array(x)) == "autoray.lazy")))
+    assert gradient(np.array(2.0)) == 1
+
+
 def truncated(x):
     left, right = qtn.Tensor(x, inds="ab").split(["a"], max_bond=2, get="tensors")
     return (left @ right) @ qtn.Tensor(x * x, inds="ab")

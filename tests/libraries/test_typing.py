@@ -35,7 +35,7 @@ class Model:
 assert_type(tb.jit(energy)([1.0], scale=2), float)
 assert_type(tb.jit(energy, strict=True)([1.0]), float)
 assert_type(tb.jit(backend="numpy")(energy)([1.0]), float)
-assert_type(tb.jit(energy).explain(), str)
+assert_type((tb.jit(energy).explain(), tb.jit(energy).__name__), tuple[str, str])
 tb.jit(energy)("text")  # type: ignore[arg-type]
 tb.jit(strict=True)(energy)([1.0], size=2)  # type: ignore[call-arg]
 assert_type(tb.jit(same)(1), int)

@@ -63,10 +63,10 @@ def _consumers(code: CodeType) -> dict[int, str]:
     return {step.offset: after.opname for step, after in pairwise(steps)}
 
 
-def is_for_new(frame: FrameType) -> bool:
-    """Whether `__new__` is about to be fetched from what `frame` is loading."""
+def is_for_attribute(frame: FrameType, name: str) -> bool:
+    """Whether that attribute is about to be fetched from what `frame` is loading."""
     offset, code = _offset(frame), frame.f_code
-    return "__new__" in code.co_names and any(s.offset == offset and t.argval == "__new__" for s, t in _steps(code))
+    return name in code.co_names and any(s.offset == offset and t.argval == name for s, t in _steps(code))
 
 
 def _offset(frame: FrameType) -> int:

@@ -15,7 +15,6 @@ from types import (
     MethodDescriptorType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
     WrapperDescriptorType,
 )
 from typing import TYPE_CHECKING, Any
@@ -23,8 +22,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbackend.frontend import calls, choice, devices, errors, rewriter, scipy_code, text, trust
-from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_new, is_raising, is_statement
-from tensorbackend.frontend.classes import bare_instance, twin_of
+from tensorbackend.frontend.bytecode import is_before_dot, is_calling, is_for_attribute, is_raising, is_statement
+from tensorbackend.frontend.classes import OBJECT, bare_instance, twin_of
 from tensorbackend.frontend.containers import Stores
 from tensorbackend.frontend.control.callbacks import call_back
 from tensorbackend.frontend.control.flow import Flow
@@ -155,8 +154,8 @@ class Capture(Policy, Origins):
 
     def fetched(self, value: Any, frame: FrameType) -> Any:
         """As `for_use`, for what `frame` is loading."""
-        if value is object and is_for_new(frame):
-            return SimpleNamespace(__new__=bare_instance)
+        if value is object and any(is_for_attribute(frame, name) for name in vars(OBJECT)):
+            return OBJECT
         if errors.is_watched(self, value):
             if is_before_dot(frame):
                 return errors.Attributes(self, value)

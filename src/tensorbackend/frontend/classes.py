@@ -8,6 +8,7 @@ from functools import partial
 from types import (
     FrameType,
     FunctionType,
+    SimpleNamespace,
 )
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -113,6 +114,18 @@ def bare_instance(kind: Any) -> Any:
     if state.capture.plain is None and is_record(state.real) and not hasattr(state.real, "__del__"):
         return new_shadow(Object(state.capture, state.real, None))
     return calls.outside(state.capture, calls.Call(object.__new__, (kind,), {}, "object.__new__"))
+
+
+def _set_past_hooks(obj: Any, name: str, value: Any = MISSING) -> None:
+    """`object.__setattr__` or `object.__delattr__`, which would miss the properties of what a shadow stands for."""
+    if type(state := state_of(obj)) is Object and state.capture.plain is None:
+        state.set_past_hooks(obj, name, value)
+    else:
+        object.__delattr__(obj, name) if value is MISSING else object.__setattr__(obj, name, value)
+
+
+OBJECT = SimpleNamespace(__new__=bare_instance, __setattr__=_set_past_hooks, __delattr__=_set_past_hooks)
+"""What traced code fetches these methods of `object` from."""
 
 
 def real_class(kind: Any) -> Any:

@@ -145,18 +145,33 @@ def _shallow_copy(obj: Any) -> Any:
 
 
 def _repeat_changes(given: Any, before: Any, after: Any) -> None:
-    if after.identical(before):
-        return
+    """Do to `given` what has turned `before` into `after`. Writes to the data's elements have been repeated already."""
     for part in ("coords", "data_vars"):
         old, new = getattr(before, part, {}), getattr(after, part, {})
         target = given.coords if part == "coords" and hasattr(given, part) else given
         for name in old.keys() - new.keys():
             del target[name]
         for name in new:
-            if name not in old or not new[name].variable.identical(old[name].variable):
+            if name in old and _hold_the_same(old[name], new[name]):
+                _repeat_metadata(target[name].variable, old[name].variable, new[name].variable)
+            else:
                 target[name] = new[name].variable
-    given.attrs = after.attrs
-    if not _is_dataset(given) and not getattr(after, "variable", after).equals(getattr(before, "variable", before)):
+    _repeat_metadata(given, before, after)
+    if not _is_dataset(given) and not _hold_the_same(before, after):
         given.data = after.data
-    if hasattr(type(given), "name"):
+    if hasattr(type(given), "name") and after.name != before.name:
         given.name = after.name
+
+
+def _hold_the_same(first: Any, second: Any) -> bool:
+    first, second = (getattr(x, "variable", x) for x in (first, second))
+    return first.dtype == second.dtype and first.equals(second)
+
+
+def _repeat_metadata(given: Any, before: Any, after: Any) -> None:
+    """In place, since the caller may hold these dicts."""
+    for part in ("attrs", "encoding"):
+        target, old, new = (getattr(x, part) for x in (given, before, after))
+        for key in old.keys() - new.keys():
+            target.pop(key, None)
+        target.update({key: value for key, value in new.items() if key not in old or value is not old[key]})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -26,7 +27,7 @@ from tensorbackend.program.dtypes import DTYPES, FLOAT64
 from tensorbackend.tracing.array import FUNCTIONS, Array, Kind, in_trace, result
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.layout import copy
-from tensorbackend.tracing.nested import DICTS, is_undecided, leaves, mapped, state_of
+from tensorbackend.tracing.nested import DICTS, is_undecided, leaves, mapped, parts_of, state_of
 from tensorbackend.tracing.numbers import as_number, expect, read_back
 from tensorbackend.tracing.protocols import as_traced, call_ufunc, leave_to
 from tensorbackend.tracing.symint import SymInt, trace_in
@@ -146,6 +147,10 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
         if (other := next(filter(is_undecided, leaves(given, opens=False)), None)) is not None:
             return state_of(other).call(capture.trusted.get(id(real)) or real, args, kwargs)
         package, _, rest = name.partition(".")
+        if name == "copy.copy" and args:
+            outer = args[0] if (state := state_of(args[0])) is None else state.opened(args[0])
+            if parts_of(outer) is not None:
+                return real(outer)  # The containers inside it are shared with the copy, so they are not opened.
         is_grown = package in ("numpy", "cupy") and args and type(state_of(args[0])) is Growing
         if is_grown and (answer := state_of(args[0]).joined(rest, ours, args, kwargs)) is not None:
             return answer
@@ -247,12 +252,19 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
         is_function = library in ("numpy", "cupy") and callable(found) and not isinstance(obj, type)
         if is_function and library == "numpy" and obj is _member(np, function):
             return _ours(capture, obj, rest) or found  # NumPy's own, which takes more arguments than the standard's.
+        if is_function and library == "numpy" and (wider := _ours(capture, obj, rest)) is not None:
+            return partial(_standard_or_wider, found, wider)
         return found if is_function else _ours(capture, obj, rest) if library in ("numpy", "cupy") else None
     if name.startswith("cupyx.scipy.special.") and hasattr(obj, "nin"):  # A ufunc.
         return getattr(importlib.import_module("scipy.special"), name.rpartition(".")[2], None)
     if package in ("scipy", "cupyx"):
         return scipy_code.version_of(capture, obj, name.removeprefix("cupyx."))
     return _array_function(capture, obj, rest) if package in ("numpy", "cupy") else None
+
+
+def _standard_or_wider(standard: Any, wider: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`array_api_compat` passes the keywords that the standard lacks, such as `order`, on to NumPy."""
+    return (standard if kwargs.keys() <= inspect.signature(standard).parameters.keys() else wider)(*args, **kwargs)
 
 
 def _array_function(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:

@@ -15,7 +15,7 @@ import numpy as np
 from tensorbackend.frontend import calls, following, scipy_code, trust
 from tensorbackend.frontend.objects import Object
 from tensorbackend.frontend.watch import MISSING, Place
-from tensorbackend.tracing.nested import state_of
+from tensorbackend.tracing.nested import mapped, state_of
 
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
@@ -84,6 +84,12 @@ class Function(Object):
             mark = "__code__" if self.is_python else "__name__"
             watch.demand(place, f"{{0}}.{mark} == {watch.constant(watch.look(place, operator.attrgetter(mark)))}")
 
+    def attribute(self, shadow: Any, name: str) -> Any:
+        if name == "__annotations__" and self.is_python and self.place is not None:
+            # `functools.wraps` gives it to a function, which takes only a real dict.
+            return self.capture.watch.look(self.place, lambda function: dict(function.__annotations__))
+        return super().attribute(shadow, name)
+
     def special(self, shadow: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.call(shadow, args, kwargs) if name == "__call__" else super().special(shadow, name, args, kwargs)
 
@@ -104,6 +110,7 @@ class Function(Object):
             given = calls.reached(call._replace(function=None))
             if all(map(capture.is_constant, given)):
                 # A library that memoises a function has said that it is pure.
+                args, kwargs = mapped(capture.unshadowed, (args, kwargs))
                 return capture.root(capture.watch.look(self.place, lambda f: f(*args, **kwargs)), self.name)
         scipy_code.stop_at_lapack(capture, call)
         if otherwise is None and scipy_code.host_version(self.name):

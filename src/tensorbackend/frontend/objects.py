@@ -161,16 +161,20 @@ class Object(State):
         setter, owner = self.member(hook)
         if self.is_foreign and self.place is not None:
             capture.flush()  # It may be a logger's level, say.
+        if owner in _GENERIC:
+            return self.set_past_hooks(shadow, name, value)
+        # A library's own `__setattr__` may copy the data, and so drop a derivative.
+        holds = setter is not Member.FUNCTION or not capture.is_differentiating
+        builtin = delattr if value is MISSING else setattr
+        call = calls.Call(builtin, (shadow, *arguments), {}, self._name_of(name), holds)
         if setter is Member.FUNCTION and (
-            capture.following or not capture.is_library(trust.home_of(vars(owner)[hook]))
+            capture.following
+            or not capture.is_library(trust.home_of(vars(owner)[hook]))
+            or (not holds and capture.objection(call) is not None)
         ):
             bound(capture, self.kind, hook, setter, shadow)(*arguments)
-        elif owner not in _GENERIC:
-            # A library's own `__setattr__` may copy the data, and so drop a derivative.
-            holds = setter is not Member.FUNCTION or not capture.is_differentiating
-            self._outside(delattr if value is MISSING else setattr, shadow, *arguments, holds=holds)
         else:
-            self.set_past_hooks(shadow, name, value)
+            calls.outside(capture, call)
 
     def set_past_hooks(self, shadow: Any, name: str, value: Any = MISSING) -> None:
         """As `object.__setattr__` or `object.__delattr__` does."""

@@ -103,6 +103,7 @@ class Origins:
 
         Gives those of `leaves` whose memory is still in use.
         """
+        self._places.clear()
         self.by_place.clear()
         serials, positions = self.watch.ask(lambda: _in_use(self.origins, leaves, self.is_differentiating))
         self.origins = {key: origin for key, origin in self.origins.items() if origin.serial in serials}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import gc
 import warnings
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
@@ -350,10 +351,13 @@ class Plain:
                 try:
                     resume, given = inner.send, self.wrapped((yield item))
                 except BaseException as error:
+                    if handed_out() is None:
+                        return None  # It was dropped, not closed, and the function may go on with its own.
                     resume, given = inner.throw, error
                 self._pull_all()
 
         outer: Any = relay()
+        handed_out = weakref.ref(outer)
         outer.__name__, outer.__qualname__ = inner.__name__, inner.__qualname__
         if inner.gi_suspended:
             next(outer)

@@ -23,6 +23,9 @@ INNER_JIT: ContextVar[Callable[..., Any] | None] = ContextVar("tensorbackend.inn
 class Wrapper:
     """Passes for `f`: it has its name, binds as a method, and pickles if `f` does or if it has taken its place."""
 
+    __name__: str
+    __qualname__: str
+
     def __init__(self, f: Callable[..., Any]) -> None:
         require_callable(f)
         functools.update_wrapper(self, f, updated=())  # type: ignore[arg-type]
