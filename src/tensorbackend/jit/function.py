@@ -41,6 +41,9 @@ _Rest = ParamSpec("_Rest")
 class Jitted(Generic[P, R]):
     """A function that runs as compiled kernels. See `jit`."""
 
+    __name__: str
+    __qualname__: str
+
     def __init__(
         self,
         function: Callable[P, R],
