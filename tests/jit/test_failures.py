@@ -1,8 +1,11 @@
 """A call that fails part way leaves what plain Python would leave."""
 
 import contextlib
+import re
 import sys
 import threading
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +13,8 @@ import pytest
 import tensorbackend as tb
 from agreement import assert_same, real
 from jit.random_effects import outside
+from tensorbackend import frontend
+from tensorbackend.jit.handover import _NEED_TRACED
 
 FAILURES = {
     "its own error": lambda x: {}["key"] if x[0] > 1 else x,
@@ -93,3 +98,33 @@ def test_under_strict_what_came_before_an_error_stays(case, capsys):
             step(x := np.full(2, start))
         assert list(x) == ([2, 2] if start > 0 else [0.5, 0])
     assert history == [2, 0.5, 2] and capsys.readouterr().out == "before\n" * 3
+
+
+UNTRACEABLE = {
+    "a flag": lambda y, flat, flags: y.flags.owndata,
+    "a flag that was held": lambda y, flat, flags: flags.owndata,
+    "setting one": lambda y, flat, flags: (setattr(flags, "writeable", False), y.flags.writeable),
+    "an iterator that was held": lambda y, flat, flags: (next(flat), flat.coords, np.array(flat)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::tensorbackend.errors.FallbackWarning")
+@pytest.mark.parametrize("call", [lambda y: outside(len)(y), lambda y: y.base], ids=["function", "attribute"])
+@pytest.mark.parametrize("case", UNTRACEABLE)
+def test_python_takes_over_after_an_outside_call_with_real_flags_and_iterators(call, case):
+    def function(x):
+        y = x * 2
+        flat, flags = y.flat, y.flags
+        first, place = next(flat), flat.coords
+        call(y)
+        return first, place, UNTRACEABLE[case](y, flat, flags)
+
+    compiled = tb.jit(function)
+    for n in 2, 2, 3:
+        assert_same(compiled(real(n, 2)), function(real(n, 2)))
+
+
+def test_the_names_that_need_traced_operands_exist():
+    paths = list(Path(frontend.__file__).parent.rglob("*.py"))
+    defined = {name for path in paths for name in re.findall(r"def (\w+)", path.read_text("utf-8"))}
+    assert {name for name in _NEED_TRACED if name not in defined and not ("." in name and find_spec(name))} == set()

@@ -208,7 +208,7 @@ class Handover(Inputs):
         while frame.f_code is not self._start:
             module = frame.f_globals.get("__name__", "")
             is_ours = module.startswith("tensorbackend.") and not hasattr(frame.f_globals, "is_users")
-            is_transparent = module.startswith(_TRANSPARENT)
+            is_transparent = module.startswith(_TRANSPARENT) or frame.f_code is Array.__getattr__.__code__
             if is_ours and (not is_transparent or not _NEED_TRACED.isdisjoint((module, frame.f_code.co_name))):
                 return False
             frame = frame.f_back
@@ -245,6 +245,8 @@ class Handover(Inputs):
         trace.keep_arrays([])
         wraps = self.trace.takes_our_arrays
         replaced = [(x, as_array(real) if wraps and hasattr(real, "shape") else real) for x, real in reals]
+        bases = {id(x): real for x, real in replaced}
+        replaced += [(each, each._for(bases[id(each.base)])) for each in trace.accessors() if id(each.base) in bases]
         Plain(self, error, replaced, changes.stores, listed)
         self.leaves = []
 

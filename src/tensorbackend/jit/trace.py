@@ -9,6 +9,7 @@ from weakref import ref
 import numpy as np
 
 from tensorbackend.errors import UnsupportedError
+from tensorbackend.numpy_api.methods import Flags, Flat
 from tensorbackend.program.op import Op
 from tensorbackend.program.program import Program
 from tensorbackend.program.sizes import Extent, Symbol
@@ -48,7 +49,7 @@ class JitTrace(Trace):
         self.first_guard = 0
         self.held: list[Any] = []
         """While replaying, every traced object, so that none dies sooner than it did on the first run."""
-        self._notes: dict[type, list[ref[Any]]] = {Array: [], Value: [], SymInt: []}
+        self._notes: dict[type, list[ref[Any]]] = {Array: [], Value: [], SymInt: [], Flags: [], Flat: []}
         self._on_node = on_node
 
     def note(self, traced: Any) -> None:
@@ -65,6 +66,9 @@ class JitTrace(Trace):
 
     def symbolic_ints(self) -> dict[int, SymInt]:
         return {position: size for position, link in enumerate(self._notes[SymInt]) if (size := link()) is not None}
+
+    def accessors(self) -> list[Flags | Flat]:
+        return [each for link in self._notes[Flags] + self._notes[Flat] if (each := link()) is not None]
 
     def values(self) -> list[Value]:
         return [value for link in self._notes[Value] if (value := link()) is not None]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -82,21 +84,25 @@ def strides(x: Array) -> tuple[int, ...]:
 class Flags:
     """What can be known of `ndarray.flags`. Nothing can be set."""
 
-    __slots__ = ("_array",)
-    _array: Array
+    __slots__ = ("__weakref__", "base")
+    base: Array
 
     def __init__(self, array: Array) -> None:
-        object.__setattr__(self, "_array", array)
+        object.__setattr__(self, "base", array)
+        _note(self)
+
+    def _for(self, real: Any) -> Any:
+        return real.flags
 
     def __getattr__(self, name: str) -> bool:
         if name in ("c_contiguous", "contiguous"):
-            return is_contiguous(self._array)
+            return is_contiguous(self.base)
         if name in ("f_contiguous", "fortran"):
-            return is_fortran(self._array)
+            return is_fortran(self.base)
         if name in ("fnc", "forc"):
             return not self.c_contiguous and self.f_contiguous if name == "fnc" else self.c_contiguous or self.fortran
         if name == "writeable":
-            return self._array._writeable and self._array._kind is Kind.ARRAY
+            return self.base._writeable and self.base._kind is Kind.ARRAY
         if name.startswith("_"):
             raise AttributeError(name)
         raise refuse(f"the flag {name} cannot be traced")
@@ -116,6 +122,17 @@ class Flat:
 
     def __init__(self, array: Array) -> None:
         self.base, self.index, self._home = array, 0, CURRENT.get()
+        _note(self)
+
+    def _for(self, real: Any) -> Any:
+        flat = real.flat
+        deque(islice(flat, self.index), 0)
+        return flat
+
+    @property
+    def coords(self) -> tuple[int, ...]:
+        flat = np.broadcast_to(0, tuple(map(int, self.base.shape)))
+        return self._for(flat).coords
 
     def _seek(self, index: int) -> None:
         # A body is traced once, however often it runs.
@@ -159,6 +176,12 @@ class Flat:
         return self.__array__()
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare
+
+
+def _note(accessor: Flags | Flat) -> None:
+    """Should plain Python take over, it turns into what `_for` gives for the real array."""
+    if (trace := CURRENT.get()) is not None:
+        trace.root.note(accessor)
 
 
 def _flat_element(number: Any, dtype: DType) -> Array:

@@ -309,7 +309,7 @@ class Trace(Evaluator):
         return Computation(self.recorder.nodes[position], self.recorder.specs, operands)
 
     def note(self, traced: Any) -> None:
-        """Told of each array and size that is made, and of each value of a body that shares an example."""
+        """Told of each new array, size, `flat` and `flags`, and of each value of a body that shares an example."""
 
     def count(self, op: Op, results: list[Value], trace: Trace) -> None:
         """Told of each new node, of this trace or of one inside it."""
