@@ -96,6 +96,11 @@ def through_a_property(x):
     return np.sum(holder.value)
 
 
+def by_another_name(x, store=object.__setattr__):
+    store(holder := Doubling(), "value", x * x)
+    return np.sum(holder.value)
+
+
 def in_fortran_order(x):
     made = array_api_compat.numpy.zeros((2, len(x)), order="F")
     made[0] = x * x
@@ -104,6 +109,7 @@ def in_fortran_order(x):
 
 IDIOMS = {
     "object.__setattr__ meets a property": through_a_property,
+    "so does an alias of it": by_another_name,
     "wraps of a library's function": lambda x: functools.wraps(joblib.cpu_count)(lambda: np.sum(x * x))(),
     "a keyword that only NumPy has": in_fortran_order,
 }

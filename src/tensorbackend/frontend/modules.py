@@ -20,6 +20,7 @@ from tensorbackend.tracing.nested import mapped, state_of
 if TYPE_CHECKING:
     from tensorbackend.frontend.capture import Capture
 
+_PAST_HOOKS = ("builtins.object.__setattr__", "builtins.object.__delattr__")
 _MEMOISED = type(cache(len))
 
 
@@ -106,6 +107,8 @@ class Function(Object):
         call = otherwise or calls.Call(shadow, args, kwargs, self.name, is_used=is_used)
         capture = self.capture
         assert self.place is not None
+        if self.name in _PAST_HOOKS and args and type(state := state_of(args[0])) is Object:
+            return state.set_past_hooks(*args)
         if self.kind is _MEMOISED and capture.following and capture.is_library(self.home):
             given = calls.reached(call._replace(function=None))
             if all(map(capture.is_constant, given)):
