@@ -1,6 +1,7 @@
 """A call that fails part way leaves what plain Python would leave."""
 
 import contextlib
+import os
 import re
 import sys
 import threading
@@ -108,16 +109,29 @@ UNTRACEABLE = {
 }
 
 
+def _doubled(x):
+    os.getpid()
+    return 2 * x
+
+
+OUTSIDE_CALLS = {
+    "of a function": lambda y: outside(len)(y),
+    "for an attribute": lambda y: y.base,
+    "in a callback": lambda y: np.apply_along_axis(_doubled, 0, y),
+    "in a generator": lambda y: np.fromiter((_doubled(x) for x in y[0]), float),
+    "in a derivative": tb.grad(lambda y: _doubled(y * y).sum()),
+}
+
+
 @pytest.mark.filterwarnings("ignore::tensorbackend.errors.FallbackWarning")
-@pytest.mark.parametrize("call", [lambda y: outside(len)(y), lambda y: y.base], ids=["function", "attribute"])
+@pytest.mark.parametrize("call", OUTSIDE_CALLS)
 @pytest.mark.parametrize("case", UNTRACEABLE)
-def test_python_takes_over_after_an_outside_call_with_real_flags_and_iterators(call, case):
+def test_python_takes_over_after_an_outside_call(call, case):
     def function(x):
         y = x * 2
         flat, flags = y.flat, y.flags
         first, place = next(flat), flat.coords
-        call(y)
-        return first, place, UNTRACEABLE[case](y, flat, flags)
+        return first, place, OUTSIDE_CALLS[call](y), UNTRACEABLE[case](y, flat, flags)
 
     compiled = tb.jit(function)
     for n in 2, 2, 3:

@@ -293,6 +293,9 @@ class Capture(Policy, Origins):
         """End the segment here."""
         calls.outside(self, calls.Call(bool, (), {}, name, is_used=False))
 
+    def has_returned(self) -> None:
+        """Called as a library's function or a transform returns. It may have run the user's code."""
+
     @contextmanager
     def effect_of(self, op: Op) -> Iterator[None]:
         """While an extension op with effects is recorded. Nothing that could fail may follow it in its segment."""

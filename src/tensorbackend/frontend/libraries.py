@@ -88,6 +88,7 @@ class StandIn:
             answer = self._run(*args, **kwargs)
         if self._capture.flow.bodies and self._capture.flow.bodies[-1].region.is_dirty:
             self._capture.flow.save(sys._getframe(1))
+        self._capture.has_returned()
         return answer
 
     def __getitem__(self, key: Any) -> Any:

@@ -233,7 +233,10 @@ def traced_call(
     if (trace := CURRENT.get() or trace_in(found)) is not None:
         check_alive(trace)
         with made_current(trace):
-            return function(trace, *args)
+            answer = function(trace, *args)
+        if trace.root.frontend is not None:
+            trace.root.frontend.has_returned()
+        return answer
     ours = [x._value.context for x in found if type(x) is Array]
     arrays = [x for x in found if type(x) is not Array and is_native_array(x)]
     on_device = [x for x in arrays if owner_of_array(x)._array_type]  # type: ignore[union-attr]

@@ -81,7 +81,9 @@ class Fallback:
 
     def _note_replay(self, flight: Flight) -> None:
         """Count a call that fell back inside a derivative. It ends op by op, far slower than plain Python."""
-        if not (flight.can_start_again or self._settings.strict) and flight.path[-1].ends_in_derivative:
+        if not (flight.can_start_again or self._settings.strict) and any(
+            x.ends_in_derivative for x in flight.path[-2:]
+        ):
             first = flight.path[0]
             first.replays += 1
             first.prefers_python = 2 * first.replays > first.runs.served

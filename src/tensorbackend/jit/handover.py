@@ -29,11 +29,14 @@ from tensorbackend.tracing.array import Array, Kind
 from tensorbackend.tracing.convert import as_array
 from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.trace import CURRENT
+from tensorbackend.transforms.derivatives import Derivative
 
 LOOP = "a loop"
 """The name of the pause that follows a compiled loop, in which nothing is called."""
 _TRANSPARENT = ("tensorbackend.frontend", "tensorbackend.jit", "tensorbackend.transforms.mapping")
 """Modules whose code works on real arrays as on traced ones, so Python may take over beneath their frames."""
+_RELAYS = (Array.__getattr__.__code__, Derivative.__call__.__code__)
+"""So may it beneath these functions, which only return what they are given."""
 _NEED_TRACED = frozenset(
     ["_as_it_is", "as_array", "joined", "narrowed", "_append", "_store", "item_at", "_from_table"]
     + [f"tensorbackend.frontend.control.{name}" for name in ("cases", "listing", "merging", "patterns", "stacks")]
@@ -208,7 +211,7 @@ class Handover(Inputs):
         while frame.f_code is not self._start:
             module = frame.f_globals.get("__name__", "")
             is_ours = module.startswith("tensorbackend.") and not hasattr(frame.f_globals, "is_users")
-            is_transparent = module.startswith(_TRANSPARENT) or frame.f_code is Array.__getattr__.__code__
+            is_transparent = module.startswith(_TRANSPARENT) or frame.f_code in _RELAYS
             if is_ours and (not is_transparent or not _NEED_TRACED.isdisjoint((module, frame.f_code.co_name))):
                 return False
             frame = frame.f_back

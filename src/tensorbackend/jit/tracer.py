@@ -83,6 +83,8 @@ def go_on_plainly(
 
 class Tracer(Limits):
     late_error: BaseException | None = None
+    _is_overdue = False
+    """Plain Python was to take over at the latest outside call, and could not."""
 
     def __init__(
         self, flight: Flight, settings: Settings, lessons: Lessons, overlap: Overlap | None, on_cut: Callable[[], None]
@@ -261,6 +263,11 @@ class Tracer(Limits):
     def end_loop(self) -> None:
         self.pause(LOOP)
 
+    def has_returned(self) -> None:
+        # Python could not take over beneath that call, and whatever cannot be traced may come next.
+        if self._is_overdue and CURRENT.get() is self.trace and self._can_go_on_plainly(sys._getframe()):
+            self.pause("a call")
+
     def make_real(self, shadow: Any) -> bool:
         if can_be := self.sees_each_call and not self.is_differentiating:
             calls.outside(self, calls.Call(len, (shadow,), {}, LOOP, holds=True, is_used=False))
@@ -381,7 +388,8 @@ class Tracer(Limits):
         flight, trace = self.flight, self.trace
         if trace.replayed is None:
             trace.held = []
-            if self.is_finishing and self._can_go_on_plainly(sys._getframe()):
+            self._is_overdue = self.is_finishing and not self._can_go_on_plainly(sys._getframe())
+            if self.is_finishing and not self._is_overdue:
                 self._go_on_plainly(self.late_error)
             error, is_late = flight.error or self.late_error, flight.error is None
             if error is not None and not self.is_finishing:
