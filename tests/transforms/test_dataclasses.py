@@ -161,3 +161,65 @@ def test_assignments_reach_the_callers_instance(wrap):
 def test_a_tangent_of_another_class_is_named():
     with pytest.raises(TypeError, match=r"nested as \(Layer\(w=\*, b=\*, name=\*\),\), not as \(\[\*, \*\],\)"):
         tb.jvp(lambda layer: layer.b, (Layer(X),), ([X, 1.0],))
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+
+
+@dataclass
+class Logged:
+    w: np.ndarray
+    log: list
+    tally: Tally
+
+
+def logging(x):
+    x.log.append("called")
+    x.tally.calls += 1
+    return x.w.sum() * x.tally.calls
+
+
+WAYS = pytest.mark.parametrize("way", [lambda f: f, tb.jit], ids=["plain", "jit"])
+
+
+@WAYS
+def test_the_examples_share_the_containers_that_hold_no_mapped_array(way):
+    x = Logged(np.ones((3, 1)), [], Tally())
+    assert list(way(tb.vmap(logging))(x)) == [1, 2, 3]
+    assert (x.log, x.tally.calls) == (["called"] * 3, 3)
+
+
+@WAYS
+def test_parameters_may_share_the_containers_that_hold_no_floats(way):
+    log, tally = [], Tally()
+    found = way(tb.grad(lambda xs: sum(map(logging, xs))))([Logged(X.copy(), log, tally) for _ in range(2)])
+    assert [x.w[0] for x in found] == [1, 2]
+    assert (log, tally.calls) == (["called"] * 2, 2)
+
+
+def test_a_deleted_attribute_is_gone_for_the_caller():
+    def f(x):
+        del x.log
+        return x.w.sum()
+
+    tb.grad(f)(x := Logged(X, [], Tally()))
+    assert not hasattr(x, "log")
+
+
+def test_a_change_to_a_list_that_is_passed_twice_is_refused():
+    def f(ours, theirs):
+        ours[0] = 2 * ours[0]
+        return theirs[0]
+
+    with pytest.raises(tb.UnsupportedError, match="passed more than once"):
+        tb.grad(f)(*[[1.0]] * 2)
+
+
+@WAYS
+def test_results_that_cannot_be_stacked_must_not_differ(way):
+    with pytest.raises(TypeError, match=r"the result\.name differs"):
+        way(tb.vmap(lambda x: Layer(x, name="up" if x > 0 else "down")))(X)
+    with pytest.raises(tb.ShapeError, match="differs along the batch"):
+        way(tb.vmap(lambda x: x, out_axes=None))(np.array([1.0, np.nan]))

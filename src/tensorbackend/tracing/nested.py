@@ -203,6 +203,27 @@ def rebuilt(change: Callable[[Any], Any], tree: Any) -> Any:
     return tree if are_identical(before, after) else nesting.unflatten(after)
 
 
+def sharing(given: Any, own: Any, is_new: Callable[[Any], bool]) -> Any:
+    """`own` is a copy of `given` but for some new leaves. Each part that holds none becomes that of `given` again."""
+    if own is given or is_new(own):
+        return own
+    parts: Any = attributes_of(own)
+    get, put = (operator.getitem, operator.setitem) if parts is None else (getattr, object.__setattr__)
+    if parts is None and isinstance(own, list | dict | deque | tuple):
+        parts = own if isinstance(own, dict) else dict(enumerate(own))
+    if parts is None:
+        return given
+    before = [get(given, key) for key in parts]
+    after = [sharing(old, part, is_new) for old, part in zip(before, parts.values(), strict=True)]
+    if are_identical(before, after):
+        return given
+    if isinstance(own, tuple):
+        return own if are_identical(own, after) else tuple.__new__(type(own), after)
+    for key, part in zip(list(parts), after, strict=True):
+        put(own, key, part)
+    return own
+
+
 def leaves_like(nesting: optree.PyTreeSpec, tree: Any, what: str) -> list[Any]:
     try:
         return nesting.flatten_up_to(_as_nodes(tree))

@@ -220,7 +220,7 @@ def linearize(
     for position in positions:
         _require_differentiable(args[position], position)
     # Marks belong on an enclosing tape, which must see through them, and not on ours.
-    marked = _MarkedArguments(trace, tuple([args[position] for position in positions]))
+    marked = _MarkedArguments(trace, args, positions)
     try:
         with taping(trace) as tape:
             given = dict(zip(positions, marked.nested(), strict=True))
@@ -274,8 +274,9 @@ def _require_differentiable(argument: Any, position: int) -> None:
 
 
 class _MarkedArguments:
-    def __init__(self, trace: Trace, args: tuple[Any, ...]) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace, given: Sequence[Any], positions: Sequence[int]) -> None:
+        self._trace, args = trace, tuple([given[position] for position in positions])
+        self._others = [argument for position, argument in enumerate(given) if position not in positions]
         self.ports: list[tuple[Port, Value]] = []
         self._originals: list[tuple[Array, Value]] = []
         self._leaves, self.nesting = Template.of(args, _is_inexact)
@@ -285,7 +286,10 @@ class _MarkedArguments:
 
     def nested(self) -> tuple[Any, ...]:
         """Call it on the tape: putting labels on an array runs a library's code, which must keep the marks."""
+        marks = set(map(id, self._marks))
         tree = self.nesting.filled(self._marks)
+        if self.nesting.nesting.num_nodes > 1 + len(marks):
+            tree = nested.sharing(self._args, tree, lambda x: id(x) in marks or labelled.is_labelled(x))
         for given, own in _containers(self._args, tree):
             before = labelled.Copy(given, own) if labelled.is_labelled(own) else _contents(own)
             self._containers.append((given, own, before))
@@ -322,11 +326,20 @@ class _MarkedArguments:
         for given, own, parts in self._containers:
             if type(parts) is labelled.Copy:
                 parts.write_back()
-            elif type(now := _contents(own)) is dict:
-                for name in [name for name in now if name not in parts or now[name] is not parts[name]]:
-                    setattr(given, name, originals.get(id(now[name]), now[name]))
-            elif not nested.are_identical(now, parts):
+                continue
+            now = _contents(own)
+            if nested.are_identical(nested.parts_of(now), nested.parts_of(parts)):  # type: ignore[arg-type]
+                continue
+            if sum(other is given for other in [*self._others, *[pair[0] for pair in self._containers]]) > 1:
+                kind = given.__class__.__name__
+                raise refuse(f"cannot follow a change to a differentiated {kind} that is passed more than once")
+            if type(now) is not dict:
                 nested.refill(given, [originals.get(id(part), part) for part in now])
+                continue
+            for name in [name for name in parts if name not in now]:
+                delattr(given, name)
+            for name in [name for name in now if name not in parts or now[name] is not parts[name]]:
+                setattr(given, name, originals.get(id(now[name]), now[name]))
 
 
 def _contents(container: Any) -> Any:
@@ -335,7 +348,7 @@ def _contents(container: Any) -> Any:
 
 def _containers(given: Any, own: Any) -> Iterator[tuple[Any, Any]]:
     """Each list, dict, dataclass or labelled array of the caller's, with the copy that the function gets."""
-    if type(own) is Array:
+    if type(own) is Array or own is given:
         return
     if labelled.is_labelled(own):
         yield given, own

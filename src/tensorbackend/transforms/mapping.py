@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorbackend.errors import ArgumentError, RuleError, ShapeError
+from tensorbackend.errors import ArgumentError, DTypeError, RuleError, ShapeError
 from tensorbackend.frontend import followed, shadow_of, traced_call
 from tensorbackend.frontend.control.rolling import Refused
 from tensorbackend.frontend.wrappers import INNER_JIT, Wrapper
 from tensorbackend.tracing.array import Array
+from tensorbackend.tracing.convert import is_numeric
+from tensorbackend.tracing.nested import leaves_like
 from tensorbackend.tracing.symint import extent_of, holds
 from tensorbackend.tracing.trace import CURRENT, Trace
 from tensorbackend.transforms.batching.arguments import Arguments, Results, axes_in
@@ -95,7 +97,7 @@ def _in_turn(f: Callable[..., Any], arguments: Arguments, out_axes: Any, reason:
     results = []
     for place, (column, axis) in enumerate(zip(columns, first.form.axes, strict=True)):
         stack = np.stack(column, axis=axis or 0)
-        if axis is None and not np.all((stack == stack[0]) | (stack != stack)):
+        if axis is None and not np.all((stack == stack[0]) | ((stack != stack) & (stack[0] != stack[0]))):
             name = first.form.template.names("the result")[place]
             raise ShapeError(f"out_axes is None for {name}, but that differs along the batch")
         results.append(leaves[place] if axis is None else stack)
@@ -111,7 +113,12 @@ def _first(f: Callable[..., Any], arguments: Arguments, out_axes: Any) -> tuple[
 def _later(f: Callable[..., Any], arguments: Arguments, index: int, first: _First) -> list[Any]:
     args, kwargs = arguments.at(index)
     template = first.form.template
-    leaves = template.leaves_of(followed(f)(*args, **kwargs), "result for each example, as for the first,")
+    found = leaves_like(template.nesting, followed(f)(*args, **kwargs), "result for each example, as for the first,")
+    for place, kept in template.fixed.items():
+        if found[place] is not kept and not callable(kept) and (is_numeric(found[place]) or found[place] != kept):
+            name = template.nesting.accessors()[place].codify("the result")
+            raise DTypeError(f"vmap stacks only a dataclass's arrays and numbers, but {name} differs along the batch")
+    leaves = [found[place] for place in template.places]
     for place, (x, shape) in enumerate(zip(leaves, first.shapes, strict=True)):
         if not _has_shape(x, shape):
             raise ShapeError(

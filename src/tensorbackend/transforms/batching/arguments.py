@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
 import optree
 
 from tensorbackend.einsum.stacks import stacked, unstacked
+from tensorbackend.einsum.structured import is_structured
 from tensorbackend.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tensorbackend.tracing import nested
 from tensorbackend.tracing.convert import is_numeric
@@ -67,11 +68,18 @@ class Arguments(NamedTuple):
     def size(self) -> int:
         return self.arrays[0].shape[self.axes[0]]
 
-    def filled(self, rows: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def filled(self, rows: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments for one example, from its row of each array."""
-        rows = iter(rows)
+        remaining, ours = iter(rows), set(map(id, rows))
+
+        def is_new(x: Any) -> bool:
+            return id(x) in ours or is_structured(x)
+
         return self.nesting.unflatten(
-            [given if template is None else template.filled(rows) for template, given in self.parts]
+            [
+                given if template is None else nested.sharing(given, template.filled(remaining), is_new)
+                for template, given in self.parts
+            ]
         )
 
     def at(self, index: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
