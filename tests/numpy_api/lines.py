@@ -119,6 +119,7 @@ SHAPES = rows("""
     np.stack([a, b]), np.stack((v, i), -1), np.stack([x, v[0]]), np.vstack([w, a])
     np.hstack([v, x, w]), np.hstack([a, q]), np.dstack([a, b]), np.column_stack([v, a, i])
     np.block([[q, a], [a.T, np.eye(a.shape[1])]]), np.block([v, x]), np.block([[x, 1], [2, n]]), np.block(a)
+    ~ r = w.copy(); np.apply_along_axis(lambda y: np.negative(y, out=r), 1, a),
     ~ np.apply_along_axis(np.sort, 0, a), np.apply_along_axis(lambda y, c: y.sum() * c, 1, t, x)
     np.append(v, x), np.append(a, b, 1), np.append(a, [1, 2]), np.append(single, 1.0)
     np.insert(v, 0, x), np.insert(a, k, v, 1), np.insert(v, n, [1, 2])
@@ -200,6 +201,7 @@ ARITHMETIC = rows("""
     np.array_equal(holes, holes), np.array_equal(holes, holes, True), np.array_equiv(a, v)
     np.diff(v), np.diff(a, 2, 0), np.diff(mask)
     np.diff(a, prepend=0, append=b), np.diff(v, 0), np.ediff1d(a, x, [1, 2])
+    np.gradient(odd, np.arange(n)), np.gradient(v, np.uint8(20)), np.gradient(1e10 * v, 10**10, edge_order=2)
     np.gradient(v), np.gradient(f, x), np.gradient(ints, 2, x, edge_order=2), np.gradient(single, axis=1)
     np.gradient(a, np.cumsum(w), axis=1), np.gradient(a, np.arange(n) ** 2, np.cumsum(w), edge_order=2)
     np.trapezoid(v), np.trapezoid(a, np.cumsum(w)), np.trapezoid(a, dx=x, axis=0), np.trapezoid(a, b)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import tensorbackend as tb
 from numpy_api import judge
@@ -36,3 +37,23 @@ def test_the_gradient_gives_the_slope(line):
     direction, step = np.random.default_rng(0).normal(size=a.shape), 1e-6
     slope = (loss(a + step * direction) - loss(a - step * direction)) / (2 * step)
     np.testing.assert_allclose(np.vdot(tb.grad(loss)(a), direction), slope, rtol=1e-5)
+
+
+@pytest.mark.parametrize("order", [1.0, 2.0])
+def test_a_norm_has_a_derivative_in_its_order_where_that_is_a_usual_one(order):
+    x = np.array([[1.0, -2.0, 3.0]])
+    slope = (np.linalg.norm(x[0], order + 1e-6) - np.linalg.norm(x[0], order - 1e-6)) / 2e-6
+    for norm in lambda p: np.linalg.norm(x[0], p), lambda p: cdist(x, 0 * x, "minkowski", p=p)[0, 0]:
+        np.testing.assert_allclose(tb.grad(norm)(order), slope, rtol=1e-6)
+
+
+def test_a_coefficient_that_is_dropped_as_zero_gets_nan_for_a_derivative():
+    product, roots = tb.grad(lambda p: np.polymul(p, [1, 2]).sum()), tb.grad(lambda p: np.roots(p).real.sum())
+    np.testing.assert_allclose(product(np.array([0.0, 1.0, 0.0])), [np.nan, 3, 3])
+    np.testing.assert_allclose(roots(np.array([1.0, -2.0, 0.0])), [-2, -1, np.nan])
+    assert tb.grad(lambda a: np.polymul([0, a], [1, 2]).sum())(1.0) == 3
+
+
+def test_a_poly1d_stays_one():
+    p = np.poly1d([1.0, 2.0, 3.0])
+    assert tb.grad(lambda x: x * np.polyder(p)[1] * np.polyadd(p, [1.0])[0])(1.0) == 8

@@ -14,6 +14,7 @@ from tensorbackend.program.dtypes import FLOAT64, real_of
 from tensorbackend.tracing.array import Array, result
 from tensorbackend.tracing.convert import as_array, cast, filled
 from tensorbackend.tracing.layout import arranged, trace_for, with_kept_axes
+from tensorbackend.tracing.numbers import may_have_derivative
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.ufuncs import elementwise, reduced, ufunc
 
@@ -31,12 +32,13 @@ def norm(obj: Any, order: Any, axes: tuple[int, ...], *, of_matrices: bool, keep
 def _of_vectors(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
     if isinstance(order, str):
         raise ArgumentError(f"Invalid norm order {order!r} for vectors")
-    if order is None or order == 2:
+    is_constant = not may_have_derivative(order)
+    if order is None or (is_constant and order == 2):
         squares = x * x if x.dtype.kind == "f" else (ufunc("conjugate", x) * x).real
         return elementwise(Length(), reduced(Sum, squares, axes))
     if order == 0:
         return reduced(Sum, cast(x != 0, real_of(x.dtype)), axes)
-    if order == 1:
+    if is_constant and order == 1:
         return reduced(Sum, abs(x), axes)
     if abs(order) == math.inf:
         return _largest(abs(x), axes) if order > 0 else reduced(Min, abs(x), axes)

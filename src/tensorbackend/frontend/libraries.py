@@ -175,7 +175,7 @@ def _call(capture: Capture, real: Any, name: str, ours: Callable[..., Any] | Non
     except Exception as error:
         is_refused = capture.trace.refusal is not refusal
         # A function among the arguments may have had effects already.
-        calls_back = any(callable(leaf) and not isinstance(leaf, type) for leaf in given) or capture.cuts != cuts
+        calls_back = any(callable(x) and not isinstance(x, type | np.poly1d) for x in given) or capture.cuts != cuts
         calls_back &= not (ours and name.startswith("scipy.") and capture.followed_calls == followed_calls)
         if (
             calls_back

@@ -9,7 +9,8 @@ import numpy as np
 
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
 from tensorbackend.ops.checks import Require
-from tensorbackend.ops.reductions import Min
+from tensorbackend.ops.elementwise import ChainMultiply
+from tensorbackend.ops.reductions import Min, Sum
 from tensorbackend.program.dtypes import BOOL, DTYPES, INT64, DType, as_dtype
 from tensorbackend.program.sizes import Shape
 from tensorbackend.tracing.apply import apply
@@ -25,7 +26,7 @@ from tensorbackend.tracing.layout import (
 )
 from tensorbackend.tracing.symint import holds
 from tensorbackend.tracing.trace import refuse
-from tensorbackend.tracing.ufuncs import reduced, store
+from tensorbackend.tracing.ufuncs import elementwise, reduced, store
 
 MISSING: Any = object()
 """The default of an argument for which None means something."""
@@ -68,6 +69,12 @@ def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
 def same_shape(x: Array, shape: Shape) -> bool:
     """For where a different shape is an error."""
     return x.ndim == len(shape) and all(holds(a == b, trace_for(x)) for a, b in zip(x._spec.shape, shape, strict=True))
+
+
+def lacking(x: Array, zeros: Array) -> Array:
+    """`x`, from which `zeros` have been left out. Its derivatives in them are NaN, rather than a false zero."""
+    terms = elementwise(ChainMultiply(), zeros, as_array(np.nan, zeros.dtype))
+    return x + reduced(Sum, terms, range(zeros.ndim))
 
 
 def require(condition: Array, problem: str) -> None:

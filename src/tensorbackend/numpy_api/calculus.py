@@ -51,6 +51,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
     f = f if f.dtype.kind in "fcb" else cast(f, FLOAT64)
     axes = normal_axes(axis, f.ndim)
     spacings = [step if weak_type(step) else as_array(step) for step in varargs or (1.0,)]
+    spacings = [step * 1.0 if as_array(step).dtype.kind in "biu" else step for step in spacings]  # Lest they overflow.
     if len(spacings) == 1 and not as_array(spacings[0]).ndim:
         spacings *= len(axes)
     if len(spacings) != len(axes):
@@ -70,7 +71,9 @@ def _slope(f: Array, axis: int, spacing: Any, edge_order: int) -> Array:
     if as_array(spacing).ndim:
         if spacing.ndim != 1 or spacing.shape[0] != f.shape[axis]:
             raise failure(ShapeError("distances must be scalars, or vectors as long as the axis"), "gradient", spacing)
-        gaps = diff(spacing if spacing.dtype.kind in "fc" else cast(spacing, FLOAT64))
+        gaps = diff(spacing)
+        # Between even coordinates NumPy never looks at the middle element, whose weight is zero.
+        here = select((gaps == gaps[0]).all() & ~ufunc("isfinite", here), here.dtype.type(0), here)
         left, right = along(gaps[:-1], axis, f.ndim), along(gaps[1:], axis, f.ndim)
         span = left + right
         inside = -right / (left * span) * before + (right - left) / (left * right) * here

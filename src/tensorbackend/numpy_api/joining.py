@@ -118,8 +118,10 @@ def apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, *args: Any
     axis = normal_axis(axis, x.ndim)
     lines = moveaxis(x, axis, -1)
     outer = tuple(map(int, lines.shape[:-1]))
-    results = [array_of(func1d(lines[index], *args, **kwargs)) for index in np.ndindex(outer)]
+    # The function may give the same buffer each time.
+    results = [copy(array_of(func1d(lines[index], *args, **kwargs))) for index in np.ndindex(outer)]
     first = _sequence(results)[0]
+    results = [each if each.ndim >= first.ndim else broadcast_to(each, first.shape) for each in results]
     stacked = reshape(copy_in_order(stack(results, dtype=first.dtype, casting="unsafe")), outer + first.shape)
     own = range(len(outer), stacked.ndim)
     return moveaxis(stacked, own, range(axis, axis + len(own)))

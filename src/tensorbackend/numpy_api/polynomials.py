@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.errors import ArgumentError, DTypeError, IndexingError
-from tensorbackend.numpy_api.arguments import array_of
+from tensorbackend.numpy_api.arguments import array_of, lacking
 from tensorbackend.numpy_api.calculus import convolve
 from tensorbackend.numpy_api.conversion import with_rank
 from tensorbackend.numpy_api.creation import count_to, zeros, zeros_like
@@ -18,17 +18,24 @@ from tensorbackend.numpy_api.linalg import are_real, lstsq
 from tensorbackend.numpy_api.matrices import vander
 from tensorbackend.numpy_api.ordering import trim_zeros
 from tensorbackend.tracing.array import Array, implements
-from tensorbackend.tracing.convert import as_array
+from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.indexing import nonzero
 from tensorbackend.tracing.layout import arranged, failure
-from tensorbackend.tracing.numbers import as_integer
+from tensorbackend.tracing.numbers import as_integer, may_have_derivative
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import ufunc, weak_type
 
 
+def _plain(obj: Any) -> Any:
+    """For an operand that would make the result a `poly1d`, if it were one."""
+    if isinstance(obj, np.poly1d):
+        raise refuse("a result that is a poly1d is not supported. Pass its coefficients")
+    return obj
+
+
 @implements("polyval")
 def polyval(p: Any, x: Any) -> Array:
-    x = array_of(x)
+    x = array_of(_plain(x))
     y = zeros_like(x)
     for coefficient in array_of(p):
         y = y * x + coefficient
@@ -39,7 +46,7 @@ def polyval(p: Any, x: Any) -> Array:
 def polyder(p: Any, m: Any = 1) -> Array:
     if m < 0:
         raise ArgumentError("the order of a derivative must not be negative: see polyint")
-    if (p := array_of(p)).ndim > 1:
+    if (p := array_of(_plain(p))).ndim > 1:
         raise refuse("polynomials with several axes are not supported")
     for _ in range(m):
         p = p[:-1] * count_to(p.shape[0])[:0:-1]
@@ -48,7 +55,7 @@ def polyder(p: Any, m: Any = 1) -> Array:
 
 def _aligned(a1: Any, a2: Any) -> list[Array]:
     """Two polynomials with as many coefficients as each other."""
-    pair = [with_rank(array_of(a), 1) for a in (a1, a2)]
+    pair = [with_rank(array_of(_plain(a)), 1) for a in (a1, a2)]
     if any(p.ndim > 1 for p in pair):
         raise refuse("polynomials with several axes are not supported")
     longest = max(p.shape[0] for p in pair)
@@ -68,16 +75,21 @@ def polysub(a1: Any, a2: Any) -> Array:
 @implements("polymul")
 def polymul(a1: Any, a2: Any) -> Array:
     # Leading zeros are dropped, but one coefficient always stays.
-    pair = [with_rank(array_of(a), 1) for a in (a1, a2)]
+    pair = [with_rank(array_of(_plain(a)), 1) for a in (a1, a2)]
     if any(p.ndim > 1 for p in pair):
         raise failure(ArgumentError("the coefficients must be vectors"), "polymul", *pair)
     pair = [zeros(1, p.dtype) if is_empty(p) else p for p in pair]
-    return convolve(*[concatenate([trim_zeros(p[:-1], "f"), p[-1:]]) for p in pair])
+    return convolve(*map(_without_leading_zeros, pair))
+
+
+def _without_leading_zeros(p: Array) -> Array:
+    kept = concatenate([trim_zeros(p[:-1], "f"), p[-1:]])
+    return lacking(kept, p[: p.shape[0] - kept.shape[0]]) if may_have_derivative(p) else kept
 
 
 @implements("polyint")
 def polyint(p: Any, m: Any = 1, k: Any = None) -> Array:
-    p, constants = array_of(p), with_rank(array_of(0.0 if k is None else k), 1)
+    p, constants = array_of(_plain(p)), with_rank(array_of(0.0 if k is None else k), 1)
     if m < 0 or (constants.shape[0] != 1 and constants.shape[0] < m):
         raise ArgumentError("the order must not be negative, and k must be a scalar or have as many elements")
     for turn in range(m):
@@ -103,7 +115,10 @@ def roots(p: Any) -> Array:
         companion[0] = -kept[1:] / kept[0]
         found = xp.linalg.eigvals(companion)
         found = found.real if are_real(companion, found) else found
-    return concatenate([found, zeros(p.shape[0] - last - 1, found.dtype)])
+    found = concatenate([found, zeros(p.shape[0] - last - 1, found.dtype)])
+    return (
+        lacking(found, cast(concatenate([p[:first], p[last + 1 :]]), found.dtype)) if may_have_derivative(p) else found
+    )
 
 
 @implements("polyfit")
@@ -136,7 +151,7 @@ def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: 
 @implements("polynomial.polynomial.polyval")
 def ascending_polyval(x: Any, c: Any, tensor: bool = True) -> Array:
     """The lowest power comes first."""
-    x, c = x if weak_type(x) else as_array(x), with_rank(array_of(c), 1)
+    x, c = x if weak_type(x) else as_array(_plain(x)), with_rank(array_of(c), 1)
     c = c + 0.0 if c.dtype.kind in "biu" else c
     if tensor and type(x) is Array:
         c = arranged(c, [*range(c.ndim), *[None] * x.ndim])

@@ -24,7 +24,7 @@ from tensorbackend.program.sizes import Extent, symbols_of
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast, iota
 from tensorbackend.tracing.layout import is_contiguous, trace_for
-from tensorbackend.tracing.numbers import expect
+from tensorbackend.tracing.numbers import expect, may_have_derivative
 from tensorbackend.tracing.symint import can_assume, extent_of, holds, public
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import elementwise, select
@@ -72,7 +72,7 @@ def _minkowski(pairs: Pairing, p: Any = 2.0, w: Array | None = None) -> Array:
     if not p > 0:
         raise refuse("the Minkowski distance is supported only for p > 0")
     for order, metric in (1, _cityblock), (2, _euclidean), (math.inf, _chebyshev):
-        if p == order:
+        if (order == math.inf or not may_have_derivative(p)) and p == order:
             return metric(pairs, w)
     u, v = pairs(_same)
     total = _total(abs(u - v) ** p, w)

@@ -414,3 +414,10 @@ def read_back(text: Any) -> Any:
             for digits in spelled.keys() & _NUMBER.findall(text):
                 look_at(wrap(spelled[digits]))
     return text
+
+
+def may_have_derivative(x: Any) -> bool:
+    """In a loop's body, that may only show once the loop has been traced."""
+    if type(x) is not Array or x.dtype.kind not in "fc" or (trace := CURRENT.get()) is None:
+        return False
+    return x._value.has_derivative or (trace.tape is not None and trace.parent is not None and x._value.varies)

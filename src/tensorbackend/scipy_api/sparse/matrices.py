@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensorbackend import array_api as xp
-from tensorbackend.ops.elementwise.chain import ChainMultiply
+from tensorbackend.numpy_api.arguments import lacking
 from tensorbackend.ops.indexing import Gather, Scatter
 from tensorbackend.ops.sparse import (
     INEXACT,
@@ -24,8 +24,8 @@ from tensorbackend.tracing.apply import guards_of
 from tensorbackend.tracing.array import Array
 from tensorbackend.tracing.convert import cast, iota
 from tensorbackend.tracing.layout import trace_for
+from tensorbackend.tracing.numbers import may_have_derivative
 from tensorbackend.tracing.symint import can_assume, extent_of, larger, public, smaller
-from tensorbackend.tracing.trace import CURRENT
 
 _TRANSPOSED = {"csr": "csc", "csc": "csr"}
 
@@ -66,12 +66,7 @@ class Matrix(NamedTuple):
 
 
 def is_differentiated(*matrices: Matrix) -> bool:
-    """In a loop's body, that may only show once the loop has been traced."""
-    trace = CURRENT.get()
-    values = [m.whole.values._value for m in matrices if m.values.dtype.kind in "fc"]
-    return trace is not None and any(
-        x.has_derivative or (trace.tape is not None and trace.parent is not None and x.varies) for x in values
-    )
+    return any(may_have_derivative(m.whole.values) for m in matrices)
 
 
 # Formats.
@@ -244,11 +239,10 @@ def beside(pruned: Matrix, whole: Matrix) -> Matrix:
     """`pruned`, with `whole` as its `with_zeros`.
 
     What reads its own values instead, such as `.data` or a loop that carries it, would miss the derivatives of the
-    zeros. So those become NaN then, through a term that is zero.
+    zeros. So those become NaN then.
     """
     zeros = xp.where(whole.values == 0, whole.values, 0)
-    nothing = xp.sum(ChainMultiply()(zeros, xp.full_like(zeros, xp.nan)))
-    return pruned._replace(values=pruned.values + nothing, with_zeros=whole)
+    return pruned._replace(values=lacking(pruned.values, zeros), with_zeros=whole)
 
 
 def _values_at(m: Matrix, rows: Array, columns: Array) -> Array:
