@@ -100,6 +100,7 @@ REFUSED = judge.rows("""
     np.add.at(ints, i, x)
     np.power.at(v, i, 2)
     np.subtract.reduce(long)
+    np.subtract.reduce(a, where=mask, initial=10)
     np.matmul(q, q, axes=[(1, 0), (0, 1), (0, 1)])
     a.astype(">f8")
     a.view(np.int64)

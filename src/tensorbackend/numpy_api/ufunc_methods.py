@@ -53,6 +53,8 @@ _ACCUMULATORS: dict[type[Reduce], type[Cumulative]] = {
     Max: CumulativeMax,
     Min: CumulativeMin,
 }
+_IDEMPOTENT = ("maximum", "minimum", "fmax", "fmin")
+"""Taking the initial value once more changes nothing, so it can stand for what a mask leaves out."""
 # A ufunc with no primitive that reduces is applied once for each element along the axis.
 _LONGEST_FOLD = 256
 
@@ -150,6 +152,8 @@ def reduce(
     if where is not True:
         if start is None and identity is None:
             raise ArgumentError(f"reduction operation {name!r} has no identity, so a where mask needs 'initial'")
+        if function.identity is None and name not in _IDEMPOTENT:
+            raise refuse(f"np.{name}.reduce is not supported with where=")
         mask = broadcast_to(mask_of(where), x._spec.shape, name, trace_for(x))
         x = select(mask, x, start if function.identity is None else np.array(function.identity).astype(x.dtype)[()])
     if start is None and identity is None and not all(holds(x._spec.shape[a] >= 1, trace_for(x)) for a in axes):
