@@ -60,6 +60,7 @@ class Fallback:
             is_known = is_ours and flight.can_start_again
             if is_known:
                 self._announce(flight, failure, segment, reason)
+            self._note_replay(flight)
             try:
                 # The loops that have run need not run again, at a hundredth of the speed.
                 has_looped = not is_ours and _has_looped_long(flight)
@@ -74,16 +75,13 @@ class Fallback:
                 raise
             if not is_known:
                 self._announce(flight, failure, segment, reason)
-            self._note_replay(flight)
             return result
         finally:
             del failure  # Its traceback leads to this frame, and that cycle would keep the arguments alive.
 
     def _note_replay(self, flight: Flight) -> None:
         """Count a call that fell back inside a derivative. It ends op by op, far slower than plain Python."""
-        if not (flight.can_start_again or self._settings.strict) and any(
-            x.ends_in_derivative for x in flight.path[-2:]
-        ):
+        if not (flight.can_start_again or self._settings.strict) and flight.path[-1].ends_in_derivative:
             first = flight.path[0]
             first.replays += 1
             first.prefers_python = 2 * first.replays > first.runs.served
