@@ -98,3 +98,14 @@ def test_an_error_leaves_what_the_loop_leaves(way):
             mapped(x, np.array([1, 1, 3, 1, 1]))
         assert list(x.any(axis=1)) == [True, True, f is noisy, False, False]
     assert rng.random() == np.random.default_rng(0).random(9)[-1]
+
+
+def test_rows_that_overlap_are_written_in_turn():
+    def bump(row):
+        row += 1
+        return row.sum()
+
+    for mapped in tb.vmap(bump), tb.jit(tb.vmap(bump)):
+        a = np.arange(4.0)
+        assert mapped(np.lib.stride_tricks.sliding_window_view(a, 2, writeable=True)).tolist() == [3, 6, 8]
+        assert a.tolist() == [1, 3, 4, 4]

@@ -57,6 +57,16 @@ def lying(array: Any, layout: Layout | None) -> Any:
     return array if layout is None else array.transpose(layout.order)
 
 
+def repeats_elements(x: Any) -> bool:
+    """Whether two positions of `x`, whose axes are in memory order, may be one element."""
+    span = getattr(x, "itemsize", 0)
+    for length, stride in reversed(list(zip(x.shape, getattr(x, "strides", ()), strict=False))):
+        if length > 1 and abs(stride) < span and x.size:
+            return True
+        span += abs(stride) * (length - 1)
+    return False
+
+
 class Form(NamedTuple):
     """All that tracing may know of an array but its data."""
 

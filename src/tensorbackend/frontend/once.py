@@ -15,7 +15,7 @@ from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import TensorBackendError, UnsupportedError
 from tensorbackend.frontend import calls, undoing
 from tensorbackend.frontend.capture import Capture
-from tensorbackend.frontend.leaves import Form, Leaf, is_native_array, lying
+from tensorbackend.frontend.leaves import Form, Leaf, is_native_array, lying, repeats_elements
 from tensorbackend.frontend.plain import Plain
 from tensorbackend.frontend.results import Results
 from tensorbackend.frontend.watch import Place, variables_in
@@ -216,6 +216,8 @@ class Pure(Immediate):
 
 
 def _require_apart(target: Any, others: list[Any]) -> None:
+    if repeats_elements(target):
+        raise UnsupportedError("cannot follow a write to an array that overlaps itself. Pass a copy.")
     same = [other for other in others if type(other) is type(target)]
     if hasattr(target, "strides") and any(np.shares_memory(target, other) for other in same):
         raise UnsupportedError("cannot follow a write to an array that shares memory with another. Pass a copy.")

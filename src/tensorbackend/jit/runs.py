@@ -11,7 +11,7 @@ import numpy as np
 from tensorbackend.compiler.numbers import host_values
 from tensorbackend.compiler.stores import write_changes
 from tensorbackend.errors import GuardError, NativeCodeError, UnsupportedError
-from tensorbackend.frontend.leaves import Leaf
+from tensorbackend.frontend.leaves import Leaf, repeats_elements
 from tensorbackend.frontend.watch import Miss
 from tensorbackend.jit import costs
 from tensorbackend.jit.costs import CompilePolicy
@@ -157,7 +157,7 @@ class Runs:
                     self.served += not policy.decides
                     return NOT_YET
             for position in self._writes:
-                if _repeats_elements(arrays[position]):
+                if repeats_elements(arrays[position]):
                     raise UnsupportedError(
                         f"{self.fed[position].place.label} is written and overlaps itself", phase="run"
                     )
@@ -286,13 +286,3 @@ def _must_move(context: Context, x: Any) -> bool:
 
 def _moved(context: Context, fed: Sequence[Any], moving: list[int]) -> list[Any]:
     return [context.asarray(x) if position in moving else x for position, x in enumerate(fed)]
-
-
-def _repeats_elements(x: Any) -> bool:
-    """Whether two positions of `x`, whose axes are in memory order, may be one element."""
-    span = getattr(x, "itemsize", 0)
-    for length, stride in reversed(list(zip(x.shape, getattr(x, "strides", ()), strict=False))):
-        if length > 1 and abs(stride) < span and x.size:
-            return True
-        span += abs(stride) * (length - 1)
-    return False
