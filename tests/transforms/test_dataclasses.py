@@ -223,3 +223,12 @@ def test_results_that_cannot_be_stacked_must_not_differ(way):
         way(tb.vmap(lambda x: Layer(x, name="up" if x > 0 else "down")))(X)
     with pytest.raises(tb.ShapeError, match="differs along the batch"):
         way(tb.vmap(lambda x: x, out_axes=None))(np.array([1.0, np.nan]))
+
+
+def test_a_change_to_a_differentiated_list_through_another_name_is_refused():
+    def total(first, second):
+        second.append(2 * first[0])
+        return sum(first)
+
+    with pytest.raises(tb.UnsupportedError, match="list through another name"):
+        tb.grad(total)(both := [1.0], both)

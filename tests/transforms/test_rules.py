@@ -125,3 +125,20 @@ def test_small_reads_are_added_in_place(pick):
 def test_sinc_has_its_slope_and_curvature_near_zero(x):
     assert tb.grad(np.sinc)(x) == pytest.approx(-(np.pi**2) / 3 * x, rel=1e-12, abs=0)
     assert tb.grad(tb.grad(np.sinc))(x) == pytest.approx(-(np.pi**2) / 3)
+
+
+def test_a_result_that_is_the_argument_shares_its_memory():
+    same = tb.custom_vjp(lambda x: x).defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent / 2,))
+    tail = tb.custom_vjp(lambda x: x[1:]).defvjp(lambda x: (x[1:], None), lambda _, cotangent: (np.r_[0, cotangent],))
+
+    def loss(x, rule):
+        y = rule(x)
+        y[0] = 0
+        return np.sum(x * y)
+
+    for gradient in tb.grad(loss), tb.jit(tb.grad(loss), strict=True):
+        x = np.array([1.0, 2.0])
+        assert gradient(x, same).tolist() == [0, 3]
+        assert x.tolist() == [0, 2]
+    with pytest.raises(tb.UnsupportedError, match="overlap"):
+        tb.grad(loss)(np.ones(2), tail)

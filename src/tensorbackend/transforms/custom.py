@@ -8,7 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, Self
+from weakref import ref
 
+import numpy as np
 import optree
 
 from tensorbackend.errors import DTypeError, UnsupportedError
@@ -17,10 +19,11 @@ from tensorbackend.frontend.wrappers import P, R, Wrapper, require_callable
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.sizes import Size
 from tensorbackend.tracing import nested
-from tensorbackend.tracing.array import Array
-from tensorbackend.tracing.convert import as_kept
+from tensorbackend.tracing.array import Array, Kind, wrap
+from tensorbackend.tracing.convert import as_kept, constant
+from tensorbackend.tracing.storage import Link
 from tensorbackend.tracing.symint import SymInt, public, trace_in
-from tensorbackend.tracing.trace import CURRENT, Trace, Value
+from tensorbackend.tracing.trace import CURRENT, Trace, Value, made_current
 from tensorbackend.transforms.cotangents import zeros
 from tensorbackend.transforms.indeterminate import pull_masks
 from tensorbackend.transforms.linearize import Port
@@ -81,13 +84,15 @@ class CustomVjp(Wrapper, Generic[P, R]):
         tape = None if trace is None else tape_of(trace)
         if trace is None or tape is None or not (orders := _ORDERS_LEFT.get().get(self, tape.depth)):
             return followed(self._f)(*args, **kwargs)
-        arguments, operands = _Tree.of(trace, self._by_position(args, kwargs))
+        arguments, operands = _Tree.of(trace, given := self._by_position(args, kwargs))
         # The forward rule runs between two stops, where it may hand its data to any code.
-        output, residuals = self._forward(arguments.read_only([detach(trace, x) for x in operands]), 0)
+        stand_ins = arguments.read_only([detach(trace, x) for x in operands])
+        sources = {x._storage: (own, not own._view) for x, own in zip(_arrays(stand_ins), _arrays(given), strict=True)}
+        output, residuals = self._forward(stand_ins, 0)
         if orders > 1:
             # The backward rule will be differentiated too, so the residuals need their own derivatives.
             residuals = self._forward(arguments.read_only(operands), orders - 1)[1]
-        outputs, computed = _Tree.of(trace, nested.rebuilt(as_kept, output))
+        outputs, computed = _Tree.of(trace, output := nested.rebuilt(as_kept, output))
         results = [detach(trace, value) for value in computed]
         for value in results:
             value.varies = value.has_derivative = True
@@ -95,7 +100,12 @@ class CustomVjp(Wrapper, Generic[P, R]):
         saved = [trace.record(Copy(), [value], merge=False) for value in saved]
         call = _Signature(self._name, self._backward, self._fixed, arguments, outputs, kept)
         Custom.append(tape, call, operands, computed, saved, results)
-        return outputs.filled(results)
+        answer = outputs.filled(results)
+        for x, result in zip(_arrays(output), _arrays(answer), strict=True):
+            source, is_whole = sources.setdefault(x._storage, (result, not x._view))
+            if source is not result and result._kind is Kind.ARRAY:
+                _share(trace, result, source, is_whole=is_whole and not x._view)
+        return answer
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         if not kwargs and not getattr(inspect.unwrap(self), "__defaults__", None):
@@ -118,6 +128,24 @@ class CustomVjp(Wrapper, Generic[P, R]):
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise DTypeError(f"the forward rule of {self._name} must return a pair: the output and the residuals")
         return answer[0], answer[1]
+
+
+def _arrays(tree: Any) -> list[Array]:
+    return [leaf for leaf in nested.flatten(tree)[0] if type(leaf) is Array]
+
+
+def _share(trace: Trace, result: Array, source: Array, *, is_whole: bool) -> None:
+    """The two are one memory with two derivatives. A write reaches the other, or is refused if they differ in form."""
+    ends: list[tuple[Any, bool]] = [(source._storage, is_whole)]
+    for link in source._storage.links(trace):
+        other = link.other() if link.storage() is source._storage else link.storage()
+        ends.append((other, is_whole and link.view == () and not link.condition._value.varies))
+    result._writeable, result._storage.unwritable = source._writeable, source._storage.unwritable
+    with made_current(trace.root):
+        always = wrap(constant(np.array(True)), Kind.NUMBER)
+    for storage, is_alike in ends:
+        kept = trace.root.frontend and trace.root.frontend.arrays_over(storage)
+        trace.links.append(Link(ref(result._storage), ref(storage), () if is_alike else None, always, kept))
 
 
 class _Tree(NamedTuple):

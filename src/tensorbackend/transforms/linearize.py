@@ -283,6 +283,7 @@ class _MarkedArguments:
         self._marks = list(map(self._marked, self._leaves))
         self._args = args
         self._containers: list[tuple[Any, Any, Any]] = []
+        self._unchanged: list[tuple[Any, Callable[[], bool]]] = []
 
     def nested(self) -> tuple[Any, ...]:
         """Call it on the tape: putting labels on an array runs a library's code, which must keep the marks."""
@@ -293,6 +294,8 @@ class _MarkedArguments:
         for given, own in _containers(self._args, tree):
             before = labelled.Copy(given, own) if labelled.is_labelled(own) else _contents(own)
             self._containers.append((given, own, before))
+            if not labelled.is_labelled(own):
+                self._unchanged.append((given, _watched(given)))
         return tree
 
     def _marked(self, leaf: Any) -> Array:
@@ -321,6 +324,10 @@ class _MarkedArguments:
                 x._write(marked._value)
         if not self._containers:
             return
+        for given, is_unchanged in self._unchanged:
+            if not is_unchanged():
+                kind = given.__class__.__name__
+                raise refuse(f"cannot follow a change to a differentiated {kind} through another name for it")
         pairs = [*zip(self._leaves, self._marks, strict=True), *[pair[:2] for pair in self._containers]]
         originals = {id(own): given for given, own in pairs}
         for given, own, parts in self._containers:
@@ -344,6 +351,15 @@ class _MarkedArguments:
 
 def _contents(container: Any) -> Any:
     return nested.attributes_of(container) if (parts := nested.parts_of(container)) is None else parts
+
+
+def _watched(container: Any) -> Callable[[], bool]:
+    """Tells later whether it is as it is now. A shadow is not read again: an outside call gives it new items."""
+    if (state := nested.state_of(container)) is None:
+        parts = nested.parts_of(_contents(container)) or []
+        return lambda: nested.are_identical(parts, nested.parts_of(_contents(container)) or [])
+    edits, stored = getattr(state, "_edits", 0), {id(x): x for x in state.pending(container)}
+    return lambda: edits == getattr(state, "_edits", 0) and all(id(x) in stored for x in state.pending(container))
 
 
 def _containers(given: Any, own: Any) -> Iterator[tuple[Any, Any]]:
