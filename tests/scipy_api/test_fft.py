@@ -19,6 +19,7 @@ KINDS = list(itertools.product(("dct", "dst"), (1, 2, 3, 4)))
 LINES = rows("""
     ft.dct(f), ft.idst(ints, 3, 3, 0), ft.dctn(single, s=(n + 1, 3)), ft.dst(half), ft.idct(z, norm="ortho")
     ft.dstn(t, axes=1), ft.idctn(t, 4, (2, -1)), ft.dctn(t, axes=(2, 0), workers=2), ft.dctn(a, axes=())
+    ft.fftn(half, axes=())
     ft.dct(z.T), ft.dct(ints.T), ft.dctn(ints.T, s=(3, 3)), ft.dctn(z.T, s=(2, 3)), ft.dct(ints.T, n=30)
     ft.hfft2(z), ft.ihfftn(t, norm="ortho"), ft.hfftn(z, (5,), 0, "forward"), ft.ihfft2(a, (3, 4))
     ft.irfft(ft.rfft(v, ft.next_fast_len(2 * n + 1, real=True)))[:n], ft.next_fast_len(n * 13), ft.next_fast_len(13)
@@ -32,6 +33,10 @@ LEFT_TO_SCIPY = rows("""
     ft.dct(a, norm="unit")
     ft.dct(z, orthogonalize=True)
     ft.next_fast_len(-n)
+    ft.fft(a, workers=0)
+    ft.fftn(a, axes=(0, 0))
+    ft.dctn(a, s=(None, 3))
+    ft.irfftn(a[:, :1])
 """)
 
 

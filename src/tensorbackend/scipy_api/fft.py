@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from tensorbackend import array_api as xp
 from tensorbackend.array_api import fft as standard
-from tensorbackend.array_api.fourier import checked_norm, resized, steps_of
+from tensorbackend.array_api.fourier import AxisTransform, checked_norm, resized, steps_of
 from tensorbackend.array_api.indexing import taken
 from tensorbackend.errors import ArgumentError
 from tensorbackend.numpy_api import fft as numpy_fft
@@ -23,7 +24,7 @@ from tensorbackend.program.dtypes import FLOAT64
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import copy, kept_order, trace_for
-from tensorbackend.tracing.symint import extent_of, holds, public, trace_in
+from tensorbackend.tracing.symint import SymInt, extent_of, holds, public, trace_in
 from tensorbackend.tracing.trace import refuse
 
 _LONGEST = 2**32
@@ -44,6 +45,7 @@ def _register_along_one_axis(name: str, transform: Transform) -> None:
         *,
         plan: Any = None,
     ) -> Array:
+        _require_workers(workers)
         return _fourier(transform, x, plan, n=n, axis=axis, norm=norm)
 
 
@@ -59,8 +61,32 @@ def _register_along_axes(name: str, transform: Transform, default: tuple[int, ..
         *,
         plan: Any = None,
     ) -> Array:
+        _require_workers(workers)
         s, axes = ([item] if isinstance(item, int | np.integer) else item for item in (s, axes))
+        steps = _steps(x := array_of(x), s, axes)
+        if not steps and name.startswith(("fft", "ifft")):
+            return x
+        is_doubled = steps and name.startswith(("irfft", "hfft")) and s is None
+        if is_doubled and not holds(x._spec.shape[steps[-1][0]] != 1, trace_for(x)):
+            raise refuse(f"scipy.fft.{name} of a single frequency needs s=")
         return _fourier(transform, x, plan, s=s, axes=axes, norm=norm)
+
+
+def _require_workers(workers: Any) -> None:
+    """Their number changes no result, but SciPy raises for some."""
+    is_integer = workers is None or isinstance(workers, int | np.integer | SymInt)
+    if not is_integer or (workers is not None and (workers == 0 or workers < -(os.cpu_count() or 1))):
+        raise refuse(f"scipy.fft is not supported with workers={workers}")
+
+
+def _steps(x: Array, s: Any, axes: Any) -> list[AxisTransform]:
+    """SciPy takes less than NumPy does."""
+    if s is not None and any(n is None or isinstance(n, float) for n in s):
+        raise ArgumentError("shape must be a scalar or iterable of integers")
+    steps = steps_of(x, s, axes)
+    if len(dict(steps)) < len(steps):
+        raise ArgumentError("all axes must be unique")
+    return steps
 
 
 def _fourier(transform: Transform, x: Any, plan: Any, **options: Any) -> Array:
@@ -127,6 +153,7 @@ def _register_cosine(name: str) -> None:
         workers: Any = None,
         orthogonalize: Any = None,
     ) -> Array:
+        _require_workers(workers)
         return _cosine(name, array_of(x), type, [(axis, n)], norm, orthogonalize)
 
     @implements(f"scipy.fft.{name}n")
@@ -141,8 +168,9 @@ def _register_cosine(name: str) -> None:
         orthogonalize: Any = None,
     ) -> Any:
         s, axes = (item if item is None or is_sequence(item) else [item] for item in (s, axes))
-        steps = steps_of(array_of(x), s, axes)
-        return _cosine(name, array_of(x), type, steps, norm, orthogonalize) if steps else x
+        _require_workers(workers)
+        steps = _steps(x := array_of(x), s, axes)
+        return _cosine(name, x, type, steps, norm, orthogonalize) if steps else x
 
 
 def _cosine(name: str, x: Array, kind: Any, steps: list[tuple[Any, Any]], norm: Any, orthogonalize: Any) -> Array:
