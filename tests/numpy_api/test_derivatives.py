@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, minkowski
 
 import tensorbackend as tb
 from numpy_api import judge
@@ -52,6 +52,34 @@ def test_a_coefficient_that_is_dropped_as_zero_gets_nan_for_a_derivative():
     np.testing.assert_allclose(product(np.array([0.0, 1.0, 0.0])), [np.nan, 3, 3])
     np.testing.assert_allclose(roots(np.array([1.0, -2.0, 0.0])), [-2, -1, np.nan])
     assert tb.grad(lambda a: np.polymul([0, a], [1, 2]).sum())(1.0) == 3
+
+
+POLYNOMIALS = {
+    "poly1d": (lambda c: np.poly1d(c)(0.5), [0.5, 1]),
+    "sum": (lambda c: (np.poly1d(c) + np.poly1d(c + 1))(0.5), [1, 2]),
+    "product": (lambda c: np.polyval(np.polymul(c, [2, 1]), 0.5), [1, 2]),
+    "trimmed": (lambda c: np.trim_zeros(c).sum(), [np.nan, 1]),
+}
+
+
+@pytest.mark.parametrize("case", POLYNOMIALS)
+def test_a_leading_zero_counts_in_a_polynomials_value(case):
+    function, expected = POLYNOMIALS[case]
+    np.testing.assert_allclose(tb.grad(function)(np.array([0.0, 1.0])), expected)
+
+
+@pytest.mark.parametrize("coefficients", [[0.0, 0.0], [0.0, 1.0]])
+def test_a_poly1d_that_has_lost_all_its_coefficients_is_refused(coefficients):
+    with pytest.raises(tb.UnsupportedError, match="poly1d"):
+        tb.grad(lambda c: np.poly1d(c).deriv()(0.5))(np.array(coefficients))
+
+
+@pytest.mark.parametrize("weights", [None, [0.5, 3.0]])
+def test_minkowski_has_a_derivative_in_p_at_two(weights):
+    def length(p):
+        return minkowski([1.0, 2.0], [3.0, 7.0], p, weights)
+
+    np.testing.assert_allclose(tb.grad(length)(2.0), (length(2 + 1e-6) - length(2 - 1e-6)) / 2e-6, rtol=1e-6)
 
 
 def test_a_poly1d_stays_one():

@@ -33,7 +33,7 @@ def test_a_function_of_an_empty_array(name):
         for x in [x for x in EMPTIES if x.ndim > 1 or form != "two axes"]:
             got = judge.outcome(call, FUNCTIONS[name], tb.array_api.asarray(x, copy=True))
             want = judge.outcome(call, theirs, x.copy())
-            if not isinstance(got, tb.UnsupportedError):
+            if got is not NotImplemented and not isinstance(got, tb.UnsupportedError):
                 assert summary(got, want) == summary(want, want), f"{form}, {x.dtype}{x.shape}: {got!r}, not {want!r}"
 
 

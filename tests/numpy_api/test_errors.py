@@ -1,5 +1,6 @@
 """What NumPy rejects, we reject alike. What we cannot follow, we refuse."""
 
+import numpy as np
 import pytest
 
 import tensorbackend as tb
@@ -128,3 +129,30 @@ def test_what_cannot_be_followed_is_refused(line):
     function(*judge.operands(names, judge.SIZES[0]))
     with pytest.raises(tb.UnsupportedError):
         tb.jit(function, strict=True)(*judge.operands(names, judge.SIZES[0]))
+
+
+def test_piecewise_calls_no_function_for_an_empty_piece():
+    sizes = []
+
+    def largest(v):
+        sizes.append(v.size)
+        return v.max()
+
+    for piece in largest, lambda v: v.max():
+        jitted = tb.jit(lambda x, piece: np.piecewise(x, [x > 1], [piece, 0]), strict=True)
+        assert [jitted(np.array(x), piece).tolist() for x in ([2.0, 3.0], [0.0, 1.0])] == [[3, 3], [0, 0]]
+    assert sizes == [2]
+
+
+def test_a_negative_exponent_raises_only_where_it_is_used():
+    power = tb.jit(lambda k, mask: np.power(k, k, where=mask, out=np.full(2, 7)), strict=True)
+    assert power(np.array([-1, 2]), np.array([False, True])).tolist() == [7, 4]
+    with pytest.raises(ValueError, match="negative integer powers"):
+        power(np.array([-1, 2]), np.array([True, True]))
+
+
+def test_an_optimised_einsum_sums_bools_as_numpy_does():
+    def chain(mask, x):
+        return np.einsum(b"i->i", np.einsum("ij,jk,kl->il", mask, mask, x, optimize=["einsum_path", (0, 1), (0, 1)])[0])
+
+    assert tb.jit(chain)(np.ones((2, 2), bool), np.ones((2, 2))).tolist() == [2, 2]

@@ -33,6 +33,7 @@ from tensorbackend.program.dtypes import DTYPES, DType
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.layout import arranged, copy, failure, memory_order
+from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import common_dtype, store
 
 _MOST_OPERANDS_SHOWN = 8
@@ -50,6 +51,8 @@ def contracted(terms: Sequence[Term], output: Term | None, given: Sequence[Any],
 def _numpy_einsum(
     *arguments: Any, out: Any = None, dtype: Any = None, order: Any = "K", casting: Any = "safe", optimize: Any = False
 ) -> Any:
+    if arguments and isinstance(arguments[0], bytes):
+        arguments = arguments[0].decode("ascii"), *arguments[1:]
     terms, output, given = split_arguments(arguments)
     if any(map(is_structured, given)):
         options = {"dtype": dtype, "order": order, "casting": casting, "optimize": optimize}
@@ -64,6 +67,10 @@ def _numpy_einsum(
     common = common_dtype(*operands, *targets) if dtype is None else dtype_of(dtype)
     for x in operands + targets:
         check_cast(x.dtype, common, casting)
+    if optimize and dtype is None and _has_narrow_steps(equation, operands, common):
+        raise refuse(
+            f"np.einsum with optimize= may add up bools or small integers as they are. Convert them to {common}"
+        )
     axes = _result_order(equation, operands, letter)
     ordered = equation._replace(output=tuple([equation.output[axis] for axis in axes]))
     # Where NumPy optimises, the order is whatever its last product leaves.
@@ -87,6 +94,16 @@ def parsed_call(terms: Sequence[Term], output: Term | None, given: Sequence[Any]
         return equation_for(terms, output, [x.ndim for x in operands]), operands
     except ShapeError as error:
         raise failure(error, "einsum", *operands[:_MOST_OPERANDS_SHOWN]) from None
+
+
+def _has_narrow_steps(equation: Equation, operands: Sequence[Array], common: DType) -> bool:
+    """Whether NumPy, which gives each step of a path the dtype of its own operands, may wrap around in one."""
+    is_narrow = [x.dtype.kind in "biu" and x.itemsize < 8 and x.dtype != common for x in operands]
+    narrow = [x.dtype.kind for x, is_so in zip(operands, is_narrow, strict=True) if is_so]
+    if len(operands) > 2 and len(narrow) > 1 and set(narrow) != {"b"}:
+        return True
+    wide = [term for term, is_so in zip(equation.terms, is_narrow, strict=True) if not is_so]
+    return len(operands) > 1 and bool(set().union(*equation.terms).difference(equation.output, *wide))
 
 
 def _is_view(equation: Equation) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tensorbackend.array_api.indexing import one_axis, taken
 from tensorbackend.array_api.manipulation import flattened
 from tensorbackend.array_api.sets import Runs
 from tensorbackend.errors import ArgumentError, DTypeError, ShapeError
-from tensorbackend.numpy_api.arguments import array_of, one_of, require
+from tensorbackend.numpy_api.arguments import array_of, lacking, one_of, require
 from tensorbackend.numpy_api.joining import concatenate
 from tensorbackend.ops.partition import ArgPartition, Partition
 from tensorbackend.program.dtypes import DTYPES, INT64
@@ -20,10 +21,14 @@ from tensorbackend.tracing.apply import apply
 from tensorbackend.tracing.array import Array, implements, wrap
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.layout import copy, failure, in_order, laid_out, memory_order, normal_axis
-from tensorbackend.tracing.numbers import expect
+from tensorbackend.tracing.numbers import expect, may_have_derivative
+from tensorbackend.tracing.storage import Storage
 from tensorbackend.tracing.symint import shape_of
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import common_dtype, select
+
+_TRIMMED = "has had differentiated zeros trimmed off"
+_WHOLE: WeakKeyDictionary[Storage, Array] = WeakKeyDictionary()
 
 
 def _require_ascending(descending: Any) -> None:
@@ -242,6 +247,33 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices:
 
 @implements("trim_zeros")
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    """`np.poly1d` calls it too."""
+    span = nonzero_span(filt, trim, axis)
+    if not may_have_derivative(x := array_of(filt)):
+        return filt[span]
+    if (count := x[span].size) == 0 and with_leading_zeros(x).size:
+        raise refuse("np.trim_zeros or np.poly1d would drop all of a differentiated array of zeros. Use np.polyval")
+    if count == x.size:
+        return filt[:]
+    stop = x.size if span.stop is None else span.stop
+    marked = lacking(x[span], concatenate([x[: span.start or 0], x[stop:]]))
+    if type(filt) is not Array:
+        return type(filt)(marked)
+    x._storage.unwritable = _TRIMMED  # NumPy gives a view.
+    return shortened(marked, lacking(x[:stop], x[stop:]))
+
+
+def shortened(kept: Array, whole: Array) -> Array:
+    """Note that `kept` is `whole` without leading zeros. A polynomial's value has derivatives in those too."""
+    kept._storage.unwritable, _WHOLE[kept._storage] = _TRIMMED, whole
+    return kept
+
+
+def with_leading_zeros(p: Array) -> Array:
+    return _WHOLE.get(p._storage, p) if p._storage.unwritable == _TRIMMED and not p._view else p
+
+
+def nonzero_span(filt: Any, trim: str, axis: Any = None) -> slice:
     one_of("trim", trim.lower(), ("fb", "bf", "f", "b"))
     x = array_of(filt)
     if x.ndim != 1 or axis not in (None, 0, -1):
@@ -249,4 +281,4 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     places = xp.arange(x.size)
     start = select(x != 0, places, x.size).min(initial=x.size).item() if "f" in trim.lower() else None
     stop = select(x != 0, places + 1, 0).max(initial=0).item() if "b" in trim.lower() else None
-    return filt[start:stop]
+    return slice(start, stop)

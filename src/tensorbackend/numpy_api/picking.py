@@ -35,6 +35,7 @@ from tensorbackend.tracing.array import Array, Kind, implements
 from tensorbackend.tracing.convert import as_array, cast, operand_of
 from tensorbackend.tracing.layout import copy, failure, is_contiguous, normal_axis, reshape
 from tensorbackend.tracing.once import before_warning
+from tensorbackend.tracing.trace import CURRENT
 from tensorbackend.tracing.ufuncs import common_dtype, ufunc, weak_type
 
 
@@ -217,9 +218,19 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Ar
         conditions.append(~masks.any(0))
     if len(conditions) != len(funclist):
         raise ArgumentError(f"with {len(masks)} condition(s), {len(masks)} or {len(masks) + 1} functions are expected")
-    y = zeros_like(x)
-    for condition, function in zip(conditions, funclist, strict=True):
-        y[condition] = function(x[condition], *args, **kw) if callable(function) else function
+    fill = _fill_pieces
+    if (trace := CURRENT.get()) is not None and (capture := trace.root.frontend) is not None:
+        fill = capture.rebuilt(capture.watch.fixed(fill, "np.piecewise"))  # So that its `if` becomes a branch.
+    return fill(zeros_like(x), x, conditions, list(funclist), args, kw)
+
+
+def _fill_pieces(y: Any, x: Any, conditions: list[Any], functions: list[Any], args: Any, kw: Any) -> Any:
+    """If Python takes over, this goes on with real arrays."""
+    for place, function in enumerate(functions):
+        if not callable(function):
+            y[conditions[place]] = function
+        elif conditions[place].any():
+            y[conditions[place]] = function(x[conditions[place]], *args, **kw)
     return y
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,12 @@ from tensorbackend.numpy_api.empties import is_empty
 from tensorbackend.numpy_api.joining import concatenate
 from tensorbackend.numpy_api.linalg import are_real, lstsq
 from tensorbackend.numpy_api.matrices import vander
-from tensorbackend.numpy_api.ordering import trim_zeros
+from tensorbackend.numpy_api.ordering import nonzero_span, shortened, with_leading_zeros
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast
 from tensorbackend.tracing.indexing import nonzero
-from tensorbackend.tracing.layout import arranged, failure
+from tensorbackend.tracing.layout import arranged, copy, failure
+from tensorbackend.tracing.nested import are_identical
 from tensorbackend.tracing.numbers import as_integer, may_have_derivative
 from tensorbackend.tracing.trace import refuse
 from tensorbackend.tracing.ufuncs import ufunc, weak_type
@@ -33,11 +35,18 @@ def _plain(obj: Any) -> Any:
     return obj
 
 
+def _in_both_forms(function: Callable[..., Array], *given: Any) -> Array:
+    """`function` of polynomials. Where they have lost differentiated zeros, it is done with those too."""
+    kept = [array_of(_plain(p)) for p in given]
+    whole = list(map(with_leading_zeros, kept))
+    return function(*kept) if are_identical(kept, whole) else shortened(copy(function(*kept)), function(*whole))
+
+
 @implements("polyval")
 def polyval(p: Any, x: Any) -> Array:
     x = array_of(_plain(x))
     y = zeros_like(x)
-    for coefficient in array_of(p):
+    for coefficient in with_leading_zeros(array_of(p)):
         y = y * x + coefficient
     return y
 
@@ -46,16 +55,20 @@ def polyval(p: Any, x: Any) -> Array:
 def polyder(p: Any, m: Any = 1) -> Array:
     if m < 0:
         raise ArgumentError("the order of a derivative must not be negative: see polyint")
-    if (p := array_of(_plain(p))).ndim > 1:
+    return _in_both_forms(lambda p: _derivative(p, m), p)
+
+
+def _derivative(p: Array, m: int) -> Array:
+    if p.ndim > 1:
         raise refuse("polynomials with several axes are not supported")
     for _ in range(m):
         p = p[:-1] * count_to(p.shape[0])[:0:-1]
     return p
 
 
-def _aligned(a1: Any, a2: Any) -> list[Array]:
+def _aligned(a1: Array, a2: Array) -> list[Array]:
     """Two polynomials with as many coefficients as each other."""
-    pair = [with_rank(array_of(_plain(a)), 1) for a in (a1, a2)]
+    pair = [with_rank(a, 1) for a in (a1, a2)]
     if any(p.ndim > 1 for p in pair):
         raise refuse("polynomials with several axes are not supported")
     longest = max(p.shape[0] for p in pair)
@@ -64,12 +77,12 @@ def _aligned(a1: Any, a2: Any) -> list[Array]:
 
 @implements("polyadd")
 def polyadd(a1: Any, a2: Any) -> Array:
-    return xp.add(*_aligned(a1, a2))
+    return _in_both_forms(lambda *pair: xp.add(*_aligned(*pair)), a1, a2)
 
 
 @implements("polysub")
 def polysub(a1: Any, a2: Any) -> Array:
-    return xp.subtract(*_aligned(a1, a2))
+    return _in_both_forms(lambda *pair: xp.subtract(*_aligned(*pair)), a1, a2)
 
 
 @implements("polymul")
@@ -79,11 +92,16 @@ def polymul(a1: Any, a2: Any) -> Array:
     if any(p.ndim > 1 for p in pair):
         raise failure(ArgumentError("the coefficients must be vectors"), "polymul", *pair)
     pair = [zeros(1, p.dtype) if is_empty(p) else p for p in pair]
-    return convolve(*map(_without_leading_zeros, pair))
+    product = convolve(*map(_without_leading_zeros, pair))
+    if not any(map(may_have_derivative, pair)):
+        return product
+    first, second = map(with_leading_zeros, pair)
+    is_whole = product.size == first.size + second.size - 1
+    return product if is_whole else shortened(product, convolve(first, second))
 
 
 def _without_leading_zeros(p: Array) -> Array:
-    kept = concatenate([trim_zeros(p[:-1], "f"), p[-1:]])
+    kept = concatenate([p[:-1][nonzero_span(p[:-1], "f")], p[-1:]])
     return lacking(kept, p[: p.shape[0] - kept.shape[0]]) if may_have_derivative(p) else kept
 
 

@@ -40,7 +40,7 @@ from tensorbackend.tracing.indexing import put
 from tensorbackend.tracing.layout import arranged, broadcast_to, failure, normal_axes, trace_for, with_kept_axes
 from tensorbackend.tracing.symint import can_assume, holds, public
 from tensorbackend.tracing.trace import refuse
-from tensorbackend.tracing.ufuncs import reduced, select, store, ufunc, weak_type
+from tensorbackend.tracing.ufuncs import promoted, reduced, select, store, ufunc, weak_type
 
 _REDUCERS: dict[str, type[Reduce]] = {"add": Sum, "multiply": Prod, "maximum": Max, "minimum": Min}
 _ON_BOOLS: dict[str, type[Reduce]] = {
@@ -87,6 +87,9 @@ def call(
         inputs = tuple([xp.moveaxis(array_of(x), core_axes["axis"], -1) for x in inputs])
     elif core_axes:
         raise refuse(f"np.{name} is not supported with {' or '.join(core_axes)}=")
+    if name == "power" and where is not True and (pair := promoted(function, *inputs))[1].dtype.kind == "i":
+        # A negative exponent raises, but only where it is used.
+        inputs = pair[0], select(mask_of(where), pair[1], 0)
     results = ufunc(name, *inputs)
     letter = order_letter(order, "K")
     if letter == "A":

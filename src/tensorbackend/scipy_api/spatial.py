@@ -10,6 +10,8 @@ from collections.abc import Callable
 from inspect import signature
 from typing import Any
 
+import numpy as np
+
 from tensorbackend import array_api as xp
 from tensorbackend.array_api import linalg
 from tensorbackend.array_api.indexing import taken
@@ -21,6 +23,7 @@ from tensorbackend.ops.linalg.lengths import Length
 from tensorbackend.ops.triangles import UpperTriangle, pair_count, row_offsets, upper_positions
 from tensorbackend.program.dtypes import FLOAT64, INT64
 from tensorbackend.program.sizes import Extent, symbols_of
+from tensorbackend.scipy_api.following import Follow, followed
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import as_array, cast, iota
 from tensorbackend.tracing.layout import is_contiguous, trace_for
@@ -77,6 +80,23 @@ def _minkowski(pairs: Pairing, p: Any = 2.0, w: Array | None = None) -> Array:
     u, v = pairs(_same)
     total = _total(abs(u - v) ** p, w)
     return select(total == 0, 0, select(total == 0, 1, total) ** (1 / p))
+
+
+@implements("scipy.spatial.distance.minkowski")
+def minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
+    """At p = 1 and p = 2, SciPy's own code takes the root of the weights without p, and so without its derivative."""
+    if w is None or not may_have_derivative(p) or not (p == 1 or p == 2):
+        return NotImplemented
+    return Follow(_with_weights, (u, v, p, w))
+
+
+@followed
+def _with_weights(u: Any, v: Any, p: Any, w: Any) -> Any:
+    from scipy.spatial import distance
+
+    distance.minkowski(u, v, 1, w)  # For its checks.
+    roots = np.asarray(w, np.float64) ** (1 / p)
+    return distance.minkowski(roots * (np.asarray(u) - np.asarray(v)), np.zeros_like(roots), p)
 
 
 def _seuclidean(pairs: Pairing, V: Array) -> Array:

@@ -15,7 +15,7 @@ from tensorbackend.program.dtypes import FLOAT64, real_of
 from tensorbackend.tracing.array import Array, implements
 from tensorbackend.tracing.convert import cast
 from tensorbackend.tracing.layout import is_contiguous
-from tensorbackend.tracing.numbers import as_number
+from tensorbackend.tracing.numbers import as_number, may_have_derivative
 
 # Within this factor of 1, a sum of squares neither overflows nor loses digits. The scale brings any other there.
 _SAFE, _SCALE = 2.0**400, 2.0**700
@@ -28,7 +28,7 @@ def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check
         require(xp.isfinite(a), "array must not contain infs or NaNs")
     if a.dtype.char in "fdFD" and axis is None and not keepdims:
         if a.ndim == 1 and ord in (None, 2) and not is_empty(a):
-            return as_number(_length(a))
+            return as_number(numpy_linalg.norm(a, ord) if may_have_derivative(ord) else _length(a))
         if a.ndim == 2 and ord in (1, math.inf) and not is_empty(a):
             is_packed = is_contiguous(a) or is_fortran(a)
             if is_packed and a.shape[0] > 1 and a.shape[1] > 1:
