@@ -1,5 +1,6 @@
 """Arguments, sizes, decisions, errors and fallbacks."""
 
+import enum
 import math
 import numbers
 import pickle
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Iterable
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -258,3 +260,49 @@ def test_a_traced_number_is_not_iterable():
         return [isinstance(each, Iterable) for each in (x, a, x[0], float(x[0]))], isinstance(a, numbers.Real)
 
     assert tb.jit(f, strict=True)(np.ones(2), 1.5) == f(np.ones(2), 1.5)
+
+
+class Order(enum.IntEnum):
+    SECOND = 2
+
+
+class Sides(enum.IntFlag):
+    LEFT = 1
+    RIGHT = 2
+
+
+def at_start(x, n, t):
+    try:
+        return t[0]
+    except TypeError:
+        return x * t
+
+
+def counted(x, n, t):
+    total = 0
+    for i in range(n):
+        total += ~(i > np.int64(2))
+    return total
+
+
+TYPES = {
+    "an int against NumPy's": lambda x, n, t: (~(len(x) == np.int64(3)), (n > np.int64(1)) + (n > np.int64(2))),
+    "a counter against NumPy's": counted,
+    "a complex takes a float64": lambda x, n, t: (x * (1j * np.sqrt(t)), t * 1j / np.float64(2), np.sqrt(t) * 1j),
+    "enums": lambda x, n, t: (x * (t * Order.SECOND), n + Order.SECOND, n & Sides.RIGHT),
+    "a scalar against a text": lambda x, n, t: x[0] != "auto",
+    "what a float lacks": lambda x, n, t: [getattr(t, name, None) for name in ("dtype", "shape", "ndim", "T", "sum")],
+    "a float has no items": at_start,
+    "what a number has": lambda x, n, t: (Fraction(t), x[0].as_integer_ratio(), pow(2, n, 7), complex(t, imag=1)),
+}
+
+
+@pytest.mark.parametrize("case", TYPES)
+def test_numbers_keep_their_own_types(case):
+    check(TYPES[case], *[(np.ones(4, np.float32), n, t) for n, t in ((2, 0.5), (5, 2.5))])
+
+
+@pytest.mark.filterwarnings("ignore::tensorbackend.FallbackWarning")
+def test_an_unsigned_end_does_not_count_from_the_back():
+    head = tb.jit(lambda x, ends: x[: ends[0]])
+    assert [len(head(np.ones(4), np.array([end], np.uint64))) for end in (2, 2**64 - 1, 3)] == [2, 4, 3]

@@ -134,7 +134,9 @@ def _float(x: Any = 0.0, /) -> Any:
     return as_float(as_array(x)) if type(x) in (Array, SymInt) else float(read_back(text.forced(x)))
 
 
-def _complex(*parts: Any) -> Any:
+def _complex(*parts: Any, **named: Any) -> Any:
+    if named:
+        return complex(*parts, **named)
     if not trace_in(*parts):
         return complex(*map(read_back, parts))
     number = as_array(parts[0], "complex128")
@@ -145,6 +147,11 @@ def _complex(*parts: Any) -> Any:
     number = copy(number)
     number.imag = parts[1]
     return as_number(number)
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    """With a modulus, Python asks only the base."""
+    return pow(*[int(x) if mod is not None and type(x) is SymInt else x for x in (base, exp, mod)])
 
 
 def _extreme(function: Callable[..., Any], pick: Callable[..., Any]) -> Callable[..., Any]:
@@ -250,6 +257,7 @@ _BY_VALUE: dict[str, Callable[..., Any]] = {
     "max": _extreme(max, larger),
     "bool": _bool,
     "abs": abs,
+    "pow": _pow,
     "isinstance": _isinstance,
     "hasattr": _hasattr,
     "issubclass": _issubclass,

@@ -55,6 +55,9 @@ class Kind(enum.Enum):
     """A float, a complex or a bool. Ints are sizes."""
 
 
+_NUMBER = Kind.NUMBER
+
+
 def called(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`function(*args, **kwargs)`, for whichever object an undecided argument is."""
     for argument in (*args, *kwargs.values()):
@@ -90,6 +93,8 @@ def _forward(name: str, library: Callable[..., Any] | None = None) -> Callable[.
         is_eager = CURRENT.get() is None
         if library and is_eager and (answer := call_directly(Array, library, args, kwargs)) is not NotImplemented:
             return answer
+        if is_for_arrays and not is_eager:
+            args[0]._require_member(name)
         function = FUNCTIONS.get(key) or FUNCTIONS.get(name)
         if function is None:
             raise refuse(f"ndarray.{name} is not supported")
@@ -97,6 +102,7 @@ def _forward(name: str, library: Callable[..., Any] | None = None) -> Callable[.
         return _done(function(*args, **kwargs) if is_indexing else called(function, args, kwargs))
 
     key, is_indexing = f"ndarray.{name}", name.endswith("item__")
+    is_for_arrays = name in ("__getitem__", "T", "mT", "device", "flat")
     method.__name__, method.__qualname__ = name, f"Array.{name}"
     return method
 
@@ -270,18 +276,40 @@ class Array:
             source = source.operands[0].source
         return source.node.op.value if source is not None and isinstance(source.node.op, Constant) else None
 
+    def _require_member(self, name: str) -> None:
+        """Code tells a Python number from an array by what it lacks. Ours, and the body of a `scan`, need not."""
+        if self._kind is not _NUMBER or not hasattr(sys._getframe(2).f_globals, "is_users"):
+            return
+        trace, kind = CURRENT.get(), self.__class__
+        if trace is None or hasattr(kind, name) or any(t.parent and not t.is_rolled for t in trace.around()):
+            return
+        if name == "__getitem__":
+            raise TypeError(f"'{kind.__name__}' object is not subscriptable")
+        raise AttributeError(f"'{kind.__name__}' object has no attribute {name!r}")
+
     @property
     def dtype(self) -> DType:
-        return self._spec.dtype if (data := self._data) is None else data.dtype
+        if (data := self._data) is not None:
+            return data.dtype
+        if self._kind is _NUMBER:
+            self._require_member("dtype")
+        return self._spec.dtype
 
     @property
     def ndim(self) -> int:
-        return len(self._spec.shape) if (data := self._data) is None else data.ndim
+        if (data := self._data) is not None:
+            return data.ndim
+        if self._kind is _NUMBER:
+            self._require_member("ndim")
+        return len(self._spec.shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """While tracing, these act as ints and stay symbolic until Python needs their values."""
-        return FUNCTIONS["ndarray.shape"](self) if (data := self._data) is None else data.shape
+        if (data := self._data) is not None:
+            return data.shape
+        self._require_member("shape")
+        return FUNCTIONS["ndarray.shape"](self)
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -289,14 +317,19 @@ class Array:
 
     @property
     def size(self) -> int:
-        return FUNCTIONS["ndarray.size"](self) if (data := self._data) is None else data.size
+        if (data := self._data) is not None:
+            return data.size
+        self._require_member("size")
+        return FUNCTIONS["ndarray.size"](self)
 
     @property
     def itemsize(self) -> int:
+        self._require_member("itemsize")
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        self._require_member("nbytes")
         return self.size * self.itemsize
 
     @property  # type: ignore[misc]
@@ -325,9 +358,13 @@ class Array:
             self._model()
             return object.__getattribute__(self, name)
         trace = None if name.startswith("_") or self._data is not None else self._storage.value.trace
+        if trace:
+            self._require_member(name)
         if name.startswith("_") or not (hasattr(np.ndarray, name) or f"ndarray.{name}" in FUNCTIONS):
-            if trace and trace.root.frontend and self._kind is Kind.ARRAY and hasattr(self.__class__, name):
-                return trace.root.frontend.method_of(self, name, callable(getattr(self.__class__, name)))  # CuPy's.
+            if trace and trace.root.frontend and hasattr(kind := self.__class__, name):
+                if self._kind is Kind.ARRAY:
+                    return trace.root.frontend.method_of(self, name, callable(getattr(kind, name)))  # CuPy's.
+                return getattr(kind(float(self) if self.dtype.kind == "f" else int(self)), name)
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
         is_ours = name in _OURS or not hasattr(np.ndarray, name) or (name in _WRITES and self._kind is not Kind.ARRAY)
         found = _forward(name) if is_ours else _member(name)

@@ -72,6 +72,9 @@ def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
     is_advanced = any(type(item) is Array and (item.ndim or _is_mask(item)) for item in items)
     new = as_array(new, x.dtype) if is_advanced else as_element(new, x.dtype)
     mask = items[0] if combine is None and len(items) == 1 and _is_mask(items[0]) else None
+    if mask is not None and mask.ndim == x.ndim and new.ndim > 1:
+        problem = "boolean array indexing assignment requires a 0 or 1-dimensional input"
+        raise failure(DTypeError(problem), "assignment", x, new)
     if mask is not None and new.ndim <= x.ndim - mask.ndim and _covers(x, mask, 0):
         # No size from data is needed when every chosen place gets the same.
         mask = arranged(mask, [*range(mask.ndim), *[None] * (x.ndim - mask.ndim)])

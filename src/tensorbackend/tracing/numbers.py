@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import enum
 import math
 import operator
 import re
@@ -37,6 +38,7 @@ _OWN_OPERATORS = {"power": "operator.power"}
 _EXACT = ("divide", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 """Python does these on ints without first rounding them to floats."""
 _LOGICAL = ("bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal")
+_ON_COMPLEX = ("add", "subtract", "multiply", "divide", "power", "equal", "not_equal")
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -75,7 +77,27 @@ def operate(name: str, *operands: Any) -> Any:
         return NotImplemented
     if all(weak_type(x) or is_bool(x) for x in operands):
         return _between_numbers(name, *operands)
+    if (numbers := _for_python(name, *operands)) is not None:
+        return _OPERATORS[name](*numbers)
     return ufunc(_OWN_OPERATORS.get(name, name), *operands)
+
+
+def _for_python(name: str, left: Any, right: Any = None) -> list[Any] | None:
+    """The operands as Python's numbers, if one is of a subclass and yet Python's own operator takes it."""
+    if weak_type(left) is complex and name in _ON_COMPLEX and isinstance(right, np.float64):
+        # A float64 is a float, so `1j * np.float64(2)` never reaches NumPy.
+        return [left, wrap(right._value, Kind.NUMBER) if type(right) is Array else float(right)]
+    if type(left) is SymInt and isinstance(right, enum.Flag):
+        return [int(left), right]  # It has operators of its own.
+    numbers = [x if type(x) in (Array, SymInt, bool) else _as_base(x) for x in (left, right)]
+    return numbers if all(weak_type(x) or is_bool(x) for x in numbers) else None
+
+
+def _as_base(x: Any) -> Any:
+    """A member of an `IntEnum` as an int, and so for any other subclass that is not NumPy's."""
+    if isinstance(x, np.generic):
+        return x
+    return int(x) if isinstance(x, int) else float(x) if isinstance(x, float) else x
 
 
 def is_bool(x: Any) -> bool:
@@ -85,8 +107,10 @@ def is_bool(x: Any) -> bool:
 
 def _never_equal(name: str, x: Any, other: Any) -> Any:
     """NumPy compares each element with None or a text."""
-    if type(x) is not Array or x._kind is not Kind.ARRAY or not (other is None or isinstance(other, str | bytes)):
+    if type(x) is not Array or x._kind is Kind.NUMBER or not (other is None or isinstance(other, str | bytes)):
         return NotImplemented
+    if x._kind is Kind.SCALAR:
+        return _OPERATORS[name](x.dtype.type(), other)
     answer = as_array(name == "not_equal")
     return filled(x._spec.shape, answer._value, trace_for(x)) if x.ndim else answer
 

@@ -65,9 +65,13 @@ def _arithmetic(name: str, function: _Binary | None, mixed: Callable[..., Any]) 
 
 def _comparison(function: _Binary, mixed: Callable[..., Any]) -> _Binary:
     def compare(self: SymInt, other: Any) -> Any:
-        if type(other) in (int, bool, SymInt, Size) or (type(other) is not Array and isinstance(other, np.integer)):
+        if type(other) in (int, bool, SymInt, Size):
             return compared(function(self._extent, extent_of(other)), self._trace)
-        return mixed(self, other)
+        if type(other) is Array or not isinstance(other, np.integer):
+            return mixed(self, other)
+        # NumPy's bool, whose `~` and `+` are logical.
+        answer = compare(self, int(other))
+        return wrap(answer._value, Kind.SCALAR) if type(answer) is Array else np.bool(answer)
 
     return compare
 
@@ -284,7 +288,10 @@ def extent_of(number: Any) -> Extent:
             raise DTypeError(f"only an integer scalar can be a size or an index, not {number._spec}")
         if (source := number._value.source) is not None and type(source.node.op) is SizeValue:
             return source.node.op.size
-        return _sized(number._value if number.dtype == INT64 else apply(Cast(INT64), number._value))
+        size = _sized(number._value if number.dtype == INT64 else apply(Cast(INT64), number._value))
+        if number.dtype == np.uint64 and not holds(size >= 0, number._value.trace, _TOO_LARGE):
+            raise refuse(_TOO_LARGE)
+        return size
     try:
         return int(operator.index(number))
     except TypeError as error:
