@@ -153,3 +153,19 @@ def test_complex_parts_are_views():
         return z.imag
 
     check(function, (real(4) + 1j,))
+
+
+PICKED = {
+    "rows": lambda x, i: x[i[0]],
+    "a mask": lambda x, i: x[x[:, 0, 0] >= 0],
+    "elements": lambda x, i: x[i, i, 0],
+    "along an axis": lambda x, i: np.take_along_axis(x[0], i, 0),
+}
+
+
+@pytest.mark.parametrize("case", PICKED)
+def test_picked_elements_lie_in_numpys_order(case):
+    def in_memory(x, i):
+        return PICKED[case](x, i).ravel("K")
+
+    check(in_memory, (np.arange(24.0).reshape(2, 3, 4).T, np.array([[0, 1, 2], [2, 2, 0]]).T))

@@ -17,7 +17,17 @@ from tensorbackend.tracing.apply import apply, unshared
 from tensorbackend.tracing.array import Array, result, wrap
 from tensorbackend.tracing.convert import as_array, cast, iota
 from tensorbackend.tracing.indexing import checked_index
-from tensorbackend.tracing.layout import broadcast_to, failure, join_shapes, normal_axis, reshape, trace_for
+from tensorbackend.tracing.layout import (
+    broadcast_to,
+    failure,
+    in_order,
+    join_shapes,
+    laid_out,
+    memory_order,
+    normal_axis,
+    reshape,
+    trace_for,
+)
 from tensorbackend.tracing.symint import extent_of, holds, public, trace_in
 from tensorbackend.tracing.ufuncs import weak_type
 from tensorbackend.tracing.views import transposed
@@ -49,8 +59,9 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
         checked_index(indices, axis, x) if each == axis else along(iota(extent, trace), each, x.ndim)
         for each, extent in enumerate(lines)
     ]
-    stretched = [broadcast_to(index, shape, "take_along_axis", trace)._value for index in positions]
-    return wrap(apply(Gather(), x._value, *stretched))
+    stretched = [broadcast_to(index, shape, "take_along_axis", trace) for index in positions]
+    order = tuple(range(x.ndim)) if x._value.side == "device" else memory_order(stretched[axis])
+    return laid_out(apply(Gather(), x._value, *[in_order(index, order) for index in stretched]), order)
 
 
 @standard

@@ -20,7 +20,17 @@ from tensorbackend.tracing.apply import apply, unshared
 from tensorbackend.tracing.array import Array, Kind, implements, result, wrap
 from tensorbackend.tracing.convert import as_array, as_element, cast, constant, size_value
 from tensorbackend.tracing.eager import eagerly
-from tensorbackend.tracing.layout import arranged, broadcast_to, failure, join_shapes, laid_out, reshape, trace_for
+from tensorbackend.tracing.layout import (
+    arranged,
+    broadcast_to,
+    failure,
+    in_order,
+    join_shapes,
+    laid_out,
+    memory_order,
+    reshape,
+    trace_for,
+)
 from tensorbackend.tracing.nested import is_undecided
 from tensorbackend.tracing.numbers import look_at
 from tensorbackend.tracing.slicing import basic_view, require_in_bounds
@@ -37,7 +47,7 @@ class _Selection(NamedTuple):
     """A key taken apart: a view, and index arrays for its leading axes."""
 
     view: Array
-    indices: list[Value]
+    indices: list[Array]
     order: tuple[int, ...]
     """The axes of NumPy's result, in the order in which a gather gives them."""
     is_element: bool
@@ -45,7 +55,7 @@ class _Selection(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        gathered = self.indices[0].spec.shape + self.view._spec.shape[len(self.indices) :]
+        gathered = self.indices[0]._spec.shape + self.view._spec.shape[len(self.indices) :]
         return tuple([gathered[axis] for axis in inverse(self.order)])
 
 
@@ -56,8 +66,21 @@ def get(x: Array, key: Any) -> Array:
         x, items = reshape(x, (product(mask._spec.shape), *x._spec.shape[mask.ndim :])), [reshape(mask, (-1,))]
     chosen = _select(x, items, wants_view=True)
     if chosen.indices:
-        return laid_out(apply(Gather(), chosen.view._value, *chosen.indices), chosen.order)
+        return _gathered(chosen)
     return result(unshared(chosen.view._value)) if chosen.is_element else chosen.view
+
+
+def _gathered(chosen: _Selection) -> Array:
+    """NumPy lays out what an index picks as it lay in the array, and single elements as the indices lie."""
+    view, count, rank = chosen.view, len(chosen.indices), chosen.indices[0].ndim
+    outer, inner = tuple(range(rank)), list(range(count, view.ndim))
+    if view._storage.value.side != "device":
+        inner = [axis for axis in memory_order(view) if axis >= count]
+        lying = memory_order(*chosen.indices)
+        if lying != outer and can_assume(product(view._spec.shape[count:]) == 1, trace_for(view), "indexing"):
+            outer = lying
+    value = apply(Gather(), in_order(view, (*range(count), *inner)), *[in_order(i, outer) for i in chosen.indices])
+    return laid_out(value, tuple([chosen.order[axis] for axis in (*outer, *[at - count + rank for at in inner])]))
 
 
 def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
@@ -82,13 +105,12 @@ def put(x: Array, key: Any, new: Any, combine: Combine | None = None) -> None:
     chosen = _select(x, items, wants_view=False)
     view = chosen.view
     if not chosen.indices and combine is not None:
-        chosen = _Selection(
-            arranged(view, [None, *range(view.ndim)]), [constant(np.zeros((), INT64))], tuple(range(view.ndim)), False
-        )
+        first = wrap(constant(np.zeros((), INT64)))
+        chosen = _Selection(arranged(view, [None, *range(view.ndim)]), [first], tuple(range(view.ndim)), False)
         view = chosen.view
     if chosen.indices:
         new = arranged(_fitted(new, chosen.shape, view), chosen.order)
-        view._write(apply(Scatter(combine), view._value, new._value, *chosen.indices))
+        view._write(apply(Scatter(combine), view._value, new._value, *[index._value for index in chosen.indices]))
     elif chosen.is_element and new.ndim:
         raise failure(ShapeError("setting an array element with a sequence"), "assignment", x, new)
     # `x[key] += y` ends by assigning the view to itself.
@@ -185,8 +207,8 @@ def _select(x: Array, items: list[Any], *, wants_view: bool) -> _Selection:
     # Index arrays that stand together put their axes where they stood; otherwise first.
     place = place if picking[-1] - picking[0] + 1 == len(picking) else 0
     order = (*range(place, place + len(shape)), *range(place), *range(place + len(shape), len(shape) + len(others)))
-    values = [broadcast_to(index, shape, "indexing", trace)._value for index in indices.values()]
-    return _Selection(arranged(view, [*indices, *others]), values, order, is_element)
+    stretched = [broadcast_to(index, shape, "indexing", trace) for index in indices.values()]
+    return _Selection(arranged(view, [*indices, *others]), stretched, order, is_element)
 
 
 def _covers(x: Array, mask: Array, first: int) -> bool:
