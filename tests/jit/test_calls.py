@@ -293,6 +293,7 @@ TYPES = {
     "a scalar against a text": lambda x, n, t: x[0] != "auto",
     "what a float lacks": lambda x, n, t: [getattr(t, name, None) for name in ("dtype", "shape", "ndim", "T", "sum")],
     "a float has no items": at_start,
+    "the floor of an int64": lambda x, n, t: math.floor(x.astype(np.int64)[0] + 2**53),
     "what a number has": lambda x, n, t: (Fraction(t), x[0].as_integer_ratio(), pow(2, n, 7), complex(t, imag=1)),
 }
 

@@ -372,7 +372,17 @@ def _hash(x: Array) -> int:
 
 
 def _rounding(name: str) -> Callable[[Array], int]:
-    return lambda x: as_integer(ufunc(name, x) if x.dtype.kind == "f" else x)
+    special = "__round__" if name == "rint" else f"__{name}__"
+
+    def rounded(x: Array) -> int:
+        if issubclass(kind := x.__class__, np.generic) and not hasattr(kind, special):
+            if name in ("rint", "trunc"):
+                raise DTypeError(f"type numpy.{kind.__name__} doesn't define {special} method")
+            if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
+                x = cast(x, FLOAT64)  # `math` takes it as a float.
+        return as_integer(ufunc(name, x) if x.dtype.kind == "f" else x)
+
+    return rounded
 
 
 for _method in ("floor", "ceil", "trunc"):
