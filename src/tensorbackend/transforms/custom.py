@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ import optree
 
 from tensorbackend.errors import DTypeError, UnsupportedError
 from tensorbackend.frontend import followed, labelled, reach
+from tensorbackend.frontend.leaves import is_native_array
 from tensorbackend.frontend.wrappers import P, R, Wrapper, require_callable
 from tensorbackend.ops.views import Copy
 from tensorbackend.program.sizes import Size
@@ -37,18 +39,22 @@ _ORDERS_LEFT: ContextVar[Mapping[CustomVjp, int]] = ContextVar("tensorbackend.or
 
 
 def stop_gradient(x: R) -> R:
-    """The values of `x`, which may be nested, as constants to every derivative. Treat them as read-only."""
+    """The values of `x`, which may be nested, as constants to every derivative. Its float arrays are copies."""
 
     def stopped(leaf: Any) -> Any:
-        if type(leaf) is not Array and (current := CURRENT.get()) is not None and current.root.frontend is not None:
-            if labelled.is_labelled(leaf):
-                arrays, labels = labelled.Labels.of(leaf)
-                return labels.around(list(map(stopped, arrays)))
-            if reach.holds_derivative(current.root.frontend, leaf):
-                raise DTypeError(f"stop_gradient cannot look inside a {leaf.__class__.__name__}. Pass it the arrays")
-        trace = (CURRENT.get() or trace_in(leaf)) if type(leaf) is Array else None
-        if trace is None or leaf.dtype.kind not in "fc":
+        trace = CURRENT.get() or trace_in(leaf)
+        frontend = None if trace is None or type(leaf) is Array else trace.root.frontend
+        if labelled.is_labelled(leaf):
+            if frontend is None:
+                return leaf.copy()
+            arrays, labels = labelled.Labels.of(leaf)
+            return labels.around(list(map(stopped, arrays)))
+        if frontend is not None and reach.holds_derivative(frontend, leaf):
+            raise DTypeError(f"stop_gradient cannot look inside a {leaf.__class__.__name__}. Pass it the arrays")
+        if not (type(leaf) is Array or is_native_array(leaf)) or getattr(leaf.dtype, "kind", "f") not in "fc":
             return leaf
+        if trace is None or type(leaf) is not Array:
+            return copy.copy(leaf)  # As in a trace, where a write to one does not reach the other.
         port, value = Port.of(trace, leaf)
         return port.array(detach(trace, value))
 
