@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.optimize
@@ -226,7 +227,18 @@ def test_stop_gradient_stops_every_order(wrap):
         return np.sum(tb.stop_gradient({"x": x * x})["x"] * x * x)
 
     assert_close(wrap(lambda x: (tb.grad(f)(x), tb.hvp(f, x, x)))(X), (2 * X**3, 2 * X**3))
-    assert tb.stop_gradient(X) is X
+    np.testing.assert_array_equal(tb.stop_gradient(X), X, strict=True)
+
+
+def test_stop_gradient_copies_with_or_without_a_decorator():
+    def total(x):
+        x = x + 1
+        held = tb.stop_gradient(x)
+        held[0], x[1] = 10, 100
+        return x.sum() + held.sum()
+
+    for function in total, tb.jit(total, strict=True), lambda x: tb.value_and_grad(total)(x)[0]:
+        assert function(np.zeros(3)) == 114
 
 
 @tb.grad
@@ -491,3 +503,10 @@ def test_an_extension_gets_zeros_for_its_unused_results(wrap):
 
     assert_close(wrap(tb.grad(loss))(X), np.cos(X))
     assert_close(wrap(partial(tb.hvp, loss))(X, X), -np.sin(X) * X)
+
+
+@pytest.mark.parametrize("x", [0.0, 1e-8, 1e-5, 0.0318, 0.0319, 0.5])
+def test_the_second_derivative_of_sinc_is_accurate_near_zero(x):
+    with mpmath.workdps(50):
+        expected = float(mpmath.diff(mpmath.sincpi, x, 2))
+    assert tb.grad(tb.grad(np.sinc))(x) == pytest.approx(expected, rel=1e-12)

@@ -102,10 +102,13 @@ def angle(z: Any, deg: bool = False) -> Array:
 @implements("sinc")
 def sinc(x: Any) -> Array:
     turned = np.pi * as_array(x)
-    # Near zero the quotient is exactly 1, but its derivatives cancel to noise. The series has both right.
-    is_small = abs(turned) <= (float(np.finfo(turned.dtype).eps) ** 0.5 / 2 if turned.dtype.kind == "f" else 0)
+    # Near zero the derivatives of the quotient cancel to noise. The first term that the series lacks is under 1e-21.
+    is_small = abs(turned) <= 0.1
     small, safe = select(is_small, turned, 0), select(is_small, 1, turned)
-    return select(is_small, 1 - small * small / 6, ufunc("sin", safe) / safe)[()]
+    series: Any = 1
+    for n in range(10, 0, -2):
+        series = 1 - small * small * series / (n * (n + 1))
+    return select(is_small, series, ufunc("sin", safe) / safe)[()]
 
 
 @implements("i0")
