@@ -43,6 +43,17 @@ def _count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> An
     return np.asarray(np.count_nonzero(x, axis, keepdims=keepdims))[()]
 
 
+def _nonzero(x: Any, /) -> Any:
+    if not x.ndim:
+        raise ValueError("nonzero needs an array with at least one axis")  # NumPy 2.0 only warns.
+    return np.nonzero(x)
+
+
+def _rounded(function: Any, x: Any, /) -> Any:
+    # For integers, some releases of NumPy give floats, or `x` itself.
+    return np.positive(x) if x.dtype.kind in "iu" else function(x)
+
+
 def make_namespace() -> Standardised:
     return Standardised(
         np,
@@ -51,6 +62,8 @@ def make_namespace() -> Standardised:
         broadcast_arrays=_broadcast_arrays,
         clip=_clip,
         count_nonzero=_count_nonzero,
+        nonzero=_nonzero,
+        **{name: partial(_rounded, getattr(np, name)) for name in ("ceil", "floor", "round", "trunc")},
         unique_values=partial(np.unique, equal_nan=False),  # NumPy's own need not be sorted.
         fft=Standardised(np.fft, {"fftfreq", "rfftfreq"}),
         linalg=Standardised(np.linalg, {"eig", "eigvals"}, pinv=partial(np.linalg.pinv, rtol=None)),

@@ -216,10 +216,11 @@ def test_zero_times_anything_is_zero_in_the_chain_rule(run):
     assert_same(run(ChainMultiply(), x, y), np.array([0, 0, 0, np.nan, 6]))
 
 
-@pytest.mark.parametrize("name", ["positive", "conj", "ceil", "round", "abs", "clip"])
+@pytest.mark.parametrize("name", ["positive", "conj", "ceil", "floor", "trunc", "round", "abs", "clip"])
 def test_a_function_that_changes_nothing_still_gives_a_new_array(name):
     x = np.arange(3)
-    assert not np.shares_memory(np.asarray(getattr(xp, name)(x)), x)
+    result = np.asarray(getattr(xp, name)(x))
+    assert result.dtype == x.dtype and not np.shares_memory(result, x)
 
 
 @pytest.mark.parametrize("name", ["positive", "heaviside", "modf", "deg2rad", "frexp", "square"])
