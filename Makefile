@@ -7,24 +7,28 @@ CUDA ?= cuda13
 BY_RELEASE := $(addprefix tests/, jit scipy_api control rewriter program transfer cli numpy_api array_api einsum/test_equations.py \
 	elementwise/test_values.py elementwise/test_special.py linalg/test_numpy_linalg.py linalg/test_beyond_numpy.py \
 	linalg/test_compiled_calls.py)
-ON_STAND_IN := tests/cuda/test_conformance.py
+CUDA_CONFORMANCE := tests/cuda/test_conformance.py
 FOR_TESTS := array-api-extra array-api-strict mpmath pytest pytest-xdist threadpoolctl
 # In the order of their names: by number of tests, the default, the files with a few long ones would start last.
 IN_PARALLEL := -q -n 2 --dist loadfile --no-loadscope-reorder
 LOWER_BOUNDS = $(shell sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml)
 
-.PHONY: demo test test-stand-in test-oldest test-newest lint bench cuda-check gpu-check clean
+.PHONY: demo test test-conformance test-stand-in test-oldest test-newest lint bench cuda-check gpu-check clean
 
 demo: $(VENV)/.base
 	$(BIN)/tensorbackend demo
 
 # `PYTEST_ADDOPTS=--exhaustive` adds the slow repeats.
 test: lint
-	$(BIN)/pytest $(IN_PARALLEL) --ignore $(ON_STAND_IN)
+	$(BIN)/pytest $(IN_PARALLEL) --ignore tests/conformance --ignore tests/cuda
 
-# The conformance suite on the stand-in for a GPU, which takes minutes to build its kernels.
+# The conformance suite, on the CPU and on the stand-in for a GPU. It takes minutes to build its kernels.
+test-conformance: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 tests/conformance $(CUDA_CONFORMANCE)
+
+# The rest of the GPU backend's tests, on that stand-in.
 test-stand-in: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 $(ON_STAND_IN)
+	$(BIN)/pytest $(IN_PARALLEL) tests/cuda --ignore $(CUDA_CONFORMANCE)
 
 # The next two run what depends on the releases of Python, NumPy and SciPy, at each end of the range that we admit.
 test-oldest: .venv-oldest/.ready
@@ -47,7 +51,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.growth
 
-# Needs no GPU. `test` and `test-stand-in` include it, but take only some of the kernels all the way to machine code.
+# Needs no GPU. `test-conformance` and `test-stand-in` include it, but take only some of the kernels all the way to machine code.
 cuda-check: $(VENV)/.dev
 	CI=true $(BIN)/pytest -q -n 2 --exhaustive tests/cuda
 

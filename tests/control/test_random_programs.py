@@ -25,7 +25,7 @@ def disagreements(seed):
         yield from ((size, key, got[key], want[key], source) for key in want if got[key] != want[key])
 
 
-@pytest.mark.parametrize("seed", exhaustive.usually_first(12, SHORT[:16]))
+@pytest.mark.parametrize("seed", exhaustive.usually_first(8, SHORT[:16]))
 def test_rolled(seed):
     assert not list(disagreements(seed))
 
