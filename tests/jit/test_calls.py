@@ -307,3 +307,13 @@ def test_numbers_keep_their_own_types(case):
 def test_an_unsigned_end_does_not_count_from_the_back():
     head = tb.jit(lambda x, ends: x[: ends[0]])
     assert [len(head(np.ones(4), np.array([end], np.uint64))) for end in (2, 2**64 - 1, 3)] == [2, 4, 3]
+
+
+def test_a_traced_number_has_the_attributes_of_pythons():
+    def function(t, n):
+        lengths = [getattr(x, "__len__", None) for x in (t, n)]
+        return lengths, getattr(t, "real", None), (t > 1).real, (t > 1).imag, np.real(n)
+
+    compiled = tb.jit(function, strict=True)
+    for t in 0.5, 2.0:
+        assert_same(compiled(t, 3), function(t, 3))

@@ -9,7 +9,7 @@ import numpy as np
 from tensorbackend.array_api.dispatch import standard
 from tensorbackend.program.dtypes import real_of
 from tensorbackend.program.spec import Spec
-from tensorbackend.tracing.array import Array, Kind, implements, unchanged, wrap
+from tensorbackend.tracing.array import Array, Kind, unchanged, wrap
 from tensorbackend.tracing.convert import as_array, cast, constant, filled
 from tensorbackend.tracing.layout import arranged, copy, is_contiguous, memory_order, trace_for
 from tensorbackend.tracing.symint import extent_of, holds, trace_in
@@ -281,7 +281,6 @@ def hypot(x1: Array | float, x2: Array | float, /) -> Array:
     return ufunc("hypot", x1, x2)
 
 
-@implements("ndarray.imag")
 @standard
 def imag(x: Array, /) -> Array:
     """The imaginary parts, as a view; for a real array, read-only zeros."""
@@ -428,7 +427,6 @@ def pow(x1: Array | complex, x2: Array | complex, /) -> Array:
     return ufunc("power", x1, x2)
 
 
-@implements("ndarray.real")
 @standard
 def real(x: Array, /) -> Array:
     """The real parts, as a view."""

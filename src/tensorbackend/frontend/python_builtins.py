@@ -187,6 +187,12 @@ def _hasattr(obj: Any, name: str) -> bool:
     return hasattr(obj, name)
 
 
+def _getattr(obj: Any, name: str, /, *default: Any) -> Any:
+    is_number = type(obj) is SymInt or (type(obj) is Array and obj._kind is Kind.NUMBER)
+    is_missing = is_number and not _hasattr(obj, name)
+    return getattr(obj.__class__() if is_missing else obj, name, *default)
+
+
 def _isinstance(obj: Any, kinds: Any) -> bool:
     # An abstract class such as `Iterable` also asks the true type, which has all that an array has.
     is_scalar = type(obj) is Array and obj._kind is not Kind.ARRAY and issubclass(obj.__class__, Number | np.generic)
@@ -259,6 +265,7 @@ _BY_VALUE: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "pow": _pow,
     "isinstance": _isinstance,
+    "getattr": _getattr,
     "hasattr": _hasattr,
     "issubclass": _issubclass,
 }

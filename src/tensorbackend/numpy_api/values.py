@@ -56,13 +56,18 @@ def _clip_method(x: Array, /, min: Any = None, max: Any = None, out: Any = None,
 
 
 @implements("real")
-def real(val: Any) -> Array:
-    return xp.real(val)
+def real(val: Any) -> Any:
+    return val * 1 if _is_pythons_int(val) else xp.real(val)
 
 
 @implements("imag")
-def imag(val: Any) -> Array:
-    return xp.imag(val)
+def imag(val: Any) -> Any:
+    return 0 if _is_pythons_int(val) else xp.imag(val)
+
+
+def _is_pythons_int(val: Any) -> bool:
+    """Or a bool, whose parts are ints too. A traced one gives that class as its own."""
+    return val.__class__ in (int, bool)
 
 
 @implements("round", "around")
