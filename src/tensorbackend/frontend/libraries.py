@@ -265,7 +265,8 @@ def _ours(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
 
 def _standard_or_wider(standard: Any, wider: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`array_api_compat` passes the keywords that the standard lacks, such as `order`, on to NumPy."""
-    return (standard if kwargs.keys() <= inspect.signature(standard).parameters.keys() else wider)(*args, **kwargs)
+    is_standard = not kwargs or kwargs.keys() <= inspect.signature(standard).parameters.keys()
+    return (standard if is_standard else wider)(*args, **kwargs)
 
 
 def _array_function(capture: Capture, obj: Any, name: str) -> Callable[..., Any] | None:
